@@ -1,0 +1,5 @@
+"""`python -m kernreg`."""
+
+from kernreg.cli.app import main
+
+main()

@@ -1,0 +1,85 @@
+"""The `kernreg` program: its commands, and how they end."""
+
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated, Any
+
+import typer
+
+from kernreg import __version__
+from kernreg.cli.output import note
+from kernreg.errors import DataWarning
+
+COMMANDS = (
+    "demo",
+    "fit",
+    "predict",
+    "update",
+    "analyze",
+    "replay",
+    "request",
+    "record",
+    "place",
+    "generate",
+    "compile",
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"kernreg {__version__}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Predict the run time and memory of computing jobs from their history."""
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        callback=_options,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    for name in COMMANDS:
+        if find_spec(f"kernreg.cli.commands.{name}"):
+            module = import_module(f"kernreg.cli.commands.{name}")
+            settings = getattr(module, "CONTEXT_SETTINGS", None)
+            app.command(name, context_settings=settings)(getattr(module, name))
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", DataWarning)
+        warnings.showwarning = _show_warning
+        try:
+            build_app()(arguments, prog_name="kernreg")
+        except KeyboardInterrupt:
+            sys.exit(130)
+        except (ValueError, OSError, MemoryError) as error:
+            note(f"error: {_describe(error)}")
+            sys.exit(2)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    note(f"warning: {message}")
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"{os.fsdecode(error.filename)}: {error.strerror}"
+    return f"out of memory: {error}" if isinstance(error, MemoryError) else str(error)

@@ -1,0 +1,101 @@
+"""What commands print: results on standard output, all else on standard error."""
+
+import json
+import math
+import sys
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from kernreg import progress
+
+_UNSAFE_CATEGORIES = ("Cc", "Cs", "Zl", "Zp")
+_DIRECTION_MARKS = {chr(code) for code in (*range(0x202A, 0x202F), *range(0x2066, 0x206A))}
+
+
+def plain(text: object) -> str:
+    """One line of text that cannot steer a terminal: control characters are spelt out."""
+    line = str(text)
+    if line.isprintable():
+        return line
+    return "".join(
+        ascii(c)[1:-1]
+        if unicodedata.category(c) in _UNSAFE_CATEGORIES or c in _DIRECTION_MARKS
+        else c
+        for c in line
+    )
+
+
+def say(text: str = "") -> None:
+    print("\n".join(map(plain, text.split("\n"))))
+
+
+def note(text: str) -> None:
+    print(plain(text), file=sys.stderr)
+
+
+def figure(value: Any) -> str:
+    """A cell: numbers to four significant digits, and a dash for what is unknown."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return "-"
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e13 else f"{value:.4g}"
+    return f"{value:,}" if type(value) is int else plain(value)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Aligned columns that are never cut or wrapped; those that hold numbers align right."""
+    body = list(rows)
+    lines = [[plain(title) for title in header], *([figure(v) for v in row] for row in body)]
+    for c in range(len(header)):
+        width = max(len(line[c]) for line in lines)
+        numeric = any(line[c][:1].isdigit() for line in lines[1:]) and c > 0
+        numeric = numeric or any(isinstance(row[c], int | float) for row in body)
+        for line in lines:
+            line[c] = line[c].rjust(width) if numeric else line[c].ljust(width)
+    for line in lines:
+        print("  ".join(line).rstrip())
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(_jsonable(value), indent=2, allow_nan=False))
+
+
+def _jsonable(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): _jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_jsonable(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if value is None or isinstance(value, str | int):
+        return value
+    return None if str(value) in ("<NA>", "NaT") else str(value)
+
+
+@contextmanager
+def progress_bar() -> Iterator[None]:
+    """Show the library's progress, with the time left, when standard error is a terminal."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("Working", total=None)
+        current = ("", 0.0)
+
+        def show(stage: str, done: float, total: float) -> None:
+            nonlocal current
+            if stage != current[0] or done < current[1]:
+                bar.reset(task, description=escape(plain(stage)), total=total)
+            current = stage, done
+            bar.update(task, completed=done, total=total)
+
+        with progress.listening(show):
+            yield

@@ -1,0 +1,45 @@
+"""The one way in which kernels are compiled."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, overload
+
+import numba
+import numpy as np
+from numba.extending import is_jitted
+from numpy.typing import ArrayLike, DTypeLike
+
+from kernreg.compute.cache import DiskCache
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Full fast-math assumes that there is no NaN, and NaN means missing here.
+_SAFE_FASTMATH = {"reassoc", "contract", "arcp", "nsz", "afn"}
+
+
+@overload
+def compiled(function: Function, /) -> Function: ...
+@overload
+def compiled(*, fastmath: bool = True, inline: bool = False) -> Callable[[Function], Function]: ...
+def compiled(function: Any = None, /, *, fastmath: bool = True, inline: bool = False) -> Any:
+    """Compile on first call, without the GIL, and cache on disk where that is possible."""
+
+    def decorate(function: Any) -> Any:
+        kernel = numba.njit(
+            nogil=True,
+            error_model="numpy",
+            fastmath=_SAFE_FASTMATH if fastmath else False,
+            forceinline=inline,
+            no_cfunc_wrapper=True,
+        )(function)
+        if is_jitted(kernel):
+            kernel._cache = DiskCache(function)
+        return kernel
+
+    return decorate if function is None else decorate(function)
+
+
+def read_only(array: ArrayLike, dtype: DTypeLike = np.float64) -> np.ndarray:
+    """A C-ordered view that cannot be written: Numba compiles anew for every other flavour."""
+    view = np.ascontiguousarray(array, dtype=dtype).view()
+    view.flags.writeable = False
+    return view

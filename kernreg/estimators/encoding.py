@@ -1,0 +1,228 @@
+"""Arrays and frames become one float64 matrix here, so that kernels need no checks."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from kernreg.errors import InputError
+from kernreg.estimators.model_file import State
+
+UNSEEN = -1.0  # the code of a category that training did not have
+_LARGEST = 1e300  # beyond this a difference could overflow
+
+Column = np.ndarray | pd.Series
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """The columns of the training table. Numbers stay, categories become codes, missing is NaN."""
+
+    names: list[str] | None
+    categories: list[list[str] | None]  # None for a numeric column
+
+    @classmethod
+    def learn(cls, X: Any, nominal: Iterable[int | str] | None = None) -> Self:
+        names, columns = split_columns(X)
+        listed = positions_of(nominal, names, len(columns), "nominal")
+        return cls(
+            names,
+            [
+                sorted(set(factorise(column)[1])) if p in listed or _is_nominal(column) else None
+                for p, column in enumerate(columns)
+            ],
+        )
+
+    @property
+    def nominal(self) -> np.ndarray:
+        return np.array([known is not None for known in self.categories], dtype=bool)
+
+    @property
+    def labels(self) -> list[str]:
+        return self.names or [f"x{p}" for p in range(len(self.categories))]
+
+    def extended(self, X: Any) -> Self:
+        """With the new categories of `X` added; old codes keep their meaning."""
+        categories = [
+            None if known is None else known + sorted(set(factorise(column)[1]).difference(known))
+            for known, column in zip(self.categories, self._match(X, "the model"), strict=True)
+        ]
+        return replace(self, categories=categories)
+
+    def encode(self, X: Any, owner: str = "the model") -> np.ndarray:
+        """A new C-ordered matrix. A frame's columns are found by name; others are ignored."""
+        columns = self._match(X, owner)
+        matrix = np.empty((len(columns[0]) if columns else len(X), len(columns)))
+        for p, (column, known) in enumerate(zip(columns, self.categories, strict=True)):
+            if known is None:
+                matrix[:, p] = _numbers(column, f"column {self.labels[p]!r}")
+            else:
+                codes, found = factorise(column)
+                position = dict(zip(known, range(len(known)), strict=True))
+                matrix[:, p] = np.array([*(position.get(f, UNSEEN) for f in found), np.nan])[codes]
+        return matrix
+
+    def decode(self, matrix: np.ndarray) -> pd.DataFrame:
+        columns = {}
+        for label, known, values in zip(self.labels, self.categories, matrix.T, strict=True):
+            codes = None if known is None else np.nan_to_num(values, nan=-1).astype(np.int64)
+            columns[label] = values if codes is None else pd.Categorical.from_codes(codes, known)
+        return pd.DataFrame(columns)
+
+    def to_state(self) -> State:
+        return {"names": self.names, "categories": self.categories}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        names = None if state["names"] is None else [str(name) for name in state["names"]]
+        categories = [None if c is None else list(map(str, c)) for c in state["categories"]]
+        if names is not None and len(names) != len(categories):
+            raise ValueError("the feature names do not match the features")
+        return cls(names, categories)
+
+    def _match(self, X: Any, owner: str) -> list[Column]:
+        names, columns = split_columns(X)
+        if self.names is not None and names is not None:
+            by_name = dict(zip(names, columns, strict=True))
+            if absent := [name for name in self.names if name not in by_name]:
+                raise InputError(f"the table has no column {quoted(absent)}, which {owner} uses")
+            return [by_name[name] for name in self.names]
+        if len(columns) != len(self.categories):
+            raise InputError(
+                f"X has {len(columns)} features, but {owner} is expecting "
+                f"{len(self.categories)} features as input"
+            )
+        return columns
+
+
+def as_frame(X: Any) -> pd.DataFrame | None:
+    """`X` as a pandas frame if it is a frame of any library."""
+    if isinstance(X, pd.DataFrame):
+        return X
+    if isinstance(X, np.ndarray) or not hasattr(X, "columns"):
+        return None
+    import narwhals
+
+    # Through Arrow, which runs no query: a polars query hangs in a forked child.
+    return narwhals.from_native(X, eager_only=True).to_arrow().to_pandas(date_as_object=False)
+
+
+def split_columns(X: Any) -> tuple[list[str] | None, list[Column]]:
+    frame = as_frame(X)
+    if frame is None:
+        return None, list(_as_matrix(X).T)
+    names = [str(name) for name in frame.columns]
+    if len(set(names)) < len(names):
+        twice = sorted({name for name in names if names.count(name) > 1})
+        raise InputError(f"the table has more than one column named {quoted(twice)}")
+    unnamed = frame.columns.equals(pd.RangeIndex(len(names)))
+    return None if unnamed else names, [column for _, column in frame.items()]
+
+
+def read_target(y: Any, n: int | None = None) -> np.ndarray:
+    """A finite float64 copy of `y`, which must have `n` values."""
+    if y is None:
+        raise InputError("this estimator requires y to be passed, but the target y is None")
+    name = getattr(y, "name", None)
+    label = f"the target {name!r}" if isinstance(name, str) and name else "the target y"
+    column = y if isinstance(y, pd.Series) else np.asarray(y)
+    if column.ndim == 2 and column.shape[1] == 1:
+        column = column[:, 0]
+    if column.ndim != 1:
+        raise InputError(f"y should be a 1d array, got an array of shape {column.shape} instead")
+    if n is not None and len(column) != n:
+        raise InputError(f"inconsistent numbers of samples: X has {n} rows and y {len(column)}")
+    values = np.array(_numbers(column, label))
+    if np.isnan(values).any():
+        raise InputError(f"{label} is missing (NaN) in row {np.isnan(values).argmax()}")
+    return values
+
+
+def positions_of(
+    chosen: Iterable[int | str] | None, names: list[str] | None, count: int, argument: str
+) -> set[int]:
+    """The positions of columns that were given by position or by name."""
+    positions = set()
+    for column in [chosen] if isinstance(chosen, str | int) else [] if chosen is None else chosen:
+        if isinstance(column, str) and column in (names or []):
+            positions.add((names or []).index(column))
+        elif isinstance(column, Integral) and not isinstance(column, bool):
+            if not -count <= int(column) < count:
+                raise InputError(f"{argument} lists column {column}, but X has {count} columns")
+            positions.add(int(column) % count)
+        else:
+            raise InputError(f"{argument} lists {column!r}, which is no column name or position")
+    return positions
+
+
+def quoted(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names))
+
+
+def factorise(column: Column) -> tuple[np.ndarray, list[str]]:
+    """Codes (-1 for missing), and the text of each, in which 7, 7.0 and "7" are one category."""
+    try:
+        codes, values = pd.factorize(column)
+    except TypeError as error:
+        raise TypeError(f"every argument must be a string or a number: {error}") from error
+    return codes, [value if type(value) is str else _text(value) for value in values.tolist()]
+
+
+def _text(value: Any) -> str:
+    whole = isinstance(value, float | np.floating) and float(value).is_integer()
+    return str(int(value) if whole else value)
+
+
+def _as_matrix(X: Any) -> np.ndarray:
+    if hasattr(X, "tocsr"):
+        raise InputError("sparse input is not supported; pass X.toarray()")
+    matrix = np.asarray(X)
+    if matrix.dtype.kind in "US" and not isinstance(X, np.ndarray):
+        matrix = np.asarray(X, dtype=object)  # lists that mix text and numbers keep the numbers
+    if matrix.ndim != 2:
+        raise InputError(
+            f"X must be a table of rows and columns, not of shape {matrix.shape}. Reshape your "
+            "data with X.reshape(-1, 1) for one feature or X.reshape(1, -1) for one row"
+        )
+    return matrix
+
+
+def _is_nominal(column: Column) -> bool:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return True
+    if column.dtype == object:
+        present = column[~pd.isna(column)]
+        numeric = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
+        return pd.api.types.infer_dtype(present) not in numeric
+    return column.dtype.kind not in "iufcmM"
+
+
+def _numbers(column: Column, label: str) -> np.ndarray:
+    kind = column.dtype.kind
+    if kind == "c":
+        raise InputError(f"Complex data not supported in {label}")
+    if kind == "M":
+        column = pd.to_datetime(pd.Series(column), utc=True) - pd.Timestamp(0, tz="UTC")
+    if kind in "mM":
+        values = pd.Series(column).dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
+    elif kind in "iufb" and isinstance(column, np.ndarray):
+        values = column.astype(np.float64, copy=False)
+    elif kind in "iufb":
+        values = pd.Series(column).to_numpy(np.float64, na_value=np.nan)
+    else:
+        values = _parse(pd.Series(column, dtype=object), label)
+    if (endless := np.abs(values) > _LARGEST).any():
+        row = int(endless.argmax())
+        raise InputError(f"{label} holds infinity or too large a value in row {row}: {values[row]}")
+    return values
+
+
+def _parse(column: pd.Series, label: str) -> np.ndarray:
+    values = pd.to_numeric(column, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+    for row in np.flatnonzero(np.isnan(values) & column.notna().to_numpy()):
+        if not isinstance(value := column.iloc[row], Real):
+            raise InputError(f"{label} must be numeric, but row {row} holds {value!r}")
+    return values

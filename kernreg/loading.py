@@ -1,0 +1,35 @@
+"""Opening a saved model of any kind."""
+
+from importlib import import_module
+from typing import Any
+
+from kernreg.errors import InputError
+from kernreg.estimators.model_file import State, read_model
+from kernreg.files import PathLike
+
+# Imported on demand, so that opening a job model does not load scikit-learn.
+_KINDS = {
+    "kernel": ("estimators.kernel_regressor", "KernelRegressor"),
+    "grouped": ("estimators.grouped", "GroupedRegressor"),
+    "mle": ("estimators.mle", "MLEEstimator"),
+    "linear": ("estimators.linear", "LinearEstimator"),
+    "jobs": ("jobs.predictor", "JobPredictor"),
+}
+
+
+def load(path: PathLike) -> Any:
+    """The model that `save` or `kernreg fit` wrote to `path`."""
+    kind, state, notes = read_model(path)
+    if kind not in _KINDS:
+        raise InputError(f"{path} holds a model of kind {kind!r}; upgrade kernreg to open it")
+    try:
+        model = _restore(kind, state)
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
+        raise InputError(f"{path} is damaged: {error}") from error
+    model._notes = notes
+    return model
+
+
+def _restore(kind: str, state: State) -> Any:
+    module, name = _KINDS[kind]
+    return getattr(import_module(f"kernreg.{module}"), name)._from_state(state)

@@ -1,0 +1,1 @@
+"""Minimisation within bounds; knows nothing of data."""

@@ -1,0 +1,80 @@
+"""The genetic search: tournaments, blend crossover, Gaussian mutation and an elite."""
+
+import random
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kernreg import progress
+from kernreg.search.local import descend
+from kernreg.search.objective import Objective, Optimum, evaluate
+
+_ELITE = 2
+_PLATEAU = 1e-3  # a generation that gains a smaller share of the score makes no progress
+
+
+def minimise(
+    objective: Objective,
+    lower: ArrayLike,
+    upper: ArrayLike,
+    *,
+    starts: Iterable[ArrayLike] = (),
+    seed: int | None = None,
+    population: int = 24,
+    generations: int = 30,
+    patience: int = 5,
+    polish: int = 20,
+) -> Optimum:
+    """Search the box for the least score, then take up to `polish` local steps from the winner.
+
+    The first generation holds `starts` and random individuals. The search stops after `patience`
+    generations without progress.
+    """
+    from deap.base import Toolbox  # loaded late: predicting does not need it
+
+    from kernreg.search.operators import Individual, private_operators
+
+    low, high = np.asarray(lower, dtype=np.float64), np.asarray(upper, dtype=np.float64)
+    generator = random.Random(seed)
+    operators = private_operators(generator)
+    toolbox = Toolbox()
+    toolbox.register("clone", Individual.clone)
+    toolbox.register("mate", operators.cxBlend, alpha=0.4)
+    toolbox.register(
+        "mutate",
+        operators.mutGaussian,
+        mu=0.0,
+        sigma=((high - low) / 7).tolist(),
+        indpb=min(0.6, max(0.15, 2 / len(low))),
+    )
+
+    def score(individuals: list[Individual]) -> list[Individual]:
+        if fresh := [individual for individual in individuals if not individual.fitness.valid]:
+            genes = np.clip(np.array(fresh), low, high)
+            losses = evaluate(objective, genes).tolist()
+            for individual, inside, loss in zip(fresh, genes.tolist(), losses, strict=True):
+                individual[:] = inside
+                individual.fitness.values = (loss,)
+        return individuals
+
+    first = [Individual(np.asarray(start, dtype=np.float64).tolist()) for start in starts]
+    while len(first) < population:
+        first.append(Individual(map(generator.uniform, low.tolist(), high.tolist())))
+    living = score(first)
+    elite = operators.selBest(living, _ELITE)
+    history = [elite[0].fitness.values[0]]
+    for generation in range(generations):
+        progress.report("Searching", generation, generations)
+        parents = operators.selTournament(living, population - _ELITE, tournsize=3)
+        living = elite + score(operators.varAnd(parents, toolbox, cxpb=0.7, mutpb=0.5))
+        elite = operators.selBest(living, _ELITE)
+        history.append(elite[0].fitness.values[0])
+        earlier = history[-1 - patience] if len(history) > patience else np.inf
+        if earlier - history[-1] <= _PLATEAU * abs(history[-1]):
+            break
+    winner = np.array(elite[0])
+    if not polish:
+        return Optimum(winner, history[-1], history)
+    polished = descend(objective, winner, low, high, steps=polish)
+    return Optimum(polished.genes, polished.score, [*history, polished.score])
