@@ -1,0 +1,69 @@
+"""Requests in each scheduler's syntax.
+
+Every format is a module with `SCHEDULER` (what it means by a request), `check_names(request)`
+(an InputError for an id or name that the syntax cannot hold), `settings(request)` (its own keys,
+with amounts rounded up to its own units) and `document(requests)` (the text to paste).
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+from kernreg.errors import InputError
+from kernreg.formats.requests import dirac, htcondor, nextflow, slurm, snakemake
+from kernreg.jobs.requests import Request, Scheduler, warn_about
+
+
+class RequestFormat(Protocol):
+    """The part that the format modules have in common."""
+
+    SCHEDULER: Scheduler
+
+    def check_names(self, request: Request) -> None: ...
+
+    def settings(self, request: Request) -> Mapping[str, int | str]: ...
+
+    def document(self, requests: Sequence[Request]) -> str: ...
+
+
+FORMATS: dict[str, RequestFormat] = {
+    "slurm": slurm,
+    "htcondor": htcondor,
+    "dirac": dirac,
+    "nextflow": nextflow,
+    "snakemake": snakemake,
+}
+
+
+def as_records(requests: Sequence[Request], syntax: RequestFormat) -> list[dict[str, Any]]:
+    """The requests for JSON: the prediction in seconds and bytes, and the scheduler's settings."""
+    return [
+        {
+            "job_id": request.job_id,
+            "name": request.name,
+            **(request.group or {}),
+            **request.prediction,
+            "memory_is_virtual": request.memory_is_virtual,
+            "high_memory": request.high_memory,
+            "settings": syntax.settings(request),
+        }
+        for request in requests
+    ]
+
+
+def writable(requests: Sequence[Request], syntax: RequestFormat) -> list[Request]:
+    """Leave out, with a warning, requests whose names the syntax cannot hold.
+
+    One odd name in a site's history must not cost everyone else their suggestions.
+    """
+    kept = []
+    refused: list[tuple[str, InputError]] = []
+    for request in requests:
+        try:
+            syntax.check_names(request)
+        except InputError as error:
+            refused.append((request.job_id, error))
+        else:
+            kept.append(request)
+    if refused:
+        warn_about([job_id for job_id, _ in refused], f"left out, because {refused[0][1]}")
+    return kept

@@ -1,0 +1,73 @@
+"""What the request formats share: the check on users' text, comments, and merging by name."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from kernreg.errors import InputError
+from kernreg.jobs.requests import Request
+
+# Control characters, line separators, text-direction overrides and lone surrogates.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_ORDINARY = re.compile(r"[\w.,:+=@/\[\]-]+(?: [\w.,:+=@/\[\]-]+)*")
+
+
+def printable(text: str) -> str:
+    """The text itself, if it cannot start a new line or steer a terminal."""
+    if _UNPRINTABLE.search(text):
+        raise InputError(f"{text!r} holds a newline or a control character")
+    return text
+
+
+def remarks(request: Request) -> list[str]:
+    """What a reader should know about a request. No user's text is in them."""
+    basis, support = request.prediction.get("basis"), request.prediction.get("support") or 0
+    found = []
+    if basis == "none":
+        found.append("no history")
+    elif basis is not None:
+        count = max(round(support), 1)
+        found.append(f"from about {count:,} {basis} job{'s' if count > 1 else ''}")
+    if request.high_memory:
+        found.append("high memory")
+    if request.memory is None and request.prediction.get("memory_request") is not None:
+        found.append("memory left out (nodes unknown)")
+    elif request.memory_is_virtual:
+        found.append("based on virtual memory")
+    return found
+
+
+def comment(request: Request) -> str:
+    """The line that says whose request follows, without the comment sign."""
+    job_id = printable(request.job_id)
+    if not _ORDINARY.fullmatch(job_id):
+        # Also disarms a final backslash, which joins lines, and Groovy's Unicode escapes.
+        job_id = json.dumps(job_id, ensure_ascii=False)
+    return ", ".join([f"job {job_id}", *remarks(request)])
+
+
+def paragraphs(blocks: Iterable[Iterable[str]]) -> str:
+    """Blocks of lines, with an empty line between them."""
+    return "\n\n".join("\n".join(block) for block in blocks)
+
+
+def by_name(requests: Sequence[Request]) -> list[tuple[Request, list[Request]]]:
+    """For each name, one request that covers all of its jobs, and those jobs' own requests.
+
+    Workflow engines set resources for a process or rule, and a later setting would replace an
+    earlier, larger one.
+    """
+    members: dict[str | None, list[Request]] = {}
+    for request in requests:
+        members.setdefault(request.name, []).append(request)
+    return [(_covering(alike), alike) for alike in members.values()]
+
+
+def _covering(requests: Sequence[Request]) -> Request:
+    return replace(
+        requests[0],
+        runtime=max((r.runtime for r in requests if r.runtime is not None), default=None),
+        memory=max((r.memory for r in requests if r.memory is not None), default=None),
+        queue=next((r.queue for r in requests if r.queue is not None), None),
+    )

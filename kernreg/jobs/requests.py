@@ -1,0 +1,207 @@
+"""From predictions to what each job should ask of a scheduler, before any scheduler's syntax."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from kernreg.errors import InputError, warn
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from kernreg.jobs.predictor import JobPredictor
+
+MINUTE = 60
+MIB = 1 << 20
+# DIRAC's default bounds on CPUTime, in HS06 seconds. It applies them without a word.
+_LEAST_CPU_WORK, _MOST_CPU_WORK = 100, 500_000
+
+Row = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What one job, or one group of recurring jobs, should ask for. Unknown amounts are None."""
+
+    job_id: str
+    name: str | None = None
+    group: Row | None = None  # for a recurring job: what identifies it
+    runtime: float | None = None  # seconds
+    memory: float | None = None  # bytes, on each node
+    cpu_work: float | None = None  # HS06 seconds
+    memory_is_virtual: bool = False
+    high_memory: bool = False
+    queue: str | None = None  # only to send a high-memory job elsewhere
+    prediction: Row = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Scheduler:
+    """What a scheduler means by a request."""
+
+    spans_nodes: bool = False  # else a job runs on one machine, which needs all of its memory
+    limits_cpu_work: bool = False  # else it limits wall time
+
+
+def round_up(amount: float, unit: int) -> int:
+    """How many whole `unit`s cover `amount`. Never 0, which schedulers read as "everything"."""
+    if not math.isfinite(amount) or amount < 0:
+        raise InputError(f"cannot request an amount of {amount}")
+    return max(-(-math.ceil(amount) // unit), 1)
+
+
+def make_requests(
+    predictor: "JobPredictor",
+    jobs: "pd.DataFrame",
+    scheduler: Scheduler,
+    *,
+    by: Sequence[str] = (),
+    high_memory: float | None = None,
+    queue: str | None = None,
+) -> list[Request]:
+    """A request for each row of the job table `jobs`; `by` names the columns of recurring jobs.
+
+    A job whose memory on a node exceeds `high_memory` bytes is marked, and sent to `queue`.
+    """
+    _check_targets(predictor.targets_, scheduler, high_memory)
+    layouts = _Layouts(predictor)
+    requests = []
+    without_layout = []
+    rows = zip(_rows(jobs), _rows(predictor.predict(jobs)), strict=True)
+    for number, (job, prediction) in enumerate(rows, start=1):
+        group = {column: job.get(column) for column in by} if by else None
+        job_id = _describe(group) if group else str(job.get("job_id") or number)
+        whole = memory = prediction.get("memory_request")
+        if whole is not None and scheduler.spans_nodes:
+            share = layouts.share_of_fullest_node(job)
+            memory = None if share is None else whole * share
+            if share is None:
+                without_layout.append(job_id)
+        limit = math.inf if high_memory is None else high_memory
+        is_high = (memory or whole or 0) > limit
+        # A wide job of unknown layout may well fit ordinary nodes, so it keeps its queue.
+        needs_large_node = (memory or (whole or 0) / (job.get("cpus") or 1)) > limit
+        requests.append(
+            Request(
+                job_id=job_id,
+                name=job.get("name"),
+                group=group,
+                runtime=prediction.get("runtime_request"),
+                memory=memory,
+                cpu_work=_cpu_work(job, prediction, job_id) if scheduler.limits_cpu_work else None,
+                memory_is_virtual=whole is not None and predictor.virtual_memory_,
+                high_memory=is_high,
+                queue=queue if needs_large_node else None,
+                prediction=prediction,
+            )
+        )
+    warn_about(
+        without_layout,
+        "memory is left out, because it is requested per node and the number of nodes is "
+        "unknown; give the column `nodes`, as in --set nodes=1",
+    )
+    _warn_of_weak_ground(requests)
+    _warn_of_clamping(requests)
+    return requests
+
+
+def warn_about(job_ids: Sequence[str], problem: str) -> None:
+    """One warning for all the jobs that share a problem."""
+    if job_ids:
+        others = f" and {len(job_ids) - 1:,} more" if len(job_ids) > 1 else ""
+        warn(f"job {job_ids[0]!r}{others}: {problem}")
+
+
+def _check_targets(targets: Sequence[str], scheduler: Scheduler, high_memory: float | None) -> None:
+    if scheduler.limits_cpu_work and "time_per_event" not in targets:
+        raise InputError(
+            "DIRAC's CPUTime is time per event x events, and this model has not learnt "
+            "time_per_event; fit it on jobs with the columns cpu_time, hs06 and events"
+        )
+    if not scheduler.limits_cpu_work and "runtime" not in targets:
+        warn("the model has not learnt run times, so no time is requested")
+    if high_memory is not None and "memory" not in targets:
+        warn("the model has not learnt memory, so only a job's own request can mark it as high")
+
+
+def _warn_of_weak_ground(requests: Sequence[Request]) -> None:
+    warn_about(
+        [request.job_id for request in requests if request.prediction.get("basis") == "none"],
+        "no history applies, so the request is the job's own, where it has one",
+    )
+    if any(request.memory_is_virtual and request.memory for request in requests):
+        warn("the history holds virtual memory, which can be far above what a job keeps resident")
+
+
+def _warn_of_clamping(requests: Sequence[Request]) -> None:
+    work = [(r.job_id, round_up(r.cpu_work, 1)) for r in requests if r.cpu_work is not None]
+    warn_about(
+        [job_id for job_id, amount in work if amount > _MOST_CPU_WORK],
+        f"CPUTime is above {_MOST_CPU_WORK} HS06 s, to which DIRAC by default silently clamps it, "
+        "so the job may land on too short a queue; split it into jobs with fewer events",
+    )
+    warn_about(
+        [job_id for job_id, amount in work if amount < _LEAST_CPU_WORK],
+        f"CPUTime is below {_LEAST_CPU_WORK} HS06 s, to which DIRAC by default silently clamps it",
+    )
+
+
+def _cpu_work(job: Row, prediction: Row, job_id: str) -> float | None:
+    if not job.get("events"):
+        raise InputError(
+            f"job {job_id!r}: DIRAC's CPUTime needs the number of events that the job will "
+            "process; give the column `events`, as in --set events=50000"
+        )
+    time_per_event = prediction.get("time_per_event_request")
+    return None if time_per_event is None else float(time_per_event * job["events"])
+
+
+class _Layouts:
+    """How jobs are spread over nodes, from their own columns or else from their last run."""
+
+    def __init__(self, predictor: "JobPredictor") -> None:
+        self._predictor = predictor
+        self._last_runs: dict[tuple[object, object], Row] | None = None
+
+    def share_of_fullest_node(self, job: Row) -> float | None:
+        nodes, tasks = job.get("nodes"), job.get("tasks")
+        if nodes and tasks:
+            return float(math.ceil(tasks / nodes) / tasks)
+        if nodes:
+            return float(1 / nodes)
+        return 1.0 if _on_one_node(job) or self._ran_on_one_node(job) else None
+
+    def _ran_on_one_node(self, job: Row) -> bool:
+        # Only this layout is carried over: if it has changed, the request errs on the high side.
+        if self._last_runs is None:
+            history = _rows(self._predictor.recurring(("user", "name"), min_jobs=1))
+            self._last_runs = {(run.get("user"), run.get("name")): run for run in history}
+        last = self._last_runs.get((job.get("user"), job.get("name")))
+        return (
+            last is not None
+            and _on_one_node(last)
+            and all(job.get(size) in (None, last.get(size)) for size in ("cpus", "tasks"))
+        )
+
+
+def _on_one_node(job: Row) -> bool:
+    return 1 in (job.get("nodes"), job.get("cpus"), job.get("tasks"))
+
+
+def _describe(group: Row) -> str:
+    known = {column: value for column, value in group.items() if value is not None}
+    return (
+        " ".join(
+            f"{column}={value:.15g}" if isinstance(value, float) else f"{column}={value}"
+            for column, value in known.items()
+        )
+        or "any"
+    )
+
+
+def _rows(table: "pd.DataFrame") -> Iterator[dict[str, Any]]:
+    """Rows of Python values, with None for every kind of null."""
+    names = [str(name) for name in table.columns]
+    for values in table.to_numpy(dtype=object, na_value=None).tolist():
+        yield dict(zip(names, values, strict=True))
