@@ -24,18 +24,30 @@ def compiled(function: Any = None, /, *, fastmath: bool = True, inline: bool = F
     """Compile on first call, without the GIL, and cache on disk where that is possible."""
 
     def decorate(function: Any) -> Any:
-        kernel = numba.njit(
-            nogil=True,
-            error_model="numpy",
-            fastmath=_SAFE_FASTMATH if fastmath else False,
-            forceinline=inline,
-            no_cfunc_wrapper=True,
-        )(function)
+        flags = _SAFE_FASTMATH if fastmath else False
+        kernel = _njit(function, fastmath=flags, forceinline=inline)
         if is_jitted(kernel):
             kernel._cache = DiskCache(function)
         return kernel
 
     return decorate if function is None else decorate(function)
+
+
+def inner(function: Function) -> Function:
+    """A part of a hot loop, callable from kernels only. It cannot allocate or return arrays.
+
+    In exchange it counts no references, which threads sharing an array would fight over.
+    """
+    return _njit(function, fastmath=False, no_cpython_wrapper=True, _nrt=False)
+
+
+def inlined(function: Function) -> Function:
+    """As `inner`, for a part that takes or returns vectors, which must stay in registers."""
+    return _njit(function, fastmath=False, no_cpython_wrapper=True, _nrt=False, forceinline=True)
+
+
+def _njit(function: Function, **options: Any) -> Function:
+    return numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
 
 
 def read_only(array: ArrayLike, dtype: DTypeLike = np.float64) -> np.ndarray:

@@ -13,6 +13,7 @@ from kernreg.estimators.model_file import State
 
 UNSEEN = -1.0  # the code of a category that training did not have
 _LARGEST = 1e300  # beyond this a difference could overflow
+_CACHED_ROWS = 4096
 
 Column = np.ndarray | pd.Series
 
@@ -26,15 +27,20 @@ class Encoding:
 
     @classmethod
     def learn(cls, X: Any, nominal: Iterable[int | str] | None = None) -> Self:
+        return cls.learn_and_encode(X, nominal)[0]
+
+    @classmethod
+    def learn_and_encode(
+        cls, X: Any, nominal: Iterable[int | str] | None = None
+    ) -> tuple[Self, np.ndarray]:
         names, columns = split_columns(X)
         listed = positions_of(nominal, names, len(columns), "nominal")
-        return cls(
-            names,
-            [
-                sorted(set(factorise(column)[1])) if p in listed or _is_nominal(column) else None
-                for p, column in enumerate(columns)
-            ],
-        )
+        factors = {p: factorise(c) for p, c in enumerate(columns) if p in listed or _is_nominal(c)}
+        categories = [
+            sorted(set(factors[p][1])) if p in factors else None for p in range(len(columns))
+        ]
+        encoding = cls(names, categories)
+        return encoding, encoding._fill(X, columns, factors)
 
     @property
     def nominal(self) -> np.ndarray:
@@ -55,14 +61,27 @@ class Encoding:
     def encode(self, X: Any, owner: str = "the model") -> np.ndarray:
         """A new C-ordered matrix. A frame's columns are found by name; others are ignored."""
         columns = self._match(X, owner)
-        matrix = np.empty((len(columns[0]) if columns else len(X), len(columns)))
-        for p, (column, known) in enumerate(zip(columns, self.categories, strict=True)):
-            if known is None:
-                matrix[:, p] = _numbers(column, f"column {self.labels[p]!r}")
-            else:
-                codes, found = factorise(column)
-                position = dict(zip(known, range(len(known)), strict=True))
-                matrix[:, p] = np.array([*(position.get(f, UNSEEN) for f in found), np.nan])[codes]
+        factors = {p: factorise(c) for p, c in enumerate(columns) if self.categories[p] is not None}
+        return self._fill(X, columns, factors)
+
+    def _fill(
+        self, X: Any, columns: list[Column], factors: dict[int, tuple[np.ndarray, list[str]]]
+    ) -> np.ndarray:
+        if isinstance(X, np.ndarray) and X.dtype.kind in "iuf" and _is_tame(X):
+            matrix = np.array(X, dtype=np.float64, order="C")
+        else:
+            matrix = np.empty((len(columns[0]) if columns else len(X), len(columns)))
+            numeric = {
+                p: _numbers(column, f"column {label!r}")
+                for p, (column, label) in enumerate(zip(columns, self.labels, strict=True))
+                if p not in factors
+            }
+            for start in range(0, len(matrix), _CACHED_ROWS):
+                for p, values in numeric.items():
+                    matrix[start : start + _CACHED_ROWS, p] = values[start : start + _CACHED_ROWS]
+        for p, (codes, found) in factors.items():
+            position = {name: code for code, name in enumerate(self.categories[p] or ())}
+            matrix[:, p] = np.array([*(position.get(f, UNSEEN) for f in found), np.nan])[codes]
         return matrix
 
     def decode(self, matrix: np.ndarray) -> pd.DataFrame:
@@ -190,14 +209,20 @@ def _as_matrix(X: Any) -> np.ndarray:
     return matrix
 
 
+def _is_tame(values: np.ndarray) -> bool:
+    """Whether there is no infinity or near-infinity; NaN is allowed."""
+    low, high = (f.reduce(values, axis=None, initial=0) for f in (np.fmin, np.fmax))
+    return max(-float(low), float(high)) <= _LARGEST
+
+
 def _is_nominal(column: Column) -> bool:
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return True
+    if column.dtype.kind in "iufcmM":
+        return False
     if column.dtype == object:
         present = column[~pd.isna(column)]
         numeric = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
         return pd.api.types.infer_dtype(present) not in numeric
-    return column.dtype.kind not in "iufcmM"
+    return True
 
 
 def _numbers(column: Column, label: str) -> np.ndarray:
@@ -214,8 +239,8 @@ def _numbers(column: Column, label: str) -> np.ndarray:
         values = pd.Series(column).to_numpy(np.float64, na_value=np.nan)
     else:
         values = _parse(pd.Series(column, dtype=object), label)
-    if (endless := np.abs(values) > _LARGEST).any():
-        row = int(endless.argmax())
+    if not _is_tame(values):
+        row = int((np.abs(values) > _LARGEST).argmax())
         raise InputError(f"{label} holds infinity or too large a value in row {row}: {values[row]}")
     return values
 

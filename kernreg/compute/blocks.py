@@ -1,0 +1,195 @@
+"""Rows packed into blocks of LANES, and the distance from a query to a whole block.
+
+A block has a line of LANES values for each feature, then one of counts (0 pads a block) and one of
+count × target. Float64 blocks hold the features as given, so that they subtract before they scale;
+float32 blocks hold them centred and scaled.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from kernreg.compute.jit import compiled, inlined, inner, read_only
+from kernreg.compute.rows import Rows
+from kernreg.compute.simd import LANES, Vector, filled, fma, load, peek, select
+
+MISSING_CODE = -2.0  # missing is one more category
+
+
+class Space(NamedTuple):
+    """How features are measured. Arrays are in packed order: complete, gappy, nominal."""
+
+    order: np.ndarray  # the column of each packed feature
+    complete: int  # numeric features without missing values
+    numeric: int
+    centre: np.ndarray
+    per_unit: np.ndarray  # 1 / range; 0 for a constant or a nominal feature
+    # Values are brought within so many ranges: beyond, float64 cannot tell which row is nearest.
+    farthest: float = 1e9
+
+    @classmethod
+    def of(cls, points: np.ndarray, nominal: np.ndarray) -> "Space":
+        return cls(*_measure(read_only(points), read_only(nominal, np.bool_)))
+
+    def admitting(self, points: np.ndarray) -> "Space":
+        """The same ranges, for more rows, which may have gaps in complete features."""
+        has_gaps = np.isnan(points[:, self.order[: self.complete]]).any(axis=0)
+        return self._replace(complete=int(has_gaps.argmax())) if has_gaps.any() else self
+
+    def metric(self, weights: np.ndarray, bandwidth: float) -> tuple[np.ndarray, float]:
+        """The same kernel with packed weights of at most 1, so that distances cannot overflow."""
+        largest = float(weights.max()) or 1.0
+        width = min(max(bandwidth / math.sqrt(largest), 1e-140), 1e140)
+        return weights[self.order] / largest, width
+
+
+class Scale(NamedTuple):
+    """Targets are packed as (y − origin) / unit, which lies within [-1, 1]."""
+
+    origin: float
+    unit: float
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "Scale":
+        low, high = float(values.min()), float(values.max())
+        # The origin nearest to 0 keeps the digits both of small values and of small differences.
+        return cls(min(max(0.0, low), high), math.ldexp(1.0, math.frexp(high - low)[1]))
+
+
+@compiled(fastmath=False)
+def _measure(
+    points: np.ndarray, nominal: np.ndarray
+) -> tuple[np.ndarray, int, int, np.ndarray, np.ndarray]:
+    m = points.shape[1]
+    low, high, gaps = np.empty(m), np.empty(m), np.zeros(m)
+    for p in range(m):
+        low[p], high[p] = np.inf, -np.inf
+    for i in range(len(points)):
+        for p in range(m):
+            x = points[i, p]
+            low[p] = x if x < low[p] else low[p]
+            high[p] = x if x > high[p] else high[p]
+            gaps[p] += x != x
+    order, centre, per_unit = np.empty(m, np.int64), np.zeros(m), np.zeros(m)
+    placed = complete = numeric = 0
+    for kind in range(3):
+        complete, numeric = numeric, placed
+        for p in range(m):
+            if kind == (2 if nominal[p] else 1 if gaps[p] else 0):
+                order[placed] = p
+                if kind < 2 and high[p] >= low[p]:
+                    centre[placed] = (low[p] + high[p]) / 2
+                    per_unit[placed] = 1 / (high[p] - low[p]) if high[p] - low[p] > 1e-150 else 0
+                placed += 1
+    return order, complete, numeric, centre, per_unit
+
+
+def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """An empty array that starts on a cache line: a vector load across two costs double."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + 64, np.uint8)
+    start = -raw.__array_interface__["data"][0] % 64
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def pack_in_order(rows: Rows, space: Space, scale: Scale) -> np.ndarray:
+    count = len(rows.heads)
+    slots = np.arange(-(-count // LANES) * LANES)
+    slots[count:] = -1
+    blocks = aligned((len(slots) // LANES, len(space.order) + 2, LANES), np.float64)
+    pack(rows, slots, space, scale, blocks)
+    return blocks
+
+
+@compiled(fastmath=False)
+def pack(rows: Rows, slots: np.ndarray, space: Space, scale: Scale, blocks: np.ndarray) -> None:
+    """Fill float64 blocks. `slots` names the distinct row of each lane; -1 pads."""
+    m = len(space.order)
+    query = np.empty(m)
+    for slot in range(len(slots)):
+        block, lane, row = slot // LANES, slot % LANES, slots[slot]
+        if row >= 0:
+            arrange(rows.points, rows.heads[row], space, query)
+        for p in range(m):
+            blocks[block, p, lane] = query[p] if row >= 0 else space.centre[p]
+        count = rows.counts[row] if row >= 0 else 0.0
+        blocks[block, m, lane] = count
+        blocks[block, m + 1, lane] = count * ((rows.means[row] - scale.origin) / scale.unit)
+
+
+@inner
+def arrange(points: np.ndarray, row: int, space: Space, query: np.ndarray) -> None:
+    """Copy a row into packed order."""
+    for p in range(len(query)):
+        x = points[row, space.order[p]]
+        if p >= space.numeric:
+            x = MISSING_CODE if x != x else x
+        elif abs(x - space.centre[p]) * space.per_unit[p] > space.farthest:
+            limit = space.farthest / space.per_unit[p]
+            x = space.centre[p] + math.copysign(limit, x - space.centre[p])
+        query[p] = x
+
+
+@compiled(fastmath=False)
+def narrow(exact: np.ndarray, origin: np.ndarray, factor: np.ndarray, fast: np.ndarray) -> None:
+    """Float32 blocks from float64 ones: each line becomes (x − origin) × factor."""
+    for block in range(len(exact)):
+        for line in range(exact.shape[1]):
+            shift, stretch = origin[line], factor[line]
+            for lane in range(LANES):
+                fast[block, line, lane] = (exact[block, line, lane] - shift) * stretch
+
+
+@inner
+def set_factors(
+    space: Space, weights: np.ndarray, length: float, centred: bool, factors: np.ndarray
+) -> None:
+    """For distances in units of `length`: what multiplies each difference, then each mismatch."""
+    m = len(weights)
+    for p in range(m):
+        root = math.sqrt(weights[p]) / length
+        factors[p] = root if centred else root * space.per_unit[p]
+        factors[m + p] = root * root
+
+
+@inlined
+def squared_distances(
+    blocks: np.ndarray,
+    block: int,
+    query: np.ndarray,
+    complete: int,
+    numeric: int,
+    factors: np.ndarray,
+    prescaled: bool,
+) -> Vector:
+    """D² = Σ w_p d_p² from a query to each row of a block; see `set_factors`."""
+    m = len(query)
+    start = block * (m + 2) * LANES
+    squared = filled(blocks, 0.0)
+    for p in range(complete):
+        gap = load(blocks, start + p * LANES) - peek(query, p)
+        if not prescaled:
+            gap = gap * peek(factors, p)
+        squared = fma(gap, gap, squared)
+    for p in range(complete, numeric):
+        x, q, mismatch = load(blocks, start + p * LANES), peek(query, p), peek(factors, m + p)
+        if q != q:
+            squared = select(x == x, squared + mismatch, squared)
+        else:
+            gap = x - q if prescaled else (x - q) * peek(factors, p)
+            squared = select(x == x, fma(gap, gap, squared), squared + mismatch)
+    for p in range(numeric, m):
+        differs = load(blocks, start + p * LANES) != peek(query, p)
+        squared = select(differs, squared + peek(factors, m + p), squared)
+    return squared
+
+
+@inner
+def complete_for(query: np.ndarray, space: Space) -> int:
+    """How many leading features are missing neither in the blocks nor in this query."""
+    for p in range(space.complete):
+        if query[p] != query[p]:
+            return p
+    return space.complete

@@ -1,0 +1,103 @@
+"""Training rows, with identical ones merged into a count, a mean and a scatter."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kernreg.compute.jit import compiled, read_only
+from kernreg.compute.threads import spans
+
+_CHUNK = 1 << 20
+_MISSING_BITS = np.uint64(0x7FF8000000000000)
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Rows(NamedTuple):
+    points: np.ndarray  # all rows × features
+    heads: np.ndarray  # for each distinct row, its first position in `points`
+    counts: np.ndarray
+    means: np.ndarray  # of the target
+    scatter: np.ndarray  # the sum of squared differences from that mean
+
+    @classmethod
+    def unmerged(cls, points: np.ndarray, values: np.ndarray) -> "Rows":
+        n = len(points)
+        return cls(read_only(points), np.arange(n), np.ones(n), values, np.zeros(n))
+
+    @classmethod
+    def merged(cls, points: np.ndarray, values: np.ndarray, groups: np.ndarray) -> "Rows":
+        """`groups` comes from `number_distinct`."""
+        if groups[-1] == len(points) - 1:
+            return cls.unmerged(points, values)
+        heads = np.flatnonzero(np.diff(np.maximum.accumulate(groups), prepend=-1))
+        counts = np.bincount(groups).astype(np.float64)
+        # Measured from each group's first value, so that equal values average to themselves.
+        means = values[heads] + np.bincount(groups, values - values[heads][groups]) / counts
+        scatter = np.bincount(groups, (values - means[groups]) ** 2)
+        return cls(read_only(points), heads, counts, means, scatter)
+
+    def subset(self, chosen: np.ndarray) -> "Rows":
+        return Rows(self.points, *(field[chosen] for field in self[1:]))
+
+
+def number_distinct(points: np.ndarray) -> np.ndarray:
+    """For each row, the number of its group of identical rows, in order of first appearance."""
+    points = read_only(points)
+    table = np.full(1 << (len(points) * 3 // 2).bit_length(), -1, np.int32)
+    groups = np.empty(len(points), np.int64)
+    found = 0
+    for start, stop in spans(len(points), _CHUNK):
+        found = _number(points, points.view(np.uint64), table, groups, start, stop, found)
+    return groups
+
+
+@compiled(fastmath=False)
+def _number(
+    points: np.ndarray,
+    raw: np.ndarray,
+    table: np.ndarray,
+    groups: np.ndarray,
+    start: int,
+    stop: int,
+    found: int,
+) -> int:
+    last = len(table) - 1
+    for i in range(start, stop):
+        code = np.uint64(0)
+        for p in range(points.shape[1]):
+            x = points[i, p]
+            word = _MISSING_BITS if x != x else np.uint64(0) if x == 0 else raw[i, p]
+            code = (code ^ word) * _MIXER
+            code ^= code >> np.uint64(32)
+        groups[i] = np.int64((code * _MIXER) >> np.uint64(32)) & last
+    # A loop of its own, so that the processor can fetch table entries ahead.
+    for i in range(start, stop):
+        place = groups[i]
+        while (other := table[place]) >= 0:
+            same = True
+            for p in range(points.shape[1]):
+                a, b = points[i, p], points[other, p]
+                if a != b and (a == a or b == b):
+                    same = False
+                    break
+            if same:
+                groups[i] = groups[other]
+                break
+            place = (place + 1) & last
+        else:
+            table[place] = i
+            groups[i] = found
+            found += 1
+    return found
+
+
+@compiled
+def chain_twins(groups: np.ndarray) -> np.ndarray:
+    """For each row, how far ahead the next identical row lies; 0 for the last."""
+    following = np.zeros(len(groups), np.int32)
+    gaps = np.zeros(len(groups), np.int32)
+    for i in range(len(groups) - 1, -1, -1):
+        if following[groups[i]]:
+            gaps[i] = following[groups[i]] - i
+        following[groups[i]] = i
+    return gaps
