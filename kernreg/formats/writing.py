@@ -1,0 +1,137 @@
+"""Writing a table as CSV or Parquet."""
+
+import gzip
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kernreg import progress
+from kernreg.errors import InputError
+from kernreg.files import replacing
+from kernreg.jobs.table import NUMBER_COLUMNS, is_job_table
+
+_ROWS_AT_ONCE = 100_000
+# Control characters, except tab and line feed, and the marks that reverse the text's direction.
+_CONTROLS = [
+    *(chr(code) for code in (*range(9), *range(11, 32), *range(127, 160))),
+    *(chr(code) for code in (*range(0x202A, 0x202F), *range(0x2066, 0x206A))),
+]
+_ANY_CONTROL = "[" + "".join(rf"\x{{{ord(control):x}}}" for control in _CONTROLS) + "]"
+# A spreadsheet evaluates such a cell. The reader removes the apostrophe that we put before it.
+FORMULA = r"'*\s*[=+\-@＝＋－＠]"  # noqa: RUF001
+_HARMLESS = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$|^-+$"
+
+
+def write_table(
+    frame: pd.DataFrame, path: str | os.PathLike[str] | None = None
+) -> None:
+    """Write CSV to standard output (no path, or `-`), or a file in the format of its suffix.
+
+    A file is replaced whole or not at all. In CSV, text that a spreadsheet would evaluate gets
+    a leading apostrophe, and control characters are spelt out; Parquet holds text unchanged.
+    """
+    if path is None or str(path) == "-":
+        _print_csv(frame)
+        return
+    suffix = Path(path).suffix.lower()
+    if suffix in (".xlsx", ".xls", ".ods", ".json", ".jsonl"):
+        raise InputError(
+            f"cannot write {path}: name a .csv, .tsv, .csv.gz or .parquet file"
+        )
+    separator = "\t" if Path(path).name.lower().endswith((".tsv", ".tsv.gz")) else ","
+    with replacing(Path(path)) as file:
+        if suffix in (".parquet", ".pq"):
+            frame.to_parquet(file, index=False)
+        elif suffix == ".gz":
+            with gzip.GzipFile(
+                "", "wb", compresslevel=6, fileobj=file, mtime=0
+            ) as packed:
+                packed.writelines(csv_chunks(frame, separator=separator))
+        else:
+            file.writelines(csv_chunks(frame, separator=separator))
+
+
+def csv_chunks(
+    frame: pd.DataFrame, *, header: bool = True, separator: str = ","
+) -> Iterator[bytes]:
+    """The table as UTF-8 CSV, some lines at a time."""
+    if header:
+        names = _text_cells(
+            pa.array([str(name) for name in frame.columns], pa.string()), separator
+        )
+        yield (separator.join(names.to_pylist()) + "\n").encode()
+    counts = NUMBER_COLUMNS if is_job_table(frame) else ()
+    # A lone empty cell would be a blank line, which readers pass over.
+    blank = '""' if frame.shape[1] == 1 else ""
+    for first in range(0, len(frame), _ROWS_AT_ONCE):
+        part = frame.iloc[first : first + _ROWS_AT_ONCE]
+        cells = [
+            _cells(column, separator, "" if name in counts else ".0").fill_null(blank)
+            for name, column in part.items()
+        ]
+        lines = pc.binary_join_element_wise(*cells, separator)
+        yield ("\n".join(lines.to_pylist()) + "\n").encode()
+        progress.report("writing", first + len(part), len(frame))
+
+
+def _print_csv(frame: pd.DataFrame) -> None:
+    sys.stdout.flush()
+    for chunk in csv_chunks(frame):
+        if hasattr(sys.stdout, "buffer"):  # UTF-8 whatever the locale
+            sys.stdout.buffer.write(chunk)
+        else:
+            sys.stdout.write(chunk.decode())
+    sys.stdout.flush()
+
+
+def _cells(column: "pd.Series[Any]", separator: str, after_whole: str) -> Any:
+    kind = column.dtype.kind
+    if kind == "f":
+        return _float_cells(column, after_whole)
+    values = pa.array(
+        column if kind in "iub" else column.astype("str"), from_pandas=True
+    )
+    values = pa.chunked_array(
+        values if isinstance(values, pa.ChunkedArray) else [values]
+    )
+    text = values.combine_chunks().cast(pa.string())
+    return text if kind in "iubM" else _text_cells(text, separator)
+
+
+def _float_cells(column: "pd.Series[Any]", after_whole: str) -> Any:
+    """The shortest digits that read back exactly, and never 5e+10 for a whole number."""
+    values = column.to_numpy(
+        np.float32 if column.dtype == "float32" else float, na_value=np.nan
+    )
+    text = pa.array(values, from_pandas=True).cast(pa.string())
+    whole = (values == np.floor(values)) & (np.abs(values) < 2**53)
+    if not whole.any():
+        return text
+    digits = pa.array(np.where(whole, values, 0).astype(np.int64)).cast(pa.string())
+    return pc.if_else(whole, pc.binary_join_element_wise(digits, after_whole, ""), text)
+
+
+def _text_cells(text: Any, separator: str) -> Any:
+    encoded = text.dictionary_encode()
+    words = encoded.dictionary
+    if pc.any(pc.match_substring_regex(words, _ANY_CONTROL)).as_py():
+        for control in _CONTROLS:
+            words = pc.replace_substring(words, control, ascii(control)[1:-1])
+    formula = pc.and_not(
+        pc.match_substring_regex(words, "^" + FORMULA),
+        pc.match_substring_regex(words, _HARMLESS),
+    )
+    words = pc.if_else(formula, pc.binary_join_element_wise("'", words, ""), words)
+    # Semicolons and tabs too: a spreadsheet may split on them and find a formula behind.
+    needs_quotes = pc.match_substring_regex(words, f'[{separator};\t"\n]')
+    in_quotes = pc.binary_join_element_wise(
+        '"', pc.replace_substring(words, '"', '""'), '"', ""
+    )
+    return pc.if_else(needs_quotes, in_quotes, words).take(encoded.indices)
