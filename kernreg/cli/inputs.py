@@ -18,9 +18,7 @@ if TYPE_CHECKING:
 def _option(kind: Any, flag: str, metavar: str, text: str) -> Any:
     return Annotated[
         kind,
-        typer.Option(
-            flag, metavar=metavar, help=text, rich_help_panel="Reading the input"
-        ),
+        typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Reading the input"),
     ]
 
 
@@ -111,9 +109,7 @@ def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the reading options, which it receives in its parameter `reading`."""
     signature = inspect.signature(command, eval_str=True)
     parameters = [p for p in signature.parameters.values() if p.name != "reading"] + [
-        inspect.Parameter(
-            name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option
-        )
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option)
         for name, option in _OPTIONS.items()
     ]
 
@@ -140,9 +136,7 @@ def _column_names(pairs: Sequence[str]) -> dict[str, str]:
     for pair in pairs:
         ours, _, theirs = (part.strip() for part in pair.partition("="))
         if not (ours and theirs):
-            raise InputError(
-                f"--column takes OURS=THEIRS, such as runtime=WallTime, not {pair!r}"
-            )
+            raise InputError(f"--column takes OURS=THEIRS, such as runtime=WallTime, not {pair!r}")
         if names.setdefault(ours, theirs) != theirs:
             raise InputError(f"--column names {ours!r} twice")
     return names

@@ -9,19 +9,36 @@ from kernreg.jobs.table import column_key
 UNNAMED = "unnamed column"
 _MOST_LISTED = 30
 
+# LHCb's names for our columns. Where two mean the same, the earlier one is preferred.
+BOOKKEEPING_NAMES = {
+    "DiracJobId": "job_id",
+    "ExecTime": "runtime",
+    "WNMEMORY": "memory",
+    "WNCPUHS06": "hs06",
+    "NumberOfEvents": "events",
+    "ProgramVersion": "version",
+    "TCK": "trigger",
+    "RunNumber": "run",
+    "JobStart": "start",
+    "JobEnd": "end",
+    "TotalLuminosity": "luminosity",
+    "TotalLumonosity": "luminosity",
+}
+_RENAMED = {column_key(theirs): ours for theirs, ours in BOOKKEEPING_NAMES.items()}
+
 
 def find_column(name: str, header: Iterable[str]) -> str | None:
-    """The header's spelling of `name`, or None. An exact match wins."""
+    """The header's spelling of `name`, or None. Bookkeeping's names also find ours."""
     header = list(header)
     if name in header:
         return name
     key = column_key(name)
     matches = [column for column in header if column_key(column) == key]
     if len(matches) > 1:
-        raise InputError(
-            f"{name!r} could be any of the columns {listed(matches)}; rename one"
-        )
-    return matches[0] if matches else None
+        raise InputError(f"{name!r} could be any of the columns {listed(matches)}; rename one")
+    if matches:
+        return matches[0]
+    return _RENAMED[key] if _RENAMED.get(key) in header else None
 
 
 def match_columns(

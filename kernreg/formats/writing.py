@@ -29,9 +29,7 @@ FORMULA = r"'*\s*[=+\-@＝＋－＠]"  # noqa: RUF001
 _HARMLESS = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$|^-+$"
 
 
-def write_table(
-    frame: pd.DataFrame, path: str | os.PathLike[str] | None = None
-) -> None:
+def write_table(frame: pd.DataFrame, path: str | os.PathLike[str] | None = None) -> None:
     """Write CSV to standard output (no path, or `-`), or a file in the format of its suffix.
 
     A file is replaced whole or not at all. In CSV, text that a spreadsheet would evaluate gets
@@ -42,17 +40,13 @@ def write_table(
         return
     suffix = Path(path).suffix.lower()
     if suffix in (".xlsx", ".xls", ".ods", ".json", ".jsonl"):
-        raise InputError(
-            f"cannot write {path}: name a .csv, .tsv, .csv.gz or .parquet file"
-        )
+        raise InputError(f"cannot write {path}: name a .csv, .tsv, .csv.gz or .parquet file")
     separator = "\t" if Path(path).name.lower().endswith((".tsv", ".tsv.gz")) else ","
     with replacing(Path(path)) as file:
         if suffix in (".parquet", ".pq"):
             frame.to_parquet(file, index=False)
         elif suffix == ".gz":
-            with gzip.GzipFile(
-                "", "wb", compresslevel=6, fileobj=file, mtime=0
-            ) as packed:
+            with gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0) as packed:
                 packed.writelines(csv_chunks(frame, separator=separator))
         else:
             file.writelines(csv_chunks(frame, separator=separator))
@@ -63,9 +57,7 @@ def csv_chunks(
 ) -> Iterator[bytes]:
     """The table as UTF-8 CSV, some lines at a time."""
     if header:
-        names = _text_cells(
-            pa.array([str(name) for name in frame.columns], pa.string()), separator
-        )
+        names = _text_cells(pa.array([str(name) for name in frame.columns], pa.string()), separator)
         yield (separator.join(names.to_pylist()) + "\n").encode()
     counts = NUMBER_COLUMNS if is_job_table(frame) else ()
     # A lone empty cell would be a blank line, which readers pass over.
@@ -95,21 +87,15 @@ def _cells(column: "pd.Series[Any]", separator: str, after_whole: str) -> Any:
     kind = column.dtype.kind
     if kind == "f":
         return _float_cells(column, after_whole)
-    values = pa.array(
-        column if kind in "iub" else column.astype("str"), from_pandas=True
-    )
-    values = pa.chunked_array(
-        values if isinstance(values, pa.ChunkedArray) else [values]
-    )
+    values = pa.array(column if kind in "iub" else column.astype("str"), from_pandas=True)
+    values = pa.chunked_array(values if isinstance(values, pa.ChunkedArray) else [values])
     text = values.combine_chunks().cast(pa.string())
     return text if kind in "iubM" else _text_cells(text, separator)
 
 
 def _float_cells(column: "pd.Series[Any]", after_whole: str) -> Any:
     """The shortest digits that read back exactly, and never 5e+10 for a whole number."""
-    values = column.to_numpy(
-        np.float32 if column.dtype == "float32" else float, na_value=np.nan
-    )
+    values = column.to_numpy(np.float32 if column.dtype == "float32" else float, na_value=np.nan)
     text = pa.array(values, from_pandas=True).cast(pa.string())
     whole = (values == np.floor(values)) & (np.abs(values) < 2**53)
     if not whole.any():
@@ -131,7 +117,5 @@ def _text_cells(text: Any, separator: str) -> Any:
     words = pc.if_else(formula, pc.binary_join_element_wise("'", words, ""), words)
     # Semicolons and tabs too: a spreadsheet may split on them and find a formula behind.
     needs_quotes = pc.match_substring_regex(words, f'[{separator};\t"\n]')
-    in_quotes = pc.binary_join_element_wise(
-        '"', pc.replace_substring(words, '"', '""'), '"', ""
-    )
+    in_quotes = pc.binary_join_element_wise('"', pc.replace_substring(words, '"', '""'), '"', "")
     return pc.if_else(needs_quotes, in_quotes, words).take(encoded.indices)

@@ -17,9 +17,7 @@ _WORDS = {
     "pending": "requeued requeue_hold requeue_fed special_exit resv_del_hold queued waiting "
     "submitted new idle held pd rq",
 }
-_STATE_OF = {
-    word: state for state, words in _WORDS.items() for word in (state, *words.split())
-}
+_STATE_OF = {word: state for state, words in _WORDS.items() for word in (state, *words.split())}
 
 
 def state_name(text: str) -> str | None:
@@ -29,9 +27,7 @@ def state_name(text: str) -> str | None:
     if word in _STATE_OF:
         return _STATE_OF[word]
     if text.endswith("+"):  # cut short by a fixed-width listing
-        candidates = {
-            state for full, state in _STATE_OF.items() if full.startswith(word)
-        }
+        candidates = {state for full, state in _STATE_OF.items() if full.startswith(word)}
         if len(candidates) == 1:
             return candidates.pop()
     return None

@@ -64,9 +64,7 @@ TEXT_COLUMNS = (
 )
 TIME_COLUMNS = ("submit", "start", "end")
 NUMBER_COLUMNS = tuple(
-    name
-    for name in COLUMNS
-    if name not in (*TEXT_COLUMNS, *TIME_COLUMNS, "memory_is_virtual")
+    name for name in COLUMNS if name not in (*TEXT_COLUMNS, *TIME_COLUMNS, "memory_is_virtual")
 )
 # Known only once the job has run.
 OUTCOME_COLUMNS = (
@@ -114,10 +112,7 @@ def names_jobs(header: Iterable[object]) -> bool:
         or {"user", "submit"} <= names
         or {"submit", "state"} <= names
         or {"cpu_time", "hs06", "events"} <= names
-        or (
-            "time_per_event" in names
-            and bool(names & {"job_type", "production", "run"})
-        )
+        or ("time_per_event" in names and bool(names & {"job_type", "production", "run"}))
     )
 
 
@@ -148,9 +143,7 @@ def default_features(jobs: pd.DataFrame, *, node: bool = True) -> list[str]:
     return [
         name
         for name in jobs.columns
-        if column_key(name) not in keys
-        and jobs[name].dtype.kind != "M"
-        and has_values(jobs, name)
+        if column_key(name) not in keys and jobs[name].dtype.kind != "M" and has_values(jobs, name)
     ]
 
 
@@ -191,19 +184,13 @@ def job_keys(jobs: pd.DataFrame) -> NDArray[np.uint64]:
     A job is its cluster, id, submit time and array index or step. Without an id, the whole
     record stands for it. Rows of this table that nothing tells apart get distinct keys.
     """
-    ids = (
-        jobs["job_id"] if "job_id" in jobs else pd.Series(index=jobs.index, dtype=_TEXT)
-    )
+    ids = jobs["job_id"] if "job_id" in jobs else pd.Series(index=jobs.index, dtype=_TEXT)
     if "record_id" in jobs:
         ids = jobs["record_id"].fillna(ids)
-    keys = _hash(
-        jobs.assign(job_id=ids), ("cluster", "job_id", "submit", "array_index", "step")
-    )
+    keys = _hash(jobs.assign(job_id=ids), ("cluster", "job_id", "submit", "array_index", "step"))
     anonymous = ids.isna().to_numpy()
     if anonymous.any():
-        keys[anonymous] = _hash(
-            jobs[anonymous], (*CORE_COLUMNS, *LHCB_COLUMNS, "cluster")
-        )
+        keys[anonymous] = _hash(jobs[anonymous], (*CORE_COLUMNS, *LHCB_COLUMNS, "cluster"))
     repeat = pd.Series(keys).groupby(keys, sort=False).cumcount().to_numpy(np.uint64)
     return np.asarray(pd.util.hash_array(keys + repeat), dtype=np.uint64)
 
@@ -215,12 +202,8 @@ def _hash(jobs: pd.DataFrame, columns: Iterable[str]) -> NDArray[np.uint64]:
         if has_values(jobs, name):
             codes, values = pd.factorize(jobs[name])
             salt = pd.util.hash_array(np.array([name], dtype=object))
-            plain = (
-                values.to_numpy(object) if name in TEXT_COLUMNS else values.to_numpy()
-            )
-            hashes = pd.util.hash_array(
-                pd.util.hash_array(plain, categorize=False) ^ salt
-            )
+            plain = values.to_numpy(object) if name in TEXT_COLUMNS else values.to_numpy()
+            hashes = pd.util.hash_array(pd.util.hash_array(plain, categorize=False) ^ salt)
             total += np.append(hashes, np.uint64(0))[codes]
     return total
 
@@ -248,14 +231,10 @@ def _with_our_names(frame: pd.DataFrame) -> pd.DataFrame:
     names = []
     for name in frame.columns:
         ours = _OUR_NAMES.get(column_key(name), name)
-        names.append(
-            name if ours in kept or name in frame.attrs.get("unlisted", ()) else ours
-        )
+        names.append(name if ours in kept or name in frame.attrs.get("unlisted", ()) else ours)
     if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
-        raise InputError(
-            f"the job table has two columns for {twice!r}; drop or rename one"
-        )
+        raise InputError(f"the job table has two columns for {twice!r}; drop or rename one")
     return frame.set_axis(names, axis="columns")
 
 
@@ -284,9 +263,7 @@ def _text(column: "pd.Series[Any]") -> "pd.Series[Any]":
 def _known_state(word: str) -> str | None:
     state = state_name(word)
     if state is None and word.strip():
-        raise InputError(
-            f"column 'state' holds {word!r}; use one of {', '.join(STATES)}"
-        )
+        raise InputError(f"column 'state' holds {word!r}; use one of {', '.join(STATES)}")
     return state
 
 
@@ -309,9 +286,7 @@ def _times(column: "pd.Series[Any]") -> "pd.Series[Any]":
     else:
         times = pd.to_datetime(column, format="ISO8601", utc=True, errors="coerce")
     if column.dtype.kind != "M":
-        _refuse(
-            column, times, "a time (a datetime, ISO 8601 text or seconds since 1970)"
-        )
+        _refuse(column, times, "a time (a datetime, ISO 8601 text or seconds since 1970)")
     return times.dt.tz_localize(None).astype(_TIME)
 
 
@@ -323,9 +298,7 @@ def _numbers(column: "pd.Series[Any]") -> "pd.Series[Any]":
         _refuse(column, parsed, "a number (times are in seconds, sizes in bytes)")
         column = parsed
     values = column.to_numpy(np.float64, na_value=np.nan)
-    unknown = (
-        values <= 0 if column.name in _ZERO_IS_UNKNOWN else values < 0
-    ) | np.isinf(values)
+    unknown = (values <= 0 if column.name in _ZERO_IS_UNKNOWN else values < 0) | np.isinf(values)
     if not unknown.any():
         return column.astype("float64")
     # -1 is the usual mark for "missing", -2 is Bookkeeping's for "mixed", and no limit is no news.
@@ -348,19 +321,9 @@ def _derive(jobs: pd.DataFrame) -> None:
         derived = derived.where(np.isfinite(derived) & (derived > 0))
         given = jobs.get("time_per_event")
         jobs["time_per_event"] = derived if given is None else given.fillna(derived)
-    results = [
-        name
-        for name in ("runtime", "cpu_time", "memory", "time_per_event")
-        if name in jobs
-    ]
+    results = [name for name in ("runtime", "cpu_time", "memory", "time_per_event") if name in jobs]
     if results:
-        state = (
-            jobs["state"]
-            if "state" in jobs
-            else pd.Series(index=jobs.index, dtype=_TEXT)
-        )
+        state = jobs["state"] if "state" in jobs else pd.Series(index=jobs.index, dtype=_TEXT)
         if state.hasnans:
-            state = state.mask(
-                state.isna() & jobs[results].notna().any(axis=1), "completed"
-            )
+            state = state.mask(state.isna() & jobs[results].notna().any(axis=1), "completed")
         jobs["state"] = state

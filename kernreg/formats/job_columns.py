@@ -1,0 +1,119 @@
+"""From cells to the job table: the parser for each of our columns, and the source's others."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kernreg.errors import InputError, warn
+from kernreg.formats.cells import TEXT, Cells, Column, Floats, counted, mask
+from kernreg.formats.dates import times
+from kernreg.formats.names import is_unnamed, quoted
+from kernreg.formats.numbers import numbers
+from kernreg.formats.plain import as_written, frame_of
+from kernreg.formats.quantities import durations, sizes, stated_bytes, stated_seconds
+from kernreg.formats.text import relabel, series, words
+from kernreg.jobs.table import (
+    COLUMNS,
+    STATES,
+    TEXT_COLUMNS,
+    TIME_COLUMNS,
+    column_key,
+    state_name,
+)
+
+_DURATIONS = ("runtime", "cpu_time", "requested_time")
+_SIZES = ("memory", "requested_memory", "file_size", "event_size")
+_OUR_KEYS = {column_key(name) for name in COLUMNS}
+
+
+def job_columns(found: Mapping[str, Column]) -> dict[str, Any]:
+    """Parse columns that have been matched with our names."""
+    moments = times({name: found.get(name) for name in TIME_COLUMNS})
+    return {
+        name: moments[name] if name in moments else _job_column(name, column)
+        for name, column in found.items()
+    }
+
+
+def _job_column(name: str, column: Column) -> Any:
+    if name == "state":
+        return states(column)
+    if name in TEXT_COLUMNS or name == "memory_is_virtual":
+        return words(column)
+    if name in _DURATIONS:
+        return durations(column, unit=stated_seconds(column))
+    if name in _SIZES:
+        return sizes(column, unit=stated_bytes(column))
+    return numbers(column)
+
+
+def states(column: Column) -> Any:
+    """Our name for each state. A word that we do not know is no success, so it counts as failed."""
+    written = words(column)
+    names = relabel(written, state_name)
+    unknown = mask(names.is_null()) & mask(written.is_valid())
+    if unknown.any():
+        row, count = int(unknown.argmax()), int(unknown.sum())
+        problem = f"{column.at(row)}: {quoted(written[row].as_py())} is not a job state"
+        if 2 * count > len(written) - written.null_count:
+            raise InputError(f"{problem}; use {', '.join(STATES)}, or rename the column")
+        warn(f"{problem}; {counted(count, 'such job')} taken as failed")
+        return with_state(names, unknown, "failed")
+    return names
+
+
+def read_or_nan(cells: Cells, parse: Callable[..., Floats], *names: str, **options: Any) -> Floats:
+    """The values of the first of these columns that is there, or NaN throughout."""
+    column = cells.use(*names)
+    return np.full(cells.rows, np.nan) if column is None else parse(column, **options)
+
+
+def text_or_null(cells: Cells, *names: str, missing: tuple[str, ...] = ("",)) -> Any:
+    """The text of the first of these columns that is there, or null throughout."""
+    column = cells.use(*names)
+    if column is None:
+        return pa.chunked_array([pa.nulls(cells.rows, TEXT)])
+    return words(column, missing=missing)
+
+
+def job_frame(columns: Mapping[str, Any], rows: int) -> pd.DataFrame:
+    """A frame from Arrow text and NumPy arrays."""
+    arrow = (pa.Array, pa.ChunkedArray)
+    return frame_of(
+        {name: series(v) if isinstance(v, arrow) else v for name, v in columns.items()}, rows
+    )
+
+
+def log_frame(
+    cells: Cells, ours: Mapping[str, Any], features: Collection[str] = ()
+) -> pd.DataFrame:
+    """Our columns, then those that the format did not use, which are features only if listed."""
+    others = {
+        kept_name(column.name): as_written(column)
+        for column in cells.unused()
+        if not is_unnamed(column.name)
+    }
+    frame = job_frame({**ours, **others}, cells.rows)
+    listed = {column_key(name) for name in features}
+    frame.attrs["unlisted"] = tuple(name for name in others if column_key(name) not in listed)
+    return frame
+
+
+def kept_name(name: str) -> str:
+    """A source column's name, changed if it would pass for one of ours."""
+    return f"source_{name}" if column_key(name) in _OUR_KEYS else name
+
+
+def virtual_where(memory: Floats) -> dict[str, Any]:
+    """The columns for a source that has no resident memory, but address space."""
+    known = memory > 0
+    return {"memory": memory, "memory_is_virtual": known} if known.any() else {}
+
+
+def with_state(current: Any, where: Any, state: str) -> Any:
+    """The states, changed in some places."""
+    return pc.if_else(where, pa.scalar(state, TEXT), current)

@@ -1,0 +1,55 @@
+"""Nextflow's trace file, raw or readable."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow.compute as pc
+
+from kernreg.formats.cells import Cells, Sheet, among
+from kernreg.formats.dates import times
+from kernreg.formats.job_columns import log_frame, read_or_nan, states, text_or_null, virtual_where
+from kernreg.formats.numbers import numbers
+from kernreg.formats.quantities import durations, sizes
+from kernreg.jobs.table import UNFINISHED_STATES, column_key
+
+_MISSING = ("", "-")
+_MILLISECOND = 1e-3
+
+
+def is_trace(header: Sequence[str]) -> bool:
+    """Whether these are the fields of a trace."""
+    keys = set(map(column_key, header))
+    measures, names = {"realtime", "peakrss", "%cpu"}, {"taskid", "nativeid", "hash", "process"}
+    is_task = bool(keys & names) or {"name", "status"} <= keys
+    return is_task and "runtime" not in keys and bool(keys & measures or "nativeid" in keys)
+
+
+def read_trace(sheet: Sheet) -> pd.DataFrame:
+    """One row for each task. `duration` includes the queue, so the run time is `realtime`."""
+    cells = Cells.of(sheet, sheet.header, sheet.batches(sheet.header))
+    status = cells.use("status")
+    state = text_or_null(cells) if status is None else states(status)
+    name = text_or_null(cells, "process", "name", missing=_MISSING)
+    runtime = read_or_nan(cells, durations, "realtime", unit=_MILLISECOND)
+    runtime[(runtime == 0) & among(state, (*UNFINISHED_STATES, "cancelled"))] = np.nan
+    fields = {"submit": "submit", "start": "start", "end": "complete"}
+    columns = {
+        "job_id": text_or_null(cells, "task_id", missing=_MISSING),
+        "name": pc.replace_substring_regex(name, r"(?s) \(.*\)$", ""),  # without the tag
+        "queue": text_or_null(cells, "queue", missing=_MISSING),
+        "state": state,
+        **times({ours: cells.use(theirs) for ours, theirs in fields.items()}),
+        "runtime": runtime,
+        "cpu_time": runtime * read_or_nan(cells, numbers, "%cpu") / 100,
+        "requested_time": read_or_nan(cells, durations, "time", unit=_MILLISECOND),
+        "requested_memory": read_or_nan(cells, sizes, "memory"),
+        "cpus": read_or_nan(cells, numbers, "cpus"),
+    }
+    if cells.peek("peak_rss"):
+        columns["memory"] = read_or_nan(cells, sizes, "peak_rss")
+    else:
+        columns |= virtual_where(read_or_nan(cells, sizes, "peak_vmem"))
+    if task_hash := cells.peek("hash"):  # a resumed run numbers its cached tasks anew
+        columns["record_id"] = task_hash.values
+    return log_frame(cells, columns)

@@ -1,0 +1,90 @@
+"""Cells as text: the same word always spelt the same way, and null for "missing"."""
+
+import unicodedata
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kernreg.formats.cells import TEXT, Column, among, blanked, distinct, floats, mask, matches
+from kernreg.formats.writing import FORMULA
+
+# Case matters here: "none" and "unknown" are often real categories.
+_MISSING_TEXT = (
+    *("", "-", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT"),
+    *("NULL", "null", "(null)", "None", "\\N"),
+)
+# Among numbers and dates, in any letter case.
+MISSING_VALUE = (
+    *(word.lower() for word in _MISSING_TEXT),
+    *("--", "---", ".", "\N{EN DASH}", "\N{EM DASH}", "n.a.", "n/d", "-nan", "nil", "#na"),
+    *("missing", "unknown", "undefined", "unlimited", "partition_limit", "invalid"),
+)
+_BOOLEANS = ("true", "false")
+_STR = pd.StringDtype("pyarrow", na_value=np.nan)
+
+
+def as_text(values: Any) -> Any:
+    """Typed cells spelt as in a CSV file, so that 7, 7.0 and "7" are one category."""
+    if values.type == TEXT:
+        return values
+    if pa.types.is_floating(values.type):
+        numbers = floats(values)
+        whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2**63)
+        digits = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(TEXT)
+        return blanked(pc.if_else(whole, digits, values.cast(TEXT)), np.isnan(numbers))
+    try:
+        return values.cast(TEXT)
+    except pa.ArrowException:  # lists, structures, bytes
+        words = [None if value is None else str(value) for value in values.to_pylist()]
+        return pa.chunked_array([pa.array(words, TEXT)])
+
+
+def relabel(values: Any, label: Callable[[str], str | None]) -> Any:
+    """Apply a function to each distinct word."""
+    words, codes = distinct(values)
+    labels = pa.array([label(word) for word in words.to_pylist()], TEXT)
+    return pa.chunked_array([labels.take(pa.array(codes, mask=codes < 0))])
+
+
+def tidy(values: Any) -> Any:
+    """Without surrounding blanks, and with accents and spaces in one form."""
+    if not mask(pc.invert(pc.string_is_ascii(values))).any():
+        trimmed = pc.ascii_trim_whitespace(values)
+        return values if trimmed.equals(values) else trimmed
+    return relabel(values, tidy_word)
+
+
+def tidy_word(word: str) -> str:
+    """See `tidy`."""
+    return unicodedata.normalize("NFC", word).replace("\N{NO-BREAK SPACE}", " ").strip()
+
+
+def without_formula_guard(values: Any) -> Any:
+    """Undo the apostrophe that keeps a spreadsheet from evaluating a cell."""
+    if not mask(pc.starts_with(values, "'")).any():
+        return values
+    guarded = matches(values, "^'" + FORMULA)
+    return pc.if_else(guarded, pc.utf8_slice_codeunits(values, 1), values)
+
+
+def words(column: Column, *, missing: tuple[str, ...] = _MISSING_TEXT) -> Any:
+    """The column as categories, in Arrow."""
+    values = tidy(without_formula_guard(as_text(column.values)))
+    values = blanked(values, among(values, missing))
+    first = next(
+        (chunk.drop_null() for chunk in values.chunks if chunk.null_count < len(chunk)), None
+    )
+    if first is not None and first[0].as_py().lower() in _BOOLEANS:
+        lower = pc.ascii_lower(values)
+        if among(lower, _BOOLEANS).sum() == len(values) - values.null_count:
+            return lower
+    return values
+
+
+def series(values: Any) -> "pd.Series[Any]":
+    """Arrow text as a pandas column, without a copy."""
+    return pd.Series(_STR.__from_arrow__(values))  # type: ignore[attr-defined]
