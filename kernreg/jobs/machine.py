@@ -122,7 +122,7 @@ def _load() -> float | None:
     The load average lags by a minute, and CPU use stops at 100% however many threads wait, so
     neither tells what share of a core a job that starts now will get.
     """
-    counts = []
+    counts: list[int] = []
     deadline = time.monotonic() + _LOAD_WINDOW
     while time.monotonic() < deadline or not counts:
         fields = _read(_PROC / "loadavg").split()
