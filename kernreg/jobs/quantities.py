@@ -16,14 +16,14 @@ _PREFIXES = "kmgtp"
 
 
 def parse_duration(text: str) -> float:
-    """Seconds from `5400`, `90m`, `1h 30m`, or Slurm's `MM:SS`, `HH:MM:SS`, `D-HH[:MM[:SS]]`."""
+    """Seconds from `5400`, `90m`, `1h 30m`, or Slurm's `HH:MM:SS` and `D-HH[:MM[:SS]]`."""
     words = text.strip().lower()
     if re.fullmatch(_NUMBER, words):
         return float(words)
-    if clock := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", words):
-        days, fields = clock[1], [float(field) for field in clock[2].split(":")]
-        units = (3600, 60, 1) if days else (3600, 60, 1)[-len(fields) :]
-        return float(days or 0) * 86400 + sum(n * u for n, u in zip(fields, units, strict=False))
+    # A bare 1:30 is refused: it is 90 s to Slurm, and an hour and a half to most people.
+    if clock := re.fullmatch(r"(\d+)-(\d+(?::\d+){0,2})|(\d+:\d+:\d+)", words):
+        fields = [clock[1] or 0, *(clock[2] or clock[3]).split(":")]
+        return sum(float(n) * unit for n, unit in zip(fields, (86400, 3600, 60, 1), strict=False))
     term = rf"({_NUMBER})\s*([a-z]+)\s*"
     terms = re.findall(term, words)
     if terms and not re.sub(term, "", words) and all(unit in _SECONDS for _, unit in terms):

@@ -16,7 +16,6 @@ def test_spellings_of_ninety_minutes(text):
 @pytest.mark.parametrize(
     ("text", "seconds"),
     [
-        ("1:30", 90),
         ("2-12", 216_000),
         ("1-02:03:04", 93_784),
         ("2 days", 172_800),
@@ -33,7 +32,9 @@ def test_spellings_of_a_size(text):
 
 
 @pytest.mark.parametrize("parse", [parse_duration, parse_size])
-@pytest.mark.parametrize("text", ["", "-5", "nan", "inf", "1,5G", "1h30", "4 parsecs", "1:2:3:4"])
+@pytest.mark.parametrize(
+    "text", ["", "-5", "nan", "inf", "1,5G", "1h30", "1:30", "4 parsecs", "1:2:3:4"]
+)
 def test_unclear_amounts_are_refused(parse, text):
     with pytest.raises(InputError, match="write it as"):
         parse(text)
