@@ -15,8 +15,9 @@ from kernreg.compute.least_squares import SLOPE, fit_model, workspace
 from kernreg.compute.moments import COMOMENT, MEAN, ORIGIN, WEIGHT, add_row, keep_slopes
 
 # Columns of `tallies`: rows taught, rows since the last fit, the position of the latest row, the
-# rows' worth of slopes that are borrowed or from before a shift, and the weight of the errors.
-ROWS, UNFITTED, LATEST, BORROWED, ERROR_WEIGHT = range(5)
+# rows' worth of slopes that are borrowed or from before a shift, the weight of the errors, and the
+# largest target.
+ROWS, UNFITTED, LATEST, BORROWED, ERROR_WEIGHT, LARGEST = range(6)
 
 # Bins are even in asinh(log ratio / _FINEST): 6% of the error wide, out to a ratio of e^14.
 _BINS, _FINEST, _BIN_WIDTH = 256, 0.01, 0.0625
@@ -46,7 +47,7 @@ def blank_groups(size: int, p: int) -> Groups:
         np.zeros((size, 3, p)),
         np.zeros((size, WATCH_SIZE)),
         np.zeros((size, _BINS), np.float32),
-        np.zeros((size, 5)),
+        np.zeros((size, 6)),
     )
 
 
@@ -94,6 +95,7 @@ def teach(
             tallies[g, ROWS] += 1
             tallies[g, UNFITTED] += 1
             tallies[g, LATEST] = position + row
+            tallies[g, LARGEST] = max(tallies[g, LARGEST], y[row])
             if tallies[g, UNFITTED] >= min(_REFIT_AFTER, moments[g, WEIGHT, p, p] / 4):
                 _refit(groups, g, threshold, work)
     for g in members.ravel():
@@ -204,6 +206,19 @@ def _error_quantile(errors: np.ndarray, tallies: np.ndarray, g: int, q: float) -
 
 
 @compiled(fastmath=False)
+def _ceiling(tallies: np.ndarray, members: np.ndarray, row: int, q: float) -> float:
+    """The largest target of the tightest group that is big enough for it to lie well above q.
+
+    Huge ratios come from tiny estimates, and would be absurd when applied to a large one.
+    """
+    for level in range(members.shape[1]):
+        g = members[row, level]
+        if g >= 0 and tallies[g, ROWS] * (1 - q) >= 4:
+            return float(tallies[g, LARGEST])
+    return np.inf
+
+
+@compiled(fastmath=False)
 def forecast(
     groups: Groups,
     members: np.ndarray,
@@ -234,7 +249,8 @@ def forecast(
             for i in range(len(qs)):
                 if ratios_of != g:
                     ratios[i] = _error_quantile(errors, tallies, g, qs[i])
-                out[2 + i, row] = out[0, row] * ratios[i]
+                ceiling = max(2 * out[0, row], _ceiling(tallies, members, row, qs[i]))
+                out[2 + i, row] = min(out[0, row] * ratios[i], ceiling)
             ratios_of = g
             break
     return chosen, out

@@ -27,7 +27,7 @@ def workspace(p: int) -> np.ndarray:
     return np.zeros((4, max(p + 1, 4), p + 1))
 
 
-@compiled
+@compiled(fastmath=False)
 def fit_model(moments: np.ndarray, threshold: float, model: np.ndarray, work: np.ndarray) -> None:
     """Fit all features, drop those with |θ| < threshold * the largest, and fit the rest."""
     p = model.shape[1]
@@ -59,7 +59,7 @@ def fit_model(moments: np.ndarray, threshold: float, model: np.ndarray, work: np
         model[SLOPE, i] = model[THETA, i] * work[_VECTORS, _SCALE, i]
 
 
-@compiled
+@compiled(fastmath=False)
 def _solve(work: np.ndarray, model: np.ndarray, line: int) -> None:
     """Least squares on the features marked 1 in _LEFT, by Cholesky with pivoting.
 
@@ -110,7 +110,7 @@ def _solve(work: np.ndarray, model: np.ndarray, line: int) -> None:
         model[line, pivot] = value / work[_FACTOR, r, pivot]
 
 
-@compiled
+@compiled(fastmath=False)
 def _shortest_solution(work: np.ndarray, rank: int, model: np.ndarray, line: int) -> None:
     """Of all θ with Fθ = c, the shortest: θ = F'(FF')⁻¹c. Collinear features share their slope."""
     p = model.shape[1]

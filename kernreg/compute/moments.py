@@ -19,7 +19,7 @@ from kernreg.compute.jit import compiled
 
 WEIGHT, MEAN, COMOMENT, ORIGIN = range(4)
 
-# Rows summarised at a time; a tile of a few columns stays in the first-level cache.
+# Rows summarised at a time. A shorter tile is padded, since loops of a fixed length unroll whole.
 TILE = 128
 
 
@@ -104,11 +104,11 @@ def filled_comoment(moments: np.ndarray, i: int, j: int) -> float:
 
 @compiled(fastmath=False)
 def tile_buffers(q: int, decay: float) -> tuple[np.ndarray, np.ndarray]:
-    """Room for one tile, and the weights of its rows, which end in 1 for the latest.
+    """Room for one tile, and the weights of its rows, which rise to 1 and then are 0.
 
     The tile has a line for each column, one for a weighted copy and one for the means.
     """
-    weights = np.empty(TILE)
+    weights = np.zeros(2 * TILE)
     for i in range(TILE):
         weights[i] = decay ** float(TILE - 1 - i)
     return np.zeros((q + 2, max(TILE, q))), weights
@@ -128,6 +128,9 @@ def load_tile(
     origin = moments[ORIGIN, 0, p]
     for i in range(np.uint64(rows)):
         tile[p, i] = y[first + i] - origin
+    for j in range(p + 1):
+        for i in range(np.uint64(rows), np.uint64(TILE)):
+            tile[j, i] = 0.0
 
 
 @compiled
@@ -137,7 +140,7 @@ def add_tile(
     """Add a loaded tile. False, with nothing added, if a value in it is missing or infinite."""
     q = moments.shape[1]
     weighted, means = q, q + 1
-    count, skipped = np.uint64(rows), np.uint64(TILE - rows)
+    count, skipped = np.uint64(TILE), np.uint64(TILE - rows)
     weight = 0.0
     for i in range(count):
         weight += weights[skipped + i]

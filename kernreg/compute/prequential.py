@@ -87,12 +87,12 @@ def _predict_tile(
     p = model.shape[1]
     total, count, first = p + 1, np.uint64(rows), np.uint64(start)
     level = moments[MEAN, p, p]
-    for i in range(count):
+    for i in range(TILE):
         tile[total, i] = level
     for j in range(p):
         slope, mean = model[SLOPE, j], moments[MEAN, j, j]
         if slope != 0:
-            for i in range(count):
+            for i in range(TILE):
                 tile[total, i] += slope * (tile[j, i] - mean)
     origin = moments[ORIGIN, 0, p]
     complete = True
@@ -106,9 +106,14 @@ def _predict_tile(
 def running_rmse(y: np.ndarray, predictions: np.ndarray, out: np.ndarray) -> None:
     """The RMSE of all rows up to each one. Rows with a NaN are passed over."""
     total, count = 0.0, 0.0
-    for row in range(len(y)):
-        error = y[row] - predictions[row]
-        if not np.isnan(error):
-            total += error * error
-            count += 1
-        out[row] = np.sqrt(total / count) if count > 0 else np.nan
+    counts = np.empty(TILE)
+    for start in range(0, len(y), TILE):
+        first, rows = np.uint64(start), np.uint64(min(TILE, len(y) - start))
+        for i in range(rows):
+            error = y[first + i] - predictions[first + i]
+            if not np.isnan(error):
+                total += error * error
+                count += 1
+            out[first + i], counts[i] = total, count
+        for i in range(rows):  # apart from the sums, division and root vectorise
+            out[first + i] = np.sqrt(out[first + i] / counts[i]) if counts[i] > 0 else np.nan

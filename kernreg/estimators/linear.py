@@ -17,7 +17,7 @@ from kernreg.estimators.running_fit import (
     decay_of,
 )
 from kernreg.estimators.sketches import RowSample
-from kernreg.estimators.streaming import StreamingEstimator
+from kernreg.estimators.streaming import StreamingEstimator, check_lengths
 
 _NUMERIC = ("boolean", "integer", "floating", "mixed-integer-float", "decimal", "empty")
 
@@ -66,8 +66,7 @@ class LinearEstimator(StreamingEstimator):
         encoding = self._encoding_for(X) if afresh else self._encoding
         matrix = encoding.encode(X, type(self).__name__)
         n, p = matrix.shape
-        if n != len(y):
-            raise InputError(f"inconsistent numbers of samples: X has {n} rows and y {len(y)}")
+        check_lengths(n, y)
         fit = RunningFit.empty(p) if afresh else self._fit
         sample = RowSample.empty(p) if afresh else self._sample
         self._adopt(encoding, fit.updated(matrix, y, decay), sample.updated(matrix, y, decay))
@@ -110,7 +109,7 @@ class LinearEstimator(StreamingEstimator):
         self.theta_, self.full_theta_ = linear.theta, linear.full_theta
         self.selected_, self.coef_, self.intercept_ = linear.selected, linear.coef, linear.intercept
         if encoding.names is None:
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
         else:
             self.feature_names_in_ = np.array(encoding.names, dtype=object)
 

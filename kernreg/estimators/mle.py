@@ -9,7 +9,7 @@ from kernreg.errors import InputError
 from kernreg.estimators.model_file import State
 from kernreg.estimators.running_fit import RunningFit, check_probability, decay_of
 from kernreg.estimators.sketches import ValueHistogram
-from kernreg.estimators.streaming import StreamingEstimator
+from kernreg.estimators.streaming import StreamingEstimator, check_lengths
 
 
 class MLEEstimator(StreamingEstimator):
@@ -40,11 +40,21 @@ class MLEEstimator(StreamingEstimator):
 
     def _learn(self, X: Any, y: np.ndarray, afresh: bool) -> None:
         decay = decay_of(self.half_life)
-        if X is not None and (rows := _count_rows(X)) != len(y):
-            raise InputError(f"inconsistent numbers of samples: X has {rows} rows and y {len(y)}")
+        if X is not None:
+            check_lengths(_count_rows(X), y)
+        width = X.shape[1] if len(getattr(X, "shape", ())) == 2 else None
+        known = None if afresh else getattr(self, "n_features_in_", None)
+        if None not in (width, known) and width != known:  # a sign that tables were mixed up
+            raise InputError(
+                f"X has {width} features, but MLEEstimator is expecting {known} features as input"
+            )
         fit = RunningFit.empty(0) if afresh else self._fit
         histogram = ValueHistogram() if afresh else self._histogram
         self._adopt(fit.updated(np.empty((len(y), 0)), y, decay), histogram.updated(y, decay))
+        if width is not None:
+            self.n_features_in_ = width
+        elif afresh:
+            self.__dict__.pop("n_features_in_", None)
 
     def _absorb(self, other: Self) -> None:
         if not self.__sklearn_is_fitted__():
@@ -72,7 +82,7 @@ class MLEEstimator(StreamingEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.regressor_tags.poor_score = True
-        tags.no_validation = True
+        tags.no_validation = tags.input_tags.sparse = True
         return tags
 
 

@@ -16,6 +16,7 @@ from kernreg.estimators.encoding import as_frame, read_target
 from kernreg.estimators.linear import LinearEstimator
 from kernreg.estimators.mle import MLEEstimator
 from kernreg.estimators.running_fit import RunningFit, check_finite, check_threshold, decay_of
+from kernreg.estimators.streaming import check_lengths
 
 
 class Shift(NamedTuple):
@@ -77,7 +78,7 @@ def _run_compiled(
         matrix = X if as_it_is else encoding.encode(X, name)
     else:
         threshold, matrix = 0.0, np.empty((len(y if X is None else X), 0))
-    _check_lengths(matrix, y)
+    check_lengths(len(matrix), y)
     moments = (estimator._fit if fitted else RunningFit.empty(matrix.shape[1])).moments.copy()
     decay = decay_of(estimator.half_life)
     shifts = run_blocks(moments, read_only(matrix), read_only(y), k, threshold, decay, drift, out)
@@ -95,7 +96,7 @@ def _run_any(estimator: Any, X: Any, y: np.ndarray, k: int, out: np.ndarray) -> 
         raise InputError(f"{type(estimator).__name__} has no partial_fit, which the loop needs")
     frame = as_frame(X)
     table = np.asarray(X) if frame is None else frame
-    _check_lengths(table, y)
+    check_lengths(len(table), y)
     model = copy.deepcopy(estimator)
     learnt = 0
     for start in range(0, len(y), k):
@@ -115,8 +116,3 @@ def _run_any(estimator: Any, X: Any, y: np.ndarray, k: int, out: np.ndarray) -> 
 
 def _is_float_array(values: Any, ndim: int) -> bool:
     return type(values) is np.ndarray and values.dtype == np.float64 and values.ndim == ndim
-
-
-def _check_lengths(X: Any, y: np.ndarray) -> None:
-    if len(X) != len(y):
-        raise InputError(f"inconsistent numbers of samples: X has {len(X)} rows and y {len(y)}")

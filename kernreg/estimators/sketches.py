@@ -65,7 +65,8 @@ class ValueHistogram:
             keys >>= histogram.dropped_bits
             fading = decay ** len(keys)
             if decay == 1:
-                keys, weights = np.unique(keys, return_counts=True)
+                keys, counts = np.unique(keys, return_counts=True)
+                weights = counts.astype(float)
             else:
                 weights = decay ** np.arange(len(keys) - 1, -1, -1)
             histogram = histogram._joined(fading, keys, weights, histogram.dropped_bits)

@@ -33,6 +33,8 @@ class StreamingEstimator(Storable, RegressorMixin, BaseEstimator):
         target = _target(y)
         if len(target):
             self._learn(X, target, afresh=not self.__sklearn_is_fitted__())
+        elif X is not None:
+            check_lengths(len(X), target)
         return self
 
     def merge(self, other: Self) -> Self:
@@ -62,6 +64,11 @@ class StreamingEstimator(Storable, RegressorMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+
+def check_lengths(rows: int, y: np.ndarray) -> None:
+    if rows != len(y):
+        raise InputError(f"inconsistent numbers of samples: X has {rows} rows and y {len(y)}")
 
 
 def _target(y: Any) -> np.ndarray:

@@ -30,8 +30,8 @@ class JobLabel(NamedTuple):
 class Drift:
     """The target of `group` moved from `before` to `after`, from `job_id` on.
 
-    It was noticed when `noticed_job_id` ended, the group's `delay`-th job since. The positions are
-    those of the two jobs in the order of prediction.
+    It was noticed at `noticed_job_id`, when `delay` of the group's jobs since had ended. The
+    positions are those of the two jobs in the order of prediction.
     """
 
     group: str
@@ -54,7 +54,7 @@ class Drift:
         )
         return (
             f"{self.group}: {self.after / self.before - 1:+.0%} from job {job} on"
-            f"{f' ({where})' if where else ''}, noticed after {self.delay:,} jobs"
+            f"{f' ({where})' if where else ''}, noticed after {self.delay:,} results"
         )
 
 

@@ -68,7 +68,7 @@ class KernelWindows:
         for name, members in self._split(rows):
             window = self._windows.get(name)
             if window is not None and window.model is not None:
-                X = matrix[np.ix_(members, window.used)]
+                X = matrix[members][:, window.used]
                 # A trend can leave the range of the targets, which are all positive.
                 least = window.table[:, -2].min() / 2
                 lines[0, members] = np.maximum(window.model.predict(X), least)

@@ -88,19 +88,19 @@ def learning_loop(
     rows, y, n = learner.prepare(jobs).take(order), actual[order], len(order)
     taught, known = _lessons(jobs, order, y, min(every, n))
     levels, lines = np.empty(n, np.int64), np.empty((2 + len(qs), n))
-    alarms: list[Alarm] = []
+    alarms: list[tuple[Alarm, int]] = []  # each with the first position predicted after it
     for start, results in zip(range(0, n, every), known.tolist(), strict=True):
         block, lesson = slice(start, start + every), taught[learner.jobs_seen : results]
         with progress.listening(None):
             if len(lesson):
-                alarms += learner.teach(rows.take(lesson), y[lesson])
+                alarms += [(a, start) for a in learner.teach(rows.take(lesson), y[lesson])]
             levels[block], lines[:, block] = learner.forecast(rows.take(block), qs)
         progress.report(f"learning ({method})", min(start + every, n), n)
 
     basis, similar = learner.explain(rows, levels)
     accumulated = np.empty(n)
     running_rmse(read_only(y), lines[0], accumulated)
-    events = [_locate(a, learner, jobs, order, rows, taught, y, lines[0]) for a in alarms]
+    events = [_locate(*a, learner, jobs, order, rows, taught, y, lines[0]) for a in alarms]
     back = np.argsort(order)
     return LoopResult(
         estimate=lines[0, back],
@@ -135,6 +135,7 @@ def _lessons(
 
 def _locate(
     alarm: Alarm,
+    noticed: int,
     learner: Learner,
     jobs: pd.DataFrame,
     order: np.ndarray,
@@ -154,7 +155,7 @@ def _locate(
         errors = y[recent] - alarm.before
     shifted = np.isin(recent, taught[alarm.began : alarm.noticed + 1])
     split = best_split(errors, rising=errors[shifted].mean() > 0)
-    began, noticed = int(recent[split]), int(taught[alarm.noticed])
+    began = int(recent[split])
     first, last = job_labels(jobs, order[[began, noticed]])
     after = float(y[recent[split:]].mean())
     group = learner.likeness.describe(alarm.key)

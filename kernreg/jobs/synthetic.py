@@ -8,7 +8,7 @@ Since the data is built from the paper's θ, finding them again reproduces nothi
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import overload
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
@@ -28,6 +28,7 @@ class _JobType:
     file_spread: float  # standard deviation over mean
     event_spread: float
     blow_ups: float  # share of jobs
+    trigger_factor: int  # which of the factors in `_loadings` the new trigger raises
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ _JOB_TYPES = {
         file_spread=0.15,
         event_spread=0.06,
         blow_ups=0.0002,
+        trigger_factor=0,
     ),
     "stripping": _JobType(
         "DataStripping",
@@ -54,6 +56,7 @@ _JOB_TYPES = {
         file_spread=0.05,
         event_spread=0.12,
         blow_ups=0.001,
+        trigger_factor=3,
     ),
 }
 # The paper gives no spread for stripping; 0.72 follows from an RMSE of 0.54 being 25% better.
@@ -69,7 +72,9 @@ _YEARS = (2011, 2012)
 _BLOCK = 50_000
 _SHORTEST_RUN, _LONGEST_RUN = 40, 260
 _RUN_OFFSET = 0.25  # of the standard deviation; no feature explains it
-_TRIGGER_AT, _TRIGGER_SHIFT = 0.9, 3.0
+# The last jobs of a year take longer by _TRIGGER_SHIFT standard deviations of the others. The new
+# trigger selects busier events, so features rise too and explain a part of that.
+_TRIGGER_SHARE, _TRIGGER_SHIFT, _FEATURE_SHIFT = 0.05, 3.0, 1.0
 _FAILURES = 0.01
 _SEASON_SECONDS = 250 * 86400
 
@@ -106,8 +111,8 @@ def synthetic_jobs(
     """A synthetic job table of `n` LHCb-like jobs, or an iterator of tables of `chunk_size` rows.
 
     `job_type` is "reconstruction" or "stripping" and `year` is 2011 or 2012; give several and
-    the jobs are shared out evenly. Until the trigger changes, after 90% of each year's jobs,
-    time per event has the paper's mean and spread; then it rises by three standard deviations.
+    the jobs are shared out evenly. Over each whole year, time per event has the paper's mean and
+    spread. A trigger change raises it by three standard deviations for the last 5% of the jobs.
     One seed gives the same rows whatever the chunk size.
     """
     job_types = _chosen("job_type", job_type, tuple(_JOB_TYPES))
@@ -136,7 +141,7 @@ def is_synthetic(jobs: pd.DataFrame) -> bool:
     )
 
 
-def _chosen(name: str, given: object, known: tuple) -> list:  # type: ignore[type-arg]
+def _chosen(name: str, given: object, known: tuple[Any, ...]) -> list[Any]:
     values = list(dict.fromkeys(given)) if isinstance(given, list | tuple) else [given]
     if not values or any(value not in known for value in values):
         raise InputError(f"{name} must be {' or '.join(map(str, known))}, not {given!r}")
@@ -185,24 +190,25 @@ def _block(
 
     most_runs = _BLOCK // _SHORTEST_RUN + 1
     run_ends = np.cumsum(rng.integers(_SHORTEST_RUN, _LONGEST_RUN, most_runs))
-    late = index >= round(_TRIGGER_AT * n)
+    late = index >= round((1 - _TRIGGER_SHARE) * n)
     run = np.searchsorted(run_ends, index - start, side="right") + late  # a new run starts there
     changed = late & trigger_change
 
     factors = np.clip(rng.standard_normal((rows, 7)), -4, 4)
     per_run = np.clip(rng.standard_normal((most_runs + 1, 3)), -4, 4)[run]
     factors[:, :2] = per_run[:, :2]
-    factors[changed, 1] += 2.0  # the new trigger selects busier events, which features show in part
+    factors[changed, kind.trigger_factor] += _FEATURE_SHIFT
     loadings = _loadings(kind)
     z = factors @ loadings.T
 
-    theta = np.array(kind.theta) * campaign.std / _CAMPAIGNS[name, 2012].std
-    effects, offset = theta @ loadings, _RUN_OFFSET * campaign.std
-    noise = np.sqrt(campaign.std**2 - effects @ effects - offset**2)
-    time_per_event = (
-        campaign.mean + z @ theta + offset * per_run[:, 2] + noise * rng.standard_normal(rows)
-    )
-    time_per_event[changed] += _TRIGGER_SHIFT * campaign.std - 2.0 * effects[1]
+    share = _TRIGGER_SHARE if trigger_change else 0.0
+    std = campaign.std / np.sqrt(1 + _TRIGGER_SHIFT**2 * share * (1 - share))
+    mean = campaign.mean - share * _TRIGGER_SHIFT * std
+    theta = np.array(kind.theta) * std / _CAMPAIGNS[name, 2012].std
+    effects, offset = theta @ loadings, _RUN_OFFSET * std
+    noise = np.sqrt(std**2 - effects @ effects - offset**2)
+    time_per_event = mean + z @ theta + offset * per_run[:, 2] + noise * rng.standard_normal(rows)
+    time_per_event[changed] += _TRIGGER_SHIFT * std - _FEATURE_SHIFT * effects[kind.trigger_factor]
     time_per_event = np.maximum(time_per_event, 0.05 * campaign.mean)
 
     events_spread = np.sqrt(kind.file_spread**2 + kind.event_spread**2 + 0.05**2)

@@ -1,0 +1,124 @@
+"""A workload analysis as text: for each target a table of all groups, then their details."""
+
+from typing import TYPE_CHECKING
+
+from kernreg.cli.output import figure, plain, print_table, say
+
+if TYPE_CHECKING:
+    from kernreg.jobs.analysis import Analysis, TargetAnalysis
+
+_TITLES = {
+    "time_per_event": "Time per event",
+    "runtime": "Run time",
+    "cpu_time": "CPU time",
+    "memory": "Memory",
+}
+_VERDICTS = {True: "yes", False: "no", None: "-"}
+
+
+def print_analysis(analysis: "Analysis") -> None:
+    kind = "synthetic " if analysis.synthetic else ""
+    say(
+        f"{analysis.jobs:,} {kind}jobs; {analysis.unsuccessful:,} did not succeed and are left out."
+    )
+    if analysis.omitted_groups:
+        say(f"The {analysis.omitted_groups:,} smallest groups are not shown; see --max-groups.")
+    for target in analysis.targets:
+        studies = [(g.name, g.targets[target]) for g in analysis.groups if target in g.targets]
+        if not studies:
+            continue
+        unit, size = _unit([study for _, study in studies])
+        title = _TITLES[target]
+        if target == "memory" and analysis.virtual_memory:
+            title = "Virtual memory"
+        say(f"\n{title} ({unit}{', synthetic data' if analysis.synthetic else ''})")
+        if lacking := analysis.without_value[target]:
+            say(f"{lacking:,} jobs that succeeded have no value above 0.")
+        _print_summary(studies, size)
+        for name, study in studies:
+            say(f"\n{title}: {plain(name)}")
+            _print_shape(study, unit, size)
+            _print_features(study, unit, size)
+
+
+def _unit(studies: "list[TargetAnalysis]") -> tuple[str, float]:
+    if studies[0].unit != "bytes":
+        return studies[0].unit, 1.0
+    large = max(study.gaussian.mean for study in studies) >= 2**30
+    return ("GiB", 2.0**30) if large else ("MiB", 2.0**20)
+
+
+def _print_summary(studies: "list[tuple[str, TargetAnalysis]]", size: float) -> None:
+    header = ("group", "jobs", "mean", "std", "median", "95%", "99%", "max", "Gaussian", "outliers")
+    print_table(
+        (*header, "linear gain"),
+        (
+            (
+                name,
+                study.jobs,
+                study.gaussian.mean / size,
+                study.gaussian.std / size,
+                *(study.percentiles[p] / size for p in (50, 95, 99, 100)),
+                _VERDICTS[study.gaussian.fits],
+                study.outliers.count,
+                None if study.theta is None else _percent(study.theta.gain),
+            )
+            for name, study in studies
+        ),
+    )
+
+
+def _print_shape(study: "TargetAnalysis", unit: str, size: float) -> None:
+    fit, far = study.gaussian, study.outliers
+    if fit.fits is not None:
+        say(
+            f"A Gaussian {'fits' if fit.fits else 'does not fit'}: KS distance {fit.distance:.3f}, "
+            f"skewness {fit.skewness:.2f}, {fit.above_99th:.1%} above its 99th percentile."
+        )
+    if far.count:
+        worst = far.worst[0]
+        job = "" if worst.job_id is None else f" (job {plain(worst.job_id)})"
+        say(
+            f"Outliers: {far.count:,} outside {figure(far.low / size)} to "
+            f"{figure(far.high / size)} {unit}; the farthest is {figure(worst.value / size)}{job}."
+        )
+    for event in study.drift:
+        say(f"Shift in {plain(event)}.")
+    explained = {name: share for name, share in study.explained.items() if share >= 0.005}
+    if explained:
+        shares = (f"{n} {explained[n]:.0%}" for n in sorted(explained, key=lambda n: -explained[n]))
+        say(f"Variance explained by: {', '.join(shares)}.")
+
+
+def _print_features(study: "TargetAnalysis", unit: str, size: float) -> None:
+    theta = study.theta
+    header = ["feature", "correlation", "of ranks"]
+    rows: list[list[object]] = [
+        [c.feature, _fixed(c.pearson), _fixed(c.spearman)] for c in study.correlations
+    ]
+    if theta is not None:
+        header += ["θ, all", "θ, kept"]
+        for row, before, after in zip(rows, theta.before, theta.after, strict=True):
+            row += [_theta(before / size), "dropped" if after is None else _theta(after / size)]
+    if rows:
+        print_table(header, rows)
+    if theta is None:
+        say(f"No θ table: {'too few jobs differ' if rows else 'no numeric feature varies'}.")
+        return
+    say(
+        f"RMSE on {theta.held_out_jobs:,} held-out jobs: {figure(theta.rmse / size)} {unit} "
+        f"({figure(theta.rmse_before / size)} before dropping); "
+        f"MLE {figure(theta.rmse_mle / size)}; gain {_percent(theta.gain)}."
+    )
+
+
+def _fixed(value: float) -> str:
+    return "-" if value != value else f"{value:z.2f}"
+
+
+def _theta(value: float) -> str:
+    return f"{value:z,.0f}" if abs(value) >= 100 else f"{value:z.3f}"
+
+
+def _percent(share: float) -> str:
+    return "-" if share != share else f"{share:z.1%}"
