@@ -36,7 +36,7 @@ from kernreg.compute.simd import (
     total,
 )
 
-TILE = 1024  # columns that stay in the nearest caches while a band of rows passes over them
+TILE = 512  # columns that stay in the nearest caches while a band of rows passes over them
 _BAND = 256  # rows summed in the blocks' precision before they are added up in float64
 # The least share of Σ K² that a row's variance may be before cancellation spoils it.
 _FLATTEST_SINGLE, _FLATTEST_DOUBLE = 4e-3, 1e-4

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernreg.compute.jit import compiled, read_only
+from kernreg.compute.jit import compiled, inner, read_only
 from kernreg.compute.threads import spans
 
 _CHUNK = 1 << 20
@@ -73,22 +73,23 @@ def _number(
     # A loop of its own, so that the processor can fetch table entries ahead.
     for i in range(start, stop):
         place = groups[i]
-        while (other := table[place]) >= 0:
-            same = True
-            for p in range(points.shape[1]):
-                a, b = points[i, p], points[other, p]
-                if a != b and (a == a or b == b):
-                    same = False
-                    break
-            if same:
-                groups[i] = groups[other]
-                break
+        while table[place] >= 0 and not _identical(points, i, table[place]):
             place = (place + 1) & last
+        if table[place] >= 0:
+            groups[i] = groups[table[place]]
         else:
-            table[place] = i
-            groups[i] = found
+            table[place], groups[i] = i, found
             found += 1
     return found
+
+
+@inner
+def _identical(points: np.ndarray, i: int, j: int) -> bool:
+    for p in range(points.shape[1]):
+        a, b = points[i, p], points[j, p]
+        if a != b and (a == a or b == b):
+            return False
+    return True
 
 
 @compiled
@@ -101,3 +102,17 @@ def chain_twins(groups: np.ndarray) -> np.ndarray:
             gaps[i] = following[groups[i]] - i
         following[groups[i]] = i
     return gaps
+
+
+@compiled(fastmath=False)
+def least_values(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each column, the least value and the least one above 0; infinite where there is none."""
+    lows, positive = np.empty(points.shape[1]), np.empty(points.shape[1])
+    for p in range(points.shape[1]):
+        lows[p] = positive[p] = np.inf
+    for i in range(len(points)):
+        for p in range(points.shape[1]):
+            x = points[i, p]
+            lows[p] = x if x < lows[p] else lows[p]
+            positive[p] = x if 0 < x < positive[p] else positive[p]
+    return lows, positive

@@ -1,0 +1,96 @@
+"""Bounding boxes, LANES to a block, and how near a query can be to a row inside each.
+
+A block of boxes has a line of lows for each feature, a line of highs for each, and a line of
+masses. A box's mass is Σ (|y − middle| + typical) over its rows, so that mass × the kernel's
+weight at the box bounds how far these rows can pull an estimate. A mass of 0 pads a block.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kernreg.compute.jit import compiled, inlined
+from kernreg.compute.simd import (
+    LANES,
+    Vector,
+    filled,
+    fma,
+    greatest,
+    least,
+    load,
+    maximum,
+    minimum,
+    peek,
+    select,
+    total,
+)
+
+
+class Tiles(NamedTuple):
+    """The index in one precision."""
+
+    blocks: np.ndarray  # one for each leaf
+    leaves: np.ndarray  # for each region, the boxes of its leaves
+    regions: np.ndarray  # the boxes of the regions
+    first_leaves: np.ndarray  # for each region
+    middle: float  # the mean target
+    typical: float  # the mean distance of targets from it
+
+
+@compiled(fastmath=False)
+def bound_leaves(
+    blocks: np.ndarray, bounds: np.ndarray, middle: float, typical: float, leaves: np.ndarray
+) -> None:
+    """Box the leaves bounds[r] to bounds[r + 1] into leaves[r]. Missing values are left out."""
+    m = blocks.shape[1] - 2
+    for region in range(len(leaves)):
+        for lane in range(LANES):
+            leaf = bounds[region] + lane
+            real = leaf < bounds[region + 1]
+            start = leaf * (m + 2) * LANES if real else 0
+            counts = load(blocks, start + m * LANES) * real
+            for p in range(m):
+                x = select(counts > 0.0, load(blocks, start + p * LANES), np.nan)
+                leaves[region, p, lane] = least(minimum(x, np.inf))
+                leaves[region, m + p, lane] = greatest(maximum(x, -np.inf))
+            pull = load(blocks, start + (m + 1) * LANES) * real - counts * middle
+            leaves[region, 2 * m, lane] = total(fma(counts, typical, maximum(pull, 0.0 - pull)))
+
+
+def bound_regions(leaves: np.ndarray) -> np.ndarray:
+    """For each region, a row of its lows, highs and mass."""
+    m = leaves.shape[1] // 2
+    return np.hstack([leaves[:, :m].min(2), leaves[:, m:-1].max(2), leaves[:, -1:].sum(2)])
+
+
+@inlined
+def masses(boxes: np.ndarray, block: int) -> Vector:
+    return load(boxes, ((block + 1) * boxes.shape[1] - 1) * LANES)
+
+
+@inlined
+def least_distances(
+    boxes: np.ndarray,
+    block: int,
+    query: np.ndarray,
+    complete: int,
+    numeric: int,
+    factors: np.ndarray,
+) -> Vector:
+    """For each box, a D² that `squared_distances` does not undercut for any of its rows."""
+    m = len(query)
+    start = block * (2 * m + 1) * LANES
+    squared = filled(boxes, 0.0)
+    for p in range(m):
+        q = peek(query, p)
+        below, above = load(boxes, start + p * LANES) - q, q - load(boxes, start + (m + p) * LANES)
+        gap = maximum(maximum(below, above), 0.0)  # 0 if the query's value is missing
+        if p < complete:
+            gap = gap * peek(factors, p)
+            squared = fma(gap, gap, squared)
+        elif p < numeric:
+            gap = gap * peek(factors, p)
+            squared = minimum(fma(gap, gap, squared), squared + peek(factors, m + p))
+        else:
+            squared = select(gap > 0.0, squared + peek(factors, m + p), squared)
+    return squared

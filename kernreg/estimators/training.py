@@ -1,0 +1,141 @@
+"""One fit of kernel regression: make each choice, search, and measure the result."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from kernreg.compute.blocks import Space
+from kernreg.compute.criteria import ESTIMATE, TWIN, Task
+from kernreg.compute.index import Index
+from kernreg.compute.rows import Rows, number_distinct
+from kernreg.estimators.choices import choose_leave_out, choose_logs, choose_trend
+from kernreg.estimators.encoding import Encoding
+from kernreg.estimators.genes import Genome
+from kernreg.estimators.plan import Plan
+from kernreg.estimators.sampled_score import SampledScore
+from kernreg.estimators.smoother import Smoother
+from kernreg.estimators.tuning import ALL_PAIRS_ROWS, LEFT_OUT, Tuner
+
+
+@dataclass
+class Findings:
+    leave_out: str
+    log_features: bool | list[Any]
+    history: list[float]
+    loo_rmse: float  # both in the target's units
+    mean_rmse: float
+    searched_rows: int
+
+
+def train(
+    encoding: Encoding,
+    features: np.ndarray,
+    targets: np.ndarray,
+    plan: Plan,
+    previous: tuple[Smoother, Findings] | None = None,
+) -> tuple[Smoother, Findings]:
+    """`previous` is a fit to the same columns, from whose optimum to start."""
+    transforms, log_features = choose_logs(features, targets, encoding, plan)
+    points = transforms.points(features)
+    groups = number_distinct(points)
+    if plan.trend:
+        trend = choose_trend(
+            Rows.merged(points, transforms.values(targets), groups), encoding, plan
+        )
+        transforms = replace(transforms, trend=trend)
+    residuals = transforms.residuals(points, targets, plan.n_jobs)
+    rows, space = Rows.merged(points, residuals, groups), Space.of(points, encoding.nominal)
+    leave_out = choose_leave_out(plan.leave_out, rows, space)
+    task = plan.task._replace(together=leave_out == "duplicates")
+
+    start, resume = None, False
+    if previous:
+        old = previous[0]
+        start = _converted(old, space)
+        same_scales = ((old.transforms.floors > 0) == (transforms.floors > 0)).all()
+        resume = same_scales and 0.5 <= len(targets) / previous[1].searched_rows <= 2
+    weights, bandwidth, history = _find_metric(rows, space, encoding, task, plan, start, resume)
+
+    smoother = Smoother(features, targets, transforms, space, weights, bandwidth, task)
+    index = Index(rows, space, space.metric(weights, bandwidth)[0], plan.n_jobs)
+    smoother.adopt(index, residuals, groups)
+    errors = _errors(smoother, index, rows, groups, residuals, plan)
+    searched = previous[1].searched_rows if previous and resume else len(targets)
+    return smoother, Findings(leave_out, log_features, history, *errors, searched)
+
+
+def _converted(old: Smoother, space: Space) -> np.ndarray:
+    """The old w_p / h² for the new ranges, in packed order."""
+    per_unit = np.empty(len(space.order))
+    per_unit[old.space.order] = old.space.per_unit
+    before, after = per_unit[space.order], space.per_unit
+    ratios = np.divide(before, after, out=np.ones(len(after)), where=(before > 0) & (after > 0))
+    weights, bandwidth = space.metric(old.weights, old.bandwidth)
+    return weights * (np.clip(ratios, 1e-9, 1e9) / bandwidth) ** 2
+
+
+def _find_metric(
+    rows: Rows,
+    space: Space,
+    encoding: Encoding,
+    task: Task,
+    plan: Plan,
+    start: np.ndarray | None,
+    resume: bool,
+) -> tuple[np.ndarray, float, list[float]]:
+    varying = space.per_unit > 0
+    for p in np.flatnonzero(~varying):
+        column = rows.points[:, space.order[p]]
+        several = len(encoding.categories[space.order[p]] or ()) > 1
+        varying[p] = several or 0 < np.isnan(column).sum() < len(column)
+    weights = np.ones(len(varying)) if plan.weights is None else plan.weights
+    if (plan.bandwidth and plan.weights is not None) or not weights[space.order][varying].any():
+        return weights, plan.bandwidth or 1.0, []
+
+    given = None if plan.weights is None else space.metric(weights, 1.0)[0]
+    sample = rows.points[rows.heads[:: -(-len(rows.heads) // 1000)]]
+    genome = Genome(sample, space, varying, given)
+    tuner = Tuner(rows, space, task, genome, plan.seed, plan.n_jobs)
+    previous = None if start is None else genome.genes_of(start)
+    best = tuner.resume(previous) if resume and previous is not None else tuner.search(previous)
+    packed, bandwidths = genome.metrics(best.genes[None])
+    if plan.weights is not None:
+        return weights, float(bandwidths[0] * np.sqrt(weights.max())), best.history
+    bandwidth = plan.bandwidth or float(bandwidths[0])
+    weights[space.order] = packed[0] * (bandwidth / bandwidths[0]) ** 2
+    return weights, bandwidth, best.history
+
+
+def _errors(
+    smoother: Smoother,
+    index: Index,
+    rows: Rows,
+    groups: np.ndarray,
+    residuals: np.ndarray,
+    plan: Plan,
+) -> tuple[float, float]:
+    """The leave-one-out RMSE of the model and of the plain mean, over the same rows."""
+    distinct, targets = len(rows.heads), smoother.targets.values
+    if len(targets) < 2:
+        return np.nan, np.nan
+    chosen = np.arange(distinct)
+    if distinct > ALL_PAIRS_ROWS:
+        chosen = np.random.default_rng(0).choice(distinct, LEFT_OUT, replace=False)
+    sampled = SampledScore(rows, index, smoother.task, chosen, plan.n_jobs)
+    weights, bandwidth = smoother.space.metric(smoother.weights, smoother.bandwidth)
+    outcomes = sampled.outcomes(weights[None], np.array([bandwidth]))[0]
+    places = np.full(distinct, -1, np.int32)
+    places[groups[sampled.rows.heads]] = np.arange(len(chosen))
+    scored = np.flatnonzero(places[groups] >= 0)
+    place = places[groups[scored]]
+    own_part = outcomes[place, TWIN] * (residuals[scored] - sampled.rows.means[place])
+    estimates = smoother.transforms.restore(
+        rows.points[scored], outcomes[place, ESTIMATE] - own_part, plan.n_jobs
+    )
+    gone = sampled.rows.counts[place] if smoother.task.together else 1
+    own = np.bincount(place, targets[scored])[place] if smoother.task.together else targets[scored]
+    means = (targets.sum() - own) / (len(targets) - gone)
+    with np.errstate(over="ignore"):
+        model, mean = (np.sqrt(np.mean((e - targets[scored]) ** 2)) for e in (estimates, means))
+    return float(model), float(mean)

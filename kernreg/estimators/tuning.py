@@ -1,0 +1,145 @@
+"""Finding the weights and the bandwidth.
+
+A small table is searched whole. A large one is searched on a sample, and the winner is then refined
+on ever more rows, as the best bandwidth shrinks with their number; the last step is against all.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kernreg.compute.blocks import Space
+from kernreg.compute.criteria import Task
+from kernreg.compute.index import Index
+from kernreg.compute.kernels import HYPERBOLA
+from kernreg.compute.leave_one_out import AllPairs
+from kernreg.compute.rows import Rows
+from kernreg.estimators.genes import Genome
+from kernreg.estimators.sampled_score import Reach, SampledScore
+from kernreg.search.genetic import minimise
+from kernreg.search.local import descend
+from kernreg.search.objective import Objective, Optimum
+
+ALL_PAIRS_ROWS = 8192  # up to so many distinct rows, every one is left out in every pass
+LEFT_OUT = 4096  # and so many beyond that
+_GENETIC_ROWS = 2048
+_GROWTH = 16  # from one sample to the next
+
+
+class Effort(NamedTuple):
+    restarts: int
+    population: int
+    generations: int
+    patience: int
+    polish: int
+
+
+def _effort(rows: int) -> Effort:
+    """Few rows make a pass cheap and the criterion rough, so they get the wider search."""
+    return Effort(3, 32, 20, 5, 30) if rows <= 500 else Effort(1, 16, 5, 3, 8)
+
+
+class Tuner:
+    def __init__(
+        self, rows: Rows, space: Space, task: Task, genome: Genome, seed: int, n_jobs: int | None
+    ) -> None:
+        self._rows, self._space, self._genome, self._n_jobs = rows, space, genome, n_jobs
+        # Scores need fewer digits than estimates: their errors average out.
+        self._task = task._replace(tol=max(task.tol, 3e-3) if task.tol else 0.0)
+        self._rng = np.random.default_rng(seed)
+        self._size = len(rows.heads)
+
+    def search(self, previous: np.ndarray | None = None) -> Optimum:
+        sampled = self._size > 1.5 * _GENETIC_ROWS
+        size = _GENETIC_ROWS if sampled else self._size
+        best = self._evolve(self._sample(size), previous)
+        history = best.history
+        while size < self._size:
+            grown = self._size if self._size <= 2.5 * _GROWTH * size else _GROWTH * size
+            best = self._refine(self._sample(grown), best.genes, size)
+            history, size = history + best.history[-1:], grown
+        return best._replace(history=history)
+
+    def resume(self, previous: np.ndarray) -> Optimum:
+        """Search from the last optimum only."""
+        return self._refine(self._rows, previous, self._size)
+
+    def _sample(self, size: int) -> Rows:
+        return self._rows if size >= self._size else self._rows.subset(self._pick(self._size, size))
+
+    def _pick(self, count: int, size: int) -> np.ndarray:
+        return np.sort(self._rng.choice(count, min(size, count), replace=False))
+
+    def _all_pairs(self, rows: Rows) -> Objective:
+        passes = AllPairs(rows, self._space, self._task, self._n_jobs)
+        return lambda genes: passes.scores(*self._genome.metrics(genes))
+
+    def _evolve(self, rows: Rows, previous: np.ndarray | None) -> Optimum:
+        genome, objective, size = self._genome, self._all_pairs(rows), len(rows.heads)
+        restarts, population, generations, patience, polish = _effort(size)
+        runs = []
+        for _ in range(restarts):
+            starts = genome.rules_of_thumb(population, size, self._rng)
+            if previous is not None:
+                starts[-1] = previous
+            runs.append(
+                minimise(
+                    objective,
+                    genome.low,
+                    genome.high,
+                    starts=starts,
+                    seed=int(self._rng.integers(2**63)),
+                    population=population,
+                    generations=generations,
+                    patience=patience,
+                    polish=polish,
+                )
+            )
+        history = np.minimum.accumulate([score for run in runs for score in run.history])
+        return min(runs, key=lambda run: run.score)._replace(history=history.tolist())
+
+    def _refine(self, rows: Rows, genes: np.ndarray, tuned_for: int) -> Optimum:
+        genome, size = self._genome, len(rows.heads)
+        if size <= ALL_PAIRS_ROWS:
+            objective = self._all_pairs(rows)
+            genes = self._rescale(objective, genes) if tuned_for < size else genes
+            return descend(objective, genes, genome.low, genome.high, steps=12, gain=1e-3)
+
+        reach = Reach(self._sample(_GENETIC_ROWS // 2), self._space, self._task.kernel)
+        genes = self._narrow(genes, reach, tuned_for, size)
+        weights, bandwidths = genome.metrics(genes[None])
+        index = Index(rows, self._space, weights[0], self._n_jobs)
+        visits = size * min(1.0, 4 * reach.share(weights[0], bandwidths[0]))
+        left_out = self._pick(size, int(np.clip(4e8 / (visits + 1), LEFT_OUT // 4, LEFT_OUT)))
+        sampled = SampledScore(rows, index, self._task, left_out, self._n_jobs)
+
+        def priced(genes: np.ndarray) -> np.ndarray:
+            metrics = genome.metrics(genes)
+            factors = [reach.surcharge(w, h, size) for w, h in zip(*metrics, strict=True)]
+            return sampled.scores(*metrics) * factors
+
+        if tuned_for < size:
+            genes = self._rescale(priced, genes)
+        steps = 1 if tuned_for == size else 3 if size > 100_000 else 6
+        return descend(priced, genes, genome.low, genome.high, steps=steps, gain=1e-3, jumps=False)
+
+    def _narrow(self, genes: np.ndarray, reach: Reach, tuned_for: int, size: int) -> np.ndarray:
+        """Shrink the bandwidth until the rows in reach have grown only a little with the table."""
+        if tuned_for == size or self._task.kernel == HYPERBOLA:
+            return genes
+        shifted = np.minimum(genes + np.arange(0, 12, 0.5)[:, None], self._genome.high)
+        wanted = 0.0
+        for candidate, weights, bandwidth in zip(
+            shifted, *self._genome.metrics(shifted), strict=True
+        ):
+            share = reach.share(weights, bandwidth)
+            wanted = wanted or share * (tuned_for / size) ** 0.7
+            if share <= wanted:
+                return candidate
+        return genes
+
+    def _rescale(self, objective: Objective, genes: np.ndarray) -> np.ndarray:
+        trials = np.clip(
+            genes + np.array([-0.6, 0, 0.6, 1.3])[:, None], self._genome.low, self._genome.high
+        )
+        return trials[np.argmin(objective(trials))]
