@@ -1,0 +1,187 @@
+"""kernreg replay: how the predictions would have done on a log of past jobs."""
+
+from dataclasses import asdict
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from kernreg.cli.inputs import Reading, reads_tables
+from kernreg.cli.output import note, plain, print_json, print_table, progress_bar, say
+
+if TYPE_CHECKING:
+    from kernreg.jobs.replay import Replay
+
+_UNITS = {"runtime": ("s", 1), "memory": ("MiB", 2**20), "time_per_event": ("HS06 s", 1)}
+_MOST_LINES = 10
+
+
+class Target(StrEnum):
+    runtime = "runtime"
+    memory = "memory"
+    time_per_event = "time_per_event"
+
+
+@reads_tables
+def replay(
+    jobs: Annotated[Path, typer.Argument(help="A job log or table; - is standard input.")],
+    target: Annotated[
+        Target | None,
+        typer.Option(help="What to predict. Default: time_per_event if known, else runtime."),
+    ] = None,
+    method: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="auto, history, mle, linear or kernel. Repeat it to compare them."
+        ),
+    ] = None,
+    every: Annotated[
+        int | None,
+        typer.Option(metavar="K", help="mle, linear and kernel learn after every K jobs (100)."),
+    ] = None,
+    risk: Annotated[
+        float | None,
+        typer.Option(help="The share of jobs that may exceed their request (0.05; memory 0.01)."),
+    ] = None,
+    cap: Annotated[
+        bool, typer.Option(help="Never ask for more time than the job itself did.")
+    ] = True,
+    node_columns: Annotated[
+        bool,
+        typer.Option("--node-columns", help="Use hs06, which is unknown at submission."),
+    ] = False,
+    drift: Annotated[
+        bool, typer.Option(help="Let mle, linear and kernel forget what came before a shift.")
+    ] = True,
+    search: Annotated[
+        bool, typer.Option(help="Fit the history method's weights to this log as it goes.")
+    ] = True,
+    seed: Annotated[int, typer.Option(help="The seed of the searches.")] = 0,
+    predictions: Annotated[
+        Path | None,
+        typer.Option(metavar="OUT.csv", help="Write each job's job_id, estimate and request."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    *,
+    reading: Reading,
+) -> None:
+    """Predict each job of a log from what was known at its submission, and score that."""
+    from kernreg.formats.writing import write_table
+    from kernreg.jobs.replay import replay as replay_jobs
+    from kernreg.jobs.synthetic import is_synthetic
+    from kernreg.jobs.table import memory_is_virtual
+
+    with progress_bar():
+        table = reading.jobs(jobs)
+        result = replay_jobs(
+            table,
+            None if target is None else target.value,
+            method or "auto",
+            risk,
+            every=every,
+            cap=cap,
+            node_columns=node_columns,
+            drift=drift,
+            search=search,
+            random_state=seed,
+        )
+    if predictions is not None:
+        write_table(result.predictions.filter(regex="^(job_id|estimate|request)"), predictions)
+        note(f"Wrote {len(table):,} predictions to {predictions}")
+    facts = {
+        "synthetic": is_synthetic(table),
+        "virtual_memory": result.target == "memory" and memory_is_virtual(table),
+    }
+    if as_json:
+        print_json(_as_json(result) | facts)
+    else:
+        _print_scores(result, **facts)
+        _print_learning(result)
+
+
+def _as_json(result: "Replay") -> dict[str, Any]:
+    methods = {
+        name: {
+            "scores": run.scores,
+            "weights": run.weights,
+            "drift": [asdict(event) for event in run.drift],
+            "similar": [start._asdict() for start in run.similar],
+        }
+        for name, run in result.methods.items()
+    }
+    return {"target": result.target, "risk": result.risk, "scores": result.scores} | {
+        "methods": methods
+    }
+
+
+def _share(value: float) -> str | None:
+    return f"{value:.1%}" if value == value else None
+
+
+def _print_scores(result: "Replay", synthetic: bool, virtual_memory: bool) -> None:
+    scores, (unit, size) = result.scores, _UNITS[result.target]
+    say(
+        f"Replayed {result.target} for {len(result.predictions):,}"
+        f"{' synthetic' * synthetic} jobs{'' if result.timed else ' in file order'}, at a risk of "
+        f"{100 * result.risk:g}%. Scored: {scores['jobs']:,}, after the first 20%."
+    )
+    if virtual_memory:
+        say("The log records virtual memory, which overstates what jobs keep resident.")
+    if not scores["jobs"]:
+        say("No job was submitted after another had ended, so there is nothing to score.")
+        return
+
+    def row(name: str, of: dict[str, float], suffix: str = "") -> list[Any]:
+        mae, accuracy, rmse, killed, reserved = (
+            of.get(key + suffix, float("nan"))
+            for key in ("mae", "accuracy", "rmse", "killed", "reserved")
+        )
+        return [name, mae / size, rmse / size, _share(accuracy), _share(killed), reserved / size]
+
+    rows = [row(f"kernreg {name}", run.scores) for name, run in result.methods.items()]
+    if "mae_users" in scores:
+        rows.append(row("users' own requests", scores, "_users"))
+    rows.append(row("mean of the user's last two", scores, "_last_two"))
+    rows.append(row("1.5 x the user's 95th percentile", scores, "_percentile_rule"))
+    say()
+    errors = [f"mean error ({unit})", f"RMSE ({unit})"]
+    print_table(["", *errors, "accuracy", "killed", f"reserved a job ({unit})"], rows)
+    say()
+    say("Accuracy is the mean of min/max of estimate and outcome. Reserved includes the reruns of")
+    say("jobs killed by too small a request.")
+    if "core_hours_saved" in scores:
+        say(
+            f"Core-hours saved against the users' own requests: {scores['core_hours_saved']:,.0f}"
+            " (reserved, not used)."
+        )
+    mle = result.methods.get("mle")
+    for name, run in result.methods.items():
+        if mle and run is not mle and mle.scores["rmse"] > 0:
+            say(
+                f"Gain of {name} over mle, in RMSE: {1 - run.scores['rmse'] / mle.scores['rmse']:.1%}"
+            )
+
+
+def _print_learning(result: "Replay") -> None:
+    starts = next((run.similar for run in result.methods.values() if run.similar), ())
+    _print_list(
+        "First predictions came from:",
+        [
+            f"{start.group}: {start.similar} ({start.support:,.0f} jobs)"
+            if start.similar
+            else f"{start.group}: no finished jobs"
+            for start in starts
+        ],
+    )
+    for name, run in result.methods.items():
+        _print_list(f"Drift noticed by {name}:", [str(event) for event in run.drift])
+
+
+def _print_list(title: str, lines: list[str]) -> None:
+    if lines:
+        say(f"\n{title}")
+    for line in lines[:_MOST_LINES]:
+        say(f"  {plain(line)}")
+    if len(lines) > _MOST_LINES:
+        say(f"  and {len(lines) - _MOST_LINES:,} more (--json lists them)")

@@ -1,0 +1,100 @@
+"""Online calibration: a level that rises with every kill and sinks with every safe request.
+
+With a step s, kills exceed their target share by (the level's total rise) / s, so the share meets
+the target whatever the jobs do (adaptive conformal inference, Gibbs and Candès 2021).
+"""
+
+import numpy as np
+
+from kernreg.compute.history_layout import KILLED, MEASURED
+from kernreg.compute.jit import compiled
+
+# A calibration is a float64 vector with these entries. TYPICAL is a running mean of the results.
+LEVEL, TYPICAL, CHECKED, EXCEEDED = range(4)
+CALIBRATION_SIZE = 4
+
+AFTER_A_KILL = 1.5  # the next job like it gets at least this many times the limit that killed it
+
+_AIM = 0.95  # of the risk, as verdicts come late and kills come in bursts
+_FIRST_STEP = 3.0
+_LEAST_STEP = 0.02
+_LOWEST, _HIGHEST = -8.0, 24.0
+_TYPICAL_JOBS = 20_000.0
+
+
+@compiled(fastmath=False)
+def judge(
+    state: np.ndarray, request: float, value: float, outcome: int, ceiling: float, risk: float
+) -> None:
+    """Move the level after one job has ended. No request above `ceiling` was possible."""
+    if not (request > 0 and value > 0):
+        return
+    needed = ceiling if ceiling < value else value
+    exceeded = request < needed or (outcome == KILLED and request == value and request != ceiling)
+    # A job that stopped early might have needed more, so it earns no lower level.
+    if not (exceeded or outcome == MEASURED or (outcome == KILLED and request == ceiling)):
+        return
+    state[CHECKED] += 1
+    state[EXCEEDED] += exceeded
+    state[TYPICAL] += (value - state[TYPICAL]) / min(state[CHECKED], _TYPICAL_JOBS)
+    step = max(_LEAST_STEP, _FIRST_STEP / np.sqrt(state[CHECKED] + 8)) * np.sqrt(0.05 / risk)
+    state[LEVEL] = min(max(state[LEVEL] + step * (exceeded - _AIM * risk), _LOWEST), _HIGHEST)
+
+
+@compiled(fastmath=False)
+def stretched(
+    estimate: float, quantile: float, level: float, floor: float, ceiling: float
+) -> float:
+    """A request from another model's quantile: the level scales its distance from the estimate."""
+    request = np.nan
+    if estimate > 0 and quantile > 0:
+        spread = max(np.log2(quantile / estimate), 0.01)
+        request = max(estimate * 2 ** min(spread * 2 ** (level / 4), max(spread, 10)), floor)
+    return ceiling if ceiling < request else request
+
+
+@compiled(fastmath=False)
+def calibrate_quantiles(
+    estimates: np.ndarray,
+    quantiles: np.ndarray,
+    ceilings: np.ndarray,
+    values: np.ndarray,
+    outcomes: np.ndarray,
+    families: np.ndarray,
+    by_end: np.ndarray,
+    ended_before: np.ndarray,
+    state: np.ndarray,
+    risk: float,
+) -> np.ndarray:
+    """Requests for jobs in order. Job i knows the outcomes of the first `ended_before[i]` to end.
+
+    `ended_before` has one more entry, for what is known afterwards. `families` numbers the jobs
+    that are alike from 0.
+    """
+    requests, floors = np.full(len(values), np.nan), np.zeros(len(values))
+    ended = 0
+    for i in range(len(values) + 1):
+        while ended < ended_before[i]:
+            j = by_end[ended]
+            judge(state, requests[j], values[j], outcomes[j], ceilings[j], risk)
+            if outcomes[j] in (MEASURED, KILLED):
+                floors[families[j]] = AFTER_A_KILL * values[j] * (outcomes[j] == KILLED)
+            ended += 1
+        if i < len(values):
+            floor = floors[families[i]]
+            requests[i] = stretched(estimates[i], quantiles[i], state[LEVEL], floor, ceilings[i])
+    return requests
+
+
+@compiled(fastmath=False)
+def stretch_all(
+    estimates: np.ndarray,
+    quantiles: np.ndarray,
+    level: float,
+    floors: np.ndarray,
+    ceilings: np.ndarray,
+) -> np.ndarray:
+    requests = np.empty(len(estimates))
+    for i in range(len(requests)):
+        requests[i] = stretched(estimates[i], quantiles[i], level, floors[i], ceilings[i])
+    return requests

@@ -1,0 +1,113 @@
+"""The job-log method for one target: kernel regression with recency, calibrated online."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from kernreg import progress
+from kernreg.compute.history_calibration import CALIBRATION_SIZE, LEVEL
+from kernreg.compute.history_layout import FORECAST_COLUMNS, KILLED, MEASURED, Settings
+from kernreg.estimators.model_file import State
+from kernreg.jobs.history_defaults import default_weights, first_level, make_settings
+from kernreg.jobs.history_index import HistoryIndex
+from kernreg.jobs.history_search import GENES, expressed, search_genes
+from kernreg.jobs.new_jobs import NewJobs
+from kernreg.jobs.records import Records
+from kernreg.jobs.target_model import Options, stored_vector
+
+# The weights are searched after this many results, after four times as many, and so on.
+_FIRST_SEARCH = 500
+_LONGEST_WITHOUT_SEARCH = 100_000
+_JOBS_AT_ONCE = 50_000  # Ctrl-C is seen between kernel calls
+
+
+@dataclass(frozen=True)
+class HistoryModel:
+    """Learning gives a new model, so one that is in use never changes."""
+
+    options: Options
+    index: HistoryIndex
+    calibration: np.ndarray
+    genes: np.ndarray = field(default_factory=lambda: np.zeros(GENES))
+    results: int = 0
+    search_history: tuple[float, ...] = ()
+
+    @classmethod
+    def untaught(cls, options: Options) -> Self:
+        calibration = np.zeros(CALIBRATION_SIZE)
+        calibration[LEVEL] = first_level(options.risk)
+        return cls(options, HistoryIndex(Records.empty(), options.target), calibration)
+
+    @cached_property
+    def settings(self) -> Settings:
+        return self._settings_of(self.genes)
+
+    def predict(self, jobs: NewJobs) -> np.ndarray:
+        return self.index.forecast_new(jobs.fields, jobs.now, self.settings, self.calibration)
+
+    def learn(self, records: Records, arrived: np.ndarray) -> tuple[Self, np.ndarray]:
+        """Live through the `arrived` records in time order: forecast each, and judge it at its end.
+
+        Returns the new model and those forecasts, and notes the requests in `records`.
+        """
+        index = HistoryIndex(records, self.options.target)
+        model = replace(self, index=index, calibration=self.calibration.copy())
+        requests = records[f"{self.options.target}_request"]
+        submitted = index.by_submit[(arrived & np.isnan(requests))[index.by_submit]]
+        ended = np.flatnonzero(arrived & np.isfinite(index.end))
+        results = ended[np.isin(index.outcomes[ended], (MEASURED, KILLED))]
+        submit_times, end_times = index.submit[submitted], index.end[ended]
+
+        searches = index.end[results[self._searches_due(len(results))]]
+        pauses = np.union1d(searches, [*submit_times[::_JOBS_AT_ONCE], np.inf])
+        forecasts = np.full((len(records), FORECAST_COLUMNS), np.nan)
+        forecast = judged = 0
+        for pause in pauses:
+            progress.report(f"Replaying {self.options.target}", forecast, len(submitted))
+            jobs = submitted[forecast : np.searchsorted(submit_times, pause)]
+            verdicts = ended[judged : np.searchsorted(end_times, pause, side="right")]
+            forecasts[jobs] = index.scan(
+                jobs, verdicts, model.settings, model.calibration, requests
+            )
+            forecast, judged = forecast + len(jobs), judged + len(verdicts)
+            if pause in searches:
+                model = model._searched(int(np.searchsorted(index.end, pause, side="right")))
+        return replace(model, results=self.results + len(results)), forecasts
+
+    def on(self, records: Records) -> Self:
+        return replace(self, index=HistoryIndex(records, self.options.target))
+
+    def _searches_due(self, new_results: int) -> np.ndarray:
+        """The new results, by position, after which the weights are searched."""
+        due, count = [], _FIRST_SEARCH
+        while self.options.search and count <= self.results + new_results:
+            if count > self.results:
+                due.append(count - self.results - 1)
+            count = min(4 * count, count + _LONGEST_WITHOUT_SEARCH)
+        return np.array(due, np.int64)
+
+    def _searched(self, known: int) -> Self:
+        seed, n_jobs = self.options.random_state, self.options.n_jobs
+        found = search_genes(
+            self.index, known, self._settings_of, self.calibration, self.genes, seed, n_jobs
+        )
+        return replace(self, genes=found.genes, search_history=tuple(found.history))
+
+    def _settings_of(self, genes: np.ndarray) -> Settings:
+        target, risk, cap = self.options[:3]
+        return make_settings(target, expressed(genes, default_weights(target, cap)), risk, cap)
+
+    def to_state(self) -> State:
+        return {"calibration": self.calibration, "genes": self.genes, "results": self.results}
+
+    @classmethod
+    def from_state(cls, state: State, options: Options, records: Records) -> Self:
+        return cls(
+            options,
+            HistoryIndex(records, options.target),
+            stored_vector(state["calibration"]),
+            stored_vector(state["genes"], GENES),
+            min(int(state["results"]), 10**10),
+        )

@@ -1,0 +1,185 @@
+"""Job records as plain arrays: what a predictor keeps of a job table, and what each one tells."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from kernreg.compute.history_layout import FAILED, KILLED, MEASURED, NO_LABEL, SILENT
+from kernreg.estimators.model_file import State
+from kernreg.jobs.states import STATES
+from kernreg.jobs.timeline import end_times
+
+TARGETS = ("runtime", "time_per_event", "memory")
+LABELS = ("user", "group", "name", "queue", "job_type", "production", "version")
+SIZES = ("cpus", "nodes", "tasks", "requested_time", "requested_memory", "events")
+# The job's own request for each target.
+LIMITS = {"runtime": "requested_time", "memory": "requested_memory"}
+
+_COLUMNS = {
+    "key": np.uint64,
+    "state": np.int8,
+    **dict.fromkeys(LABELS, np.int32),
+    # A job that has not started or ended has an infinite time there.
+    **dict.fromkeys(("submit", "start", "end", *SIZES, *TARGETS), np.float64),
+    # What we asked for it at submission, which calibration checks when it ends.
+    **{f"{target}_request": np.float64 for target in TARGETS},
+}
+_COMPLETED, _TIMEOUT, _OUT_OF_MEMORY, _RUNNING, _PENDING = (
+    STATES.index(state) for state in ("completed", "timeout", "out_of_memory", "running", "pending")
+)
+_INSTANT = 1e-3  # a job's result is known no sooner than this after its submission
+_CLOCK_TICK = 1.0  # a completed job of 0 s took less than this
+
+Vocabulary = dict[str | None, int]
+
+
+@dataclass(frozen=True)
+class Records:
+    """Equally long columns. Labels are codes from one vocabulary, and times are seconds."""
+
+    columns: dict[str, np.ndarray]
+    vocabulary: Vocabulary
+
+    def __len__(self) -> int:
+        return len(self.columns["key"])
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.columns[name]
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls({name: np.empty(0, kind) for name, kind in _COLUMNS.items()}, {None: NO_LABEL})
+
+    @classmethod
+    def of(cls, jobs: pd.DataFrame, submit: np.ndarray, vocabulary: Vocabulary) -> Self:
+        """A job table's rows, in order, with their labels added to a copy of `vocabulary`."""
+        vocabulary = dict(vocabulary)
+        columns = {name: numbers(jobs, name) for name in (*SIZES, *TARGETS)}
+        for name in LABELS:
+            codes, found = _factorise(jobs, name)
+            known = [vocabulary.setdefault(text, len(vocabulary)) for text in found]
+            columns[name] = np.array([*known, NO_LABEL], np.int32)[codes]
+        codes, found = _factorise(jobs, "state")
+        start = seconds(jobs, "start")
+        state = np.array([*map(STATES.index, found), _PENDING], np.int8)[codes]
+        state[(codes < 0) & ~np.isnan(start) & np.isnan(seconds(jobs, "end"))] = _RUNNING
+
+        finished = state < _RUNNING
+        end = np.maximum(end_times(jobs, submit), submit + _INSTANT)
+        start = np.where(np.isnan(start), end - columns["runtime"], start)
+        start = np.where(np.isnan(start) | (state == _PENDING), np.inf, np.maximum(start, submit))
+        columns |= {
+            "key": np.zeros(len(jobs), np.uint64),
+            "state": state,
+            "submit": submit,
+            "start": start,
+            "end": np.where(finished, end, np.inf),
+            **{f"{target}_request": np.full(len(jobs), np.nan) for target in TARGETS},
+        }
+        return cls(columns, vocabulary)
+
+    def take(self, index: np.ndarray) -> Self:
+        return type(self)({name: c[index] for name, c in self.columns.items()}, self.vocabulary)
+
+    def followed_by(self, later: Self) -> Self:
+        """Both sets of rows; `later` must have been made with this one's vocabulary."""
+        if len(self) == 0:
+            return later
+        columns = {name: np.concatenate([self[name], later[name]]) for name in _COLUMNS}
+        return type(self)(columns, later.vocabulary)
+
+    def as_of(self, now: float) -> Self:
+        """Jobs that end after `now` become running or pending ones."""
+        later = np.isfinite(self["end"]) & (self["end"] > now + _INSTANT)
+        started = self["start"] <= now
+        waiting = np.where(started, _RUNNING, _PENDING).astype(np.int8)
+        columns = {
+            **self.columns,
+            "state": np.where(later, waiting, self["state"]),
+            "start": np.where(started, self["start"], np.inf),
+            "end": np.where(later, np.inf, self["end"]),
+            **{name: np.where(later, np.nan, self[name]) for name in TARGETS},
+        }
+        return type(self)(columns, self.vocabulary)
+
+    def without_unused_labels(self) -> Self:
+        used = np.zeros(len(self.vocabulary), bool)
+        used[NO_LABEL] = True
+        for name in LABELS:
+            used[self[name]] = True
+        codes = (np.cumsum(used) - 1).astype(np.int32)
+        vocabulary = {text: int(codes[c]) for text, c in self.vocabulary.items() if used[c]}
+        return type(self)(self.columns | {name: codes[self[name]] for name in LABELS}, vocabulary)
+
+    def limits(self, target: str) -> np.ndarray:
+        return self[LIMITS[target]] if target in LIMITS else np.full(len(self), np.nan)
+
+    def evidence(self, target: str) -> tuple[np.ndarray, np.ndarray]:
+        """Each job's value of the target (NaN if it tells nothing), and its outcome."""
+        state, limit = self["state"], self.limits(target)
+        values = np.where(state < _RUNNING, self[target], np.nan)
+        completed = state == _COMPLETED
+        if target == "runtime":
+            values[completed & (values == 0)] = _CLOCK_TICK
+            # Many logs record a timeout as a failure that happened to use all its time.
+            killed = (state == _TIMEOUT) | (~completed & (values >= limit))
+            values = np.where(killed & np.isnan(values), limit, values)
+        elif target == "memory":
+            # Sampling misses the last peak, which was the limit at least.
+            killed = state == _OUT_OF_MEMORY
+            values = np.where(killed, np.fmax(values, limit), values)
+        else:
+            killed = np.zeros(len(self), bool)
+        outcomes = np.where(completed, MEASURED, np.where(killed, KILLED, FAILED)).astype(np.int32)
+        silent = ~(values > 0)
+        outcomes[silent], values[silent] = SILENT, np.nan
+        return values, outcomes
+
+    def to_state(self) -> State:
+        return {"columns": dict(self.columns), "labels": list(self.vocabulary)[1:]}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        """Kernels index by these codes and rely on the order of these times, so check them."""
+        vocabulary = {text: code for code, text in enumerate([None, *map(str, state["labels"])])}
+        columns = {name: state["columns"][name] for name in _COLUMNS}
+        for name, column in columns.items():
+            if column.dtype != _COLUMNS[name] or column.shape != (len(columns["key"]),):
+                raise ValueError(f"the history's column {name!r} has the wrong type or length")
+        submit, start, end = columns["submit"], columns["start"], columns["end"]
+        in_order = (np.abs(submit) < 1e15) & (submit <= start) & (submit < end)
+        if not (in_order.all() and (end[:-1] <= end[1:]).all()):
+            raise ValueError("the history's times are out of order")
+        if len(vocabulary) != len(state["labels"]) + 1 or not all(
+            ((columns[name] >= 0) & (columns[name] < len(vocabulary))).all() for name in LABELS
+        ):
+            raise ValueError("the history names labels that are not stored")
+        if any(np.isinf(columns[name]).any() for name in (*SIZES, *TARGETS)):
+            raise ValueError("the history holds infinite amounts")
+        return cls(columns, vocabulary)
+
+
+def numbers(jobs: pd.DataFrame, column: str) -> np.ndarray:
+    return jobs[column].to_numpy(np.float64) if column in jobs else np.full(len(jobs), np.nan)
+
+
+def seconds(jobs: pd.DataFrame, column: str) -> np.ndarray:
+    if column not in jobs:
+        return np.full(len(jobs), np.nan)
+    return np.asarray((jobs[column].to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
+
+
+def known_codes(jobs: pd.DataFrame, column: str, vocabulary: Vocabulary) -> np.ndarray:
+    """Codes without adding to the vocabulary: every new label gets the next free one."""
+    codes, found = _factorise(jobs, column)
+    known = [vocabulary.get(text, len(vocabulary)) for text in found]
+    return np.array([*known, NO_LABEL], np.int32)[codes]
+
+
+def _factorise(jobs: pd.DataFrame, column: str) -> tuple[np.ndarray, list[str]]:
+    if column not in jobs:
+        return np.full(len(jobs), -1), []
+    codes, found = pd.factorize(jobs[column])
+    return codes, found.tolist()
