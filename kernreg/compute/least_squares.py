@@ -14,17 +14,22 @@ SLOPE, FULL_THETA, THETA = range(3)
 
 # A feature is collinear when the others leave less than this share of its variance unexplained.
 COLLINEAR = 1e-11
+# Above this share, elimination needs no pivoting to be accurate.
+_DISTINCT = 1e-4
 # Forgetting can shrink a co-moment until its reciprocal overflows; the column is then constant.
 _NO_SPREAD = 1e-280
 
-_CORRELATION, _FACTOR, _GRAM, _VECTORS = range(4)
-_SCALE, _LEFT, _PIVOT, _OPEN = range(4)
+# The workspace has two copies of the normal equations, with the target as the last column, and
+# lines for each feature's scale and role.
+_EQUATIONS, _REDUCED, _VECTORS = range(3)
+_SCALE, _ROLE = range(2)
+_LEFT_OUT, _WAITING, _SOLVED = 0.0, 1.0, 2.0
 
 
 @compiled(fastmath=False)
 def workspace(p: int) -> np.ndarray:
     """Room for `fit_model` with p features."""
-    return np.zeros((4, max(p + 1, 4), p + 1))
+    return np.zeros((3, p + 2, p + 1))
 
 
 @compiled(fastmath=False)
@@ -33,102 +38,120 @@ def fit_model(moments: np.ndarray, threshold: float, model: np.ndarray, work: np
     p = model.shape[1]
     for i in range(p):
         spread = moments[COMOMENT, i, i]
-        work[_VECTORS, _SCALE, i] = 1.0 / np.sqrt(spread) if spread > _NO_SPREAD else 0.0
-        work[_VECTORS, _LEFT, i] = 1.0 if spread > _NO_SPREAD else 0.0
-    work[_VECTORS, _SCALE, p] = 1.0
-    for i in range(p + 1):
+        scale = work[_VECTORS, _SCALE, i] = 1.0 / np.sqrt(spread) if spread > _NO_SPREAD else 0.0
+        work[_VECTORS, _ROLE, i] = _WAITING if scale > 0 else _LEFT_OUT
         for j in range(i):
-            scale = work[_VECTORS, _SCALE, i] * work[_VECTORS, _SCALE, j]
-            value = filled_comoment(moments, i, j) * scale
-            work[_CORRELATION, i, j] = work[_CORRELATION, j, i] = value
-    _solve(work, model, FULL_THETA)
+            correlation = filled_comoment(moments, i, j) * scale * work[_VECTORS, _SCALE, j]
+            work[_EQUATIONS, i, j] = work[_EQUATIONS, j, i] = correlation
+        work[_EQUATIONS, i, i] = 1.0
+        work[_EQUATIONS, i, p] = filled_comoment(moments, i, p) * scale
+    _solve(work, p)
 
     largest = 0.0
     for i in range(p):
+        model[FULL_THETA, i] = work[_REDUCED, i, p] + 0.0  # never -0.0
         largest = max(largest, abs(model[FULL_THETA, i]))
     dropped = False
     for i in range(p):
-        varies = work[_VECTORS, _SCALE, i] > 0
-        small = abs(model[FULL_THETA, i]) < threshold * largest
-        dropped |= varies and small
-        work[_VECTORS, _LEFT, i] = 1.0 if varies and not small else 0.0
-        model[THETA, i] = model[FULL_THETA, i]
+        if work[_VECTORS, _ROLE, i] != _LEFT_OUT:
+            small = abs(model[FULL_THETA, i]) < threshold * largest
+            work[_VECTORS, _ROLE, i] = _LEFT_OUT if small else _WAITING
+            dropped |= small
     if dropped:
-        _solve(work, model, THETA)
+        _solve(work, p)
     for i in range(p):
+        model[THETA, i] = work[_REDUCED, i, p] + 0.0
         model[SLOPE, i] = model[THETA, i] * work[_VECTORS, _SCALE, i]
 
 
-@compiled(fastmath=False)
-def _solve(work: np.ndarray, model: np.ndarray, line: int) -> None:
-    """Least squares on the features marked 1 in _LEFT, by Cholesky with pivoting.
+@compiled(inline=True, fastmath=False)
+def _solve(work: np.ndarray, p: int) -> None:
+    """Leave θ of the waiting features, and 0 for the others, in the last reduced column."""
+    if not _solve_distinct(work, p):
+        _solve_any(work, p)
 
-    _LEFT is then each feature's variance that the pivots so far leave unexplained. The target
-    rides along as the last column of the factor, which does the forward substitution.
+
+@compiled(fastmath=False)
+def _solve_distinct(work: np.ndarray, p: int) -> bool:
+    """LDL', which is four times as fast as `_solve_any`. False if features nearly coincide."""
+    for i in range(p):
+        for j in range(p + 1):
+            work[_REDUCED, i, j] = work[_EQUATIONS, i, j]
+    for k in range(p):
+        if work[_VECTORS, _ROLE, k] == _LEFT_OUT:
+            work[_REDUCED, k, k] = 0.0
+            continue
+        if work[_REDUCED, k, k] < _DISTINCT:
+            return False
+        inverse = work[_REDUCED, k, k] = 1.0 / work[_REDUCED, k, k]
+        for i in range(np.uint64(k + 1), np.uint64(p)):
+            factor = work[_REDUCED, k, i] * inverse
+            for j in range(i, np.uint64(p + 1)):
+                work[_REDUCED, i, j] -= factor * work[_REDUCED, k, j]
+    for step in range(p):
+        last = np.uint64(p - 1 - step)
+        theta = work[_REDUCED, last, p] = work[_REDUCED, last, p] * work[_REDUCED, last, last]
+        for i in range(last):
+            work[_REDUCED, i, p] -= theta * work[_REDUCED, i, last]
+    return True
+
+
+@compiled(fastmath=False)
+def _solve_any(work: np.ndarray, p: int) -> None:
+    for i in range(p):
+        left_out = work[_VECTORS, _ROLE, i] == _LEFT_OUT
+        for j in range(p + 1):
+            work[_REDUCED, i, j] = 0.0 if left_out else work[_EQUATIONS, i, j]
+    if not _eliminate(work, p):
+        _shorten(work, p)
+
+
+@compiled(fastmath=False)
+def _eliminate(work: np.ndarray, p: int) -> bool:
+    """Gauss-Jordan with diagonal pivoting. False if collinear features are left waiting.
+
+    A waiting feature's diagonal entry is the share of its variance that the solved ones leave.
     """
-    p = model.shape[1]
-    wanted = 0
-    for i in range(p):
-        wanted += work[_VECTORS, _LEFT, i] > 0
-        model[line, i] = 0.0
-    for i in range(p):
-        work[_VECTORS, _OPEN, i] = work[_VECTORS, _LEFT, i]
-    work[_VECTORS, _OPEN, p] = 1.0
-
-    rank = 0
-    while rank < wanted:
-        pivot, most = 0, 0.0
+    while True:
+        pivot, most = 0, -np.inf
         for i in range(p):
-            if work[_VECTORS, _LEFT, i] > most:
-                pivot, most = i, work[_VECTORS, _LEFT, i]
+            if work[_VECTORS, _ROLE, i] == _WAITING and work[_REDUCED, i, i] > most:
+                pivot, most = i, work[_REDUCED, i, i]
         if most < COLLINEAR:
-            break
-        inverse = 1.0 / np.sqrt(most)
-        work[_VECTORS, _OPEN, pivot] = 0.0
-        for i in range(p + 1):
-            value = 0.0
-            if work[_VECTORS, _OPEN, i] > 0:
-                value = work[_CORRELATION, pivot, i]
-                for r in range(rank):
-                    value -= work[_FACTOR, r, i] * work[_FACTOR, r, pivot]
-                value *= inverse
-                work[_VECTORS, _LEFT, i] -= value * value
-            work[_FACTOR, rank, i] = value
-        work[_FACTOR, rank, pivot] = most * inverse
-        work[_VECTORS, _LEFT, pivot] = 0.0
-        work[_VECTORS, _PIVOT, rank] = pivot
-        rank += 1
-
-    if rank < wanted:
-        _shortest_solution(work, rank, model, line)
-        return
-    for r in range(rank - 1, -1, -1):
-        value = work[_FACTOR, r, p]
+            return most == -np.inf
+        work[_VECTORS, _ROLE, pivot] = _SOLVED
+        for j in range(p + 1):
+            work[_REDUCED, pivot, j] /= most
         for i in range(p):
-            value -= work[_FACTOR, r, i] * model[line, i]
-        pivot = int(work[_VECTORS, _PIVOT, r])
-        model[line, pivot] = value / work[_FACTOR, r, pivot]
+            factor = work[_REDUCED, i, pivot]
+            if i != pivot:
+                for j in range(p + 1):
+                    work[_REDUCED, i, j] -= factor * work[_REDUCED, pivot, j]
 
 
 @compiled(fastmath=False)
-def _shortest_solution(work: np.ndarray, rank: int, model: np.ndarray, line: int) -> None:
-    """Of all θ with Fθ = c, the shortest: θ = F'(FF')⁻¹c. Collinear features share their slope."""
-    p = model.shape[1]
-    for r in range(rank):
-        for s in range(rank):
-            work[_GRAM, r, s] = 0.0
+def _shorten(work: np.ndarray, p: int) -> None:
+    """Of all solutions take the shortest, so that collinear features share their slope.
+
+    With B the waiting features in terms of the solved ones and β the solution without them,
+    the waiting get t = (I + B'B)⁻¹B'β, and the solved β - Bt.
+    """
+    shares = np.zeros(work.shape)
+    for a in range(p):
+        if work[_VECTORS, _ROLE, a] == _WAITING:
+            shares[_VECTORS, _ROLE, a] = _WAITING
+            shares[_REDUCED, a, a] = 1.0
             for i in range(p):
-                work[_GRAM, r, s] += work[_FACTOR, r, i] * work[_FACTOR, s, i]
-        work[_GRAM, r, rank] = work[_FACTOR, r, p]
-    for r in range(rank):
-        for s in range(rank):
-            if s != r:
-                ratio = work[_GRAM, s, r] / work[_GRAM, r, r]
-                for t in range(r, rank + 1):
-                    work[_GRAM, s, t] -= ratio * work[_GRAM, r, t]
-    for r in range(rank):
-        for i in range(p):
-            model[line, i] += work[_FACTOR, r, i] * work[_GRAM, r, rank] / work[_GRAM, r, r]
+                if work[_VECTORS, _ROLE, i] == _SOLVED:
+                    for b in range(p + 1):
+                        shares[_REDUCED, a, b] += work[_REDUCED, i, a] * work[_REDUCED, i, b]
+    _eliminate(shares, p)
+    for a in range(p):
+        if work[_VECTORS, _ROLE, a] == _WAITING:
+            share = work[_REDUCED, a, p] = shares[_REDUCED, a, p]
+            for i in range(p):
+                if work[_VECTORS, _ROLE, i] == _SOLVED:
+                    work[_REDUCED, i, p] -= work[_REDUCED, i, a] * share
 
 
 @compiled(inline=True, fastmath=False)

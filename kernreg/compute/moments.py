@@ -16,6 +16,7 @@ all others: file sizes near 5e9 then keep their last digits. The updates are tho
 import numpy as np
 
 from kernreg.compute.jit import compiled
+from kernreg.compute.prefetch import prefetch
 
 WEIGHT, MEAN, COMOMENT, ORIGIN = range(4)
 
@@ -111,7 +112,10 @@ def tile_buffers(q: int, decay: float) -> tuple[np.ndarray, np.ndarray]:
     weights = np.zeros(2 * TILE)
     for i in range(TILE):
         weights[i] = decay ** float(TILE - 1 - i)
-    return np.zeros((q + 2, max(TILE, q))), weights
+    lines, length = q + 2, max(TILE, q)
+    room = np.zeros(lines * length + 8)
+    skip = -(np.int64(room.ctypes.data) // 8) % 8  # vectors must not straddle cache lines
+    return room[skip : skip + lines * length].reshape((lines, length)), weights
 
 
 @compiled(fastmath=False)
@@ -125,6 +129,10 @@ def load_tile(
         origin = moments[ORIGIN, 0, j]
         for i in range(np.uint64(rows)):
             tile[j, i] = X[first + i, j] - origin
+        for i in range(0, rows, 8):  # a share of the next tile with each column
+            prefetch(X, (start + rows) * p + j * rows + i)
+    for i in range(0, rows, 8):
+        prefetch(y, start + rows + i)
     origin = moments[ORIGIN, 0, p]
     for i in range(np.uint64(rows)):
         tile[p, i] = y[first + i] - origin
