@@ -44,6 +44,12 @@ class Genome:
         noise = rng.normal(0, 1.2, kept.shape) + rng.normal(0, 1, (count - 5, 1))
         return np.vstack([ladder, self.neutral + noise + np.where(kept, scott, -4.0)])
 
+    def with_fewer_features(self, genes: np.ndarray) -> list[np.ndarray]:
+        """Variants that keep only the two to six features that count most."""
+        ranks = np.argsort(np.argsort(self.neutral - genes))
+        faint = np.minimum(genes, self.neutral - 5)
+        return [np.where(ranks < kept, genes, faint) for kept in range(2, min(len(genes), 7))]
+
 
 def _spreads(sample: np.ndarray, space: Space) -> np.ndarray:
     """The mean of d_p² over some pairs of rows."""

@@ -13,7 +13,7 @@ from kernreg.compute.threads import run_chunks, spans
 # How much wider a kernel has about as much weight as this one has rows that cannot be skipped.
 _REACH = {GAUSSIAN: 3.0, UNIFORM: 1.5}
 # The share of the score that one more row in reach must win, and where that price levels off.
-_ROW_PRICE, _PRICE_BEND = 2e-6, 0.03
+_ROW_PRICE, _PRICE_BEND = 3e-6, 0.03
 
 
 class SampledScore:
@@ -56,20 +56,21 @@ class Reach:
     """
 
     def __init__(self, sample: Rows, space: Space, kernel: int) -> None:
-        self._widening = _REACH.get(kernel)
+        self._widening = _REACH.get(kernel, 0.0)
+        self.can_prune = kernel in _REACH
         self._size = len(sample.heads)
         single = sample._replace(counts=np.ones(self._size))
         self._pairs = AllPairs(single, space, Task(kernel, PRESS_STAR, True, 0.1), 1)
 
     def share(self, weights: np.ndarray, bandwidth: float) -> float:
-        if self._widening is None:
+        if not self.can_prune:
             return 1.0
         freedom = self._pairs.outcomes(weights, self._widening * bandwidth)[:, FREEDOM]
         return float((freedom / (1 - freedom)).mean() / self._size)
 
     def surcharge(self, weights: np.ndarray, bandwidth: float, rows: int) -> float:
         """The factor on the score."""
-        if self._widening is None:
+        if not self.can_prune:
             return 1.0
         price = _ROW_PRICE * rows * self.share(weights, bandwidth)
         return 1 + _PRICE_BEND * float(np.log1p(price / _PRICE_BEND))

@@ -7,11 +7,11 @@ on ever more rows, as the best bandwidth shrinks with their number; the last ste
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from kernreg.compute.blocks import Space
 from kernreg.compute.criteria import Task
 from kernreg.compute.index import Index
-from kernreg.compute.kernels import HYPERBOLA
 from kernreg.compute.leave_one_out import AllPairs
 from kernreg.compute.rows import Rows
 from kernreg.estimators.genes import Genome
@@ -24,6 +24,8 @@ ALL_PAIRS_ROWS = 8192  # up to so many distinct rows, every one is left out in e
 LEFT_OUT = 4096  # and so many beyond that
 _GENETIC_ROWS = 2048
 _GROWTH = 16  # from one sample to the next
+_PASS_PAIRS = 4e8
+_RESCALINGS = np.array([[-0.6], [0.0], [0.6], [1.3]])
 
 
 class Effort(NamedTuple):
@@ -45,7 +47,7 @@ class Tuner:
     ) -> None:
         self._rows, self._space, self._genome, self._n_jobs = rows, space, genome, n_jobs
         # Scores need fewer digits than estimates: their errors average out.
-        self._task = task._replace(tol=max(task.tol, 3e-3) if task.tol else 0.0)
+        self._task = task._replace(tol=max(task.tol, 1e-2) if task.tol else 0.0)
         self._rng = np.random.default_rng(seed)
         self._size = len(rows.heads)
 
@@ -102,15 +104,17 @@ class Tuner:
         genome, size = self._genome, len(rows.heads)
         if size <= ALL_PAIRS_ROWS:
             objective = self._all_pairs(rows)
-            genes = self._rescale(objective, genes) if tuned_for < size else genes
+            genes = self._best_of(objective, genes + _RESCALINGS) if tuned_for < size else genes
             return descend(objective, genes, genome.low, genome.high, steps=12, gain=1e-3)
 
         reach = Reach(self._sample(_GENETIC_ROWS // 2), self._space, self._task.kernel)
-        genes = self._narrow(genes, reach, tuned_for, size)
-        weights, bandwidths = genome.metrics(genes[None])
-        index = Index(rows, self._space, weights[0], self._n_jobs)
-        visits = size * min(1.0, 4 * reach.share(weights[0], bandwidths[0]))
-        left_out = self._pick(size, int(np.clip(4e8 / (visits + 1), LEFT_OUT // 4, LEFT_OUT)))
+        share = self._share(reach, genes)
+        if tuned_for < size and reach.can_prune:
+            share *= (tuned_for / size) ** 0.7  # the rows in reach grow only a little
+            genes = self._narrowed(genes, reach, share)
+        index = Index(rows, self._space, genome.metrics(genes[None])[0][0], self._n_jobs)
+        affordable = _PASS_PAIRS / (size * min(1.0, 4 * share) + 1)
+        left_out = self._pick(size, int(np.clip(affordable, LEFT_OUT // 4, LEFT_OUT)))
         sampled = SampledScore(rows, index, self._task, left_out, self._n_jobs)
 
         def priced(genes: np.ndarray) -> np.ndarray:
@@ -119,27 +123,24 @@ class Tuner:
             return sampled.scores(*metrics) * factors
 
         if tuned_for < size:
-            genes = self._rescale(priced, genes)
+            # A local search cannot give up a feature, which makes it both slow and noisy.
+            fewer = genome.with_fewer_features(genes) if reach.can_prune else []
+            trials = [self._narrowed(trial, reach, share) for trial in fewer]
+            genes = self._best_of(priced, [*(genes + _RESCALINGS), *trials])
         steps = 1 if tuned_for == size else 3 if size > 100_000 else 6
         return descend(priced, genes, genome.low, genome.high, steps=steps, gain=1e-3, jumps=False)
 
-    def _narrow(self, genes: np.ndarray, reach: Reach, tuned_for: int, size: int) -> np.ndarray:
-        """Shrink the bandwidth until the rows in reach have grown only a little with the table."""
-        if tuned_for == size or self._task.kernel == HYPERBOLA:
-            return genes
-        shifted = np.minimum(genes + np.arange(0, 12, 0.5)[:, None], self._genome.high)
-        wanted = 0.0
-        for candidate, weights, bandwidth in zip(
-            shifted, *self._genome.metrics(shifted), strict=True
-        ):
-            share = reach.share(weights, bandwidth)
-            wanted = wanted or share * (tuned_for / size) ** 0.7
-            if share <= wanted:
-                return candidate
-        return genes
+    def _share(self, reach: Reach, genes: np.ndarray) -> float:
+        weights, bandwidths = self._genome.metrics(genes[None])
+        return reach.share(weights[0], bandwidths[0])
 
-    def _rescale(self, objective: Objective, genes: np.ndarray) -> np.ndarray:
-        trials = np.clip(
-            genes + np.array([-0.6, 0, 0.6, 1.3])[:, None], self._genome.low, self._genome.high
-        )
-        return trials[np.argmin(objective(trials))]
+    def _narrowed(self, genes: np.ndarray, reach: Reach, share: float) -> np.ndarray:
+        """The same weights, with a bandwidth at which about `share` of the rows are in reach."""
+        shift = 4.0
+        for step in (2.0, 1.0, 0.5, 0.25, 0.125):
+            shift += step if self._share(reach, genes + shift) > share else -step
+        return genes + shift
+
+    def _best_of(self, objective: Objective, trials: ArrayLike) -> np.ndarray:
+        inside = np.clip(trials, self._genome.low, self._genome.high)
+        return inside[np.argmin(objective(inside))]
