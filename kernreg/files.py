@@ -8,7 +8,20 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from kernreg.errors import InputError
+
 PathLike = str | os.PathLike[str]
+
+
+def check_destination(path: PathLike, *inputs: PathLike) -> None:
+    """Fail before long work if `path` cannot be written, or would replace one of the inputs."""
+    target = Path(os.path.realpath(path))
+    if target.is_dir():
+        raise InputError(f"{path} is a folder: name a file to write")
+    if not target.parent.is_dir():
+        raise InputError(f"cannot write {path}: there is no folder {Path(path).parent}")
+    if any(target == Path(os.path.realpath(source)) for source in inputs):
+        raise InputError(f"{path} is also an input, which would be lost: choose another name")
 
 
 @contextmanager
@@ -43,7 +56,5 @@ def locked(path: PathLike) -> Iterator[None]:
     from filelock import FileLock
 
     target = Path(os.path.realpath(path))
-    if not target.parent.is_dir():
-        raise FileNotFoundError(2, "No such folder", str(target.parent))
     with FileLock(target.with_name(f".{target.name[:100]}.lock")):
         yield

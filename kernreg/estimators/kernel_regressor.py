@@ -84,9 +84,8 @@ class KernelRegressor(Storable, RegressorMixin, BaseEstimator):
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any) -> Self:
-        encoding, features = Encoding.learn_and_encode(X, self.nominal)
-        require_rows(features, 1 if self.bandwidth is not None and self.weights is not None else 2)
-        return self._fit_encoded(encoding, features, _targets(y, len(features)), self.warm_start)
+        nothing_to_search = self.bandwidth is not None and self.weights is not None
+        return self._fit_rows(X, y, least=1 if nothing_to_search else 2)
 
     def partial_fit(self, X: Any, y: Any) -> Self:
         """Add rows, keeping the ranges, trend, metric and choices of the last `fit`."""
@@ -156,6 +155,11 @@ class KernelRegressor(Storable, RegressorMixin, BaseEstimator):
             }
         )
         return table.join(self._encoding.decode(past), rsuffix="_feature")
+
+    def _fit_rows(self, X: Any, y: Any, least: int) -> Self:
+        encoding, features = Encoding.learn_and_encode(X, self.nominal)
+        require_rows(features, least)
+        return self._fit_encoded(encoding, features, _targets(y, len(features)), self.warm_start)
 
     def _fit_encoded(
         self, encoding: Encoding, features: np.ndarray, targets: np.ndarray, warm: bool

@@ -1,0 +1,135 @@
+"""`kernreg fit`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from kernreg.cli.inputs import Reading, reads_tables
+from kernreg.cli.output import note, print_json, progress_bar
+from kernreg.cli.summaries import print_summary, summarise
+from kernreg.errors import InputError
+from kernreg.files import check_destination, locked
+
+Names = list[str] | None
+
+
+@reads_tables
+def fit(
+    table: Annotated[Path, Argument(help="A table of past runs, or a job log; - is stdin.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The file to write.")],
+    target: Annotated[
+        str | None,
+        Option(
+            metavar="COLUMN", help="What to predict. Without it, learn requests from a job log."
+        ),
+    ] = None,
+    features: Annotated[
+        Names, Option(metavar="A,B", help="Predict from these columns only. Repeatable.")
+    ] = None,
+    ignore: Annotated[Names, Option(metavar="A,B", help="Leave these columns out.")] = None,
+    by: Annotated[
+        str | None, Option(metavar="COLUMN", help="One model for each value of this column.")
+    ] = None,
+    method: Annotated[
+        str | None,
+        Option(
+            help="kernel (default), mle or linear; for a job log also history or auto (default)."
+        ),
+    ] = None,
+    kernel: Annotated[
+        str | None,
+        Option(
+            help="exponential_quadratic (default), hyperbola_quadratic, uniform or linear_fraction."
+        ),
+    ] = None,
+    criterion: Annotated[str | None, Option(help="press (default), press_star or stepss.")] = None,
+    risk: Annotated[
+        float | None, Option(help="Job logs: the share of jobs that may exceed their time. 0.05.")
+    ] = None,
+    memory_risk: Annotated[float | None, Option(help="The same for memory. 0.01.")] = None,
+    seed: Annotated[int, Option(min=0, help="Seed of the search.")] = 0,
+    as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
+    *,
+    reading: Reading,
+) -> None:
+    """Fit a model to a table of runs or to a job log."""
+    check_destination(output, table)
+    kernel_options = _given(kernel=kernel, criterion=criterion)
+    risks = _given(risk=risk, memory_risk=memory_risk)
+    with progress_bar():
+        if target is None:
+            _refuse(
+                kernel_options | _given(features=features, ignore=ignore, by=by), "with --target"
+            )
+            model = _fit_job_log(reading, table, method or "auto", risks, seed)
+        else:
+            _refuse(risks, "to a job log without --target")
+            estimator = _blank(method or "kernel", kernel_options, seed)
+            model = _fit_table(reading, table, estimator, target, features, ignore, by)
+    with locked(output):
+        model.save(output)
+    target = model._notes.get("target")
+    if as_json:
+        print_json(_given(target=target) | summarise(model))
+    else:
+        print_summary(summarise(model), target)
+        note(f"Wrote {output}")
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _refuse(options: dict[str, Any], where: str) -> None:
+    for name in options:
+        raise InputError(f"--{name.replace('_', '-')} applies only {where}")
+
+
+def _blank(method: str, kernel_options: dict[str, Any], seed: int) -> Any:
+    from kernreg.estimators.grouped import METHODS
+    from kernreg.estimators.settings import choice, read_task
+
+    choice(method, list(METHODS), "--method with --target")
+    if method != "kernel":
+        _refuse(kernel_options, "to --method kernel")
+        return METHODS[method]()
+    estimator = METHODS[method](random_state=seed, **kernel_options)
+    read_task(estimator.kernel, estimator.criterion.replace("auto", "press"), estimator.tol)
+    return estimator
+
+
+def _fit_table(
+    reading: Reading,
+    path: Path,
+    estimator: Any,
+    target: str,
+    features: Names,
+    ignore: Names,
+    by: str | None,
+) -> Any:
+    from kernreg.cli.table_models import choose_columns, examples, listed, read_for_fit
+    from kernreg.estimators.grouped import GroupedRegressor
+
+    named = listed(features)
+    table = read_for_fit(reading, path, target, named, by)
+    columns = choose_columns(table, path, estimator._kind, target, named, listed(ignore), by)
+    X, y = examples(table, path, columns)
+    del table
+    if len(y) < 2:
+        found = "a single row" if len(y) else "no row"
+        raise InputError(f"{path} has {found} to learn from, and at least 2 are needed")
+    model = GroupedRegressor(columns.by, estimator) if columns.by else estimator
+    model.fit(X, y)._notes = {"target": columns.target}
+    return model
+
+
+def _fit_job_log(
+    reading: Reading, path: Path, method: str, risks: dict[str, Any], seed: int
+) -> Any:
+    from kernreg.jobs.predictor import JobPredictor
+
+    model = JobPredictor(method, **risks, random_state=seed).observe(reading.jobs(path))
+    if not model.targets_:
+        raise InputError(f"{path} has no finished job to learn from; for a table, give --target")
+    return model

@@ -1,0 +1,107 @@
+"""`kernreg predict`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from kernreg.cli.inputs import Reading, reads_tables
+from kernreg.cli.output import progress_bar
+from kernreg.errors import InputError, warn
+from kernreg.files import check_destination
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@reads_tables
+def predict(
+    model: Annotated[Path, Argument(help="A file that `kernreg fit` wrote.")],
+    table: Annotated[Path | None, Argument(help="The rows to estimate; - is stdin.")] = None,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", metavar="TABLE", help="CSV or Parquet. Default: CSV on stdout."),
+    ] = None,
+    here: Annotated[
+        bool, Option("--here", help="Take the machine's columns from this machine, as it is now.")
+    ] = False,
+    *,
+    reading: Reading,
+) -> None:
+    """Write the table's columns, and an estimate for each row."""
+    if table is None and not here:
+        raise InputError("name a table of rows to estimate, or give --here")
+    if output:
+        check_destination(output, model)
+    # Sampled first: loading the libraries would count as load on the machine.
+    machine = _this_machine() if here else {}
+
+    from kernreg.formats.writing import write_table
+    from kernreg.loading import load
+
+    with progress_bar():
+        fitted = load(model)
+        if fitted._kind != "jobs":
+            original, added = _estimate(fitted, reading, table, machine)
+        elif table is None or here:
+            raise InputError(
+                "--here needs a model fitted with --target on `kernreg record`'s table"
+            )
+        else:
+            jobs, original = reading.table_and_original(table)
+            answers = fitted.predict(jobs).dropna(axis="columns", how="all")
+            first = answers.get(f"{fitted.targets_[0]}_estimate")
+            added = {"estimate": first, **dict(answers.items())}
+    write_table(_with_columns(original, added), output)
+
+
+def _this_machine() -> dict[str, Any]:
+    from kernreg.jobs.machine import machine_state
+
+    return dict(machine_state())
+
+
+def _estimate(
+    model: Any, reading: Reading, path: Path | None, machine: dict[str, Any]
+) -> "tuple[pd.DataFrame, dict[str, Any]]":
+    import pandas as pd
+
+    from kernreg.cli.table_models import Columns
+    from kernreg.formats.names import find_column
+
+    columns = Columns.of(model)
+    if machine and not any(find_column(name, columns.inputs) for name in machine):
+        raise InputError(
+            "--here needs a model fitted on machine columns, as `kernreg record` writes"
+        )
+    if path is None:
+        original = table = pd.DataFrame([_only_values(model, columns.inputs, machine)], index=[0])
+    else:
+        table, original = reading.table_and_original(path, **columns.kinds())
+    table, original = table.assign(**machine), original.assign(**machine)
+    return original, {"estimate": model.predict(columns.select(table, path or "this machine"))}
+
+
+def _only_values(model: Any, inputs: list[str], machine: dict[str, Any]) -> dict[str, str]:
+    """What --here cannot measure, where training had one value only, such as the task's name."""
+    from kernreg.formats.names import find_column
+
+    encoding = getattr(model, "_encoding", None)
+    known = dict(zip(encoding.labels, encoding.categories, strict=True)) if encoding else {}
+    others = {name: known.get(name) or [] for name in inputs if not find_column(name, machine)}
+    for name, values in others.items():
+        if len(values) != 1:
+            raise InputError(f"the model also uses {name!r}: give a table with that column too")
+    return {name: values[0] for name, values in others.items()}
+
+
+def _with_columns(original: "pd.DataFrame", added: dict[str, Any]) -> "pd.DataFrame":
+    result = original.copy(deep=False)
+    for wanted, values in added.items():
+        name = wanted
+        while name in result.columns:
+            name = f"new_{name}"
+        if name != wanted:
+            warn(f"the table has a column {wanted!r} already, so ours is called {name!r}")
+        result[name] = getattr(values, "values", values)
+    return result

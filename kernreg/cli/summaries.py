@@ -1,0 +1,117 @@
+"""What `fit` and `update` say about a model, for machines and for people."""
+
+from typing import Any
+
+from kernreg.cli.output import figure, plain, print_table, say
+
+_GROUPS_SHOWN = 20
+
+
+def summarise(model: Any) -> dict[str, Any]:
+    if model._kind == "jobs":
+        return dict(model.summary())
+    if model._kind == "grouped":
+        return {
+            "method": model.fallback_._kind,
+            "rows": model.n_,
+            "features": _features(model.fallback_),
+            "by": model.by,
+            "groups": {key: summarise(group) for key, group in model.models_.items()},
+        }
+    summary = {"method": model._kind, "rows": model.n_, "features": _features(model)}
+    if model._kind == "mle":
+        return summary | {"mean": model.mean_, "std": model.std_}
+
+    def by_name(values: Any) -> dict[str, Any]:
+        return dict(zip(summary["features"], values.tolist(), strict=True))
+
+    if model._kind == "linear":
+        fitted = {"theta": by_name(model.theta_), "coefficients": by_name(model.coef_)}
+        return summary | fitted | {"intercept": model.intercept_}
+    floors = by_name(model._smoother.transforms.floors)
+    return summary | {
+        "kernel": model.kernel,
+        "bandwidth": model.bandwidth_,
+        "weights": by_name(model.weights_),
+        "leave_out": model.leave_out_,
+        "trend": model.trend_,
+        "log_target": model.log_target_,
+        "log_features": [name for name, floor in floors.items() if floor],
+        "loo_rmse": model.loo_rmse_,
+        "mean_rmse": model.mean_rmse_,
+    }
+
+
+def _features(model: Any) -> list[str]:
+    return model._encoding.labels if model._kind != "mle" else []
+
+
+def print_summary(summary: dict[str, Any], target: str | None) -> None:
+    if "targets" in summary:
+        _print_jobs(summary)
+        return
+    say(f"Fitted {plain(target)} on {summary['rows']:,} rows with the {summary['method']} method.")
+    say(f"Features: {plain(', '.join(summary['features'])) or 'none'}")
+    if "groups" in summary:
+        _print_groups(summary)
+    elif "weights" in summary:
+        _print_kernel(summary)
+    elif "theta" in summary:
+        say(f"Intercept: {figure(summary['intercept'])}\n")
+        rows = [
+            (n, t or "dropped", summary["coefficients"][n]) for n, t in summary["theta"].items()
+        ]
+        print_table(["feature", "theta", "coefficient"], rows)
+    else:
+        say(f"Mean {figure(summary['mean'])}, standard deviation {figure(summary['std'])}")
+
+
+def _print_kernel(summary: dict[str, Any]) -> None:
+    say(f"Kernel: {summary['kernel']}, bandwidth {figure(summary['bandwidth'])}")
+    smoothed = "the log of the target" if summary["log_target"] else "the target"
+    say(f"Smoothing {smoothed}, {'around a trend' if summary['trend'] else 'with no trend'}.\n")
+    weights = sorted(summary["weights"].items(), key=lambda item: -item[1])
+    rows = [(name, w, "log" if name in summary["log_features"] else "") for name, w in weights]
+    print_table(["feature", "weight", "scale"], rows)
+    together = " (identical rows left out together)" * (summary["leave_out"] == "duplicates")
+    say(
+        f"\nLeave-one-out RMSE: {figure(summary['loo_rmse'])}, against "
+        f"{figure(summary['mean_rmse'])} for the plain mean{together}"
+    )
+
+
+def _print_groups(summary: dict[str, Any]) -> None:
+    groups = sorted(summary["groups"].items(), key=lambda item: -item[1]["rows"])
+    titles = {
+        "rows": "rows",
+        "bandwidth": "bandwidth",
+        "loo_rmse": "leave-one-out RMSE",
+        "mean_rmse": "RMSE of the mean",
+        "mean": "mean",
+        "std": "std",
+    }
+    shown = [key for key in titles if key in groups[0][1]]
+    say(f"{len(groups):,} groups by {plain(summary['by'])}, and a fallback for any other.\n")
+    print_table(
+        [summary["by"], *(titles[key] for key in shown)],
+        [(name or "(none)", *(g[key] for key in shown)) for name, g in groups[:_GROUPS_SHOWN]],
+    )
+    if len(groups) > _GROUPS_SHOWN:
+        say(f"... and {len(groups) - _GROUPS_SHOWN:,} smaller groups; --json lists them all.")
+
+
+def _print_jobs(summary: dict[str, Any]) -> None:
+    users = f" of {summary['users']:,} users" if summary["users"] else ""
+    say(f"Learnt from {summary['jobs']:,} jobs{users} with the {summary['method']} method.\n")
+    rows = [
+        (
+            name,
+            f"{t['risk']:.1%}",
+            t["checked"],
+            None if t["exceeded"] is None else f"{t['exceeded']:.1%}",
+        )
+        for name, t in summary["targets"].items()
+    ]
+    print_table(["target", "risk", "requests checked", "exceeded"], rows)
+    if summary["virtual_memory"]:
+        say("\nThe history holds virtual memory, which is more than jobs really occupy.")

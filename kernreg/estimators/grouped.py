@@ -1,0 +1,198 @@
+"""One model for each value of a column, such as a production or a job type."""
+
+import copy
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, RegressorMixin, clone
+from sklearn.exceptions import NotFittedError
+
+from kernreg import progress
+from kernreg.compute.threads import run_chunks
+from kernreg.errors import InputError
+from kernreg.estimators.encoding import Encoding, as_frame, factorise, read_target
+from kernreg.estimators.kernel_regressor import KernelRegressor
+from kernreg.estimators.linear import LinearEstimator
+from kernreg.estimators.mle import MLEEstimator
+from kernreg.estimators.model_file import State, Storable
+
+METHODS: dict[str, Any] = {
+    "kernel": KernelRegressor,
+    "mle": MLEEstimator,
+    "linear": LinearEstimator,
+}
+
+_FALLBACK_ROWS = 20_000
+_LARGE_GROUP = 3000  # from here on, threads share a group's work instead of taking a group each
+
+
+class GroupedRegressor(Storable, RegressorMixin, BaseEstimator):
+    """Fits a copy of `estimator` (by default a KernelRegressor) for each value of the column `by`.
+
+    `X` is a frame that holds `by` beside the features. Rows in which it is missing make the group
+    "". A group that training did not have is estimated by `fallback_`, which is fitted on an equal
+    sample of every group. After fitting, `models_` maps each group, as text, to its model.
+    """
+
+    _kind = "grouped"
+
+    def __init__(self, by: str, estimator: Any = None, n_jobs: int | None = None) -> None:
+        self.by = by
+        self.estimator = estimator
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any) -> Self:
+        features, groups = self._split(X)
+        targets = read_target(y, len(features))
+        if len(targets) < 2:
+            found = "1 sample (a single row)" if len(targets) else "no rows"
+            raise InputError(f"the table has {found}, and at least 2 are needed")
+        sample = np.concatenate([fallback_share(rows, len(groups)) for rows in groups.values()])
+        fallback = learn_group(self._blank(), features.take(sample), targets[sample], self.n_jobs)
+        return self._take(self._learn(features, targets, groups, {}, refit=False), fallback)
+
+    def partial_fit(self, X: Any, y: Any) -> Self:
+        """Pass each group's rows to its model's `partial_fit`, and fit the groups that are new."""
+        return self._extend(X, y, refit=False) if hasattr(self, "models_") else self.fit(X, y)
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._ask(X, (), lambda model, part: model.predict(part))
+
+    def predict_quantile(self, X: Any, q: Any) -> np.ndarray:
+        return self._ask(X, np.shape(q), lambda model, part: model.predict_quantile(part, q))
+
+    def _update(self, X: Any, y: Any) -> Self:
+        """Add rows, and refit the groups that got some."""
+        return self._extend(X, y, refit=True)
+
+    def _extend(self, X: Any, y: Any, refit: bool) -> Self:
+        features, groups = self._split(X)
+        targets = read_target(y, len(features))
+        self.fallback_.predict(features.head(1))  # wrong columns fail here, before any change
+        changed = self._learn(features, targets, groups, self.models_, refit)
+        return self._take(self.models_ | changed, self.fallback_)
+
+    def _learn(
+        self,
+        features: pd.DataFrame,
+        targets: np.ndarray,
+        groups: dict[str, np.ndarray],
+        known: dict[str, Any],
+        refit: bool,
+    ) -> dict[str, Any]:
+        def learn(key: str, n_jobs: int | None) -> Any:
+            # A copy, so that a failure in a later group leaves every model as it was.
+            model = copy.deepcopy(known[key]) if key in known else self._blank()
+            rows = groups[key]
+            try:
+                with progress.listening(None):
+                    return learn_group(model, features.take(rows), targets[rows], n_jobs, refit)
+            except InputError as error:
+                raise InputError(f"{self.by} {key!r}: {error}") from error
+
+        sizes = {key: len(rows) + getattr(known.get(key), "n_", 0) for key, rows in groups.items()}
+        small = [key for key in groups if sizes[key] < _LARGE_GROUP]
+        large = [key for key in groups if sizes[key] >= _LARGE_GROUP]
+        models = run_chunks(lambda key: learn(key, 1), small, self.n_jobs, "Fitting groups")
+        models += run_chunks(lambda key: learn(key, self.n_jobs), large, 1, "Fitting large groups")
+        return dict(zip(small + large, models, strict=True))
+
+    def _ask(self, X: Any, shape: tuple[int, ...], question: Any) -> np.ndarray:
+        self._require_fit()
+        features, groups = self._split(X)
+        answers = np.empty((len(features), *shape))
+        for done, (key, rows) in enumerate(groups.items()):
+            progress.report("Predicting", done, len(groups))
+            model = with_threads(self.models_.get(key, self.fallback_), self.n_jobs)
+            with progress.listening(None):
+                answers[rows] = question(model, features.take(rows))
+        return answers
+
+    def _split(self, X: Any) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
+        frame = as_frame(X)
+        if frame is None or self.by not in frame.columns:
+            raise InputError(
+                f"X must be a frame with the column {self.by!r}, which names the groups"
+            )
+        features = frame.drop(columns=self.by)
+        # Decided on the whole table: within a group, a text column may be empty.
+        mixed = features.select_dtypes(include=object, exclude="str")
+        if mixed.shape[1]:
+            features = features.astype(
+                dict.fromkeys(mixed.columns[Encoding.learn(mixed).nominal], "category")
+            )
+        return features, group_rows(frame[self.by])
+
+    def _blank(self) -> Any:
+        if self.estimator is not None and not isinstance(self.estimator, tuple(METHODS.values())):
+            raise InputError("estimator must be a KernelRegressor, MLEEstimator or LinearEstimator")
+        return KernelRegressor() if self.estimator is None else clone(self.estimator)
+
+    def _take(self, models: dict[str, Any], fallback: Any) -> Self:
+        self.models_, self.fallback_ = dict(sorted(models.items())), fallback
+        self.n_ = sum(model.n_ for model in models.values())
+        return self
+
+    def _require_fit(self) -> None:
+        if not hasattr(self, "models_"):
+            raise NotFittedError("this GroupedRegressor is not fitted yet: call fit first")
+
+    def _to_state(self) -> State:
+        self._require_fit()
+        return {
+            "by": self.by,
+            "method": self.fallback_._kind,
+            "fallback": self.fallback_._to_state(),
+            "models": {key: model._to_state() for key, model in self.models_.items()},
+        }
+
+    @classmethod
+    def _from_state(cls, state: State) -> Self:
+        restore = METHODS[state["method"]]._from_state
+        fallback = restore(state["fallback"])
+        models = {key: restore(stored) for key, stored in state["models"].items()}
+        return cls(state["by"], clone(fallback))._take(models, fallback)
+
+
+def group_rows(column: pd.Series) -> dict[str, np.ndarray]:
+    """The positions of each group's rows, by group in sorted order."""
+    codes, found = factorise(column)
+    keys = sorted({*found, ""})
+    places = {key: place for place, key in enumerate(keys)}
+    numbers = np.array([places[key] for key in [*found, ""]], np.min_scalar_type(len(keys)))[codes]
+    bounds = np.cumsum(np.bincount(numbers, minlength=len(keys)))[:-1]
+    parts = np.split(np.argsort(numbers, kind="stable"), bounds)
+    return {key: rows for key, rows in zip(keys, parts, strict=True) if len(rows)}
+
+
+def fallback_share(rows: np.ndarray, group_count: int) -> np.ndarray:
+    """Those of a group's rows that the fallback learns from, evenly spaced."""
+    quota = -(-_FALLBACK_ROWS // group_count)
+    return rows[:: -(-len(rows) // quota)]
+
+
+def learn_group(
+    model: Any, features: pd.DataFrame, targets: np.ndarray, n_jobs: int | None, refit: bool = False
+) -> Any:
+    """Teach a blank or a fitted model, whose own thread setting is kept."""
+    if not isinstance(model, KernelRegressor):
+        return model.partial_fit(features, targets)
+    own, model.n_jobs = model.n_jobs, n_jobs
+    if not model.__sklearn_is_fitted__():
+        model._fit_rows(features, targets, least=1)
+    elif refit:
+        model._update(features, targets)
+    else:
+        model.partial_fit(features, targets)
+    model.n_jobs = own
+    return model
+
+
+def with_threads(model: Any, n_jobs: int | None) -> Any:
+    """`model`, or a view of it that uses `n_jobs` threads."""
+    if not isinstance(model, KernelRegressor) or n_jobs is None:
+        return model
+    view = copy.copy(model)
+    view.n_jobs = n_jobs
+    return view
