@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from kernreg.cli.inputs import Reading, reads_tables
 from kernreg.cli.output import note, print_json, progress_bar
+from kernreg.cli.reporting import ReportPath, check_report, save_report
 from kernreg.cli.summaries import print_summary, summarise
 from kernreg.errors import InputError
 from kernreg.files import check_destination, locked
@@ -49,12 +50,15 @@ def fit(
     ] = None,
     memory_risk: Annotated[float | None, Option(help="The same for memory. 0.01.")] = None,
     seed: Annotated[int, Option(min=0, help="Seed of the search.")] = 0,
+    report: ReportPath = None,
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
     *,
     reading: Reading,
 ) -> None:
     """Fit a model to a table of runs or to a job log."""
     check_destination(output, table)
+    check_report(report, table, output=output)
+    examples: tuple[Any, ...] = ()
     kernel_options = _given(kernel=kernel, criterion=criterion)
     risks = _given(risk=risk, memory_risk=memory_risk)
     with progress_bar():
@@ -66,7 +70,7 @@ def fit(
         else:
             _refuse(risks, "to a job log without --target")
             estimator = _blank(method or "kernel", kernel_options, seed)
-            model = _fit_table(reading, table, estimator, target, features, ignore, by)
+            model, examples = _fit_table(reading, table, estimator, target, features, ignore, by)
     with locked(output):
         model.save(output)
     target = model._notes.get("target")
@@ -75,6 +79,7 @@ def fit(
     else:
         print_summary(summarise(model), target)
         note(f"Wrote {output}")
+    save_report(report, model, table, *examples)
 
 
 def _given(**options: Any) -> dict[str, Any]:
@@ -107,7 +112,7 @@ def _fit_table(
     features: Names,
     ignore: Names,
     by: str | None,
-) -> Any:
+) -> tuple[Any, tuple[Any, Any]]:
     from kernreg.cli.table_models import choose_columns, examples, listed, read_for_fit
     from kernreg.estimators.grouped import GroupedRegressor
 
@@ -121,7 +126,7 @@ def _fit_table(
         raise InputError(f"{path} has {found} to learn from, and at least 2 are needed")
     model = GroupedRegressor(columns.by, estimator) if columns.by else estimator
     model.fit(X, y)._notes = {"target": columns.target}
-    return model
+    return model, (X, y)
 
 
 def _fit_job_log(
