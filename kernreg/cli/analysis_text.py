@@ -18,11 +18,10 @@ _VERDICTS = {True: "yes", False: "no", None: "-"}
 
 def print_analysis(analysis: "Analysis") -> None:
     kind = "synthetic " if analysis.synthetic else ""
-    say(
-        f"{analysis.jobs:,} {kind}jobs; {analysis.unsuccessful:,} did not succeed and are left out."
-    )
+    left_out = f"; left out: {analysis.unsuccessful:,} that did not succeed"
+    say(f"{_jobs(analysis.jobs, kind)}{left_out if analysis.unsuccessful else ''}.")
     if analysis.omitted_groups:
-        say(f"The {analysis.omitted_groups:,} smallest groups are not shown; see --max-groups.")
+        say(f"Smaller groups not shown: {analysis.omitted_groups:,}; see --max-groups.")
     for target in analysis.targets:
         studies = [(g.name, g.targets[target]) for g in analysis.groups if target in g.targets]
         if not studies:
@@ -33,12 +32,16 @@ def print_analysis(analysis: "Analysis") -> None:
             title = "Virtual memory"
         say(f"\n{title} ({unit}{', synthetic data' if analysis.synthetic else ''})")
         if lacking := analysis.without_value[target]:
-            say(f"{lacking:,} jobs that succeeded have no value above 0.")
+            say(f"Left out: {_jobs(lacking)} with no value above 0.")
         _print_summary(studies, size)
         for name, study in studies:
             say(f"\n{title}: {plain(name)}")
             _print_shape(study, unit, size)
             _print_features(study, unit, size)
+
+
+def _jobs(count: int, kind: str = "") -> str:
+    return f"{count:,} {kind}job{'' if count == 1 else 's'}"
 
 
 def _unit(studies: "list[TargetAnalysis]") -> tuple[str, float]:
@@ -71,8 +74,11 @@ def _print_summary(studies: "list[tuple[str, TargetAnalysis]]", size: float) -> 
 def _print_shape(study: "TargetAnalysis", unit: str, size: float) -> None:
     fit, far = study.gaussian, study.outliers
     if fit.fits is not None:
+        verdict = "fits" if fit.fits else "does not fit"
+        if fit.fits and fit.above_99th > 0.02 and study.jobs >= 500:
+            verdict = "fits the bulk, but not the upper tail"
         say(
-            f"A Gaussian {'fits' if fit.fits else 'does not fit'}: KS distance {fit.distance:.3f}, "
+            f"A Gaussian {verdict}: KS distance {fit.distance:.3f}, "
             f"skewness {fit.skewness:.2f}, {fit.above_99th:.1%} above its 99th percentile."
         )
     if far.count:

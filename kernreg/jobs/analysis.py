@@ -14,10 +14,9 @@ from kernreg.estimators.running_fit import DEFAULT_THRESHOLD, check_threshold
 from kernreg.jobs import distribution, feature_study
 from kernreg.jobs.drift import Drift
 from kernreg.jobs.learner import Learner
-from kernreg.jobs.similar import feature_matrix, named_features, successes
+from kernreg.jobs.similar import feature_matrix, named_features, numeric_features, successes
 from kernreg.jobs.synthetic import is_synthetic
 from kernreg.jobs.table import (
-    TEXT_COLUMNS,
     as_job_table,
     column_key,
     default_features,
@@ -96,11 +95,8 @@ def analyze(
     if not isinstance(max_groups, Integral) or max_groups < 1:
         raise InputError(f"max_groups must be at least 1, not {max_groups!r}")
     chosen = _targets(jobs, targets)
-    described = default_features(jobs)
-    numbers = [name for name in described if jobs[name].dtype.kind in "iuf"]
-    if features is not None:
-        numbers = list(named_features(jobs, features))
-    categories = [name for name in described if name in TEXT_COLUMNS]
+    numbers = list(numeric_features(jobs) if features is None else named_features(jobs, features))
+    categories = [name for name in default_features(jobs) if jobs[name].dtype.kind not in "iuf"]
 
     succeeded = jobs[jobs["state"] == "completed"]
     keys = _group_columns(succeeded, by)
@@ -131,7 +127,7 @@ def analyze(
 def _targets(jobs: pd.DataFrame, wanted: str | Sequence[str] | None) -> list[str]:
     present = [name for name in UNITS if not np.isnan(successes(jobs, name)).all()]
     if not present:
-        raise InputError(f"no job that succeeded has any of {', '.join(UNITS)}: nothing to analyse")
+        raise InputError("nothing to analyse: no job has succeeded with a known time or memory")
     if not wanted:
         times = [name for name in present if name != "memory"]
         return times[:1] + [name for name in present if name == "memory"]

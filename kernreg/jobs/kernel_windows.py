@@ -2,7 +2,8 @@
 
 Each job type (a batch log is one) has a KernelRegressor on its latest jobs. New jobs are added by
 `partial_fit`, the model is refitted when a quarter of it is new, and the search runs only each
-time the history has grown fourfold, and then every _SEARCH_EVERY jobs.
+time the history has grown fourfold, and then every _SEARCH_EVERY jobs. Quantiles come from the
+model's errors on jobs that it had not yet learnt, since those of its neighbours are too narrow.
 """
 
 import zlib
@@ -20,6 +21,7 @@ from kernreg.jobs.similar import Likeness, Rows
 WINDOW = 4000
 MOST_WINDOWS = 32
 _LEAST_ROWS, _SEARCH_ROWS, _SEARCH_EVERY = 30, 1500, 50_000
+_KEPT_RATIOS, _RATIOS_AT_ONCE = 2000, 500
 _CHOICES = ("bandwidth", "weights", "leave_out", "trend", "log_target", "log_features")
 
 
@@ -27,10 +29,16 @@ _CHOICES = ("bandwidth", "weights", "leave_out", "trend", "log_target", "log_fea
 class _Window:
     table: np.ndarray  # the features, a code for each column of the ladder, target and position
     model: KernelRegressor | None = None
-    used: list[int] = field(default_factory=list)  # the columns that varied at the last search
+    used: list[int] = field(default_factory=list)  # the model's columns
     seen: int = 0
     next_search: int = _LEAST_ROWS
     unfitted: int = 0
+    ratios: np.ndarray = field(default_factory=lambda: np.empty(0))  # actual over estimate
+
+    def estimates(self, model: KernelRegressor, matrix: np.ndarray) -> np.ndarray:
+        # A trend can leave the range of the targets, which are all positive.
+        least = self.table[:, -2].min() / 2
+        return np.asarray(np.maximum(model.predict(matrix[:, self.used]), least))
 
 
 class KernelWindows:
@@ -43,22 +51,15 @@ class KernelWindows:
 
     def teach(self, rows: Rows, y: np.ndarray, position: int, alarms: list[Alarm]) -> None:
         table = np.column_stack([self._matrix(rows), y, position + np.arange(len(y))])
-        family_column = len(self._likeness.features)
+        family = len(self._likeness.features)
+        shifts = [(table[alarm.noticed - position, family], alarm.began) for alarm in alarms]
         for name, members in self._split(rows):
             window = self._windows.pop(name, None) or _Window(table[:0])
             self._windows[name] = window
-            new = table[members]
-            window.table = np.concatenate([window.table, new])
-            window.seen += len(new)
-            window.unfitted += len(new)
-            for alarm in alarms:
-                family = table[alarm.noticed - position, family_column]
-                outdated = window.table[:, -1] < alarm.began
-                outdated &= window.table[:, family_column] == family
-                if outdated.any():
-                    window.table, window.unfitted = window.table[~outdated], WINDOW
-            window.table = window.table[-WINDOW:].copy()
-            self._update(window, new)
+            # The end of a long history is learnt apart, to measure errors on it first.
+            if len(members) > _RATIOS_AT_ONCE:
+                self._add(window, table[members[:-_RATIOS_AT_ONCE]], shifts)
+            self._add(window, table[members[-_RATIOS_AT_ONCE:]], shifts)
         for name in list(self._windows)[:-MOST_WINDOWS]:
             del self._windows[name]
 
@@ -68,12 +69,13 @@ class KernelWindows:
         for name, members in self._split(rows):
             window = self._windows.get(name)
             if window is not None and window.model is not None:
-                X = matrix[members][:, window.used]
-                # A trend can leave the range of the targets, which are all positive.
-                least = window.table[:, -2].min() / 2
-                lines[0, members] = np.maximum(window.model.predict(X), least)
-                for i, q in enumerate(qs.tolist()):
-                    lines[2 + i, members] = np.maximum(window.model.predict_quantile(X, q), least)
+                estimates = window.estimates(window.model, matrix[members])
+                ratios = lines[2:, members] / lines[0, members]  # the linear model's, at first
+                if len(window.ratios) >= _LEAST_ROWS:
+                    ratios = np.quantile(window.ratios, qs, method="weibull")[:, None]
+                ceiling = np.maximum(2 * estimates, window.table[:, -2].max())
+                lines[0, members] = estimates
+                lines[2:, members] = np.minimum(estimates * ratios, ceiling)
 
     def weights(self) -> dict[str, float]:
         for window in reversed(self._windows.values()):
@@ -82,34 +84,56 @@ class KernelWindows:
                 return {self._names[j]: w for j, w in zip(window.used, weights, strict=True)}
         return {}
 
+    def _add(self, window: _Window, new: np.ndarray, shifts: list[tuple[float, int]]) -> None:
+        if window.model is not None and len(new) <= _RATIOS_AT_ONCE:
+            ratios = new[:, -2] / window.estimates(window.model, new)
+            window.ratios = np.append(window.ratios, ratios)[-_KEPT_RATIOS:]
+        table = np.concatenate([window.table, new])[-WINDOW:]
+        window.seen += len(new)
+        window.unfitted += len(new)
+        for family, began in shifts:
+            outdated = (table[:, -1] < began) & (table[:, len(self._likeness.features)] == family)
+            if outdated.any():
+                table, window.unfitted = table[~outdated], WINDOW
+                window.next_search = min(window.next_search, window.seen + WINDOW)
+        window.table = table.copy()
+        self._update(window, new)
+
     def _update(self, window: _Window, new: np.ndarray) -> None:
         table = window.table
         if len(table) < _LEAST_ROWS:
             window.model = None
             return
         if window.model is None or window.seen >= window.next_search:
-            window.model = self._search(window)
-        elif 4 * window.unfitted < len(table):
+            choices = self._search(window)
+        elif 4 * window.unfitted >= len(table):
+            choices = _choices(window.model)
+        else:
             window.model.partial_fit(new[:, window.used], new[:, -2])
             return
-        if window.model is not None:
-            choices = {name: getattr(window.model, f"{name}_") for name in _CHOICES}
-            window.model = self._regressor(window, **choices)
-            window.model.fit(table[:, window.used], table[:, -2])
+        window.model = self._fit(table, window.used, choices) if choices else None
         window.unfitted = 0
 
-    def _search(self, window: _Window) -> KernelRegressor | None:
+    def _search(self, window: _Window) -> dict[str, Any]:
+        """Choose the columns in use and the regressor's settings; none if no column varies."""
         # Spread over the window, since neighbouring jobs share a run or a user.
         sample = window.table[:: -(-len(window.table) // _SEARCH_ROWS)]
-        window.used = [j for j in range(len(self._names)) if len(np.unique(sample[:, j])) > 1]
         window.next_search = min(4 * window.seen, window.seen + _SEARCH_EVERY)
-        if not window.used:
-            return None
-        return self._regressor(window).fit(sample[:, window.used], sample[:, -2])
+        varying = [j for j in range(len(self._names)) if len(np.unique(sample[:, j])) > 1]
+        # A run's conditions single out its jobs. The search would reward that, though the next
+        # job belongs to a new run, so they act through the trend alone.
+        conditions = [j for j in varying if self._names[j] in self._likeness.run_conditions]
+        searched = [j for j in varying if j not in conditions]
+        window.used = searched + conditions
+        if not searched:
+            return {}
+        choices = _choices(self._fit(sample, searched, {"trend": True} if conditions else {}))
+        return choices | {"weights": [*choices["weights"], *[0.0] * len(conditions)]}
 
-    def _regressor(self, window: _Window, **choices: Any) -> KernelRegressor:
-        nominal = [i for i, j in enumerate(window.used) if j >= len(self._likeness.features)]
-        return KernelRegressor(nominal=nominal, random_state=self._random_state, **choices)
+    def _fit(self, table: np.ndarray, used: list[int], choices: dict[str, Any]) -> KernelRegressor:
+        nominal = [i for i, j in enumerate(used) if j >= len(self._likeness.features)]
+        model = KernelRegressor(nominal=nominal, random_state=self._random_state, **choices)
+        return model.fit(table[:, used], table[:, -2])
 
     def _matrix(self, rows: Rows) -> np.ndarray:
         kinds, where = np.unique(rows.kinds, return_inverse=True)
@@ -143,5 +167,11 @@ class KernelWindows:
             model = (
                 None if stored["model"] is None else KernelRegressor._from_state(stored["model"])
             )
-            counts = (int(stored[name]) for name in ("seen", "next_search", "unfitted"))
-            self._windows[stored["name"]] = _Window(table, model, used, *counts)
+            seen, search, unfitted = (int(stored[n]) for n in ("seen", "next_search", "unfitted"))
+            ratios = stored_array(stored, "ratios", (len(stored["ratios"]),))
+            window = _Window(table, model, used, seen, search, unfitted, ratios)
+            self._windows[stored["name"]] = window
+
+
+def _choices(model: KernelRegressor) -> dict[str, Any]:
+    return {name: getattr(model, f"{name}_") for name in _CHOICES}

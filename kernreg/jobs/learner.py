@@ -232,6 +232,7 @@ class Learner:
             "jobs_seen": self.jobs_seen,
             "ladder": self.likeness.ladder,
             "features": list(self.likeness.features),
+            "run_conditions": list(self.likeness.run_conditions),
             "groups": self._store.to_state(),
             "kernel": None if self._kernel is None else self._kernel.to_state(),
             "drift_events": [asdict(event) for event in self.drift_events],
@@ -242,7 +243,8 @@ class Learner:
     @classmethod
     def from_state(cls, state: State) -> Self:
         learner = cls(state["target"], state["method"], **state["options"])
-        learner._start(Likeness(state["ladder"], tuple(map(str, state["features"]))))
+        names = (tuple(map(str, state[key])) for key in ("features", "run_conditions"))
+        learner._start(Likeness(state["ladder"], *names))
         learner._store = GroupStore.from_state(state["groups"], learner.likeness)
         if learner._kernel is not None and state["kernel"] is not None:
             learner._kernel.restore(state["kernel"])

@@ -15,6 +15,7 @@ from kernreg.jobs.table import (
     NODE_COLUMNS,
     OUTCOME_COLUMNS,
     TEXT_COLUMNS,
+    default_features,
     has_values,
     production_name,
 )
@@ -25,7 +26,8 @@ Key = tuple[Any, ...]
 PRODUCTION_FEATURES = ("file_size", "event_size", "hs06", "events", "luminosity", "multiplicity")
 BATCH_FEATURES = ("requested_time", "requested_memory", "cpus", "nodes", "tasks")
 # All jobs of an LHC run share these, so hundreds of jobs may be only two points on their slope.
-_RUN_CONDITIONS, _RUN_CONDITION_REACH = ("luminosity", "multiplicity"), 3.0
+_RUN_CONDITIONS = ("luminosity", "multiplicity")
+_CONDITION_REACH = 3.0
 
 
 class _Ladder(NamedTuple):
@@ -69,6 +71,7 @@ class Likeness:
 
     ladder: str
     features: tuple[str, ...]
+    run_conditions: tuple[str, ...] = ()  # those of the features that belong to an LHC run
 
     @classmethod
     def choose(cls, jobs: pd.DataFrame, features: Sequence[str] | None, node_columns: bool) -> Self:
@@ -78,14 +81,16 @@ class Likeness:
         physics = any(has_values(jobs, name) for name in PRODUCTION_FEATURES)
         ladder = "production" if labelled or (physics and not batch) else "batch"
         if features is not None:
-            return cls(ladder, named_features(jobs, features))
+            chosen = named_features(jobs, features)
+            return cls(ladder, chosen, _run_conditions(jobs, chosen))
         # The ladder's own features count even while empty, since a later export may have them.
-        usual = [
-            name
-            for name in (*PRODUCTION_FEATURES, *BATCH_FEATURES)
-            if name in _LADDERS[ladder].features or has_values(jobs, name)
-        ]
-        return cls(ladder, tuple(n for n in usual if node_columns or n not in NODE_COLUMNS))
+        usual = [n for n in _LADDERS[ladder].features if node_columns or n not in NODE_COLUMNS]
+        present = numeric_features(jobs, node_columns)
+        conditions = _run_conditions(jobs, [*usual, *present])
+        # A column that we do not know may be a result under another name, unless it is a run's.
+        known = (*PRODUCTION_FEATURES, *BATCH_FEATURES, *NODE_COLUMNS, *conditions)
+        chosen = tuple(dict.fromkeys([*usual, *(name for name in present if name in known)]))
+        return cls(ladder, chosen, conditions)
 
     def __post_init__(self) -> None:
         if self.ladder not in _LADDERS:
@@ -111,7 +116,7 @@ class Likeness:
     @cached_property
     def reach(self) -> np.ndarray:
         """How many standard deviations from its mean each feature is followed."""
-        limits = [_RUN_CONDITION_REACH if n in _RUN_CONDITIONS else np.inf for n in self.features]
+        limits = [_CONDITION_REACH if n in self.run_conditions else np.inf for n in self.features]
         return np.array(limits, dtype=float)
 
     def rows(self, jobs: pd.DataFrame) -> Rows:
@@ -146,6 +151,22 @@ class Likeness:
             None if names and job[names[-1]] is None else (level, *[job[name] for name in names])
             for level, names in enumerate(self.levels)
         ]
+
+
+def _run_conditions(jobs: pd.DataFrame, features: Sequence[str]) -> tuple[str, ...]:
+    """The usual ones, and other columns (such as a joined pile-up) with one value in each run."""
+    names = [name for name in features if name in _RUN_CONDITIONS]
+    others = [name for name in features if name not in (*PRODUCTION_FEATURES, *BATCH_FEATURES)]
+    if others and has_values(jobs, "run") and jobs["run"].count() >= 2 * jobs["run"].nunique():
+        names += [name for name in others if jobs.groupby("run")[name].nunique().max() <= 1]
+    return tuple(dict.fromkeys(names))
+
+
+def numeric_features(jobs: pd.DataFrame, node_columns: bool = True) -> list[str]:
+    """The numbers that describe a job before it runs: the paper's first, in its order."""
+    described = default_features(jobs, node=node_columns)
+    names = [n for n in described if isinstance(n, str) and jobs[n].dtype.kind in "iuf"]
+    return list(dict.fromkeys([*(n for n in PRODUCTION_FEATURES if n in names), *names]))
 
 
 def named_features(jobs: pd.DataFrame, features: Sequence[str]) -> tuple[str, ...]:

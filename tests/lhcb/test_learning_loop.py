@@ -82,6 +82,14 @@ def test_the_node_is_hidden_unless_asked_for():
     assert shown.weights["hs06"] == pytest.approx(-0.97, abs=0.1)
 
 
+def test_an_unknown_column_is_a_feature_only_if_it_belongs_to_the_run():
+    jobs = steady(3000).rename(columns={"luminosity": "pileup"})
+    jobs["WallTime"] = jobs["runtime"]
+    weights = learning_loop(jobs, "runtime").weights
+    assert "pileup" in weights
+    assert "WallTime" not in weights
+
+
 def test_a_new_production_starts_from_ever_looser_jobs():
     learner = Learner(TARGET, "mle")
     assert learner.predict({"job_type": "reco"}).basis[0] == "none"
@@ -228,7 +236,16 @@ def test_the_kernel_follows_a_curve_that_the_line_cannot():
     jobs = pd.DataFrame({"events": events, "runtime": 3 + np.sin(events) + rng.normal(0, 0.1, 600)})
     linear, kernel = (learning_loop(jobs, "runtime", method) for method in ("linear", "kernel"))
     assert kernel.scores["rmse"] < 0.3 * linear.scores["rmse"]
+    assert kernel.scores["exceeded"] < 0.08
     assert list(kernel.weights) == ["events"]
+
+
+def test_the_kernel_forgets_the_jobs_before_a_shift():
+    jobs = steady(5000).drop(columns=[*TIMES, "production", "version"])
+    jobs.loc[3500:, TARGET] += 3 * 2.7
+    result = learning_loop(jobs, TARGET, "kernel")
+    assert len(result.drift) == 1
+    assert rmse(result, slice(4000, 5000)) < 1.1 * rmse(result, slice(1000, 3500))
 
 
 @pytest.mark.parametrize(
