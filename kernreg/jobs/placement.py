@@ -9,6 +9,7 @@ import pandas as pd
 
 from kernreg import progress
 from kernreg.errors import InputError, warn
+from kernreg.estimators.encoding import Encoding, factorise, quoted
 from kernreg.jobs.quantities import parse_size, readable_size
 from kernreg.jobs.scheduling import Floats, Indices, schedule
 from kernreg.jobs.table import column_key
@@ -18,6 +19,7 @@ _TASK_NAME = ("task_id", "job_id", "id", "task", "name")
 _TASK_MEMORY = ("requested_memory", "memory")
 _MACHINE_NAME = ("machine", "host", "hostname", "name", "id")
 _MACHINE_MEMORY = ("free_memory", "memory", "memory_size")
+LABEL_COLUMNS = (*_TASK_NAME, *_MACHINE_NAME)
 
 
 @dataclass(frozen=True)
@@ -46,8 +48,8 @@ def place(model: Any, tasks: Any, machines: Any) -> Plan:
     if machine_names.duplicated().any():
         machine_names = _numbered(machine_names)
     slots = _slots(machines)
-    needs = _sizes(tasks, _TASK_MEMORY, "tasks")
-    capacities = _sizes(machines, _MACHINE_MEMORY, "machines")
+    needs = _read_sizes(tasks, _TASK_MEMORY, "tasks")
+    capacities = _read_sizes(machines, _MACHINE_MEMORY, "machines")
     times, predicted_needs = _predict(model, tasks, machines)
     needs = np.where(np.isnan(needs), predicted_needs, needs)
     _warn_of_unknown_memory(needs, capacities)
@@ -115,18 +117,22 @@ def _slots(machines: pd.DataFrame) -> Indices:
     return np.minimum(slots, np.iinfo(np.int32).max).astype(np.intp)
 
 
-def _sizes(table: pd.DataFrame, candidates: Iterable[str], what: str) -> Floats:
-    """Bytes from the first of the candidate columns that a row has; NaN where it has none."""
-    sizes = np.full(len(table), np.nan)
+def _read_sizes(table: pd.DataFrame, candidates: Iterable[str], what: str) -> Floats:
+    """Turn the candidate columns into bytes, and return each row's first; NaN where it has none."""
+    first = np.full(len(table), np.nan)
     for candidate in candidates:
         if (column := _find(table, [candidate])) is None:
             continue
-        for row in np.flatnonzero(np.isnan(sizes) & table[column].notna().to_numpy()):
+        sizes = np.full(len(table), np.nan)
+        given = table[column].to_numpy(object)
+        for row in np.flatnonzero(table[column].notna()):
             try:
-                sizes[row] = parse_size(str(table[column].iloc[row]))
+                sizes[row] = parse_size(str(given[row]))
             except InputError as error:
                 raise InputError(f"{what}, row {row + 1}, column {column!r}: {error}") from error
-    return sizes
+        table[column] = sizes
+        first = np.where(np.isnan(first), sizes, first)
+    return first
 
 
 def _predict(model: Any, tasks: pd.DataFrame, machines: pd.DataFrame) -> tuple[Floats, Floats]:
@@ -136,6 +142,7 @@ def _predict(model: Any, tasks: pd.DataFrame, machines: pd.DataFrame) -> tuple[F
     if len(tasks) == 0:
         return times, memory
     from_tasks, from_machines = _features(model, tasks, machines)
+    _warn_of_unseen_machines(model, from_machines)
     for machine in range(len(machines)):
         progress.report("Predicting", machine, len(machines))
         state = from_machines.iloc[[machine] * len(tasks)].reset_index(drop=True)
@@ -178,6 +185,15 @@ def _features(
     if from_machines.columns.empty and len(machines) > 1:
         warn("the model uses no column of the machines, so it takes them all to be equally fast")
     return from_tasks, from_machines
+
+
+def _warn_of_unseen_machines(model: Any, machines: pd.DataFrame) -> None:
+    encoding = getattr(model, "_encoding", Encoding([], []))
+    for name, known in zip(encoding.labels, encoding.categories, strict=True):
+        if known is None or name not in machines:
+            continue
+        if unseen := sorted(set(factorise(machines[name])[1]).difference(known)):
+            warn(f"the model has seen no {name} {quoted(unseen[:5])}, so it can only guess there")
 
 
 def _warn_of_unknown_memory(needs: Floats, capacities: Floats) -> None:

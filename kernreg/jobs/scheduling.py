@@ -42,7 +42,7 @@ def schedule(times: Floats, slots: Indices, needs: Floats, capacities: Floats) -
     Every task must be able to run somewhere.
     """
     times = np.where((needs[:, None] <= capacities) & (slots > 0), times, np.inf)
-    slots = np.minimum(slots, len(times))
+    slots = np.minimum(slots, max(len(times), 1))
     machine_of_slot = np.repeat(np.arange(len(slots)), slots)
     plans = []
     for greedy in (_min_min, _longest_first, _fastest_machine):

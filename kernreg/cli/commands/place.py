@@ -7,6 +7,7 @@ import typer
 
 from kernreg.cli.inputs import Reading, reads_tables
 from kernreg.cli.output import print_json, print_table, progress_bar, say
+from kernreg.files import check_destination
 from kernreg.jobs.quantities import readable_duration
 
 
@@ -25,12 +26,21 @@ def place(
     reading: Reading,
 ) -> None:
     """Assign tasks to machines so that the last one ends early."""
-    import kernreg
-    from kernreg.formats.writing import write_table
+    if output is not None:
+        check_destination(output, model, tasks, machines)
 
-    fitted = kernreg.load(model)
+    from kernreg.cli.table_models import Columns
+    from kernreg.formats.writing import write_table
+    from kernreg.jobs import placement
+    from kernreg.loading import load
+
     with progress_bar():
-        plan = kernreg.place(fitted, reading.table(tasks), reading.table(machines))
+        fitted = load(model)
+        text = list(placement.LABEL_COLUMNS)
+        if fitted._kind != "jobs":
+            text += Columns.of(fitted).kinds()["text"]
+        tables = (reading.table(path, text=text) for path in (tasks, machines))
+        plan = placement.place(fitted, *tables)
     assignments = plan.assignments
     if output is not None:
         write_table(assignments, output)

@@ -1,0 +1,180 @@
+import json
+import math
+
+import numpy as np
+import pytest
+
+from kernreg import JobPredictor, MLEEstimator, synthetic_jobs
+
+GIB = 1 << 30
+SORT = ("--set", "user=ada", "--set", "name=sort")
+SOLVE = ("--set", "user=bob", "--set", "name=solve")
+
+
+def history(**extra):
+    """Ada sorts for 10 minutes in 1 GiB on one node; Bob solves for 2 hours in 400 GiB on four."""
+    generator = np.random.default_rng(0)
+    kinds = [("ada", "sort", 600, GIB, 2, 1), ("bob", "solve", 7200, 400 * GIB, 64, 4)]
+    return [
+        {
+            "job_id": f"{user}{n}",
+            "user": user,
+            "name": name,
+            "cpus": cpus,
+            "nodes": nodes,
+            "submit": 1.7e9 + n * 10_000,
+            "runtime": runtime * generator.uniform(0.95, 1),
+            "memory": memory * generator.uniform(0.95, 1),
+            **extra,
+        }
+        for n in range(300)
+        for user, name, runtime, memory, cpus, nodes in kinds
+    ]
+
+
+def saved(folder, jobs):
+    path = folder.mktemp("requests") / "model"
+    JobPredictor(search=False).observe(jobs).save(path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    return saved(tmp_path_factory, history())
+
+
+@pytest.fixture(scope="module")
+def production(tmp_path_factory):
+    return saved(tmp_path_factory, synthetic_jobs(2000))
+
+
+@pytest.fixture
+def ask(run_cli):
+    """The JSON answer for one job, and the warnings."""
+
+    def run(*arguments):
+        outcome = run_cli("request", *arguments, "--json")
+        assert outcome.exit_code == 0, outcome.stderr
+        [answer] = json.loads(outcome.stdout)
+        return answer, outcome.stderr
+
+    return run
+
+
+def test_each_job_of_a_file_gets_its_request_under_its_id(run_cli, site, tmp_path):
+    jobs = tmp_path / "new.csv"
+    jobs.write_text("job_id,user,name,cpus,nodes\n007,ada,sort,2,1\n8_1,bob,solve,64,4\n")
+    outcome = run_cli("request", site, jobs, "--format", "slurm")
+    first, second = (block.split("\n") for block in outcome.stdout.strip().split("\n\n"))
+    assert outcome.stderr == ""
+    assert first[0].startswith("# job 007, ")
+    assert second[0].startswith("# job 8_1, ")
+    assert "#SBATCH --time=0-00:10:00" <= first[1] <= "#SBATCH --time=0-00:15:00"
+    assert "#SBATCH --time=0-01:55:00" <= second[1] <= "#SBATCH --time=0-03:00:00"
+
+
+@pytest.mark.parametrize(
+    ("layout", "share"),
+    [(["nodes=4"], 1 / 4), (["nodes=4", "tasks=6"], 2 / 6), (["cpus=1"], 1), (["tasks=1"], 1)],
+)
+def test_slurm_memory_is_that_of_the_fullest_node(ask, site, layout, share):
+    answer, _ = ask(site, *SOLVE, *(f"--set={setting}" for setting in layout))
+    assert answer["settings"]["mem"] == f"{math.ceil(answer['memory_request'] * share / 2**20)}M"
+
+
+@pytest.mark.parametrize("job", [SOLVE, (*SORT, "--set", "cpus=256")])
+def test_slurm_memory_is_left_out_where_the_layout_is_unknown(ask, site, job):
+    answer, warnings = ask(site, *job)
+    assert list(answer["settings"]) == ["time"]
+    assert "--set nodes=1" in warnings
+
+
+def test_a_job_that_ran_on_one_node_is_taken_to_do_so_again(ask, site):
+    answer, warnings = ask(site, *SORT)
+    assert answer["settings"]["mem"] == f"{math.ceil(answer['memory_request'] / 2**20)}M"
+    assert warnings == ""
+
+
+def test_schedulers_of_single_machines_get_the_whole_memory(ask, site):
+    answer, _ = ask(site, *SOLVE, "--format", "htcondor")
+    assert answer["settings"]["request_memory"] == math.ceil(answer["memory_request"] / 2**20)
+
+
+@pytest.mark.parametrize(
+    ("job", "size", "marked", "partition"),
+    [
+        (SORT, "64G", False, None),
+        ((*SOLVE, "--set=nodes=4"), "64G", True, "big"),
+        ((*SOLVE, "--set=nodes=4"), "256G", False, None),
+        ((*SOLVE, "--set=cpus=64"), "64G", True, None),
+    ],
+)
+def test_high_memory_jobs_are_marked_and_sent_on(ask, site, job, size, marked, partition):
+    answer, _ = ask(site, *job, "--high-memory", size, "--high-memory-queue", "big")
+    assert (answer["high_memory"], answer["settings"].get("partition")) == (marked, partition)
+
+
+def test_virtual_memory_is_declared(run_cli, tmp_path_factory):
+    outcome = run_cli("request", saved(tmp_path_factory, history(memory_is_virtual=True)), *SORT)
+    assert "virtual memory" in outcome.stdout
+    assert "virtual memory" in outcome.stderr
+
+
+def test_without_history_the_jobs_own_request_stands(run_cli, tmp_path):
+    JobPredictor().save(tmp_path / "empty")
+    own = ["--set=requested_time=1h30m", "--set=Requested-Memory=1.5G", "--set=nodes=1"]
+    outcome = run_cli("request", tmp_path / "empty", *own)
+    assert outcome.stdout == "# job 1, no history\n#SBATCH --time=0-01:30:00\n#SBATCH --mem=1536M\n"
+
+
+def test_recurring_jobs_are_listed(run_cli, site):
+    listed = json.loads(run_cli("request", site, "--by", "user,name", "--json").stdout)
+    assert {(job["user"], job["name"]) for job in listed} == {("ada", "sort"), ("bob", "solve")}
+    config = run_cli("request", site, "--by", "name", "--format", "nextflow").stdout
+    assert "// job name=sort, " in config
+    assert "withName: 'solve' {" in config
+
+
+@pytest.mark.parametrize(
+    ("events", "warning"), [(1, "below 100"), (1000, ""), (10**6, "above 500000")]
+)
+def test_dirac_cpu_time_is_time_per_event_times_events(ask, production, events, warning):
+    job = ["--set=job_type=DataReconstruction", f"--set=events={events}"]
+    answer, warnings = ask(production, *job, "--format", "dirac")
+    assert answer["settings"]["CPUTime"] == math.ceil(answer["time_per_event_request"] * events)
+    assert warning in warnings
+    assert ("clamps" in warnings) == bool(warning)
+
+
+def test_dirac_needs_the_number_of_events(run_cli, production):
+    outcome = run_cli("request", production, "--set=job_type=DataStripping", "--format", "dirac")
+    assert (outcome.exit_code, outcome.stdout) == (2, "")
+    assert "--set events=" in outcome.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "name the jobs"),
+        (["jobs.csv", "--by=user"], "either JOBS or --by"),
+        (["--set=user"], "COLUMN=VALUE"),
+        (["--set=usr=ada"], "is it user?"),
+        (["--set=mem=4G"], "is it requested_memory?"),
+        (["--set=user=a", "--set=USER=b"], "twice"),
+        (["--set=cpus=many"], "'many' is not a number"),
+        (["--set=requested_time=soon"], "--set requested_time: 'soon'"),
+        (["--set=job_id=1\n#SBATCH --qos=high"], "control character"),
+        ([*SORT, "--high-memory=lots"], "--high-memory: 'lots'"),
+        ([*SORT, "--high-memory-queue=big"], "--high-memory SIZE"),
+        ([*SORT, "--format=dirac"], "time_per_event"),
+    ],
+)
+def test_bad_input_is_named(run_cli, site, arguments, message):
+    outcome = run_cli("request", site, *arguments)
+    assert (outcome.exit_code, outcome.stdout) == (2, "")
+    assert message in outcome.stderr
+
+
+def test_another_kind_of_model_is_refused(run_cli, tmp_path):
+    MLEEstimator().fit(None, [1.0, 2.0]).save(tmp_path / "mean")
+    assert "without --target" in run_cli("request", tmp_path / "mean", *SORT).stderr
