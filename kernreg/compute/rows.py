@@ -37,7 +37,8 @@ class Rows(NamedTuple):
         return cls(read_only(points), heads, counts, means, scatter)
 
     def subset(self, chosen: np.ndarray) -> "Rows":
-        return Rows(self.points, *(field[chosen] for field in self[1:]))
+        points = read_only(self.points[self.heads[chosen]])
+        return Rows(points, np.arange(len(chosen)), *(field[chosen] for field in self[2:]))
 
 
 def number_distinct(points: np.ndarray) -> np.ndarray:

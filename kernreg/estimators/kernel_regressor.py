@@ -14,6 +14,7 @@ from kernreg.errors import InputError, warn
 from kernreg.estimators.encoding import Encoding, read_target
 from kernreg.estimators.model_file import State, Storable
 from kernreg.estimators.plan import read_plan, storable_parameters
+from kernreg.estimators.scoring import Spread
 from kernreg.estimators.settings import require_rows
 from kernreg.estimators.smoother import Smoother
 from kernreg.estimators.training import Findings, train
@@ -46,7 +47,7 @@ class KernelRegressor(Storable, RegressorMixin, BaseEstimator):
     ----------
     bandwidth_, weights_ : the metric; if both were searched, the largest weight is 1
     leave_out_, trend_, log_target_, log_features_ : what each "auto" chose
-    history_ : the best score by generation
+    history_ : the best score by generation; those found on a sample are scaled to meet the later
     loo_rmse_, mean_rmse_ : the leave-one-out error of the fit, and of the plain mean
     n_ : the number of rows learnt
     """
@@ -156,15 +157,22 @@ class KernelRegressor(Storable, RegressorMixin, BaseEstimator):
         )
         return table.join(self._encoding.decode(past), rsuffix="_feature")
 
-    def _fit_rows(self, X: Any, y: Any, least: int) -> Self:
+    def _fit_rows(self, X: Any, y: Any, least: int, spread: Spread | None = None) -> Self:
         encoding, features = Encoding.learn_and_encode(X, self.nominal)
         require_rows(features, least)
-        return self._fit_encoded(encoding, features, _targets(y, len(features)), self.warm_start)
+        return self._fit_encoded(
+            encoding, features, _targets(y, len(features)), self.warm_start, spread
+        )
 
     def _fit_encoded(
-        self, encoding: Encoding, features: np.ndarray, targets: np.ndarray, warm: bool
+        self,
+        encoding: Encoding,
+        features: np.ndarray,
+        targets: np.ndarray,
+        warm: bool,
+        spread: Spread | None,
     ) -> Self:
-        plan = read_plan(self.get_params(deep=False), encoding)
+        plan = read_plan(self.get_params(deep=False), encoding)._replace(spread=spread)
         previous = None
         if warm and self.__sklearn_is_fitted__():
             old = self._encoding
@@ -172,12 +180,12 @@ class KernelRegressor(Storable, RegressorMixin, BaseEstimator):
                 previous = self._smoother, self._findings
         return self._take(encoding, *train(encoding, features, targets, plan, previous))
 
-    def _update(self, X: Any, y: Any) -> Self:
+    def _update(self, X: Any, y: Any, spread: Spread | None = None) -> Self:
         """Add rows, and refit to all from the last optimum."""
         encoding = self._encoding.extended(X)
         features = np.vstack([self._smoother.features.values, encoding.encode(X)])
         targets = np.append(self._smoother.targets.values, read_target(y, len(X)))
-        return self._fit_encoded(encoding, features, targets, warm=True)
+        return self._fit_encoded(encoding, features, targets, warm=True, spread=spread)
 
     def _take(self, encoding: Encoding, smoother: Smoother, findings: Findings) -> Self:
         self._encoding, self._smoother, self._findings = encoding, smoother, findings
@@ -192,6 +200,11 @@ class KernelRegressor(Storable, RegressorMixin, BaseEstimator):
         self.history_ = np.array(findings.history, dtype=np.float64)
         self.loo_rmse_, self.mean_rmse_ = findings.loo_rmse, findings.mean_rmse
         return self
+
+    def _left_out(self) -> tuple[np.ndarray, np.ndarray]:
+        """Targets and their leave-one-out estimates, for up to some thousand rows of the last fit."""
+        actual, estimates = self._findings.left_out
+        return actual, estimates
 
     def _queries(self, X: Any) -> np.ndarray:
         self._require_fit()

@@ -10,6 +10,7 @@ from kernreg.compute.criteria import Task
 from kernreg.compute.threads import usable_cores
 from kernreg.errors import InputError
 from kernreg.estimators.encoding import Encoding
+from kernreg.estimators.scoring import Spread
 from kernreg.estimators.settings import choice, read_bandwidth, read_task, read_weights
 
 
@@ -23,6 +24,7 @@ class Plan(NamedTuple):
     log_features: Any
     seed: int
     n_jobs: int
+    spread: Spread | None = None
 
 
 def read_plan(given: dict[str, Any], encoding: Encoding) -> Plan:

@@ -26,13 +26,13 @@ class SampledScore:
         wanted[rows.heads[chosen]] = True
         heads = index.heads.values.ravel()
         self._slots = np.flatnonzero(wanted[heads])  # in the index's order, which suits the cache
-        self.rows = rows.subset(np.searchsorted(rows.heads, heads[self._slots]))
-        self._points = rows.points[self.rows.heads]
+        self.chosen = np.searchsorted(rows.heads, heads[self._slots])
+        self.rows = rows.subset(self.chosen)
         self._everyone = float(rows.counts.sum())
 
     def outcomes(self, weights: np.ndarray, bandwidths: np.ndarray) -> np.ndarray:
         def estimate(span: tuple[int, int]) -> np.ndarray:
-            points, slots = self._points[slice(*span)], self._slots[slice(*span)]
+            points, slots = self.rows.points[slice(*span)], self._slots[slice(*span)]
             return self._index.outcomes(points, slots, weights, bandwidths, self._task)[0]
 
         size = min(max(int(4e8 / self._everyone / len(bandwidths)), 1), 128)

@@ -17,6 +17,8 @@ from kernreg.estimators.sampled_score import SampledScore
 from kernreg.estimators.smoother import Smoother
 from kernreg.estimators.tuning import ALL_PAIRS_ROWS, LEFT_OUT, Tuner
 
+_KEPT_ESTIMATES = 4096
+
 
 @dataclass
 class Findings:
@@ -25,6 +27,7 @@ class Findings:
     history: list[float]
     loo_rmse: float  # both in the target's units
     mean_rmse: float
+    left_out: np.ndarray  # the target and its leave-one-out estimate, for some of the rows
     searched_rows: int
 
 
@@ -96,7 +99,8 @@ def _find_metric(
     given = None if plan.weights is None else space.metric(weights, 1.0)[0]
     sample = rows.points[rows.heads[:: -(-len(rows.heads) // 1000)]]
     genome = Genome(sample, space, varying, given)
-    tuner = Tuner(rows, space, task, genome, plan.seed, plan.n_jobs)
+    spread = plan.spread or (lambda passes: passes.scorer(plan.n_jobs).scores)
+    tuner = Tuner(rows, space, task, genome, plan.seed, spread)
     previous = None if start is None else genome.genes_of(start)
     best = tuner.resume(previous) if resume and previous is not None else tuner.search(previous)
     packed, bandwidths = genome.metrics(best.genes[None])
@@ -114,11 +118,11 @@ def _errors(
     groups: np.ndarray,
     residuals: np.ndarray,
     plan: Plan,
-) -> tuple[float, float]:
-    """The leave-one-out RMSE of the model and of the plain mean, over the same rows."""
+) -> tuple[float, float, np.ndarray]:
+    """The leave-one-out RMSE of the model and of the plain mean, and some of the estimates."""
     distinct, targets = len(rows.heads), smoother.targets.values
     if len(targets) < 2:
-        return np.nan, np.nan
+        return np.nan, np.nan, np.empty((2, 0))
     chosen = np.arange(distinct)
     if distinct > ALL_PAIRS_ROWS:
         chosen = np.random.default_rng(0).choice(distinct, LEFT_OUT, replace=False)
@@ -126,7 +130,7 @@ def _errors(
     weights, bandwidth = smoother.space.metric(smoother.weights, smoother.bandwidth)
     outcomes = sampled.outcomes(weights[None], np.array([bandwidth]))[0]
     places = np.full(distinct, -1, np.int32)
-    places[groups[sampled.rows.heads]] = np.arange(len(chosen))
+    places[sampled.chosen] = np.arange(len(chosen))
     scored = np.flatnonzero(places[groups] >= 0)
     place = places[groups[scored]]
     own_part = outcomes[place, TWIN] * (residuals[scored] - sampled.rows.means[place])
@@ -138,4 +142,5 @@ def _errors(
     means = (targets.sum() - own) / (len(targets) - gone)
     with np.errstate(over="ignore"):
         model, mean = (np.sqrt(np.mean((e - targets[scored]) ** 2)) for e in (estimates, means))
-    return float(model), float(mean)
+    step = -(-len(scored) // _KEPT_ESTIMATES)
+    return float(model), float(mean), np.array([targets[scored][::step], estimates[::step]])

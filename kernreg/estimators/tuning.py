@@ -11,11 +11,10 @@ from numpy.typing import ArrayLike
 
 from kernreg.compute.blocks import Space
 from kernreg.compute.criteria import Task
-from kernreg.compute.index import Index
-from kernreg.compute.leave_one_out import AllPairs
 from kernreg.compute.rows import Rows
 from kernreg.estimators.genes import Genome
-from kernreg.estimators.sampled_score import Reach, SampledScore
+from kernreg.estimators.sampled_score import Reach
+from kernreg.estimators.scoring import Passes, Spread
 from kernreg.search.genetic import minimise
 from kernreg.search.local import descend
 from kernreg.search.objective import Objective, Optimum
@@ -43,9 +42,9 @@ def _effort(rows: int) -> Effort:
 
 class Tuner:
     def __init__(
-        self, rows: Rows, space: Space, task: Task, genome: Genome, seed: int, n_jobs: int | None
+        self, rows: Rows, space: Space, task: Task, genome: Genome, seed: int, spread: Spread
     ) -> None:
-        self._rows, self._space, self._genome, self._n_jobs = rows, space, genome, n_jobs
+        self._rows, self._space, self._genome, self._spread = rows, space, genome, spread
         # Scores need fewer digits than estimates: their errors average out.
         self._task = task._replace(tol=max(task.tol, 1e-2) if task.tol else 0.0)
         self._rng = np.random.default_rng(seed)
@@ -59,7 +58,9 @@ class Tuner:
         while size < self._size:
             grown = self._size if self._size <= 2.5 * _GROWTH * size else _GROWTH * size
             best = self._refine(self._sample(grown), best.genes, size)
-            history, size = history + best.history[-1:], grown
+            # Scores of different samples differ in size, so the earlier are scaled to meet these.
+            factor = best.history[0] / history[-1] if 0 < history[-1] < np.inf else 1.0
+            history, size = [score * factor for score in history[:-1]] + best.history, grown
         return best._replace(history=history)
 
     def resume(self, previous: np.ndarray) -> Optimum:
@@ -73,8 +74,8 @@ class Tuner:
         return np.sort(self._rng.choice(count, min(size, count), replace=False))
 
     def _all_pairs(self, rows: Rows) -> Objective:
-        passes = AllPairs(rows, self._space, self._task, self._n_jobs)
-        return lambda genes: passes.scores(*self._genome.metrics(genes))
+        scores = self._spread(Passes(rows, self._space, self._task))
+        return lambda genes: scores(*self._genome.metrics(genes))
 
     def _evolve(self, rows: Rows, previous: np.ndarray | None) -> Optimum:
         genome, objective, size = self._genome, self._all_pairs(rows), len(rows.heads)
@@ -112,15 +113,15 @@ class Tuner:
         if tuned_for < size and reach.can_prune:
             share *= (tuned_for / size) ** 0.7  # the rows in reach grow only a little
             genes = self._narrowed(genes, reach, share)
-        index = Index(rows, self._space, genome.metrics(genes[None])[0][0], self._n_jobs)
+        sorting = genome.metrics(genes[None])[0][0]
         affordable = _PASS_PAIRS / (size * min(1.0, 4 * share) + 1)
         left_out = self._pick(size, int(np.clip(affordable, LEFT_OUT // 4, LEFT_OUT)))
-        sampled = SampledScore(rows, index, self._task, left_out, self._n_jobs)
+        scores = self._spread(Passes(rows, self._space, self._task, sorting, left_out))
 
         def priced(genes: np.ndarray) -> np.ndarray:
             metrics = genome.metrics(genes)
             factors = [reach.surcharge(w, h, size) for w, h in zip(*metrics, strict=True)]
-            return sampled.scores(*metrics) * factors
+            return scores(*metrics) * factors
 
         if tuned_for < size:
             # A local search cannot give up a feature, which makes it both slow and noisy.

@@ -14,6 +14,8 @@ from kernreg.files import check_destination, locked
 
 Names = list[str] | None
 
+_SIGNS_OF_A_LOG = ("job_id", "user", "name", "submit", "start", "end", "job_type", "events")
+
 
 @reads_tables
 def fit(
@@ -133,8 +135,12 @@ def _fit_job_log(
     reading: Reading, path: Path, method: str, risks: dict[str, Any], seed: int
 ) -> Any:
     from kernreg.jobs.predictor import JobPredictor
+    from kernreg.jobs.table import has_values
 
-    model = JobPredictor(method, **risks, random_state=seed).observe(reading.jobs(path))
+    jobs = reading.jobs(path)
+    if not any(has_values(jobs, name) for name in _SIGNS_OF_A_LOG):
+        raise InputError(f"{path} is not a job log: name the column to predict with --target")
+    model = JobPredictor(method, **risks, random_state=seed).observe(jobs)
     if not model.targets_:
         raise InputError(f"{path} has no finished job to learn from; for a table, give --target")
     return model
