@@ -55,12 +55,17 @@ def memory(column: Column) -> dict[str, Any]:
     return {"memory": kilobytes * 1024} | virtual_where(kilobytes * 1024)
 
 
+def without_defaults(table: pd.DataFrame) -> pd.DataFrame:
+    """Bookkeeping writes 0 for an unknown luminosity, and -2 for the trigger of mixed inputs."""
+    if "luminosity" in table:
+        table["luminosity"] = table["luminosity"].where(table["luminosity"] > 0)
+    if "trigger" in table:
+        table["trigger"] = table["trigger"].mask(table["trigger"].isin(["-1", "-2"]))
+    return table
+
+
 def finish(steps: pd.DataFrame) -> pd.DataFrame:
-    """Apply Bookkeeping's defaults, and fold the steps of each job into one row."""
-    if "luminosity" in steps:
-        steps["luminosity"] = steps["luminosity"].where(steps["luminosity"] > 0)
-    if "trigger" in steps:  # -2 means mixed inputs
-        steps["trigger"] = steps["trigger"].mask(steps["trigger"].isin(["-1", "-2"]))
+    """Apply Bookkeeping's fallbacks, and fold the steps of each job into one row."""
     _expected_events(steps)
     _fall_back(steps, "job_type", "ProgramName")
     _fall_back(steps, "job_id", "source_job_id", "source_name")

@@ -174,7 +174,12 @@ def joined(parts: Sequence[Any]) -> Any:
 
 def mask(flags: Any) -> Mask:
     """Arrow booleans as a NumPy array, with null as false."""
-    return np.asarray(flags.fill_null(False).to_numpy(zero_copy_only=False), dtype=bool)
+    known = flags.fill_null(False) if flags.null_count else flags
+    array = known.combine_chunks() if isinstance(known, pa.ChunkedArray) else known
+    if not len(array):
+        return np.empty(0, bool)
+    bits = np.unpackbits(np.frombuffer(array.buffers()[1], np.uint8), bitorder="little")
+    return bits[array.offset : array.offset + len(array)].view(bool)
 
 
 def matches(values: Any, pattern: str) -> Mask:
@@ -216,10 +221,11 @@ def first_known(*choices: Floats) -> Floats:
     """In each place, the first value that is not NaN."""
     result = choices[0]
     for choice in choices[1:]:
-        result = np.where(np.isnan(result), choice, result)
+        if (unknown := np.isnan(result)).any():
+            result = np.where(unknown, choice, result)
     return result
 
 
 def positive(values: Floats) -> Floats:
     """NaN in place of zero and below."""
-    return np.where(values > 0, values, np.nan)
+    return np.where(values > 0, values, np.nan) if (values <= 0).any() else values

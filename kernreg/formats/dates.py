@@ -15,6 +15,7 @@ from kernreg.errors import InputError, warn
 from kernreg.formats.cells import Column, Floats, among, blanked, floats, matches
 from kernreg.formats.names import quoted
 from kernreg.formats.numbers import Parsed, numbers_of, parse_cells, parse_numbers
+from kernreg.formats.shortcuts import first_bytes
 from kernreg.formats.text import as_text
 
 Times = NDArray[np.datetime64]
@@ -73,7 +74,10 @@ def _iso_times(values: Any) -> Times | None:
     if pa.types.is_temporal(values.type):
         attempts = [pa.timestamp("us", getattr(values.type, "tz", None))]
     elif pa.types.is_large_string(values.type):
-        values = blanked(values, among(values, ("Unknown", "None", "-", "NaT", "")))
+        first = first_bytes(values)
+        if (worded := (first > ord("9")) | (first == ord("-"))).any():
+            worded[worded] = among(values.filter(worded), ("Unknown", "None", "NaT", "-"))
+        values = blanked(values, worded)
         attempts = [pa.timestamp("us"), pa.timestamp("us", "UTC")]
     else:
         return None

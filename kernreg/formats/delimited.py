@@ -1,15 +1,13 @@
 """CSV and its relatives. Arrow splits the regular lines; the odd ones are looked at one by one."""
 
-import csv
-import re
+import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv as arrow_csv
 
+from kernreg.compute.threads import run_chunks, usable_cores
 from kernreg.errors import warn
 from kernreg.formats import limits
 from kernreg.formats.cells import (
@@ -20,19 +18,19 @@ from kernreg.formats.cells import (
     among,
     counted,
     line_array,
-    mask,
     matches,
 )
 from kernreg.formats.layout import BLANKS, Layout
 from kernreg.formats.names import unique_names
+from kernreg.formats.shortcuts import first_bytes
 from kernreg.formats.source import Source
+from kernreg.formats.splitting import Record, Split, Splitter
 
-Record = tuple[int, list[str]]
 # Turns the lines that have the wrong number of fields into rows, where a format knows how.
 Mender = Callable[[list[Record]], list[Record]]
 
 _TOTAL = r"(?i)^\s*((grand )?totals?|summe|gesamt):?\s*$"
-_MOST_LINES_IN_A_CELL = 1000
+_MOST_THREADS = 8  # each holds two blocks
 
 
 class DelimitedSheet(Sheet):
@@ -52,7 +50,7 @@ class DelimitedSheet(Sheet):
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
         """The rows, without blank ones, repeats of the header and a final row of totals."""
         skipped, kept = Skipped(self.name), 0
-        # The first column is where a row of totals shows.
+        # The outer columns show which rows may be blank, totals or the header again.
         read = list(dict.fromkeys([self.header[0], *names, self.header[-1]]))
         last = None
         for batch in self._parsed(read, skipped):
@@ -80,111 +78,43 @@ class DelimitedSheet(Sheet):
             warn(f"{self.name}, line {self._layout.lines_above}: read as a row of units")
 
     def _parsed(self, names: list[str], skipped: Skipped) -> Iterator[Batch]:
-        line, above, open_record = 1, self._layout.lines_above, b""
+        splitter = Splitter(self._separator, self._layout.quoted, self.header, names)
+        line, unfinished = self._layout.lines_above + 1, b""
+        blocks = self._blocks_of_rows()
+        while some := list(itertools.islice(blocks, 2 * min(usable_cores(), _MOST_THREADS))):
+            splits = run_chunks(splitter.regular, some, n_jobs=len(some) // 2 or 1)
+            for block, split in zip(some, splits, strict=True):
+                data = unfinished + block
+                if unfinished or split is None:
+                    split = splitter.line_by_line(data, more_follows=True)
+                yield self._without_fillers(self._batch(split, line, names, skipped), data, line)
+                line, unfinished = line + split.line_count, split.unfinished
+        if unfinished:
+            split = splitter.line_by_line(unfinished, more_follows=False)
+            yield self._without_fillers(self._batch(split, line, names, skipped), unfinished, line)
+
+    def _blocks_of_rows(self) -> Iterator[bytes]:
+        above = self._layout.lines_above
         for block in self._source.blocks():
             if above:
-                *dropped, rest = block.split(b"\n", above)
-                line, above, block = line + len(dropped), above - len(dropped), rest
-            data, open_record = open_record + block, b""
+                *dropped, block = block.split(b"\n", above)
+                above -= len(dropped)
             if self._layout.separator == BLANKS:
-                data = re.sub(rb"[ \t]+", b"\t", re.sub(rb"(?m)^[ \t]+|[ \t]+$", b"", data))
-            count = data.count(b"\n")
-            if data and not data.isspace():
-                batch = self._by_arrow(data, names, range(line, line + count), skipped)
-                if batch is None:
-                    records, open_record = self._split(data, line, more_follows=True)
-                    batch = self._from_records(records, names, skipped)
-                yield self._without_fillers(batch)
-            line += count - open_record.count(b"\n")
-        if open_record:
-            records, _ = self._split(open_record, line, more_follows=False)
-            yield self._without_fillers(self._from_records(records, names, skipped))
+                block = b"\n".join(b"\t".join(line.split()) for line in block.split(b"\n"))
+            yield block
 
-    def _by_arrow(
-        self, data: bytes, names: list[str], lines: range, skipped: Skipped
-    ) -> Batch | None:
-        """None unless each line is one record, which is what gives every row its line number."""
-        quoted = self._layout.quoted and b'"' in data
-        if quoted and (data.count(b'"') % 2 or f'{self._separator} "'.encode() in data):
-            return None
-        odd: list[Record] = []
-
-        def set_aside(row: Any) -> str:
-            odd.append((lines.start + row.number - 1, self._fields(row.text, quoted)))
-            return "skip"
-
-        def parse(handler: Any) -> Any:
-            return arrow_csv.read_csv(
-                pa.BufferReader(data),
-                arrow_csv.ReadOptions(
-                    column_names=self.header, use_threads=False, block_size=len(data) + 1
-                ),
-                arrow_csv.ParseOptions(
-                    delimiter=self._separator,
-                    quote_char='"' if quoted else False,
-                    ignore_empty_lines=False,
-                    invalid_row_handler=handler,
-                ),
-                arrow_csv.ConvertOptions(
-                    column_types=dict.fromkeys(names, TEXT),
-                    include_columns=names,
-                    null_values=[""],
-                    strings_can_be_null=True,
-                    check_utf8=False,
-                ),
-            )
-
-        # Blank lines would each become a row of nulls, however wide the table.
-        if len(lines) * (len(self.header) - 1) > 2 * len(data):
-            return None
-        table = parse(set_aside)
-        if table.num_rows + len(odd) != len(lines):
-            return None
-        if not odd:
-            return Batch(table, lines)
-        mended = self._from_records(odd, names, skipped)
-        regular = np.delete(line_array(lines), [number - lines.start for number, _ in odd])
-        numbers = np.concatenate([regular, line_array(mended.lines)])
+    def _batch(self, split: Split, line: int, names: list[str], skipped: Skipped) -> Batch:
+        lines = range(line, line + split.line_count)
+        if split.table is not None and not split.records:
+            return Batch(split.table, lines)
+        records = [(line + index, fields) for index, fields in split.records]
+        others = self._from_records(records, names, skipped)
+        if split.table is None:
+            return others
+        regular = np.delete(line_array(lines), [index for index, _ in split.records])
+        numbers = np.concatenate([regular, line_array(others.lines)])
         order = np.argsort(numbers, kind="stable")
-        return Batch(pa.concat_tables([table, mended.table]).take(order), numbers[order])
-
-    def _fields(self, line: str, quoted: bool) -> list[str]:
-        if quoted and line.count('"') % 2 == 0:
-            try:
-                return next(csv.reader([line], delimiter=self._separator, skipinitialspace=True))
-            except (csv.Error, StopIteration):
-                pass
-        return line.split(self._separator)
-
-    def _split(self, data: bytes, first: int, *, more_follows: bool) -> tuple[list[Record], bytes]:
-        """The records of a block, and the lines of one that runs on into the next block."""
-        lines = data.decode().split("\n")[:-1]
-        records: list[Record] = []
-        index = 0
-        while index < len(lines):
-            line, used = lines[index], 1
-            if not (self._layout.quoted and '"' in line):
-                fields = line.split(self._separator)
-            else:
-                ahead = range(index, min(index + _MOST_LINES_IN_A_CELL, len(lines)))
-                reader = csv.reader(
-                    (lines[i] + "\n" for i in ahead),
-                    delimiter=self._separator,
-                    skipinitialspace=True,
-                    strict=True,
-                )
-                try:
-                    fields, used = next(reader), reader.line_num
-                except csv.Error:  # a quote that is not closed spoils its own line only
-                    if more_follows and index + reader.line_num == len(lines):
-                        rest = "\n".join([*lines[index:], ""]).encode()
-                        if len(rest) <= limits.LINE_BYTES:
-                            return records, rest
-                    fields = self._fields(line, quoted=True)
-            if line:
-                records.append((first + index, fields))
-            index += used
-        return records, b""
+        return Batch(pa.concat_tables([split.table, others.table]).take(order), numbers[order])
 
     def _from_records(self, records: list[Record], names: list[str], skipped: Skipped) -> Batch:
         width = len(self.header)
@@ -204,22 +134,25 @@ class DelimitedSheet(Sheet):
         }
         return Batch(pa.table(columns), np.array([number for number, _ in rows], np.int64))
 
-    def _without_fillers(self, batch: Batch) -> Batch:
-        """Drop blank rows, and the header where exports were joined end to end."""
-        first = pc.ascii_trim_whitespace(batch.table.column(0))
-        suspect = mask(first.is_null()) | among(first, ["", self.header[0]])
+    def _without_fillers(self, batch: Batch, data: bytes, first_line: int) -> Batch:
+        """Drop rows of blanks and dashes, and the header where exports were joined end to end."""
+        first, last = (batch.table[name] for name in (self.header[0], self.header[-1]))
+        starts = [*range(ord(" ") + 1), ord("-"), *self._layout.header[0].encode()[:1]]
+        if not np.isin(first_bytes(first), starts, kind="table").any():
+            return batch
+        first = pc.ascii_trim_whitespace(first).fill_null("")
+        suspect = among(first, ["", "-", self._layout.header[0]])
         if not suspect.any():
             return batch
-        rows = batch.table.filter(suspect)
-        blank = np.ones(rows.num_rows, bool)
-        repeat = np.full(rows.num_rows, rows.num_columns > 1)
-        written = dict(zip(self.header, self._layout.header, strict=True))
-        for name, column in zip(rows.column_names, rows.columns, strict=True):
-            cells = pc.ascii_trim_whitespace(column).fill_null("")
-            blank &= among(cells, [""])
-            repeat &= among(cells, [written[name]])
-        suspect[suspect] = blank | repeat
-        return batch.filter(~suspect)
+        last = pc.ascii_trim_whitespace(last).fill_null("")
+        header = among(first, self._layout.header[:1]) & among(last, self._layout.header[-1:])
+        header &= bool(self._layout.header[0] or self._layout.header[-1])
+        blank = suspect & ~header & among(last, ["", "-"])
+        if blank.any():  # the columns that were not read must be blank too
+            lines = pc.split_pattern(pa.array([data], TEXT), "\n").flatten()
+            filler = rf'^[\s"\-\x{{{ord(self._separator):x}}}]*$' if self.header[1:] else r"^\s*$"
+            blank[blank] = matches(lines.take(line_array(batch.lines)[blank] - first_line), filler)
+        return batch.filter(~(blank | header))
 
 
 def _ends_in_totals(batch: Batch) -> bool:

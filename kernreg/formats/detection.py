@@ -18,9 +18,9 @@ from kernreg.formats.delimited import DelimitedSheet
 from kernreg.formats.fixed_width import FixedWidthSheet, find_dashes
 from kernreg.formats.job_sheets import is_eagle
 from kernreg.formats.json_text import is_json, json_records
-from kernreg.formats.layout import Layout, find_known_header, find_layout
+from kernreg.formats.layout import find_layout
 from kernreg.formats.records import RecordSheet
-from kernreg.formats.sacct_fields import XDMOD_ORDER, is_sacct, is_xdmod_line, mend
+from kernreg.formats.sacct_fields import is_sacct, mend, sacct_layout
 from kernreg.formats.sacct_json import is_sacct_job, sacct_rows
 from kernreg.formats.source import Source, open_source
 
@@ -46,8 +46,9 @@ def open_file(source: Source, format: str | None) -> tuple[str, Sheet | pd.DataF
         return _open_json(source, format)
     if format == "htcondor" or (format is None and htcondor.is_long_listing(head)):
         return "htcondor", RecordSheet(source.name, htcondor.long_ads(source), ignore_case=True)
-    if format in (None, "sacct") and (layout := _parsable_sacct(head)):
-        return "sacct", DelimitedSheet(source, layout, partial(mend, layout.header))
+    if format in (None, "sacct") and (layout := sacct_layout(head)):
+        mender = None if layout.quoted else partial(mend, layout.header)
+        return "sacct", DelimitedSheet(source, layout, mender)
     if format != "csv" and (dashes := find_dashes(head)):
         sheet = FixedWidthSheet(source, dashes)
     else:
@@ -84,13 +85,6 @@ def _meaning(sheet: Sheet, format: str | None) -> str:
         if snakemake.is_benchmark(sheet.header):
             return "snakemake"
     return "table"
-
-
-def _parsable_sacct(head: str) -> Layout | None:
-    if any(map(is_xdmod_line, head.lstrip().split("\n", 5)[:5])):
-        headed = find_known_header(head, "|", is_sacct)
-        return headed or Layout("|", list(XDMOD_ORDER), lines_above=0, quoted=False)
-    return find_known_header(head, "|", is_sacct)
 
 
 def _open_json(source: Source, format: str | None) -> tuple[str, Sheet]:
@@ -142,6 +136,5 @@ def _benchmarks(folder: Path, files: list[Path]) -> Iterator[tuple[PurePath, She
             "Parquet parts; name one file"
         )
     if others:
-        warn(
-            f"{folder}: skipped {counted(len(others), 'file')} with no benchmark, such as {others[0]}"
-        )
+        count = counted(len(others), "file")
+        warn(f"{folder}: skipped {count} with no benchmark, such as {others[0]}")

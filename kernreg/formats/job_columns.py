@@ -9,15 +9,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernreg.errors import InputError, warn
-from kernreg.formats.cells import TEXT, Cells, Column, Floats, counted, mask
+from kernreg.formats.cells import TEXT, Cells, Column, Floats, counted, mask, matches
 from kernreg.formats.dates import times
 from kernreg.formats.names import is_unnamed, quoted
 from kernreg.formats.numbers import numbers
 from kernreg.formats.plain import as_written, frame_of
 from kernreg.formats.quantities import durations, sizes, stated_bytes, stated_seconds
-from kernreg.formats.text import relabel, series, words
+from kernreg.formats.text import as_text, categories, relabel, series, words
 from kernreg.jobs.table import (
     COLUMNS,
+    ID_COLUMNS,
     STATES,
     TEXT_COLUMNS,
     TIME_COLUMNS,
@@ -27,23 +28,39 @@ from kernreg.jobs.table import (
 
 _DURATIONS = ("runtime", "cpu_time", "requested_time")
 _SIZES = ("memory", "requested_memory", "file_size", "event_size")
+_NUMBERED = ("job_id", "user", "group", "queue", "production", "array_index")
 _OUR_KEYS = {column_key(name) for name in COLUMNS}
 
 
 def job_columns(found: Mapping[str, Column]) -> dict[str, Any]:
     """Parse columns that have been matched with our names."""
     moments = times({name: found.get(name) for name in TIME_COLUMNS})
-    return {
+    columns = {
         name: moments[name] if name in moments else _job_column(name, column)
         for name, column in found.items()
     }
+    for name in _NUMBERED:
+        # HTCondor's ids, which come with a cluster, really do end in ".0".
+        if name in columns and not (name == "job_id" and "cluster" in columns):
+            columns[name] = _without_point_zero(columns[name])
+    return columns
+
+
+def _without_point_zero(labels: Any) -> Any:
+    """pandas writes whole numbers as 7.0 once their column has a blank."""
+    known = len(labels) - labels.null_count
+    if mask(pc.ends_with(labels, ".0")).sum() < known or not matches(labels, r"^\d+\.0$").any():
+        return labels
+    return pc.utf8_slice_codeunits(labels, 0, -2)
 
 
 def _job_column(name: str, column: Column) -> Any:
     if name == "state":
         return states(column)
-    if name in TEXT_COLUMNS or name == "memory_is_virtual":
+    if name in ID_COLUMNS and name in TEXT_COLUMNS:
         return words(column)
+    if name in TEXT_COLUMNS or name == "memory_is_virtual":
+        return categories(column)
     if name in _DURATIONS:
         return durations(column, unit=stated_seconds(column))
     if name in _SIZES:
@@ -53,14 +70,20 @@ def _job_column(name: str, column: Column) -> Any:
 
 def states(column: Column) -> Any:
     """Our name for each state. A word that we do not know is no success, so it counts as failed."""
-    written = words(column)
+    written = as_text(column.values)
     names = relabel(written, state_name)
+    if names.null_count == written.null_count:
+        return names
+    written = words(column)
     unknown = mask(names.is_null()) & mask(written.is_valid())
     if unknown.any():
         row, count = int(unknown.argmax()), int(unknown.sum())
         problem = f"{column.at(row)}: {quoted(written[row].as_py())} is not a job state"
         if 2 * count > len(written) - written.null_count:
-            raise InputError(f"{problem}; use {', '.join(STATES)}, or rename the column")
+            raise InputError(
+                f"{problem}; use {', '.join(STATES)}, or give the column another name with "
+                f"--column NAME={column.name}"
+            )
         warn(f"{problem}; {counted(count, 'such job')} taken as failed")
         return with_state(names, unknown, "failed")
     return names

@@ -6,14 +6,20 @@ import pandas as pd
 
 from kernreg.errors import InputError
 from kernreg.formats import bookkeeping
-from kernreg.formats.cells import Cells
+from kernreg.formats.cells import Cells, Column
 from kernreg.formats.job_columns import job_columns, job_frame, kept_name
 from kernreg.formats.names import BOOKKEEPING_NAMES
 from kernreg.formats.plain import is_filler, typed
 from kernreg.formats.quantities import without_unit
-from kernreg.jobs.table import COLUMNS, NUMBER_COLUMNS, column_key
+from kernreg.formats.text import relabel, words
+from kernreg.jobs.table import COLUMNS, NUMBER_COLUMNS, column_key, state_name
 
-_COMMON_NAMES = {"submit_time": "submit", "start_time": "start", "end_time": "end"}
+_COMMON_NAMES = {
+    "submit_time": "submit",
+    "start_time": "start",
+    "end_time": "end",
+    "status": "state",
+}
 # NREL's Eagle. Its mem_req has no confirmed unit, so it stays a source column.
 _EAGLE_NAMES = {
     "account": "group",
@@ -73,6 +79,12 @@ def needed_for(wanted: Collection[str], names: Mapping[str, str]) -> list[str]:
     return [name for name, ours in names.items() if {column_key(name), column_key(ours)} & keys]
 
 
+def _holds_states(column: Column) -> bool:
+    """A column called `status` may as well hold exit codes, or anything else."""
+    written = words(column)
+    return bool(2 * relabel(written, state_name).null_count <= len(written) + written.null_count)
+
+
 def job_table(
     cells: Cells,
     names: Mapping[str, str],
@@ -81,6 +93,9 @@ def job_table(
     numeric: Collection[str],
 ) -> pd.DataFrame:
     """The cells under our names, in the file's order."""
+    status = cells.peek("status")
+    if status and names[status.name] == "state" and not _holds_states(status):
+        names = {**names, status.name: status.name}
     found = {
         names[name]: column for name, column in cells.columns.items() if names[name] in COLUMNS
     }
@@ -95,6 +110,8 @@ def job_table(
                 columns[names[name]] = values
     order = {names[name]: None for name in cells.columns if names[name] in columns} | columns
     frame = job_frame(order, cells.rows)
+    if kind == "bookkeeping" or cells.peek("TCK", "TotalLuminosity", "TotalLumonosity"):
+        frame = bookkeeping.without_defaults(frame)
     if kind == "eagle":
         frame.attrs["unlisted"] = tuple(name for name in frame.columns if name not in COLUMNS)
     return bookkeeping.finish(frame) if kind == "bookkeeping" else frame

@@ -9,7 +9,7 @@ from kernreg.errors import InputError, warn
 from kernreg.formats.cells import counted
 from kernreg.formats.names import find_column, listed, quoted
 from kernreg.formats.text import as_text, series
-from kernreg.jobs.table import has_values, production_name
+from kernreg.jobs.table import OUTCOME_COLUMNS, has_values, is_job_table, production_name
 
 _LIKELY_KEYS = ("job_id", "run", "production")
 
@@ -18,7 +18,7 @@ def join_table(table: pd.DataFrame, other: pd.DataFrame, source: str) -> pd.Data
     """`table` with the other's columns. Rows keep their number and order.
 
     The key is a shared column that identifies the other table's rows, else all shared columns.
-    A shared column outside the key only fills blanks.
+    `table` keeps its own values in the other shared columns.
     """
     other = other.rename(columns=lambda name: find_column(name, table.columns) or name)
     other = other.loc[:, ~other.columns.duplicated()]
@@ -41,7 +41,12 @@ def join_table(table: pd.DataFrame, other: pd.DataFrame, source: str) -> pd.Data
     joined = table.copy(deep=False)
     for name in other.columns.difference(key, sort=False):
         values = other[name].reindex(rows).set_axis(table.index)
-        joined[name] = table[name].combine_first(values) if name in shared else values
+        if key == ["job_id"]:
+            joined[name] = table[name].combine_first(values) if name in shared else values
+        elif name not in shared:
+            # A run's start or state is not that of its jobs.
+            foreign = is_job_table(table) and name in (*OUTCOME_COLUMNS, "submit")
+            joined[f"joined_{name}" if foreign else name] = values
     return joined
 
 

@@ -40,7 +40,7 @@ class Layout:
 
 def find_layout(head: str, source: str) -> Layout:
     """The layout under which most of the first lines are rows of one table."""
-    lines = head.split("\n")[:-1] or [head]
+    lines = head.lstrip("\n").split("\n", 10 * _SAMPLE_LINES)[:-1] or [head]
     blank = next((i for i, line in enumerate(lines) if line.strip()), 0)
     lines = lines[blank : blank + _SAMPLE_LINES]
     if told := re.fullmatch(r'"?sep=(.)"?[,;\t]*', lines[0], re.IGNORECASE):
@@ -65,7 +65,7 @@ def find_layout(head: str, source: str) -> Layout:
     return Layout(
         separator,
         _column_names(header),
-        lines_above=blank + last_line,
+        lines_above=len(head) - len(head.lstrip("\n")) + blank + last_line,
         titles=sum(any(cells) and not cells[0].startswith("```") for _, cells in rows[:index]),
         units=tuple(units),
         decimal=_decimal_mark(data, separator),

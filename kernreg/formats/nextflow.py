@@ -11,6 +11,7 @@ from kernreg.formats.dates import times
 from kernreg.formats.job_columns import log_frame, read_or_nan, states, text_or_null, virtual_where
 from kernreg.formats.numbers import numbers
 from kernreg.formats.quantities import durations, sizes
+from kernreg.formats.text import words
 from kernreg.jobs.table import UNFINISHED_STATES, column_key
 
 _MISSING = ("", "-")
@@ -51,5 +52,5 @@ def read_trace(sheet: Sheet) -> pd.DataFrame:
     else:
         columns |= virtual_where(read_or_nan(cells, sizes, "peak_vmem"))
     if task_hash := cells.peek("hash"):  # a resumed run numbers its cached tasks anew
-        columns["record_id"] = task_hash.values
+        columns["record_id"] = words(task_hash)
     return log_frame(cells, columns)

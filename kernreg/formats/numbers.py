@@ -15,6 +15,7 @@ from kernreg.formats.cells import (
     Column,
     Floats,
     Mask,
+    Sheet,
     among,
     blanked,
     counted,
@@ -24,6 +25,7 @@ from kernreg.formats.cells import (
     matches,
 )
 from kernreg.formats.names import quoted
+from kernreg.formats.shortcuts import first_bytes
 from kernreg.formats.text import MISSING_VALUE, as_text, relabel
 
 _PLAIN = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
@@ -36,6 +38,8 @@ _WITH_MARK = {
 }
 _OTHER_MARK = {".": ",", ",": "."}
 _ODD_SIGNS = str.maketrans({"\N{MINUS SIGN}": "-", "\N{RIGHT SINGLE QUOTATION MARK}": "'"})
+_COMMON_MISSING = ("NA", "N/A", "NULL", "null", "None", "-", "\\N")
+_PROBE = 200
 
 Parser = Callable[[Any], Floats]
 
@@ -60,8 +64,8 @@ class Parsed:
 
     def checked(self, expected: str, advice: str = "") -> Floats:
         """The values. A few stray cells are reported and taken as missing; more are an error."""
-        strays = int(self.stray.sum())
-        if strays > self.understood:
+        strays = np.count_nonzero(self.stray)
+        if strays and strays > self.understood:
             raise InputError(f"{self.first_stray()} is not {expected}{advice}")
         if strays:
             warn(
@@ -71,8 +75,17 @@ class Parsed:
         return self.values
 
 
-def parse_cells(column: Column, parser: Parser) -> Parsed:
-    """Run a parser on each distinct word of the column, once."""
+def parse_cells(
+    column: Column, parser: Parser, shortcut: Callable[[Any], Floats] | None = None
+) -> Parsed:
+    """Run a parser on each distinct word of the column that the shortcut does not know, once."""
+    if shortcut is not None and column.is_text:
+        values, stray = shortcut(column.values), np.zeros(len(column.values), bool)
+        rest = np.isnan(values) & mask(column.values.is_valid())
+        if rest.any():
+            left = parse_cells(column.holding(column.values.filter(rest)), parser)
+            values[rest], stray[rest] = left.values, left.stray
+        return Parsed(column, values, stray)
     words, codes = distinct(as_text(column.values))
     if mask(pc.invert(pc.string_is_ascii(words))).any():
         words = relabel(words, _in_ascii).combine_chunks()
@@ -108,6 +121,27 @@ def numbers_of(words: Any, column: Column) -> Floats:
     digits = pc.replace_substring_regex(digits, f"[{_OTHER_MARK[point]} '%]", "")
     digits = pc.replace_substring(digits, point, ".")
     return floats(blanked(digits, ~matches(digits, _PLAIN)))
+
+
+def plain_numbers(values: Any, sheet: Sheet) -> Any:
+    """Numbers, or None where that needs judgement or would lose something, as with 007."""
+    for attempt in range(2):
+        cells = blanked(values, among(values, _COMMON_MISSING)) if attempt else values
+        if (whole := _cast(cells, pa.int64())) is not None:
+            padded = first_bytes(cells) == ord("0")
+            return whole if among(cells.filter(padded), ["0"]).all() else None
+        if sheet.decimal == "." and (fractions := _cast(cells, pa.float64())) is not None:
+            exact = not (np.abs(fractions.to_numpy()) >= 2**53).any()
+            return fractions if exact else None
+    return None
+
+
+def _cast(values: Any, kind: Any) -> Any:
+    try:
+        values.slice(0, _PROBE).cast(kind)  # each failure is slow, so fail on a few
+        return values.cast(kind)
+    except pa.ArrowInvalid:
+        return None
 
 
 def decimal_evidence(words: Any) -> dict[str, int]:

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 from kernreg.errors import warn
 from kernreg.formats.cells import Cells, Column, blanked, counted, floats, matches
 from kernreg.formats.names import is_unnamed
-from kernreg.formats.numbers import Parsed, parse_numbers
+from kernreg.formats.numbers import Parsed, parse_numbers, plain_numbers
 from kernreg.formats.quantities import parse_durations, parse_sizes
-from kernreg.formats.text import series, tidy, without_formula_guard, words
+from kernreg.formats.text import categories, series, tidy, words
 
 _SAMPLE = 500
 _MOST_STRAYS = 0.05
@@ -63,7 +63,7 @@ def is_filler(name: str, values: "pd.Series[Any]") -> bool:
 def typed(column: Column, *, text: bool = False, numeric: bool = False) -> "pd.Series[Any]":
     """The column as numbers or text, with a warning wherever that is a matter of judgement."""
     if text:
-        return series(words(column))
+        return series(categories(column))
     if not column.is_text:
         return _from_arrow(column.values)
     sample = _sample(column)
@@ -76,19 +76,19 @@ def typed(column: Column, *, text: bool = False, numeric: bool = False) -> "pd.S
         parsed.checked("a number")
         return _number_series(parsed)
     if not column.sheet.cells_are_text or not _could_be_numbers(sample):
-        return series(words(column))
+        return series(categories(column))
     parsed = parse_numbers(column)
     strays, understood = int(parsed.stray.sum()), parsed.understood
     if strays >= understood + (strays == 0):
-        return series(words(column))
+        return series(categories(column))
     if strays > max(1, _MOST_STRAYS * understood):
         warn(
             f"{parsed.first_stray()} is not a number; with {counted(strays, 'such value')} the "
             f"column is read as categories, though {understood:,} are numbers"
         )
-        return series(words(column))
+        return series(categories(column))
     if _is_code(parsed, _MOST_STRAYS):
-        return series(words(column))
+        return series(categories(column))
     parsed.checked("a number", _advice(column))
     return _number_series(parsed)
 
@@ -98,11 +98,13 @@ def as_written(column: Column, *, text: bool = False) -> "pd.Series[Any]":
     if not column.is_text:
         return _from_arrow(column.values)
     if not text and column.sheet.cells_are_text and _could_be_numbers(_sample(column)):
+        if (numbers := plain_numbers(column.values, column.sheet)) is not None:
+            return _from_arrow(numbers)
         parsed = parse_numbers(column)
         whole_cells = not (parsed.stray.any() or matches(column.values, "%").any())
         if whole_cells and parsed.understood and not _is_code(parsed, 0):
             return _number_series(parsed)
-    return series(tidy(without_formula_guard(column.values)))
+    return series(tidy(column.values))
 
 
 def _advice(column: Column) -> str:

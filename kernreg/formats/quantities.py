@@ -1,12 +1,14 @@
 """Cells as durations in seconds and sizes in bytes."""
 
 import re
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from kernreg.formats import shortcuts
 from kernreg.formats.cells import Column, Floats, among, blanked, floats, matches
 from kernreg.formats.numbers import Parsed, numbers_of, parse_cells, parse_numbers
 
@@ -61,7 +63,7 @@ def parse_durations(column: Column, *, unit: float = 1.0, slurm: bool = False) -
         seconds[colons == 0] = found
         return seconds
 
-    return parse_cells(column, parser)
+    return parse_cells(column, parser, partial(shortcuts.clock_seconds, slurm=slurm))
 
 
 def durations(column: Column, *, unit: float = 1.0, slurm: bool = False) -> Floats:
@@ -74,7 +76,8 @@ def parse_sizes(column: Column, *, unit: float = 1.0) -> Parsed:
     """Bare numbers (in `unit` bytes), `1043168K` and `1.5 GB`."""
     if not column.is_text:
         return _scaled(parse_numbers(column), unit)
-    return parse_cells(column, lambda words: sizes_of(words, column, unit))
+    shortcut = partial(shortcuts.whole_amounts, unit=unit)
+    return parse_cells(column, partial(sizes_of, column=column, unit=unit), shortcut)
 
 
 def sizes(column: Column, *, unit: float = 1.0) -> Floats:

@@ -23,13 +23,13 @@ from kernreg.formats.plain import original_table, plain_table
 from kernreg.formats.source import open_source
 from kernreg.jobs.table import (
     COLUMNS,
-    CORE_COLUMNS,
     TEXT_COLUMNS,
     as_job_table,
     column_key,
     has_values,
     is_job_table,
     names_jobs,
+    with_core_columns,
 )
 
 __all__ = ["is_job_table", "match_columns", "read_jobs", "read_table", "read_table_and_original"]
@@ -99,10 +99,7 @@ def read_jobs(
             f"{path} has none of the job table's columns, such as job_id, user or runtime. It has "
             f"{listed(list(jobs.columns))}; say which is which with --column OURS=THEIRS"
         )
-    absent = {name: np.full(len(jobs), np.nan) for name in CORE_COLUMNS if name not in jobs}
-    blanks = as_job_table(pd.DataFrame(absent, index=jobs.index))
-    jobs = jobs.assign(**{name: blanks[name] for name in absent})
-    return jobs[[name for name in COLUMNS if name in jobs] + [n for n in jobs if n not in COLUMNS]]
+    return with_core_columns(jobs)
 
 
 def read_table(path: PathLike, format: str | None = None, **options: Any) -> pd.DataFrame:
@@ -148,8 +145,8 @@ def _read_one(
     path: PathLike, options: _Options, *, derive: bool = True
 ) -> tuple[pd.DataFrame, pd.DataFrame | None]:
     with ExitStack() as stack:
-        if str(path) != "-" and Path(path).is_dir():
-            kind, content = open_folder(Path(path), options.format)
+        if str(path) != "-" and (folder := Path(path).expanduser()).is_dir():
+            kind, content = open_folder(folder, options.format)
         else:
             kind, content = open_file(stack.enter_context(open_source(path)), options.format)
         if isinstance(content, Sheet):
@@ -229,7 +226,12 @@ def _log_with_choices(jobs: pd.DataFrame, source: str, options: _Options) -> pd.
     """Apply `columns` and `text` to a log, whose other columns are there under their own names."""
     sheet, rows = Sheet(source, [], date_order=options.date_order, row_word="job"), len(jobs)
     jobs = jobs.reset_index(drop=True)
-    for theirs, ours in _renamed(jobs.columns, options).items():
+    # The source's CPUTime, say, was kept as source_CPUTime, and is not our cpu_time.
+    hidden = {name: name.removeprefix("source_") for name in jobs if name.startswith("source_")}
+    shadowed = set(map(column_key, hidden.values()))
+    header = {hidden.get(n, n): n for n in jobs if n in hidden or column_key(n) not in shadowed}
+    for written, ours in _renamed(header, options).items():
+        theirs = header[written]
         ours = find_column(ours, COLUMNS) or ours
         jobs[ours] = jobs[theirs]
         if ours in COLUMNS and theirs not in COLUMNS:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
+from kernreg.compute.threads import run_chunks
 from kernreg.errors import warn
 from kernreg.formats.cells import (
     Cells,
@@ -16,7 +17,6 @@ from kernreg.formats.cells import (
     counted,
     distinct,
     first_known,
-    mask,
     matches,
     positive,
 )
@@ -33,51 +33,60 @@ from kernreg.formats.limits import MIB
 from kernreg.formats.numbers import parse_cells
 from kernreg.formats.quantities import durations, sizes, sizes_of
 from kernreg.formats.sacct_steps import Steps, last_attempts, split_steps
-from kernreg.formats.text import relabel
-from kernreg.jobs.table import FINAL_STATES, state_name
+from kernreg.formats.shortcuts import first_bytes, last_bytes
+from kernreg.formats.text import as_text, words
+from kernreg.jobs.table import COLUMNS
 
 _PER_CPU_FLAG = 2**31 * MIB
+_WORTH_THREADS = 50_000  # jobs
+_LABELS = {
+    "job_id": ("JobID", "JobIDRaw"),
+    "user": ("User", "UID"),
+    "group": ("Group", "Account"),
+    "name": ("JobName",),
+    "queue": ("Partition",),
+    "cluster": ("Cluster",),
+}
 
 
 def read_sacct(sheet: Sheet) -> pd.DataFrame:
     """One row for each job: its last attempt, with the peak memory of its steps."""
     cells, steps = split_steps(sheet)
-    moments = times({name: cells.use(name) for name in ("submit", "start", "end")})
-    cpus = _count(cells, "cpu", "AllocCPUS", "NCPUS", "ReqCPUS")
-    nodes = _count(cells, "node", "NNodes", "AllocNodes", "ReqNodes")
-    tasks = read_or_nan(steps.cells, _counts, "NTasks")
-    own_tasks = read_or_nan(cells, _counts, "NTasks")
-    runtime = _seconds(cells, "Elapsed", "ElapsedRaw")
-    state = _state(cells, steps, moments, runtime)
-    columns = {
-        "job_id": text_or_null(cells, "JobID", "JobIDRaw"),
-        "user": text_or_null(cells, "User", "UID"),
-        "group": text_or_null(cells, "Group", "Account"),
-        "name": text_or_null(cells, "JobName"),
-        "queue": text_or_null(cells, "Partition"),
-        "state": state,
-        "submit": np.full(cells.rows, "NaT", "datetime64[us]"),
-        **moments,
-        "runtime": _runtime(cells, runtime, state, moments),
-        "cpu_time": _cpu_time(cells),
-        "requested_time": _seconds(cells, "Timelimit", "TimelimitRaw", raw_unit=60),
-        **_memory(cells, steps, tasks, own_tasks),
-        "requested_memory": _requested_memory(cells, cpus, nodes),
-        "cpus": cpus,
-        "nodes": nodes,
-        "tasks": np.fmax(steps.largest(tasks), own_tasks),
-    }
-    if cells.peek("Cluster"):
-        columns["cluster"] = text_or_null(cells, "Cluster")
-    jobs = log_frame(cells, columns)
-    _report_cut_ids(columns["job_id"], sheet)
-    keep = last_attempts(jobs, among(state, FINAL_STATES))
+    parts = (_times_and_state, _memory, _allocation, _labels, _limit_and_usage)
+    n_jobs = None if cells.rows > _WORTH_THREADS else 1
+    columns: dict[str, Any] = {}
+    for part in run_chunks(lambda read: read(cells, steps), parts, n_jobs):
+        columns |= part
+    jobs = log_frame(cells, {name: columns[name] for name in COLUMNS if name in columns})
+    keep = last_attempts(jobs, columns["job_id"], sheet.name)
     return jobs if keep.all() else jobs[keep]
 
 
-def _report_cut_ids(ids: Any, sheet: Sheet) -> None:
-    if count := mask(pc.ends_with(ids, "+")).sum():
-        warn(f"{sheet.name}: {counted(count, 'job id')} cut short; export with --parsable2")
+def _labels(cells: Cells, _: Steps) -> dict[str, Any]:
+    return {
+        ours: text_or_null(cells, *fields)
+        for ours, fields in _LABELS.items()
+        if ours == "job_id" or cells.peek(*fields)
+    }
+
+
+def _times_and_state(cells: Cells, steps: Steps) -> dict[str, Any]:
+    moments = times({name: cells.use(name) for name in ("submit", "start", "end")})
+    elapsed = _seconds(cells, "Elapsed", "ElapsedRaw")
+    state = _state(cells, steps, moments, elapsed)
+    return {**moments, "state": state, "runtime": _runtime(cells, elapsed, state, moments)}
+
+
+def _limit_and_usage(cells: Cells, _: Steps) -> dict[str, Any]:
+    limit = _seconds(cells, "Timelimit", "TimelimitRaw", raw_unit=60)
+    return {"requested_time": limit, "cpu_time": _cpu_time(cells)}
+
+
+def _allocation(cells: Cells, _: Steps) -> dict[str, Any]:
+    cpus = _count(cells, "cpu", "AllocCPUS", "NCPUS", "ReqCPUS")
+    nodes = _count(cells, "node", "NNodes", "AllocNodes", "ReqNodes")
+    requested = _requested_memory(cells, cpus, nodes)
+    return {"cpus": cpus, "nodes": nodes, "requested_memory": requested}
 
 
 def _seconds(cells: Cells, name: str, raw_name: str, raw_unit: float = 1) -> Floats:
@@ -101,12 +110,12 @@ def _state(cells: Cells, steps: Steps, moments: dict[str, Any], runtime: Floats)
                 never_ran = np.isnat(moments["start"]) & ~(runtime > 0)
                 state = with_state(state, never_ran, "cancelled")
                 state = with_state(state, never_ran & np.isnat(moments["end"]), "pending")
-    if column := steps.cells.peek("State"):
+    if (column := steps.cells.peek("State")) and steps.cells.rows:
         # When the kill hits a step, the job itself only fails.
-        killed = among(relabel(column.values, state_name), ["out_of_memory"])
-        if killed.any():
-            hit = (steps.largest(killed.astype(float)) > 0) & among(state, ["failed"])
-            state = with_state(state, hit, "out_of_memory")
+        hit = np.zeros(cells.rows + 1, bool)
+        hit[steps.job[first_bytes(as_text(column.values)) == ord("O")]] = True  # OUT_OF_MEMORY
+        if hit.any():
+            state = with_state(state, hit[:-1] & among(state, ["failed"]), "out_of_memory")
     return state
 
 
@@ -115,10 +124,12 @@ def _runtime(cells: Cells, elapsed: Floats, state: Any, moments: dict[str, Any])
     if not cells.peek("Elapsed", "ElapsedRaw") and "start" in moments and "end" in moments:
         elapsed = (moments["end"] - moments["start"]) / np.timedelta64(1, "s")
         elapsed[elapsed < 0] = np.nan
-    never_ran = among(state, ["pending", "cancelled"])
+    instant = np.flatnonzero(elapsed == 0)
+    never_ran = among(state.filter(elapsed == 0), ["pending", "cancelled"])
     if "start" in moments:
-        never_ran |= np.isnat(moments["start"])
-    return np.where(never_ran & (elapsed == 0), np.nan, elapsed)
+        never_ran |= np.isnat(moments["start"][instant])
+    elapsed[instant[never_ran]] = np.nan
+    return elapsed
 
 
 def _cpu_time(cells: Cells) -> Floats:
@@ -140,61 +151,64 @@ def _counts(column: Column) -> Floats:
 
 def _count(cells: Cells, resource: str, *names: str) -> Floats:
     """What was allocated or, for a job that has not started, asked for."""
-    counts = np.full(cells.rows, np.nan)
-    for name in names:
-        if cells.peek(name):
-            counts = first_known(counts, read_or_nan(cells, _counts, name))
-    for name in ("AllocTRES", "ReqTRES"):
-        if np.isnan(counts).any():
-            counts = first_known(counts, _resource(cells.peek(name), resource, cells.rows))
-    return counts
+    choices = [read_or_nan(cells, _counts, name) for name in names if cells.peek(name)]
+    counts = first_known(*choices) if choices else np.full(cells.rows, np.nan)
+    return _or_resource(counts, cells, ("AllocTRES", "ReqTRES"), resource)
 
 
-def _resource(column: Column | None, resource: str, rows: int, unit: float = 1) -> Floats:
-    """One amount from a list such as `cpu=8,mem=24000M,node=1`."""
-    if column is None:
-        return np.full(rows, np.nan)
-    lists, codes = distinct(column.values)
-    found = pc.extract_regex(lists, rf"(?:^|,){resource}=(?P<amount>[^,]+)")
-    amounts = sizes_of(pc.struct_field(found, "amount"), column, unit)
-    return positive(np.append(amounts, np.nan)[codes])
+def _or_resource(
+    amounts: Floats, cells: Cells, fields: tuple[str, ...], resource: str, unit: float = 1
+) -> Floats:
+    """Fill the unknown amounts from lists such as `cpu=8,mem=24000M,node=1`."""
+    for field in fields:
+        if (column := cells.peek(field)) and np.isnan(amounts).any():
+            lists, codes = distinct(as_text(column.values))
+            found = pc.extract_regex(lists, rf"(?:^|,){resource}=(?P<amount>[^,]+)")
+            listed = sizes_of(pc.struct_field(found, "amount"), column, unit)
+            amounts = first_known(amounts, positive(np.append(listed, np.nan)[codes]))
+    return amounts
 
 
-def _memory(cells: Cells, steps: Steps, tasks: Floats, own_tasks: Floats) -> dict[str, Any]:
+def _memory(cells: Cells, steps: Steps) -> dict[str, Any]:
     """MaxRSS is a step's largest task. Times the tasks, it is an upper bound on the step."""
-    tasks = first_known(tasks, read_or_nan(steps.cells, _counts, "NNodes"), np.ones(len(tasks)))
-
-    def peak(field: str) -> Floats:
-        of_steps = read_or_nan(steps.cells, sizes, field)
-        if field == "MaxRSS" and not cells.peek(field):
-            of_steps = _resource(steps.cells.peek("TRESUsageInMax"), "mem", steps.cells.rows)
-        own = read_or_nan(cells, sizes, field) * np.nan_to_num(own_tasks, nan=1)
-        return positive(np.fmax(steps.largest(of_steps * tasks), own))
-
-    resident = peak("MaxRSS")
-    if cells.peek("MaxRSS", "TRESUsageInMax"):
-        return {"memory": resident}
-    return {"memory": resident} | virtual_where(peak("MaxVMSize"))
+    columns = {}
+    tasks = own_tasks = np.ones(1)
+    if cells.peek("NTasks", "NNodes"):  # a step has at least one task on each of its nodes
+        tasks = read_or_nan(steps.cells, _counts, "NTasks", "NNodes")
+    if cells.peek("NTasks"):
+        own_tasks = read_or_nan(cells, _counts, "NTasks")
+        columns["tasks"] = np.fmax(steps.largest(tasks), own_tasks)
+    field = "MaxRSS" if cells.peek("MaxRSS", "TRESUsageInMax") else "MaxVMSize"
+    if not cells.peek(field, "TRESUsageInMax"):
+        return columns
+    of_steps = read_or_nan(steps.cells, sizes, field)
+    if not cells.peek(field):
+        of_steps = _or_resource(of_steps, steps.cells, ("TRESUsageInMax",), "mem")
+    own = read_or_nan(cells, sizes, field) * np.fmax(own_tasks, 1)
+    peak = positive(np.fmax(steps.largest(of_steps * np.fmax(tasks, 1)), own))
+    return columns | ({"memory": peak} if field == "MaxRSS" else virtual_where(peak))
 
 
 def _requested_memory(cells: Cells, cpus: Floats, nodes: Floats) -> Floats:
     """Before Slurm 21.08, ReqMem ends in `n` (for each node) or `c` (for each CPU)."""
-    total = np.full(cells.rows, np.nan)
-    if column := cells.use("ReqMem"):
+    lists = ("ReqTRES", "AllocTRES")
+    column = cells.use("ReqMem")
+    if column is None:
+        return _or_resource(np.full(cells.rows, np.nan), cells, lists, "mem", MIB)
 
-        def parser(words: Any) -> Floats:
-            return sizes_of(pc.replace_substring_regex(words, "[nc?]$", ""), column, MIB)
+    def parser(words: Any) -> Floats:
+        return sizes_of(pc.replace_substring_regex(words, "[nc?]$", ""), column, MIB)
 
-        amount = parse_cells(column, parser).checked("a size such as 4G or 500Mc")
-        written = pc.ascii_trim_whitespace(column.values)
-        flagged = amount >= _PER_CPU_FLAG
-        amount = positive(np.where(flagged, amount - _PER_CPU_FLAG, amount))
-        per_cpu = flagged | mask(pc.ends_with(written, "c"))
-        total = amount * np.select([per_cpu, mask(pc.ends_with(written, "n"))], [cpus, nodes], 1)
-    for name in ("ReqTRES", "AllocTRES"):
-        if np.isnan(total).any():
-            total = first_known(total, _resource(cells.peek(name), "mem", cells.rows, MIB))
-    if column and (lost := np.isnan(total) & (amount > 0)).any():
+    amount = parse_cells(column, parser).checked("a size such as 4G or 500Mc")
+    ending = last_bytes(words(column, missing=("",)))
+    flagged = amount >= _PER_CPU_FLAG
+    amount[flagged] -= _PER_CPU_FLAG
+    total = positive(amount).copy()
+    per_cpu = flagged | (ending == ord("c"))
+    np.multiply(total, cpus, out=total, where=per_cpu)
+    np.multiply(total, nodes, out=total, where=(ending == ord("n")) & ~per_cpu)
+    total = _or_resource(total, cells, lists, "mem", MIB)
+    if (lost := np.isnan(total) & (amount > 0)).any():
         warn(
             f"{column.at(int(lost.argmax()))} is for each CPU or node, so the request of "
             f"{counted(lost.sum(), 'job')} is unknown; export AllocCPUS and NNodes too"

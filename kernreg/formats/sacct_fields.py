@@ -1,10 +1,12 @@
 """Recognising sacct's output, and mending records that a `|` or a line break has split."""
 
+import csv
 import itertools
 import re
 from collections.abc import Iterator, Sequence
 
-from kernreg.formats.delimited import Record
+from kernreg.formats.layout import Layout, find_known_header
+from kernreg.formats.splitting import Record
 from kernreg.jobs.table import column_key
 
 # What Open XDMoD asks sacct for, without a header.
@@ -13,6 +15,8 @@ XDMOD_ORDER = (
     *("UID", "Submit", "Eligible", "Start", "End", "Elapsed", "ExitCode", "State", "NNodes"),
     *("NCPUS", "ReqCPUS", "ReqMem", "ReqTRES", "AllocTRES", "Timelimit", "NodeList", "JobName"),
 )
+
+_XDMOD_KEYS = [column_key(name) for name in XDMOD_ORDER]
 
 _DURATION = r"[\d:.-]*|UNLIMITED|Partition_Limit|INVALID"
 _SHAPES = {
@@ -61,13 +65,21 @@ def is_sacct(header: Sequence[str], separator: str = "|") -> bool:
     return bool(keys & _ONLY_SLURM) and (has_id or (known == keys and len(keys & _ONLY_SLURM) > 1))
 
 
-def is_xdmod_line(line: str) -> bool:
-    """Whether this is a record in Open XDMoD's order."""
-    fields = line.split("|", len(XDMOD_ORDER) - 1)
-    return len(fields) == len(XDMOD_ORDER) and all(
-        _fits(column_key(name), field.strip())
-        for name, field in zip(XDMOD_ORDER, fields, strict=True)
-    )
+def sacct_layout(head: str) -> Layout | None:
+    """The layout of parsable output: with a header and `|`, or headerless in XDMoD's order."""
+    if layout := find_known_header(head, "|", is_sacct):
+        return layout
+    lines = head.lstrip().split("\n", 5)[:5]
+    for separator, line in itertools.product("|\t;,", lines):
+        quoted = separator != "|" or line.startswith('"')
+        try:
+            fields = next(csv.reader([line], delimiter=separator)) if quoted else line.split("|")
+        except (csv.Error, StopIteration):
+            continue
+        if len(fields) >= len(XDMOD_ORDER) and all(map(_fits, _XDMOD_KEYS, map(str.strip, fields))):
+            closed = len(fields) > len(XDMOD_ORDER) and not fields[-1]  # as by --parsable
+            return Layout(separator, [*XDMOD_ORDER, *[""] * closed], lines_above=0, quoted=quoted)
+    return None
 
 
 def mend(header: Sequence[str], records: list[Record]) -> list[Record]:
@@ -79,9 +91,11 @@ def mend(header: Sequence[str], records: list[Record]) -> list[Record]:
     free = [position for position, key in enumerate(keys) if key in _FREE_TEXT]
     mended = []
     for line, fields in _rejoined(records, keys):
-        readings = list(itertools.islice(_readings(fields, keys, free), 2))
         if len(free) == 1 and len(fields) > len(keys):
-            readings = [_merged(fields, free * (len(fields) - len(keys)), len(keys))]
+            stop = free[0] + 1 + len(fields) - len(keys)
+            readings = [[*fields[: free[0]], "|".join(fields[free[0] : stop]), *fields[stop:]]]
+        else:
+            readings = list(itertools.islice(_readings(fields, keys, free), 2))
         mended.append((line, readings[0] if len(readings) == 1 else fields))
     return mended
 
@@ -97,11 +111,8 @@ def _rejoined(records: list[Record], keys: list[str]) -> Iterator[Record]:
         line, fields = records[index]
         end = index + 1
         while len(fields) < len(keys) and keys[len(fields) - 1] in _FREE_TEXT:
-            if (
-                end == len(records)
-                or records[end][0] != records[end - 1][0] + 1
-                or end > index + 200
-            ):
+            # Blank lines are not among the records, so a small gap is no break.
+            if end in (len(records), index + 200) or records[end][0] > records[end - 1][0] + 3:
                 break
             more = records[end][1]
             fields, end = [*fields[:-1], f"{fields[-1]}\n{more[0]}", *more[1:]], end + 1

@@ -8,13 +8,14 @@ import pandas as pd
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from kernreg.errors import warn
+from kernreg.errors import InputError, warn
 from kernreg.formats.cells import (
     Batch,
     Cells,
     Floats,
     Mask,
     Sheet,
+    Skipped,
     among,
     counted,
     distinct,
@@ -22,6 +23,9 @@ from kernreg.formats.cells import (
     mask,
 )
 from kernreg.formats.names import find_column
+from kernreg.formats.shortcuts import contains, first_bytes, last_bytes, may_repeat
+from kernreg.formats.text import as_text
+from kernreg.jobs.table import FINAL_STATES
 
 Rows = NDArray[np.int64]
 
@@ -50,11 +54,16 @@ def split_steps(sheet: Sheet) -> tuple[Cells, Steps]:
     fields = [name for field in _STEP_FIELDS if (name := find_column(field, sheet.header))]
     fields += [id_name] if id_name else []
     job_batches, step_batches, flags = [], [], [np.empty(0, bool)]
-    for batch in sheet.batches(sheet.header):
+    skipped = Skipped(sheet.name)
+    for rows in sheet.batches(sheet.header):
+        batch = _with_ids(rows, id_name, skipped) if id_name else rows
         flags.append(_is_step(batch.table, id_name))
         job_batches.append(batch.filter(~flags[-1]))
         step_batches.append(Batch(batch.table.select(fields), batch.lines).filter(flags[-1]))
     jobs, steps = Cells.of(sheet, sheet.header, job_batches), Cells.of(sheet, fields, step_batches)
+    skipped.report(jobs.rows + steps.rows)
+    if steps.rows and not jobs.rows:
+        raise InputError(f"{sheet.name} lists job steps, such as 7.batch, but none of their jobs")
     is_step = np.concatenate(flags)
     owner = (np.cumsum(~is_step) - 1)[is_step]  # sacct prints steps right below their job
     if id_name and jobs.rows and steps.rows:
@@ -68,17 +77,20 @@ def split_steps(sheet: Sheet) -> tuple[Cells, Steps]:
     return jobs, Steps(steps, owner, jobs.rows)
 
 
-def last_attempts(jobs: pd.DataFrame, final: Mask) -> Mask:
+def last_attempts(jobs: pd.DataFrame, ids: Any, source: str) -> Mask:
     """Which rows stand. An id that returns after a final state, submitted later, is another job."""
     keep = np.ones(len(jobs), bool)
-    ids, cut_short = jobs["job_id"], jobs["job_id"].str.endswith("+").to_numpy(bool)
-    repeated = ids.duplicated(keep=False).to_numpy() & ids.notna().to_numpy() & ~cut_short
+    endings = last_bytes(ids)
+    if count := np.count_nonzero(endings == ord("+")):
+        warn(f"{source}: {counted(count, 'job id')} cut short; export with --parsable2")
+    repeated = may_repeat(ids) & (endings != ord("+")) & (endings != 0)
     if repeated.any():
         keys = [name for name in ("cluster", "job_id") if name in jobs]
-        rows = jobs.loc[repeated, [*keys, "submit"]].assign(final=final[repeated])
+        rows = jobs[repeated]
+        submit = rows.get("submit", pd.Series(np.nan, index=rows.index))
+        rows = rows[keys].assign(submit=submit, final=rows["state"].isin(FINAL_STATES))
         # Of two records of one attempt the final one stands, in whichever order exports come.
-        order = ["submit", "final"] if rows["submit"].notna().all() else []
-        rows = rows.sort_values(order, kind="stable")
+        rows = rows.sort_values(["submit", "final"] if submit.notna().all() else [], kind="stable")
         same_id = rows.groupby(keys, dropna=False, sort=False)
         is_last = same_id.cumcount(ascending=False) == 0
         another_job = rows["final"] & (same_id["submit"].shift(-1) > rows["submit"])
@@ -86,12 +98,22 @@ def last_attempts(jobs: pd.DataFrame, final: Mask) -> Mask:
     return keep
 
 
+def _with_ids(batch: Batch, id_name: str, skipped: Skipped) -> Batch:
+    """Leave out titles and totals: the odd rows whose id does not begin with a digit."""
+    first = first_bytes(as_text(batch.table[id_name]))
+    has_id = ((first >= ord("0")) & (first <= ord("9"))) | (first == ord(" "))
+    if has_id.all() or has_id.mean() <= 0.5:  # or the ids have been replaced by pseudonyms
+        return batch
+    skipped.add(int(batch.lines[int(has_id.argmin())]), "no job id", int((~has_id).sum()))
+    return batch.filter(has_id)
+
+
 def _is_step(table: Any, id_name: str | None) -> Mask:
     if id_name is None:
         return _looks_like_step(table)
-    ids = table[id_name]
-    is_step = mask(pc.match_substring(ids, "."))
-    if (cut_short := mask(pc.ends_with(ids, "+")) & ~is_step).any():
+    ids = as_text(table[id_name])
+    is_step = contains(ids, ".")
+    if (cut_short := (last_bytes(ids) == ord("+")) & ~is_step).any():
         is_step |= cut_short & _looks_like_step(table)
     return is_step
 
@@ -100,7 +122,7 @@ def _looks_like_step(table: Any) -> Mask:
     """For rows whose id does not tell."""
     is_step = np.zeros(table.num_rows, bool)
     if name := find_column("JobName", table.column_names):
-        is_step |= among(table[name], ("batch", "extern"))
+        is_step |= among(as_text(table[name]), ("batch", "extern"))
     for field in _ONLY_JOBS_HAVE:
         if name := find_column(field, table.column_names):
             return mask(table[name].is_null())
@@ -111,7 +133,7 @@ def _looks_like_step(table: Any) -> Mask:
 
 def _by_id(job_ids: Any, step_ids: Any, above: Rows) -> Rows:
     """The job above each step if the ids agree, else the last one with the step's id."""
-    job_ids, step_ids = pc.ascii_trim_whitespace(job_ids), pc.ascii_trim_whitespace(step_ids)
+    job_ids, step_ids = (pc.ascii_trim_whitespace(as_text(ids)) for ids in (job_ids, step_ids))
     parents = pc.list_element(pc.split_pattern(step_ids, ".", max_splits=1), 0)
     agree = mask(pc.equal(parents, job_ids.take(np.maximum(above, 0)))) & (above >= 0)
     astray = ~(agree | mask(pc.ends_with(parents, "+")))

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from kernreg.formats.cells import Cells, Floats, Sheet, first_known
+from kernreg.formats.cells import TEXT, Cells, Floats, Sheet, first_known
 from kernreg.formats.job_columns import log_frame, read_or_nan, text_or_null
 from kernreg.formats.limits import MIB
 from kernreg.formats.numbers import numbers
@@ -36,9 +37,10 @@ def read_benchmarks(name: str, files: Iterable[tuple[PurePath, Sheet]]) -> pd.Da
     runtime = read_or_nan(cells, numbers, "s")
     if np.isnan(runtime).any():
         runtime = first_known(runtime, read_or_nan(cells, durations, "h:m:s"))
+    paths = text_or_null(cells, "benchmark file")
     rule = text_or_null(cells, "rule_name", missing=_MISSING)
     columns = {
-        "job_id": text_or_null(cells, "benchmark file"),
+        "job_id": paths,
         "name": pc.coalesce(rule, text_or_null(cells, "rule of the file")),
         "runtime": runtime,
         "cpu_time": read_or_nan(cells, numbers, "cpu_time"),
@@ -46,7 +48,14 @@ def read_benchmarks(name: str, files: Iterable[tuple[PurePath, Sheet]]) -> pd.Da
         "memory": read_or_nan(cells, numbers, "max_rss") * MIB,
         "requested_memory": _from_dict(cells, "resources", "mem_mb") * 1e6,
         "cpus": read_or_nan(cells, numbers, "threads"),
-        "record_id": text_or_null(cells, "measurement"),
+        # A rerun overwrites the file, and is another job.
+        "record_id": pa.array(
+            [
+                f"{PurePath(path).name} {s}"
+                for path, s in zip(paths.to_pylist(), runtime, strict=True)
+            ],
+            TEXT,
+        ),
     }
     if cells.peek("input_size_mb"):
         columns["file_size"] = _from_dict(cells, "input_size_mb") * MIB
@@ -60,13 +69,7 @@ def _rows(files: Iterable[tuple[PurePath, Sheet]], places: list[str]) -> Iterato
         for batch in sheet.batches(sheet.header):
             for line, row in zip(batch.lines, batch.table.to_pylist(), strict=True):
                 places.append(sheet.place(int(line)))
-                seconds = next((row[name] for name in row if column_key(name) == "s"), None)
-                yield row | {
-                    "benchmark file": path.as_posix(),
-                    "rule of the file": rule,
-                    # A rerun overwrites the file, and is another job.
-                    "measurement": f"{path.name} {seconds}",
-                }
+                yield row | {"benchmark file": path.as_posix(), "rule of the file": rule}
 
 
 def _from_dict(cells: Cells, name: str, key: str = "") -> Floats:

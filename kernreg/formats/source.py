@@ -75,9 +75,10 @@ class Source:
         for pattern, what in _UNREADABLE.items():
             if re.match(pattern, self.magic):
                 raise InputError(f"{self.name} is {what}")
+        self._refuse_a_bomb()
         head = b""
         for block in self.blocks(size=_HEAD_BYTES, long_lines=True, report=False):
-            head += block if head.strip() else block[-_HEAD_BYTES:]
+            head += block
             if len(head) > _HEAD_BYTES // 2:
                 break
         if not head.strip(b" \t\n"):
@@ -110,7 +111,7 @@ class Source:
 
         With `long_lines`, for JSON, a block may also end after a comma in a very long line.
         """
-        rest = b""
+        ready = rest = b""  # one block is held back, so that it can take an unfinished last line
         for chunk in self._recoded(self.chunks(size or BLOCK_BYTES, report=report)):
             data = rest + chunk
             # A final carriage return may be half of a Windows line end.
@@ -125,9 +126,11 @@ class Source:
                 )
             rest = data[end:]
             if end:
-                yield _clean(data[:end])
-        if rest:
-            yield _clean(rest.removesuffix(b"\r") + b"\n")
+                if ready:
+                    yield _clean(ready)
+                ready = data[:end]
+        if ready or rest:
+            yield _clean(ready + (rest and rest.removesuffix(b"\r") + b"\n"))
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """Each line with its number."""
@@ -147,6 +150,12 @@ class Source:
                 yield text.encode()
         except UnicodeError:
             raise InputError(f"{self.name} is damaged {encoding.upper()} text") from None
+
+    def _refuse_a_bomb(self) -> None:
+        """Meet the limit before any time goes into parsing; an ordinary file is cleared at once."""
+        for _ in self.chunks(_HEAD_BYTES, report=False) if self.gzipped else ():
+            if self.file.tell() * limits.EXPANSION > 4 * limits.EXPANSION_CHECKED_FROM:
+                break
 
     def _check_size(self, total: int) -> None:
         if total > limits.INPUT_BYTES:

@@ -29,12 +29,12 @@ _COMMENT = re.compile(rb";[^\n]*")
 
 def is_swf(head: str) -> bool:
     """Whether the first lines, comments apart, are 18 numbers."""
-    lines = [line for line in head.split("\n") if line.strip()]
+    lines = [line for line in head.split("\n", 1000)[:1000] if line.strip()]
     data = [line.partition(";")[0] for line in lines if not line.lstrip().startswith(";")][:20]
     if not data:
         return re.search(r"(?m)^;\s*(Version|UnixStartTime|Computer):", head) is not None
     fitting = [_RECORD.fullmatch(line) is not None for line in data]
-    return (fitting[0] or len(data) < len(lines[:20]) or lines[0].startswith(";")) and any(fitting)
+    return any(fitting) if lines[0].lstrip().startswith(";") else fitting[0]
 
 
 def read_swf(source: Source) -> pd.DataFrame:

@@ -9,7 +9,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from kernreg.errors import warn
 from kernreg.formats.cells import TEXT, Column, among, blanked, distinct, floats, mask, matches
+from kernreg.formats.names import quoted
+from kernreg.formats.shortcuts import is_tidy
 from kernreg.formats.writing import FORMULA
 
 # Case matters here: "none" and "unknown" are often real categories.
@@ -23,6 +26,7 @@ MISSING_VALUE = (
     *("--", "---", ".", "\N{EN DASH}", "\N{EM DASH}", "n.a.", "n/d", "-nan", "nil", "#na"),
     *("missing", "unknown", "undefined", "unlimited", "partition_limit", "invalid"),
 )
+_MOST_COMPARED = 1000
 _BOOLEANS = ("true", "false")
 _STR = pd.StringDtype("pyarrow", na_value=np.nan)
 
@@ -51,10 +55,12 @@ def relabel(values: Any, label: Callable[[str], str | None]) -> Any:
 
 
 def tidy(values: Any) -> Any:
-    """Without surrounding blanks, and with accents and spaces in one form."""
-    if not mask(pc.invert(pc.string_is_ascii(values))).any():
-        trimmed = pc.ascii_trim_whitespace(values)
-        return values if trimmed.equals(values) else trimmed
+    """Without surrounding blanks or a formula guard, and with accents and spaces in one form."""
+    if is_tidy(values):
+        return values
+    values = _without_formula_guard(values)
+    if mask(pc.string_is_ascii(values)).sum() + values.null_count == len(values):
+        return pc.ascii_trim_whitespace(values)
     return relabel(values, tidy_word)
 
 
@@ -63,7 +69,7 @@ def tidy_word(word: str) -> str:
     return unicodedata.normalize("NFC", word).replace("\N{NO-BREAK SPACE}", " ").strip()
 
 
-def without_formula_guard(values: Any) -> Any:
+def _without_formula_guard(values: Any) -> Any:
     """Undo the apostrophe that keeps a spreadsheet from evaluating a cell."""
     if not mask(pc.starts_with(values, "'")).any():
         return values
@@ -72,16 +78,38 @@ def without_formula_guard(values: Any) -> Any:
 
 
 def words(column: Column, *, missing: tuple[str, ...] = _MISSING_TEXT) -> Any:
-    """The column as categories, in Arrow."""
-    values = tidy(without_formula_guard(as_text(column.values)))
-    values = blanked(values, among(values, missing))
-    first = next(
-        (chunk.drop_null() for chunk in values.chunks if chunk.null_count < len(chunk)), None
-    )
-    if first is not None and first[0].as_py().lower() in _BOOLEANS:
-        lower = pc.ascii_lower(values)
-        if among(lower, _BOOLEANS).sum() == len(values) - values.null_count:
-            return lower
+    """The column as categories, in Arrow. Booleans are spelt as Python spells them."""
+    written = as_text(column.values)
+    values = tidy(written)
+    if values is written:  # so no cell is empty
+        missing = tuple(word for word in missing if word)
+    if missing:
+        values = blanked(values, among(values, missing))
+    known = mask(values.is_valid())
+    if known.any() and values[int(known.argmax())].as_py().lower() in _BOOLEANS:
+        spelt = pc.ascii_capitalize(values)
+        if among(spelt, ("True", "False")).sum() == known.sum():
+            return spelt
+    return values
+
+
+def categories(column: Column) -> Any:
+    """`words`, with a warning if a rare one looks like a slip for a common one."""
+    values = words(column)
+    if len(pc.unique(values.slice(0, 2 * _MOST_COMPARED))) > _MOST_COMPARED:
+        return values
+    counts = pc.value_counts(values.drop_null())[:_MOST_COMPARED].to_pylist()
+    commonest: dict[str, tuple[str, int]] = {}
+    for entry in sorted(counts, key=lambda entry: -entry["counts"]):
+        word, count = entry["values"], entry["counts"]
+        key = unicodedata.normalize("NFKC", word).casefold().rstrip(".")
+        usual, usual_count = commonest.setdefault(key, (word, count))
+        if usual != word and count <= max(1, usual_count / 50):
+            warn(
+                f"{column.at(int(among(values, [word]).argmax()))}: {quoted(word)} and "
+                f"{quoted(usual)} are different categories; spell them alike if they are one"
+            )
+            break
     return values
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from kernreg.errors import InputError, warn
@@ -39,6 +40,7 @@ __all__ = [
     "names_jobs",
     "production_name",
     "state_name",
+    "with_core_columns",
 ]
 
 CORE_COLUMNS = (
@@ -73,16 +75,8 @@ OUTCOME_COLUMNS = (
 )
 # Known only once a node has been chosen.
 NODE_COLUMNS = (
-    *(
-        "hs06",
-        "cpu_model",
-        "cpu_mhz",
-        "cache_size",
-        "load",
-        "free_memory",
-        "host",
-        "site",
-    ),
+    *("hs06", "cpu_type", "cpu_frequency", "cores", "cache_size", "memory_size", "free_memory"),
+    *("load", "cpu_model", "host", "site"),
     *("WNMODEL", "WNCPUPOWER", "WNCACHE", "WNMJFHS06", "WorkerNode", "Location"),
 )
 
@@ -171,11 +165,23 @@ def as_job_table(jobs: Any) -> pd.DataFrame:
             frame[name] = _text(frame[name]).str.lower().isin(["true", "1"])
     if "production" in frame:
         frame["production"] = _relabel(frame["production"], production_name)
-    if "state" in frame:
+    if "state" in frame and not set(frame["state"].unique().dropna()) <= set(STATES):
         frame["state"] = _relabel(frame["state"], _known_state)
     _derive(frame)
     frame.attrs["job_table"] = True
     return frame
+
+
+def with_core_columns(jobs: pd.DataFrame) -> pd.DataFrame:
+    """The job table with our columns first, and null ones for the core columns that it lacks."""
+    columns = {
+        name: jobs[name] if name in jobs else _nulls(name, jobs.index)
+        for name in (*COLUMNS, *jobs.columns)
+        if name in jobs or name in CORE_COLUMNS
+    }
+    complete = pd.DataFrame(columns, index=jobs.index, copy=False)
+    complete.attrs = jobs.attrs
+    return complete
 
 
 def job_keys(jobs: pd.DataFrame) -> NDArray[np.uint64]:
@@ -193,6 +199,13 @@ def job_keys(jobs: pd.DataFrame) -> NDArray[np.uint64]:
         keys[anonymous] = _hash(jobs[anonymous], (*CORE_COLUMNS, *LHCB_COLUMNS, "cluster"))
     repeat = pd.Series(keys).groupby(keys, sort=False).cumcount().to_numpy(np.uint64)
     return np.asarray(pd.util.hash_array(keys + repeat), dtype=np.uint64)
+
+
+def _nulls(name: str, index: pd.Index) -> "pd.Series[Any]":
+    if name in TEXT_COLUMNS:
+        nulls = _TEXT.__from_arrow__(pa.nulls(len(index), pa.large_string()))
+        return pd.Series(nulls, index=index, copy=False)
+    return pd.Series(index=index, dtype=_TIME if name in TIME_COLUMNS else "float64")
 
 
 def _hash(jobs: pd.DataFrame, columns: Iterable[str]) -> NDArray[np.uint64]:
@@ -297,8 +310,8 @@ def _numbers(column: "pd.Series[Any]") -> "pd.Series[Any]":
         parsed = pd.to_numeric(column.astype(object), errors="coerce")
         _refuse(column, parsed, "a number (times are in seconds, sizes in bytes)")
         column = parsed
-    values = column.to_numpy(np.float64, na_value=np.nan)
-    unknown = (values <= 0 if column.name in _ZERO_IS_UNKNOWN else values < 0) | np.isinf(values)
+    values = column.astype("float64").to_numpy()
+    unknown = (values <= 0 if column.name in _ZERO_IS_UNKNOWN else values < 0) | (values == np.inf)
     if not unknown.any():
         return column.astype("float64")
     # -1 is the usual mark for "missing", -2 is Bookkeeping's for "mixed", and no limit is no news.
