@@ -26,6 +26,8 @@ _REFIT_AFTER = 100
 # Slopes fitted to a narrow range of features can run away; estimates stay within these
 # multiples of the group's mean.
 _LOWEST, _HIGHEST = 0.05, 100.0
+# Too low an estimate kills a job, so no feature lowers one beyond this many standard deviations.
+_DOWNWARD_REACH = 4.0
 
 
 class Groups(NamedTuple):
@@ -184,11 +186,10 @@ def _estimate(
     for j in range(p):
         centred = (X[row, j] - moments[g, ORIGIN, 0, j]) - moments[g, MEAN, j, j]
         if models[g, SLOPE, j] != 0 and not np.isnan(centred):
-            if np.isfinite(reach[j]):
-                rows = moments[g, WEIGHT, p, p] + tallies[g, BORROWED]
-                limit = reach[j] * np.sqrt(moments[g, COMOMENT, j, j] / rows)
-                centred = min(max(centred, -limit), limit)
-            estimate += models[g, SLOPE, j] * centred
+            rows = moments[g, WEIGHT, p, p] + tallies[g, BORROWED]
+            theta = abs(models[g, SLOPE, j]) * np.sqrt(moments[g, COMOMENT, j, j] / rows)
+            lowest = -min(reach[j], _DOWNWARD_REACH) * theta
+            estimate += min(max(models[g, SLOPE, j] * centred, lowest), reach[j] * theta)
     return min(max(estimate, _LOWEST * mean), _HIGHEST * mean)
 
 

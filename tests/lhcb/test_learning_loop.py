@@ -202,6 +202,14 @@ def test_a_stored_learner_goes_on_as_the_original(method, tmp_path):
     assert pickle.dumps(loaded.to_state()) == before
 
 
+def test_a_job_far_outside_the_history_is_not_extrapolated_to_nothing():
+    events = np.tile([90.0, 110.0], 100)
+    learner = Learner(TARGET)
+    learner.observe(as_job_table({"events": events, TARGET: 30 - events / 10}))
+    found = learner.predict(as_job_table({"events": [120, 5000, 10]}))
+    assert found.estimate == pytest.approx([18, 16, 29])
+
+
 def test_a_quantile_stays_near_what_jobs_have_needed():
     learner = Learner("runtime", "mle")
     for user in range(60):
