@@ -141,13 +141,14 @@ def _predict(model: Any, tasks: pd.DataFrame, machines: pd.DataFrame) -> tuple[F
     memory = np.full(len(tasks), np.nan)
     if len(tasks) == 0:
         return times, memory
-    from_tasks, from_machines = _features(model, tasks, machines)
+    features = _feature_names(model)
+    from_tasks, from_machines = _split_features(features, tasks, machines)
     _warn_of_unseen_machines(model, from_machines)
     for machine in range(len(machines)):
         progress.report("Predicting", machine, len(machines))
         state = from_machines.iloc[[machine] * len(tasks)].reset_index(drop=True)
         pairs = pd.concat([from_tasks, state], axis="columns")
-        predicted = model.predict(pairs[list(getattr(model, "feature_names_in_", pairs.columns))])
+        predicted = model.predict(pairs if features is None else pairs[features])
         if isinstance(predicted, pd.DataFrame):  # a JobPredictor's
             unknown = pd.Series(np.nan, index=predicted.index)
             memory = np.fmax(memory, predicted.get("memory_request", unknown).to_numpy(float))
@@ -158,8 +159,15 @@ def _predict(model: Any, tasks: pd.DataFrame, machines: pd.DataFrame) -> tuple[F
     return np.maximum(times, 0), memory
 
 
-def _features(
-    model: Any, tasks: pd.DataFrame, machines: pd.DataFrame
+def _feature_names(model: Any) -> list[str] | None:
+    """The columns that the model reads; None if it takes whatever a table has."""
+    if by := getattr(model, "by", None):  # a GroupedRegressor
+        return list(dict.fromkeys([*(_feature_names(model.fallback_) or ()), by]))
+    return list(model.feature_names_in_) if hasattr(model, "feature_names_in_") else None
+
+
+def _split_features(
+    features: list[str] | None, tasks: pd.DataFrame, machines: pd.DataFrame
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The model's features, in its spelling, split by the table that they come from."""
     in_tasks = {column_key(name): name for name in tasks.columns}
@@ -167,14 +175,12 @@ def _features(
     for own in map(column_key, ("name", "id")):  # Both tables label their own rows with these.
         if own in in_tasks:
             in_machines.pop(own, None)
-    names_known = hasattr(model, "feature_names_in_")
-    features = model.feature_names_in_ if names_known else {**in_tasks, **in_machines}.values()
     from_tasks, from_machines = tasks[[]], machines[[]]
-    for feature in features:
+    for feature in features or {**in_tasks, **in_machines}.values():
         key = column_key(feature)
         if key in in_machines:
             from_machines[feature] = machines[in_machines[key]]
-            if key in in_tasks and names_known:
+            if key in in_tasks and features:
                 warn(f"both tables have the column {feature!r}; the machines' is used")
         elif key in in_tasks:
             from_tasks[feature] = tasks[in_tasks[key]]

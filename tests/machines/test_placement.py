@@ -126,3 +126,15 @@ def test_the_command_prints_the_plan(run_cli, tmp_path, monkeypatch):
         ("small", "busy"),
     ]
     assert list(pd.read_csv("plan.csv")["machine"]) == ["idle", "busy"]
+
+
+def test_a_model_for_each_machine_can_place(run_cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    runs = [f"{host},{seconds}" for host, seconds in (("01", 50), ("02", 10)) for _ in range(40)]
+    (tmp_path / "runs.csv").write_text("\n".join(["node,seconds", *runs]))
+    (tmp_path / "tasks.csv").write_text("task\na\nb\n")
+    (tmp_path / "machines.csv").write_text("Node,host\n01,slow\n02,fast\n")
+    run_cli("fit", "runs.csv", "--target=seconds", "--by=node", "--method=mle", "-o", "model")
+    plan = json.loads(run_cli("place", "model", "tasks.csv", "machines.csv", "--json").stdout)
+    assert plan["makespan"] == pytest.approx(20)
+    assert {task["machine"] for task in plan["assignments"]} == {"fast"}
