@@ -17,6 +17,7 @@ from kernreg.errors import InputError, warn
 from kernreg.jobs.table import column_key
 
 TEXT = pa.large_string()
+WORTH_THREADS = 50_000  # rows
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Lines = range | NDArray[np.int64]
@@ -94,6 +95,7 @@ class Cells:
     def __init__(self, sheet: Sheet, values: Mapping[str, Any], lines: Sequence[Lines]) -> None:
         self.sheet = sheet
         self.rows = sum(map(len, lines))
+        self.threads = None if self.rows > WORTH_THREADS else 1
         self.columns = {name: Column(name, cells, sheet, lines) for name, cells in values.items()}
         self._by_key = {column_key(name): name for name in reversed(self.columns)}
         self._used: set[str] = set()

@@ -35,7 +35,7 @@ CONTAINERS = ("csv", "parquet", "jsonl")
 def open_file(source: Source, format: str | None) -> tuple[str, Sheet | pd.DataFrame]:
     """The format, and the sheet to read it from; or the job table, for SWF."""
     if source.magic.startswith(parquet.MAGIC) or format == "parquet":
-        sheet: Sheet = parquet.ParquetSheet(source.name, [partial(nullcontext, source)])
+        sheet: Sheet = parquet.ParquetSheet(source.name, [lambda: nullcontext(source)])
         return _meaning(sheet, format), sheet
     head = source.head
     if format == "swf" or (format is None and swf.is_swf(head)):

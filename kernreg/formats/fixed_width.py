@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from kernreg.compute.threads import run_chunks
 from kernreg.formats import limits
 from kernreg.formats.cells import TEXT, Batch, Sheet, Skipped, among, blanked, mask
 from kernreg.formats.names import unique_names
+from kernreg.formats.shortcuts import first_bytes
 from kernreg.formats.source import Source
 
 _DASHES = re.compile(r"^(?P<names>[^\n]*)\n(?P<dashes>-{2,}+(?: -++)*+) *$", re.MULTILINE)
@@ -62,13 +65,12 @@ class FixedWidthSheet(Sheet):
             if not good.all():
                 line, count = int(numbers[~good][0]), int((~good).sum())
                 skipped.add(line, "its fields do not line up with the header", count)
-            columns = {
-                name: _cut(raw.filter(good), lines.filter(good), by_bytes[good], spans[name])
-                for name in names
-            }
+                raw, lines, by_bytes = raw.filter(good), lines.filter(good), by_bytes[good]
+            cut = partial(_cut, blanked(raw, ~by_bytes), None if by_bytes.all() else lines)
+            columns = run_chunks(cut, map(spans.get, names), None if len(lines) > 1000 else 1)
             kept += int(good.sum())
             skipped.give_up_if_hopeless(kept)
-            yield Batch(pa.table(columns), numbers[good])
+            yield Batch(pa.table(columns, names=names), numbers[good])
         if not self._reported:
             self._reported = True
             skipped.report(kept)
@@ -82,9 +84,10 @@ class FixedWidthSheet(Sheet):
         return aligned & mask(pc.is_in(cut(lines, last, last + 2), blank))
 
 
-def _cut(raw: Any, lines: Any, by_bytes: Any, span: tuple[int, int]) -> Any:
-    cells = pc.binary_slice(blanked(raw, ~by_bytes), *span).cast(TEXT)
-    if not by_bytes.all():
+def _cut(raw: Any, lines: Any, span: Any) -> Any:
+    """One column: from `raw` by bytes and, where that is null, from `lines` by characters."""
+    cells = pc.binary_slice(raw, *span).view(TEXT)
+    if lines is not None:
         cells = pc.coalesce(cells, pc.utf8_slice_codeunits(lines, *span))
     cells = pc.ascii_trim_whitespace(cells)
-    return blanked(cells, among(cells, [""]))
+    return blanked(cells, first_bytes(cells) == 0)

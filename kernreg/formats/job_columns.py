@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from kernreg.compute.threads import run_chunks
 from kernreg.errors import InputError, warn
 from kernreg.formats.cells import TEXT, Cells, Column, Floats, counted, mask, matches
 from kernreg.formats.dates import times
@@ -18,6 +19,7 @@ from kernreg.formats.quantities import durations, sizes, stated_bytes, stated_se
 from kernreg.formats.text import as_text, categories, relabel, series, words
 from kernreg.jobs.table import (
     COLUMNS,
+    CORE_COLUMNS,
     ID_COLUMNS,
     STATES,
     TEXT_COLUMNS,
@@ -115,15 +117,29 @@ def log_frame(
     cells: Cells, ours: Mapping[str, Any], features: Collection[str] = ()
 ) -> pd.DataFrame:
     """Our columns, then those that the format did not use, which are features only if listed."""
-    others = {
-        kept_name(column.name): as_written(column)
-        for column in cells.unused()
-        if not is_unnamed(column.name)
-    }
+    unused = [column for column in cells.unused() if not is_unnamed(column.name)]
+    values = run_chunks(as_written, unused, cells.threads)
+    others = {kept_name(column.name): v for column, v in zip(unused, values, strict=True)}
     frame = job_frame({**ours, **others}, cells.rows)
     listed = {column_key(name) for name in features}
     frame.attrs["unlisted"] = tuple(name for name in others if column_key(name) not in listed)
     return frame
+
+
+def with_core_columns(jobs: pd.DataFrame) -> pd.DataFrame:
+    """The job table with our columns first, and null ones for the core columns that it lacks."""
+    # Shared between the absent columns; pandas copies one before anything is written to it.
+    nulls = {
+        **dict.fromkeys(CORE_COLUMNS, pd.Series(index=jobs.index, dtype="float64")),
+        **dict.fromkeys(TEXT_COLUMNS, series(pa.nulls(len(jobs), TEXT))),
+        **dict.fromkeys(TIME_COLUMNS, pd.Series(index=jobs.index, dtype="datetime64[us]")),
+    }
+    names = [name for name in (*COLUMNS, *jobs.columns) if name in jobs or name in CORE_COLUMNS]
+    complete = frame_of(
+        {name: (jobs if name in jobs else nulls)[name] for name in names}, len(jobs)
+    )
+    complete.attrs = jobs.attrs
+    return complete
 
 
 def kept_name(name: str) -> str:

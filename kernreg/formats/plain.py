@@ -132,10 +132,9 @@ def _is_code(parsed: Parsed, share: float) -> bool:
     cells = parsed.column.values
     if matches(cells, _PADDED).sum() > share * parsed.understood:
         return True
-    long = np.abs(parsed.values) >= 2**53
-    return (
-        bool(long.any()) and matches(cells, r"^\s*-?\d{16,}\s*$").any() and _whole(parsed) is None
-    )
+    if not (np.abs(parsed.values) >= 2**53).any() or _whole(parsed) is not None:
+        return False
+    return bool(matches(cells, r"^\s*-?\d{16,}\s*$").any())
 
 
 def _whole(parsed: Parsed) -> Any:
@@ -161,7 +160,7 @@ def _from_arrow(values: Any) -> "pd.Series[Any]":
         numbers = np.full(len(values), np.nan) if empty else floats(values)
         return pd.Series(numbers, copy=False)
     if pa.types.is_duration(kind):
-        return values.to_pandas().dt.total_seconds()  # type: ignore[no-any-return]
+        return values.to_pandas().dt.total_seconds()
     if pa.types.is_integer(kind):
         filled = values.fill_null(0) if values.null_count else values
         numbers = np.concatenate([chunk.to_numpy() for chunk in filled.chunks])

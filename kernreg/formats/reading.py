@@ -16,7 +16,7 @@ from kernreg.formats import htcondor, job_sheets, nextflow, sacct, snakemake
 from kernreg.formats.cells import Cells, Column, Sheet, counted
 from kernreg.formats.collecting import collect
 from kernreg.formats.detection import FORMATS, open_file, open_folder
-from kernreg.formats.job_columns import job_columns, job_frame
+from kernreg.formats.job_columns import job_columns, job_frame, with_core_columns
 from kernreg.formats.joining import join_table
 from kernreg.formats.names import find_column, listed, match_columns
 from kernreg.formats.plain import original_table, plain_table
@@ -29,7 +29,6 @@ from kernreg.jobs.table import (
     has_values,
     is_job_table,
     names_jobs,
-    with_core_columns,
 )
 
 __all__ = ["is_job_table", "match_columns", "read_jobs", "read_table", "read_table_and_original"]

@@ -38,7 +38,8 @@ from kernreg.formats.text import as_text, words
 from kernreg.jobs.table import COLUMNS
 
 _PER_CPU_FLAG = 2**31 * MIB
-_WORTH_THREADS = 50_000  # jobs
+_CPUS = ("AllocCPUS", "NCPUS", "ReqCPUS")
+_NODES = ("NNodes", "AllocNodes", "ReqNodes")
 _LABELS = {
     "job_id": ("JobID", "JobIDRaw"),
     "user": ("User", "UID"),
@@ -53,9 +54,8 @@ def read_sacct(sheet: Sheet) -> pd.DataFrame:
     """One row for each job: its last attempt, with the peak memory of its steps."""
     cells, steps = split_steps(sheet)
     parts = (_times_and_state, _memory, _allocation, _labels, _limit_and_usage)
-    n_jobs = None if cells.rows > _WORTH_THREADS else 1
     columns: dict[str, Any] = {}
-    for part in run_chunks(lambda read: read(cells, steps), parts, n_jobs):
+    for part in run_chunks(lambda read: read(cells, steps), parts, cells.threads):
         columns |= part
     jobs = log_frame(cells, {name: columns[name] for name in COLUMNS if name in columns})
     keep = last_attempts(jobs, columns["job_id"], sheet.name)
@@ -78,13 +78,18 @@ def _times_and_state(cells: Cells, steps: Steps) -> dict[str, Any]:
 
 
 def _limit_and_usage(cells: Cells, _: Steps) -> dict[str, Any]:
-    limit = _seconds(cells, "Timelimit", "TimelimitRaw", raw_unit=60)
-    return {"requested_time": limit, "cpu_time": _cpu_time(cells)}
+    columns = {}
+    if cells.peek("Timelimit", "TimelimitRaw"):
+        columns["requested_time"] = _seconds(cells, "Timelimit", "TimelimitRaw", raw_unit=60)
+    if cells.peek("TotalCPU", "UserCPU"):
+        columns["cpu_time"] = _cpu_time(cells)
+    return columns
 
 
 def _allocation(cells: Cells, _: Steps) -> dict[str, Any]:
-    cpus = _count(cells, "cpu", "AllocCPUS", "NCPUS", "ReqCPUS")
-    nodes = _count(cells, "node", "NNodes", "AllocNodes", "ReqNodes")
+    if not cells.peek(*_CPUS, *_NODES, "ReqMem", "AllocTRES", "ReqTRES"):
+        return {}
+    cpus, nodes = _count(cells, "cpu", *_CPUS), _count(cells, "node", *_NODES)
     requested = _requested_memory(cells, cpus, nodes)
     return {"cpus": cpus, "nodes": nodes, "requested_memory": requested}
 
@@ -134,7 +139,7 @@ def _runtime(cells: Cells, elapsed: Floats, state: Any, moments: dict[str, Any])
 
 def _cpu_time(cells: Cells) -> Floats:
     """TotalCPU, which sums the steps and is 0 when nothing was measured. CPUTime is no usage."""
-    if cells.peek("TotalCPU") or not cells.peek("UserCPU"):
+    if cells.peek("TotalCPU"):
         return positive(read_or_nan(cells, durations, "TotalCPU", slurm=True))
     user, system = (read_or_nan(cells, durations, f, slurm=True) for f in ("UserCPU", "SystemCPU"))
     return positive(user + np.nan_to_num(system))

@@ -1,5 +1,6 @@
 """Telling sacct's steps from its jobs, and finding the job and the attempt that each belongs to."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import pandas as pd
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from kernreg.compute.threads import run_chunks
 from kernreg.errors import InputError, warn
 from kernreg.formats.cells import (
     Batch,
@@ -29,6 +31,7 @@ from kernreg.jobs.table import FINAL_STATES
 
 Rows = NDArray[np.int64]
 
+_BATCHES_AT_ONCE = 8
 _ONLY_JOBS_HAVE = ("User", "Partition", "Timelimit", "TimelimitRaw", "Group")
 _STEP_FIELDS = ("MaxRSS", "MaxVMSize", "TRESUsageInMax", "NTasks", "NNodes", "State")
 
@@ -55,11 +58,18 @@ def split_steps(sheet: Sheet) -> tuple[Cells, Steps]:
     fields += [id_name] if id_name else []
     job_batches, step_batches, flags = [], [], [np.empty(0, bool)]
     skipped = Skipped(sheet.name)
-    for rows in sheet.batches(sheet.header):
-        batch = _with_ids(rows, id_name, skipped) if id_name else rows
-        flags.append(_is_step(batch.table, id_name))
-        job_batches.append(batch.filter(~flags[-1]))
-        step_batches.append(Batch(batch.table.select(fields), batch.lines).filter(flags[-1]))
+
+    def split(batch: Batch) -> tuple[Mask, Batch, Batch]:
+        is_step = _is_step(batch.table, id_name)
+        steps = Batch(batch.table.select(fields), batch.lines)
+        return is_step, batch.filter(~is_step), steps.filter(is_step)
+
+    batches = (_with_ids(batch, id_name, skipped) for batch in sheet.batches(sheet.header))
+    while some := list(itertools.islice(batches, _BATCHES_AT_ONCE)):
+        for is_step, of_jobs, of_steps in run_chunks(split, some):
+            flags.append(is_step)
+            job_batches.append(of_jobs)
+            step_batches.append(of_steps)
     jobs, steps = Cells.of(sheet, sheet.header, job_batches), Cells.of(sheet, fields, step_batches)
     skipped.report(jobs.rows + steps.rows)
     if steps.rows and not jobs.rows:
@@ -98,8 +108,10 @@ def last_attempts(jobs: pd.DataFrame, ids: Any, source: str) -> Mask:
     return keep
 
 
-def _with_ids(batch: Batch, id_name: str, skipped: Skipped) -> Batch:
+def _with_ids(batch: Batch, id_name: str | None, skipped: Skipped) -> Batch:
     """Leave out titles and totals: the odd rows whose id does not begin with a digit."""
+    if id_name is None:
+        return batch
     first = first_bytes(as_text(batch.table[id_name]))
     has_id = ((first >= ord("0")) & (first <= ord("9"))) | (first == ord(" "))
     if has_id.all() or has_id.mean() <= 0.5:  # or the ids have been replaced by pseudonyms

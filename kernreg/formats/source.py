@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from kernreg import progress
 from kernreg.errors import InputError
@@ -171,6 +171,7 @@ class Source:
 def open_source(path: str | os.PathLike[str], *, quiet: bool = False) -> Iterator[Source]:
     """Open a path, or standard input for `-`. A pipe is copied to a temporary file."""
     with ExitStack() as stack:
+        file: Any
         if str(path) == "-":
             if sys.stdin is None or sys.stdin.isatty():
                 raise InputError("`-` stands for standard input, but nothing is piped in")

@@ -113,7 +113,7 @@ def _whole_jobs(records: Floats) -> Floats:
         return records
     keep = ~partial
     first_part: dict[float, int] = {}
-    for row in np.flatnonzero(partial & ~np.isin(records[:, job], records[keep, job])):
+    for row in np.flatnonzero(partial & ~np.isin(records[:, job], records[keep, job])).tolist():
         first = first_part.setdefault(records[row, job], row)
         keep[first] = True
         if first != row:

@@ -26,6 +26,8 @@ MISSING_VALUE = (
     *("--", "---", ".", "\N{EN DASH}", "\N{EM DASH}", "n.a.", "n/d", "-nan", "nil", "#na"),
     *("missing", "unknown", "undefined", "unlimited", "partition_limit", "invalid"),
 )
+# A no-break space, accents and Korean letters that are stored apart, and the signs for units.
+_SPELT_TWO_WAYS = r"[\x{a0}\pM\x{1100}-\x{11ff}\x{2126}-\x{212b}]"
 _MOST_COMPARED = 1000
 _BOOLEANS = ("true", "false")
 _STR = pd.StringDtype("pyarrow", na_value=np.nan)
@@ -61,7 +63,9 @@ def tidy(values: Any) -> Any:
     values = _without_formula_guard(values)
     if mask(pc.string_is_ascii(values)).sum() + values.null_count == len(values):
         return pc.ascii_trim_whitespace(values)
-    return relabel(values, tidy_word)
+    if matches(values, _SPELT_TWO_WAYS).any():
+        return relabel(values, tidy_word)
+    return pc.utf8_trim_whitespace(values)
 
 
 def tidy_word(word: str) -> str:
@@ -115,4 +119,4 @@ def categories(column: Column) -> Any:
 
 def series(values: Any) -> "pd.Series[Any]":
     """Arrow text as a pandas column, without a copy."""
-    return pd.Series(_STR.__from_arrow__(values))  # type: ignore[attr-defined]
+    return pd.Series(_STR.__from_arrow__(values))

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from kernreg.errors import InputError, warn
@@ -40,7 +39,6 @@ __all__ = [
     "names_jobs",
     "production_name",
     "state_name",
-    "with_core_columns",
 ]
 
 CORE_COLUMNS = (
@@ -172,18 +170,6 @@ def as_job_table(jobs: Any) -> pd.DataFrame:
     return frame
 
 
-def with_core_columns(jobs: pd.DataFrame) -> pd.DataFrame:
-    """The job table with our columns first, and null ones for the core columns that it lacks."""
-    columns = {
-        name: jobs[name] if name in jobs else _nulls(name, jobs.index)
-        for name in (*COLUMNS, *jobs.columns)
-        if name in jobs or name in CORE_COLUMNS
-    }
-    complete = pd.DataFrame(columns, index=jobs.index, copy=False)
-    complete.attrs = jobs.attrs
-    return complete
-
-
 def job_keys(jobs: pd.DataFrame) -> NDArray[np.uint64]:
     """A hash for each row that is equal for records of one job in different exports.
 
@@ -199,13 +185,6 @@ def job_keys(jobs: pd.DataFrame) -> NDArray[np.uint64]:
         keys[anonymous] = _hash(jobs[anonymous], (*CORE_COLUMNS, *LHCB_COLUMNS, "cluster"))
     repeat = pd.Series(keys).groupby(keys, sort=False).cumcount().to_numpy(np.uint64)
     return np.asarray(pd.util.hash_array(keys + repeat), dtype=np.uint64)
-
-
-def _nulls(name: str, index: pd.Index) -> "pd.Series[Any]":
-    if name in TEXT_COLUMNS:
-        nulls = _TEXT.__from_arrow__(pa.nulls(len(index), pa.large_string()))
-        return pd.Series(nulls, index=index, copy=False)
-    return pd.Series(index=index, dtype=_TIME if name in TIME_COLUMNS else "float64")
 
 
 def _hash(jobs: pd.DataFrame, columns: Iterable[str]) -> NDArray[np.uint64]:

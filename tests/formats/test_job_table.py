@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from kernreg.cli.inputs import Reading, reads_tables
 from kernreg.errors import DataWarning, InputError
-from kernreg.formats.reading import read_table
+from kernreg.formats.reading import read_jobs, read_table
 from kernreg.jobs.table import as_job_table, default_features, is_job_table, job_keys, state_name
 
 
@@ -114,3 +114,9 @@ def test_reading_options_reach_the_reader(saved):
     assert CliRunner().invoke(app, [path, *options, "--text", "id"]).exit_code == 0
     assert values(seen[0].iloc[0][["id", "runtime", "submit"]]) == ["1", 1500, datetime(2024, 2, 1)]
     assert "OURS=THEIRS" in str(CliRunner().invoke(app, [path, "--column", "wall"]).exception)
+
+
+def test_absent_columns_are_null_and_independent(saved):
+    jobs = read_jobs(saved("job_id,runtime\n1,5\n"))
+    jobs.loc[0, ["cpus", "user", "start"]] = [4, "ann", pd.Timestamp("2024-01-01")]
+    assert values(jobs.iloc[0][["cpus", "nodes", "group", "end"]]) == [4, None, None, None]

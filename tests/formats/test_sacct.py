@@ -18,7 +18,7 @@ from format_examples import (
 
 from kernreg import read_jobs
 from kernreg.errors import DataWarning, InputError
-from kernreg.formats import sacct, source
+from kernreg.formats import cells, source
 from kernreg.jobs.table import memory_is_virtual
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -60,7 +60,7 @@ def test_other_layouts_give_the_same_jobs(saved, change):
 def test_blocks_and_threads_change_nothing(saved, monkeypatch):
     whole = read_jobs(saved(SACCT))
     monkeypatch.setattr(source, "BLOCK_BYTES", 50)
-    monkeypatch.setattr(sacct, "_WORTH_THREADS", 0)
+    monkeypatch.setattr(cells, "WORTH_THREADS", 0)
     pd.testing.assert_frame_equal(read_jobs(saved(SACCT)), whole)
 
 
