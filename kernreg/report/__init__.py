@@ -1,1 +1,30 @@
-"""Plots and the HTML report, from finished results."""
+"""Pages and plots of finished results. They need matplotlib, which is the extra `plot`.
+
+Each `plot_` function returns a matplotlib Figure of its own, and leaves pyplot, the backend and
+rcParams alone. It raises InputError if the result holds nothing for that plot.
+"""
+
+from importlib.util import find_spec
+
+if find_spec("matplotlib") is None:
+    raise ModuleNotFoundError(
+        "kernreg.report needs matplotlib: pip install 'kernreg-jobs[plot]'", name="matplotlib"
+    )
+
+from kernreg.report.model_plots import plot_predictions, plot_search, plot_theta, plot_weights
+from kernreg.report.replay_plots import plot_accumulated_error, plot_risk_curve
+from kernreg.report.workload_plots import plot_by_run, plot_distribution, plot_over_requests
+from kernreg.report.writing import write_report
+
+__all__ = [
+    "plot_accumulated_error",
+    "plot_by_run",
+    "plot_distribution",
+    "plot_over_requests",
+    "plot_predictions",
+    "plot_risk_curve",
+    "plot_search",
+    "plot_theta",
+    "plot_weights",
+    "write_report",
+]

@@ -8,6 +8,7 @@ import typer
 from kernreg.cli.analysis_text import print_analysis
 from kernreg.cli.inputs import Reading, reads_tables
 from kernreg.cli.output import print_json, progress_bar
+from kernreg.cli.reporting import ReportPath, check_report, save_report
 
 
 def _names(flag: str, text: str) -> typer.models.OptionInfo:
@@ -38,6 +39,7 @@ def analyze(
         float, typer.Option(help="Drop features whose |θ| is below this share of the largest.")
     ] = 0.2,
     max_groups: Annotated[int, typer.Option(help="Analyse only this many largest groups.")] = 50,
+    report: ReportPath = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print everything as JSON.")] = False,
     *,
     reading: Reading,
@@ -45,6 +47,7 @@ def analyze(
     """Show how run time and memory are spread, and which features explain them."""
     from kernreg.jobs import analysis
 
+    check_report(report, jobs)
     columns = _split(by)
     with progress_bar():
         result = analysis.analyze(
@@ -59,6 +62,7 @@ def analyze(
         print_json(result.to_dict())
     else:
         print_analysis(result)
+    save_report(report, result, jobs)
 
 
 def _split(values: list[str] | None) -> list[str] | None:

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from kernreg.cli.inputs import Reading, reads_tables
 from kernreg.cli.output import note, print_json, progress_bar
-from kernreg.cli.reporting import ReportPath, check_report, save_report
+from kernreg.cli.reporting import ReportPath, check_report, origin_of, save_report
 from kernreg.cli.summaries import print_summary, summarise
 from kernreg.errors import InputError
 from kernreg.files import check_destination, locked
@@ -122,12 +122,13 @@ def _fit_table(
     table = read_for_fit(reading, path, target, named, by)
     columns = choose_columns(table, path, estimator._kind, target, named, listed(ignore), by)
     X, y = examples(table, path, columns)
+    notes = {"target": columns.target} | origin_of(table)
     del table
     if len(y) < 2:
         found = "a single row" if len(y) else "no row"
         raise InputError(f"{path} has {found} to learn from, and at least 2 are needed")
     model = GroupedRegressor(columns.by, estimator) if columns.by else estimator
-    model.fit(X, y)._notes = {"target": columns.target}
+    model.fit(X, y)._notes = notes
     return model, (X, y)
 
 
@@ -141,6 +142,7 @@ def _fit_job_log(
     if not any(has_values(jobs, name) for name in _SIGNS_OF_A_LOG):
         raise InputError(f"{path} is not a job log: name the column to predict with --target")
     model = JobPredictor(method, **risks, random_state=seed).observe(jobs)
+    model._notes = origin_of(jobs)
     if not model.targets_:
         raise InputError(f"{path} has no finished job to learn from; for a table, give --target")
     return model

@@ -9,6 +9,7 @@ import typer
 
 from kernreg.cli.inputs import Reading, reads_tables
 from kernreg.cli.output import note, plain, print_json, print_table, progress_bar, say
+from kernreg.cli.reporting import ReportPath, check_report, save_report
 
 if TYPE_CHECKING:
     from kernreg.jobs.replay import Replay
@@ -62,6 +63,7 @@ def replay(
         Path | None,
         typer.Option(metavar="OUT.csv", help="Write each job's job_id, estimate and request."),
     ] = None,
+    report: ReportPath = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     *,
     reading: Reading,
@@ -72,6 +74,7 @@ def replay(
     from kernreg.jobs.synthetic import is_synthetic
     from kernreg.jobs.table import memory_is_virtual
 
+    check_report(report, jobs, output=predictions)
     with progress_bar():
         table = reading.jobs(jobs)
         result = replay_jobs(
@@ -98,6 +101,7 @@ def replay(
     else:
         _print_scores(result, **facts)
         _print_learning(result)
+    save_report(report, result, jobs)
 
 
 def _as_json(result: "Replay") -> dict[str, Any]:

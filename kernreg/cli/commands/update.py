@@ -72,7 +72,7 @@ def _append(
     X, y = examples(table, path, columns._replace(target=target))
     if len(y):
         getattr(model, "_update", model.partial_fit)(X, y)
-    model._notes = {"target": columns.target or target}
+    model._notes = {**model._notes, "target": columns.target or target}
     counts = {"appended": len(y), "rows": model.n_}
     message = f"Appended {len(y):,} rows, without looking for repeats; the model has {model.n_:,}."
     if columns.by:

@@ -1,0 +1,154 @@
+"""The page of an analysis: all groups side by side, then the largest one by one."""
+
+from contextlib import suppress
+
+from kernreg.jobs.analysis import Analysis, GroupAnalysis, TargetAnalysis
+from kernreg.report import sections
+from kernreg.report.page import Page, name
+from kernreg.report.results import NothingToShow, job_quantity
+from kernreg.report.units import UNKNOWN, Quantity, compared, counted, listed, number, percent
+from kernreg.report.workload_plots import plot_by_run, plot_distribution
+
+_MOST_DETAILED = 16  # for all targets together, which bounds the size of the page
+_WORTH_MENTIONING = 0.05
+_VERDICTS = {True: "fits", False: "no", None: UNKNOWN}
+
+Studies = list[tuple[GroupAnalysis, TargetAnalysis]]
+
+
+def analysis_page(analysis: Analysis, title: str | None) -> Page:
+    page = Page("Workload analysis", title, analysis.synthetic)
+    groups = sorted(analysis.groups, key=lambda group: -group.jobs)
+    by_target = {
+        target: studies
+        for target in analysis.targets
+        if (studies := [(g, g.targets[target]) for g in groups if target in g.targets])
+    }
+    for target, studies in by_target.items():
+        quantity = job_quantity(analysis, target)
+        _conclude(page, studies, quantity, grouped=len(groups) + analysis.omitted_groups > 1)
+        with page.section(quantity.title):
+            _overview(page, studies, quantity)
+            if lacking := analysis.without_value[target]:
+                page.note(f"Left out: {counted(lacking, 'job')} with no {quantity.name} above 0.")
+            if target == "memory" and analysis.virtual_memory:
+                page.note("Virtual memory is address space: more than a job really occupies.")
+            detailed = studies[: _MOST_DETAILED // max(len(by_target), 2)]
+            if len(detailed) < len(studies):
+                page.note(f"The {len(detailed)} largest groups follow in detail.")
+            for group, study in detailed:
+                with page.section(group.name if analysis.by else "All jobs", 3):
+                    _details(page, analysis, group, study, quantity)
+    page.conclude(_scope(analysis))
+    return page
+
+
+def _scope(analysis: Analysis) -> str:
+    scope = f"This covers {counted(analysis.jobs - analysis.unsuccessful, 'successful job')}"
+    if analysis.by:
+        count = len(analysis.groups) + analysis.omitted_groups
+        scope += f" in {counted(count, 'group')} by {listed(map(name, analysis.by))}"
+    if analysis.omitted_groups:
+        scope += f", of which the largest {len(analysis.groups):,} were analysed"
+    if analysis.unsuccessful:
+        scope += f"; {analysis.unsuccessful:,} more failed or had not ended"
+    return scope + "."
+
+
+def _conclude(page: Page, studies: Studies, quantity: Quantity, grouped: bool) -> None:
+    group, study = studies[0]
+    median, high = (quantity.show(study.percentiles[p]) for p in (50, 95))
+    typical = f"the median {quantity.name} is {median}, and 95% of jobs need at most {high}."
+    page.conclude(
+        f"In the largest group ({name(group.name)}), {typical}" if grouped else "T" + typical[1:]
+    )
+    if len(studies) > 1:
+        ranked = sorted(studies, key=lambda pair: pair[1].percentiles[50])
+        least, most = (
+            f"{quantity.show(s.percentiles[50])} ({name(g.name)})"
+            for g, s in (ranked[0], ranked[-1])
+        )
+        page.conclude(f"Across the groups it ranges from {least} to {most}.")
+    where = " there" * grouped
+    if study.theta is not None and study.theta.gain >= _WORTH_MENTIONING:
+        page.conclude(
+            f"A linear model of {sections.kept_features(_theta_rows(study))} predicts "
+            f"{quantity.name}{' in the largest group' * grouped} with {percent(study.theta.gain)} "
+            "less error than the plain mean."
+        )
+    elif study.theta is not None:
+        page.conclude(
+            f"A linear model predicts {quantity.name}{where} little better than its mean."
+        )
+    if shifts := [shift for _, each in studies for shift in each.drift]:
+        page.conclude(sections.drift_finding(shifts, quantity))
+
+
+def _overview(page: Page, studies: Studies, quantity: Quantity) -> None:
+    unit, size = quantity.scale(studies[0][1].percentiles[50])
+    figures = [f"{title} ({unit})" for title in ("Mean", "σ", "Median", "95%", "99%")]
+    page.table(
+        ["Group", "Jobs", *figures, "Gaussian", "Linear gain"],
+        [
+            (
+                group.name,
+                f"{study.jobs:,}",
+                number(study.gaussian.mean / size),
+                number(study.gaussian.std / size),
+                *(number(study.percentiles[p] / size) for p in (50, 95, 99)),
+                _VERDICTS[study.gaussian.fits],
+                percent(study.theta.gain) if study.theta else UNKNOWN,
+            )
+            for group, study in studies
+        ],
+    )
+    page.note("Linear gain: how much smaller a linear model's RMSE is than that of the plain mean.")
+
+
+def _details(
+    page: Page, analysis: Analysis, group: GroupAnalysis, study: TargetAnalysis, quantity: Quantity
+) -> None:
+    page.say(f"{sections.shape(study.gaussian)} {_outliers(study, quantity)}")
+    page.figure(plot_distribution(analysis, study.target, group.name))
+    explained = sorted(study.explained.items(), key=lambda item: -item[1] if item[1] > 0 else 0)
+    if shares := [f"{name(n)} {percent(share)}" for n, share in explained[:5] if share >= 0.005]:
+        page.say(f"Share of the variance that each category explains alone: {listed(shares)}.")
+    _features(page, study, quantity)
+    with suppress(NothingToShow):
+        page.figure(plot_by_run(analysis, study.target, group.name))
+    if study.drift:
+        sections.drift_table(page, study.drift, quantity)
+
+
+def _outliers(study: TargetAnalysis, quantity: Quantity) -> str:
+    far = study.outliers
+    if not far.count:
+        return ""
+    worst = far.worst[0]
+    job = "" if worst.job_id is None else f" (job {name(worst.job_id)})"
+    return (
+        f"Outliers: {counted(far.count, 'job')}; the farthest needed "
+        f"{quantity.show(worst.value)}{job}."
+    )
+
+
+def _theta_rows(study: TargetAnalysis) -> list[sections.ThetaRow]:
+    theta = study.theta
+    return list(zip(theta.features, theta.before, theta.after, strict=True)) if theta else []
+
+
+def _features(page: Page, study: TargetAnalysis, quantity: Quantity) -> None:
+    if (theta := study.theta) is None:
+        page.note("No θ table: there are too few jobs, or no numeric feature varies.")
+        return
+    page.say(
+        f"On {counted(theta.held_out_jobs, 'held-out job')}, the RMSE of the linear model is "
+        f"{quantity.show(theta.rmse)}, "
+        f"{compared(theta.rmse, theta.rmse_mle, 'the plain mean gives')} "
+        f"({quantity.show(theta.rmse_mle)})."
+    )
+    correlations = {each.feature: each.pearson for each in study.correlations}
+    column = [correlations[feature] for feature in theta.features]
+    shown = [f"{value:z.2f}" if value == value else UNKNOWN for value in column]
+    sections.theta_table(page, _theta_rows(study), quantity, {"Correlation": shown})
+    page.note(sections.THETA_NOTE)

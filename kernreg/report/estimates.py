@@ -1,0 +1,88 @@
+"""Estimates beside actual values, from rows that the model did not see wherever that is possible."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernreg.errors import InputError
+from kernreg.estimators.encoding import as_frame, read_target
+from kernreg.jobs.replay import Replay
+from kernreg.report.results import NothingToShow
+
+_MOST_ROWS = 20_000
+_MOST_GROUPS = 200
+
+
+class Pairs(NamedTuple):
+    actual: np.ndarray
+    estimate: np.ndarray
+    origin: str  # "replay", "left out" or "given"
+    weight: np.ndarray | None = None  # where groups were sampled unevenly: rows for each pair
+
+    def share_within(self, tolerance: float) -> float:
+        near = np.abs(self.estimate - self.actual) <= tolerance * np.abs(self.actual)
+        return float(np.average(near, weights=self.weight))
+
+    def rmse(self) -> float:
+        return float(np.sqrt(np.average((self.estimate - self.actual) ** 2, weights=self.weight)))
+
+
+def check_examples(X: Any, y: Any) -> None:
+    if X is not None and y is None:
+        raise InputError("X was given without y, the actual values")
+
+
+def pairs_of(result: Any, X: Any = None, y: Any = None) -> Pairs:
+    check_examples(X, y)
+    if isinstance(result, Replay):
+        scored = result.predictions[result.predictions["scored"]]
+        pairs = Pairs(scored["actual"].to_numpy(), scored["estimate"].to_numpy(), "replay")
+    elif (models := _kernel_models(result)) and (y is None or _were_learnt(models, y)):
+        pairs = _left_out(models)
+    elif X is None:
+        raise NothingToShow("this model keeps no rows: give X and y to compare its estimates with")
+    else:
+        pairs = _predicted(result, X, y)
+    known = np.isfinite(pairs.actual + pairs.estimate)
+    if not known.any():
+        raise NothingToShow("no estimate can be compared with an actual value")
+    weight = None if pairs.weight is None else pairs.weight[known]
+    return Pairs(pairs.actual[known], pairs.estimate[known], pairs.origin, weight)
+
+
+def _kernel_models(model: Any) -> list[Any]:
+    models = list(model.models_.values()) if model._kind == "grouped" else [model]
+    return models if models[0]._kind == "kernel" else []
+
+
+def learnt_targets(model: Any) -> np.ndarray | None:
+    """Only kernel models keep them."""
+    models = _kernel_models(model)
+    return np.concatenate([m._smoother.targets.values for m in models]) if models else None
+
+
+def _were_learnt(models: list[Any], y: Any) -> bool:
+    """A kernel all but repeats the rows that it holds, so those must be left out."""
+    learnt = np.concatenate([model._smoother.targets.values for model in models])
+    return np.array_equal(np.sort(learnt), np.sort(read_target(y)))
+
+
+def _left_out(models: list[Any]) -> Pairs:
+    models = sorted((m for m in models if m.n_ > 1), key=lambda model: -model.n_)[:_MOST_GROUPS]
+    parts = [(model.n_, *model._left_out()) for model in models]
+    parts = [part for part in parts if len(part[1])]
+    if not parts:
+        raise NothingToShow("no row can be left out: there is no other to estimate it from")
+    weights = [np.full(len(actual), rows / len(actual)) for rows, actual, _ in parts]
+    actual, estimate = (np.concatenate([part[i] for part in parts]) for i in (1, 2))
+    return Pairs(actual, estimate, "left out", np.concatenate(weights))
+
+
+def _predicted(model: Any, X: Any, y: Any) -> Pairs:
+    frame = as_frame(X)
+    table = frame if frame is not None else X if isinstance(X, np.ndarray) else np.array(X, object)
+    actual = read_target(y, len(table))
+    rows = np.arange(len(actual))
+    if len(rows) > _MOST_ROWS:
+        rows = np.sort(np.random.default_rng(0).choice(len(rows), _MOST_ROWS, replace=False))
+    return Pairs(actual[rows], model.predict(table.take(rows, axis=0)), "given")

@@ -1,0 +1,202 @@
+"""The pages about requests: that of a replay, and that of a JobPredictor."""
+
+from typing import Any
+
+from kernreg.jobs.replay import Replay
+from kernreg.report import replay_plots, sections, workload_plots
+from kernreg.report.estimates import pairs_of
+from kernreg.report.page import Page
+from kernreg.report.results import NothingToShow, finished_jobs, job_quantity, synthetic
+from kernreg.report.units import Quantity, compared, counted, number, percent
+
+_RIVALS = {
+    "_users": "Users' own requests",
+    "_last_two": "Mean of the user's last two jobs",
+    "_percentile_rule": "User's 95th percentile × 1.5",
+}
+_VIRTUAL = "The log records virtual memory, which is more than jobs really occupy."
+
+
+def replay_page(result: Replay, title: str | None) -> Page:
+    page = Page("Replay", title, synthetic(result))
+    quantity = job_quantity(result, result.target)
+    if result.scores["jobs"]:
+        _conclude(page, result, quantity)
+        _scores(page, result, quantity)
+    else:
+        page.conclude("Nothing could be scored: no job was submitted after another had ended.")
+    with page.section("What caution costs"):
+        _risks(page, result, quantity)
+    with page.section("Who over-requests most"):
+        page.conclude(sections.over_requests(page, result, result.target))
+    with page.section("Error over time"):
+        _error_over_time(page, result, quantity)
+    with page.section(f"{quantity.title} by run number"):
+        page.figure(workload_plots.plot_by_run(result))
+    with page.section("How close the estimates come"):
+        sections.predictions(page, pairs_of(result), quantity)
+    with page.section(f"How {quantity.name} is spread"):
+        _spread(page, result, result.target)
+    with page.section("What drives the linear estimate"):
+        _theta(
+            page, result.methods["linear"].weights if "linear" in result.methods else {}, quantity
+        )
+    with page.section("Which features matter"):
+        sections.weights(page, result)
+    with page.section("How the search went"):
+        sections.search(page, result)
+    if quantity.name == "virtual memory":
+        page.conclude(_VIRTUAL)
+    return page
+
+
+def _conclude(page: Page, result: Replay, quantity: Quantity) -> None:
+    scores = result.scores
+    killed = f"{percent(scores['killed'])} of jobs would have run over them"
+    if "reserved_users" in scores:
+        reserved = compared(scores["reserved"], scores["reserved_users"], "users' own requests did")
+    else:
+        rule = scores["reserved_percentile_rule"]
+        reserved = compared(scores["reserved"], rule, "1.5 times the 95th percentile")
+    page.conclude(
+        f"kernreg's requests for {quantity.name} would have reserved {reserved}, and {killed} "
+        f"(the risk was set to {percent(result.risk)})."
+    )
+    if (saved := scores.get("core_hours_saved", 0)) and abs(saved) >= 1:
+        page.conclude(
+            f"That is {abs(saved):,.0f} core-hours {'fewer' if saved > 0 else 'more'} reserved "
+            f"for {counted(scores['jobs'], 'job')}, with a rerun counted for each job killed."
+        )
+    rival = compared(scores["mae"], scores["mae_last_two"], "the mean of the last two jobs")
+    page.conclude(f"Its estimates are off by {quantity.show(scores['mae'])} on average, {rival}.")
+    if len(result.methods) > 1:
+        errors = {name: run.scores["rmse"] for name, run in result.methods.items()}
+        best, *_, worst = sorted(errors, key=errors.__getitem__)
+        other = "mle" if "mle" in errors and best != "mle" else worst
+        page.conclude(
+            f"The {best} method has the smallest RMSE, {quantity.show(errors[best])}: "
+            f"{compared(errors[best], errors[other], f'that of {other}')}. The figures above are "
+            f"those of {next(iter(errors))}."
+        )
+
+
+def _scores(page: Page, result: Replay, quantity: Quantity) -> None:
+    def row(label: str, scores: dict[str, float], suffix: str = "") -> list[str]:
+        mae, rmse, accuracy, killed, reserved = (
+            scores.get(key + suffix) for key in ("mae", "rmse", "accuracy", "killed", "reserved")
+        )
+        errors = quantity.show(mae), quantity.show(rmse), percent(accuracy)
+        return [label, *errors, percent(killed), quantity.show(reserved)]
+
+    scores = result.scores
+    rows = [row(f"kernreg, {name} method", run.scores) for name, run in result.methods.items()]
+    rows += [
+        row(label, scores, suffix)
+        for suffix, label in _RIVALS.items()
+        if f"mae{suffix}" in scores or f"killed{suffix}" in scores
+    ]
+    with page.section("Scores"):
+        known = "had ended when it was submitted" if result.timed else "come before it in the file"
+        page.say(
+            f"Each of {counted(len(result.predictions), 'job')} was predicted from those that "
+            f"{known}. The first fifth only teach, and {scores['jobs']:,} are scored."
+        )
+        page.table(["", "Mean error", "RMSE", "Accuracy", "Killed", "Reserved for each job"], rows)
+        by_definition = (
+            " Users' own limits kill no job here, since the log cannot say what a job that reached "
+            "its limit would have needed."
+        ) * (result.target == "runtime" and "killed_users" in scores)
+        page.note(
+            "Accuracy is the smaller of estimate and outcome divided by the larger, on average. A "
+            "job is killed if it needs more than was requested; it then runs again, and both "
+            f"attempts count as reserved.{by_definition}"
+        )
+
+
+def _risks(page: Page, result: Replay, quantity: Quantity) -> None:
+    curve = replay_plots.risk_curve(result)
+    page.say(
+        "The risk is the share of jobs that you allow to exceed their request. A lower risk kills "
+        "fewer jobs and asks for more; a high one pays for reruns."
+    )
+    unsearched = " The line is without the search of the weights, so it may miss the star."
+    page.figure(
+        replay_plots.draw_risk_curve(result, curve),
+        "Lower left is better. The labels are the risk that was set."
+        + unsearched * bool(next(iter(result.methods.values())).search_history),
+    )
+    page.table(
+        ["Risk", *map(percent, curve["risk"])],
+        [
+            ["Killed", *map(percent, curve["killed"])],
+            ["Reserved for each job", *map(quantity.show, curve["reserved"])],
+        ],
+    )
+
+
+def _error_over_time(page: Page, result: Replay, quantity: Quantity) -> None:
+    page.figure(
+        replay_plots.plot_accumulated_error(result),
+        "The root mean square error of all predictions up to each job. It includes the first "
+        "fifth, so it ends a little off the scores.",
+    )
+    if shifts := replay_plots.shifts_of(result):
+        page.conclude(sections.drift_finding(shifts, quantity))
+        sections.drift_table(page, shifts, quantity)
+
+
+def _spread(page: Page, result: Any, target: str) -> None:
+    spread = workload_plots.spread_of(finished_jobs(result, target)["actual"].to_numpy())
+    sections.distribution(page, spread, job_quantity(result, target))
+
+
+def _theta(page: Page, theta: dict[str, float], quantity: Quantity) -> None:
+    if not theta:
+        raise NothingToShow("there is no linear model")
+    rows = sorted(theta.items(), key=lambda item: -abs(item[1]))
+    unit, size = quantity.scale(rows[0][1])
+    page.table(
+        ["Feature", f"θ of the latest model ({unit})"],
+        [(feature, number(value / size) if value else "dropped") for feature, value in rows],
+    )
+    page.note(sections.THETA_NOTE)
+
+
+def predictor_page(predictor: Any, title: str | None) -> Page:
+    page = Page("Job model", title, synthetic(predictor))
+    summary = predictor.summary()
+    for target, found in summary["targets"].items():
+        _predictor_target(page, predictor, target, found)
+    users = f" of {counted(summary['users'], 'user')}" if summary["users"] else ""
+    scope = f"It learnt from {counted(summary['jobs'], 'job')}{users}, by the {summary['method']} method."
+    if summary["kept"] < summary["jobs"]:
+        scope += f" The plots show the {summary['kept']:,} that it keeps, mostly the latest."
+    page.conclude(scope)
+    if summary["virtual_memory"]:
+        page.conclude(_VIRTUAL)
+    page.note("To see what these requests would have saved, run `kernreg replay` with --report.")
+    return page
+
+
+def _predictor_target(page: Page, predictor: Any, target: str, found: dict[str, Any]) -> None:
+    quantity = job_quantity(predictor, target)
+    if found["checked"]:
+        page.conclude(
+            f"The model's requests for {quantity.name} would have been too small for "
+            f"{percent(found['exceeded'])} of {counted(found['checked'], 'past job')}; the risk is "
+            f"set to {percent(found['risk'])}."
+        )
+    else:
+        page.conclude(f"There are too few jobs yet to check the requests for {quantity.name}.")
+    with page.section(quantity.title):
+        with page.section("How it is spread", 3):
+            _spread(page, predictor, target)
+        with page.section("Who over-requests most", 3):
+            page.conclude(sections.over_requests(page, predictor, target))
+        if predictor.method_ == "linear":
+            with page.section("What drives the estimate", 3):
+                _theta(page, predictor._knowledge.models[target].learner.weights(), quantity)
+        with page.section("Which features matter", 3):
+            sections.weights(page, predictor, target)
+        with page.section("How the search went", 3):
+            sections.search(page, predictor, target)

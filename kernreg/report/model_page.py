@@ -1,0 +1,148 @@
+"""The page of a regressor that was fitted to a table."""
+
+from typing import Any
+
+import numpy as np
+
+from kernreg.estimators.encoding import read_target
+from kernreg.report import model_plots, sections, workload_plots
+from kernreg.report.estimates import Pairs, check_examples, pairs_of
+from kernreg.report.page import Page, name
+from kernreg.report.results import NothingToShow, model_quantity, synthetic
+from kernreg.report.units import Quantity, compared, counted, listed, number, percent
+
+_DETAILED_GROUPS = 4
+_METHODS = {"kernel": "Kernel regression", "linear": "A linear model", "mle": "The plain mean"}
+
+
+def model_page(model: Any, X: Any, y: Any, title: str | None) -> Page:
+    check_examples(X, y)
+    page = Page("Fitted model", title, synthetic(model, X))
+    quantity = model_quantity(model, y)
+    quantity = quantity._replace(name=name(quantity.name))
+    try:
+        pairs = None if model._kind == "mle" else pairs_of(model, X, y)
+    except NothingToShow:
+        pairs = None
+    _conclude(page, model, pairs, quantity)
+    if pairs is not None:
+        with page.section("How close the estimates come"):
+            sections.predictions(page, pairs, quantity)
+    if model._kind == "grouped":
+        _groups(page, model, quantity)
+    else:
+        _learnt(page, model, quantity, level=2)
+    with page.section(f"How {quantity.name} is spread"):
+        if y is None:
+            spread = workload_plots.learnt_spread(model)
+        else:
+            spread = workload_plots.spread_of(read_target(y))
+        sections.distribution(page, spread, quantity)
+    return page
+
+
+def _conclude(page: Page, model: Any, pairs: Pairs | None, quantity: Quantity) -> None:
+    grouped = model._kind == "grouped"
+    method = _METHODS[model.fallback_._kind if grouped else model._kind]
+    groups = f" in {counted(len(model.models_), 'group')} by {name(model.by)}" if grouped else ""
+    learnt = f"{method} was fitted to {quantity.name} on {counted(model.n_, 'row')}{groups}."
+    if model._kind == "mle":
+        high = float(model.predict_quantile(None, 0.95)[0])
+        page.conclude(
+            f"The model predicts {quantity.show(model.mean_)} for every job, with a standard "
+            f"deviation of {quantity.show(model.std_)}; 95% need at most {quantity.show(high)}."
+        )
+    elif pairs is not None:
+        rows = "rows it has not seen" if pairs.origin == "left out" else "the rows given"
+        page.conclude(
+            f"On {rows}, the model predicts {quantity.name} to within 10% in "
+            f"{percent(pairs.share_within(0.1))} of cases, and to within 50% in "
+            f"{percent(pairs.share_within(0.5))}."
+        )
+        page.conclude(_errors(model, pairs, quantity))
+    page.conclude(learnt)
+
+
+def _errors(model: Any, pairs: Pairs, quantity: Quantity) -> str:
+    if model._kind == "kernel" and pairs.origin == "left out":
+        kind, error, naive = "leave-one-out RMSE", model.loo_rmse_, model.mean_rmse_
+    else:
+        mean = np.average(pairs.actual, weights=pairs.weight)
+        flat = pairs._replace(estimate=np.full(len(pairs.actual), mean))
+        kind, error, naive = "RMSE", pairs.rmse(), flat.rmse()
+    return (
+        f"Its error ({kind}) is {quantity.show(error)}, "
+        f"{compared(error, naive, 'that of always guessing the mean')} ({quantity.show(naive)})."
+    )
+
+
+def _learnt(page: Page, model: Any, quantity: Quantity, level: int, prefix: str = "") -> None:
+    """What one ungrouped model found. Only a page's own model adds to its conclusion."""
+    if model._kind == "linear":
+        with page.section(prefix or "What drives the estimate", level):
+            rows = model_plots.theta_of(model)
+            if not prefix:
+                page.conclude(f"The estimate depends on {sections.kept_features(rows)}.")
+                figure = model_plots.draw_theta(rows, quantity, "θ by feature", page.synthetic)
+                page.figure(figure, sections.THETA_NOTE)
+            slopes = [f"{slope:.4g}" for slope in model.coef_]
+            sections.theta_table(page, rows, quantity, {"Coefficient": slopes})
+            unit = quantity.scale(0)[0]
+            page.note(
+                f"The estimate, in {unit}, is {model.intercept_:.6g} plus each feature times its "
+                "coefficient."
+            )
+    elif model._kind == "kernel":
+        with page.section(prefix or "Which features matter", level):
+            heavy = sections.weights(page, model)
+            page.note(_settings(model))
+            if not prefix:
+                page.conclude(f"It goes mostly by {listed(heavy)}.")
+        if not prefix:
+            with page.section("How the search went", level):
+                sections.search(page, model)
+
+
+def _settings(model: Any) -> str:
+    smoothed = "the logarithm of the target" if model.log_target_ else "the target"
+    together = " Identical rows were left out together." * (model.leave_out_ == "duplicates")
+    return (
+        f"Kernel {model.kernel} with bandwidth {number(model.bandwidth_)}, smoothing {smoothed} "
+        f"{'around a trend' if model.trend_ else 'with no trend'}.{together}"
+    )
+
+
+def _groups(page: Page, model: Any, quantity: Quantity) -> None:
+    groups = sorted(model.models_.items(), key=lambda item: -item[1].n_)
+    groups = [(key or "(none)", each) for key, each in groups]
+    kind = model.fallback_._kind
+    with page.section(f"Groups by {name(model.by)}"):
+        page.say("Each group has a model of its own; a fallback serves groups that are new.")
+        described = [_describe(each, quantity) for _, each in groups]
+        page.table(
+            [model.by, "Rows", *described[0]],
+            [
+                (key, f"{each.n_:,}", *columns.values())
+                for (key, each), columns in zip(groups, described, strict=True)
+            ],
+        )
+        if kind == "kernel":
+            better = sum(each.loo_rmse_ < each.mean_rmse_ for _, each in groups)
+            page.conclude(f"It beats the group's own mean in {better:,} of {len(groups):,} groups.")
+        if kind != "mle" and len(groups) > _DETAILED_GROUPS:
+            page.note(f"The {_DETAILED_GROUPS} largest groups follow in detail.")
+        for key, each in groups[:_DETAILED_GROUPS]:
+            _learnt(page, each, quantity, level=3, prefix=f"{name(model.by)} = {name(key)}")
+
+
+def _describe(model: Any, quantity: Quantity) -> dict[str, str]:
+    if model._kind == "mle":
+        return {"Mean": quantity.show(model.mean_), "σ": quantity.show(model.std_)}
+    if model._kind == "linear":
+        return {"Features kept": f"{model.selected_.sum()} of {len(model.selected_)}"}
+    gain = 1 - model.loo_rmse_ / model.mean_rmse_ if model.mean_rmse_ > 0 else None
+    return {
+        "Leave-one-out RMSE": quantity.show(model.loo_rmse_),
+        "RMSE of the group's mean": quantity.show(model.mean_rmse_),
+        "Gain": percent(gain),
+    }

@@ -1,0 +1,206 @@
+"""Plots of what a model has learnt, and of how close it comes."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap, LogNorm
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, NullFormatter
+
+from kernreg.errors import InputError
+from kernreg.report import canvas
+from kernreg.report.estimates import Pairs, pairs_of
+from kernreg.report.results import (
+    REGRESSORS,
+    NothingToShow,
+    group_title,
+    history_weights,
+    job_quantity,
+    kind_of,
+    model_quantity,
+    study_of,
+    synthetic,
+    target_of,
+)
+from kernreg.report.units import Quantity, number
+
+_MOST_BARS = 20
+_MOST_DOTS = 5000
+_DENSITY = LinearSegmentedColormap.from_list("density", ["#dcebf5", canvas.BLUE, "#02243a"])
+_ORIGINS = {"replay": "as replayed", "left out": "each row left out", "given": "on the rows given"}
+
+
+def plot_predictions(result: Any, X: Any = None, y: Any = None) -> Figure:
+    """Predicted against actual, for the scored jobs of a replay or for a regressor on `X` and `y`.
+
+    A kernel model needs no `X` and `y`: each of its own rows is estimated from the others.
+    """
+    if kind_of(result, "replay", *REGRESSORS) == "replay":
+        quantity = job_quantity(result, result.target)
+    else:
+        quantity = model_quantity(result, y)
+    return draw_predictions(pairs_of(result, X, y), quantity, synthetic(result, X))
+
+
+def draw_predictions(pairs: Pairs, quantity: Quantity, made_up: bool) -> Figure:
+    axes = canvas.blank(5.0)
+    both = np.append(pairs.actual, pairs.estimate)
+    labels = {axes.xaxis: f"Actual {quantity.name}", axes.yaxis: f"Predicted {quantity.name}"}
+    if logarithmic := canvas.spans_decades(pairs.actual):
+        low = max(both[both > 0].min(), pairs.actual.min() / 10) / 1.2
+        size, high = 1.0, min(both.max(), pairs.actual.max() * 10) * 1.2
+    else:
+        for axis, label in labels.items():
+            size = canvas.linear_axis(axis, label, quantity, float(np.median(pairs.actual)))
+        margin = 0.04 * (np.ptp(both) or abs(both[0]) or 1.0)
+        low, high = (both.min() - margin) / size, (both.max() + margin) / size
+    # An estimate that a log scale cannot hold stays in sight, at the edge.
+    actual, estimate = pairs.actual / size, np.clip(pairs.estimate / size, low, high)
+    if len(actual) <= _MOST_DOTS:
+        opacity = 0.8 if len(actual) < 500 else 0.35
+        axes.scatter(actual, estimate, 14, canvas.BLUE, alpha=opacity, linewidths=0)
+    else:
+        spacing = np.geomspace if logarithmic else np.linspace
+        noun = "Jobs" if pairs.origin == "replay" else "Rows"
+        _draw_density(axes, actual, estimate, spacing(low, high, 91), noun)
+    axes.plot([low, high], [low, high], color=canvas.RED, linewidth=1.2)
+    if logarithmic:
+        axes.set(xscale="log", yscale="log")
+        for axis, label in labels.items():
+            canvas.log_axis(axis, label, quantity, low, high)
+    axes.set(xlim=(low, high), ylim=(low, high))
+    axes.text(0.02, 0.97, "predicted too high", transform=axes.transAxes, va="top", c=canvas.GREY)
+    axes.text(0.98, 0.03, "predicted too low", transform=axes.transAxes, ha="right", c=canvas.GREY)
+    return canvas.finish(axes, f"Predicted against actual, {_ORIGINS[pairs.origin]}", made_up)
+
+
+def _draw_density(axes: Axes, x: np.ndarray, y: np.ndarray, edges: np.ndarray, noun: str) -> None:
+    counts = np.histogram2d(y, x, edges)[0]
+    norm = LogNorm(1, max(counts.max(), 10))
+    mesh = axes.pcolormesh(edges, edges, np.ma.masked_equal(counts, 0), cmap=_DENSITY, norm=norm)
+    scale = axes.figure.colorbar(mesh, aspect=35, pad=0.02)
+    scale.set_label(f"{noun} in each cell", color=canvas.INK)
+    scale.ax.tick_params(labelcolor=canvas.INK)
+    canvas.plain_numbers(scale.ax.yaxis)
+    scale.ax.yaxis.set_minor_formatter(NullFormatter())
+
+
+def plot_weights(result: Any, target: str | None = None) -> Figure:
+    """Each feature's weight in the distance: of a KernelRegressor, a JobPredictor or a replay."""
+    return draw_weights(weights_of(result, target), synthetic(result))
+
+
+def weights_of(result: Any, target: str | None = None) -> dict[str, float]:
+    """Largest first."""
+    kind = kind_of(result, "kernel", "jobs", "replay")
+    weights: dict[str, float] = {}
+    if kind == "kernel":
+        weights = dict(zip(result._encoding.labels, result.weights_.tolist(), strict=True))
+    elif kind == "replay":
+        runs = (run for name, run in result.methods.items() if name in ("history", "kernel"))
+        weights = next((run.weights for run in runs if run.weights), {})
+    elif result.method_ in ("history", "kernel"):
+        target = target_of(result, target)
+        learner = getattr(result._knowledge.models[target], "learner", None)
+        weights = learner.weights() if learner else history_weights(result, target)
+    if not any(weights.values()):
+        raise NothingToShow("this result has no feature weights; history and kernel methods do")
+    return dict(sorted(weights.items(), key=lambda item: -item[1]))
+
+
+def draw_weights(weights: dict[str, float], made_up: bool) -> Figure:
+    names = list(weights)[:_MOST_BARS]
+    shares = [weights[name] / weights[names[0]] for name in names]
+    axes = canvas.bar_chart(names)
+    bars = axes.barh(range(len(names)), shares, 0.68, color=canvas.BLUE)
+    labels = ["<0.001" if 0 < share < 0.001 else f"{share:.2g}" for share in shares]
+    axes.bar_label(bars, labels, padding=4, fontsize=9, color=canvas.INK)
+    axes.set(xlim=(0, 1.08), xlabel="Weight in the distance (relative to the largest)")
+    return canvas.finish(axes, "Feature weights" + _of_all(len(names), len(weights)), made_up)
+
+
+def _of_all(shown: int, count: int) -> str:
+    return f": the largest {shown} of {count:,}" if count > shown else ""
+
+
+def plot_theta(result: Any, target: str | None = None, group: str | None = None) -> Figure:
+    """θ of each feature before and after the small ones are dropped.
+
+    It is that of a LinearEstimator, or of one `target` and `group` (by name) of an analysis.
+    """
+    if kind_of(result, "analysis", "linear") == "linear":
+        if target is not None or group is not None:
+            raise InputError("target and group choose a part of an analysis, not of a model")
+        return draw_theta(theta_of(result), model_quantity(result), "θ", synthetic(result))
+    members, study = study_of(result, target, group)
+    if study.theta is None:
+        raise NothingToShow(f"{members.name} has no θ table: too few jobs, or no feature varies")
+    rows = list(zip(study.theta.features, study.theta.before, study.theta.after, strict=True))
+    title = group_title("θ", result, members)
+    return draw_theta(rows, job_quantity(result, study.target), title, result.synthetic)
+
+
+ThetaRow = tuple[str, float, float | None]
+
+
+def theta_of(model: Any) -> list[ThetaRow]:
+    """Each feature's name, θ among all features, and θ after dropping (None if dropped)."""
+    after = np.where(model.selected_, model.theta_, None).tolist()
+    return list(zip(model._encoding.labels, model.full_theta_.tolist(), after, strict=True))
+
+
+def draw_theta(rows: list[ThetaRow], quantity: Quantity, title: str, made_up: bool) -> Figure:
+    shown = sorted(rows, key=lambda row: -abs(row[1]))[:_MOST_BARS]
+    axes = canvas.bar_chart([name for name, _, _ in shown])
+    label = f"Change in {quantity.name}"
+    size = canvas.linear_axis(axes.xaxis, label, quantity, shown[0][1])
+    axes.set_xlabel(f"{axes.get_xlabel()} for one standard deviation of the feature")
+    places = np.arange(len(shown))
+    before, after = ([(row[i] or 0.0) / size for row in shown] for i in (1, 2))
+    axes.barh(places - 0.19, before, 0.38, color=canvas.PALE, label="with all features")
+    axes.barh(places + 0.19, after, 0.38, color=canvas.BLUE, label="with the small ones dropped")
+    axes.axvline(0, color=canvas.GREY, linewidth=0.8)
+    return canvas.finish(axes, title + _of_all(len(shown), len(rows)), made_up)
+
+
+def plot_search(result: Any, target: str | None = None) -> Figure:
+    """The best score so far in the latest search of a KernelRegressor, JobPredictor or replay."""
+    return draw_search(search_of(result, target), synthetic(result))
+
+
+def search_of(result: Any, target: str | None = None) -> np.ndarray:
+    """Each step's score as a share of the first."""
+    kind = kind_of(result, "kernel", "jobs", "replay")
+    if kind == "kernel":
+        history = result.history_
+    elif kind == "replay":
+        history = max((run.search_history for run in result.methods.values()), key=len)
+    else:
+        model = result._knowledge.models[target_of(result, target)]
+        history = getattr(model, "search_history", ())
+    scores = np.array(history, np.float64)
+    scores = scores[np.isfinite(scores)]
+    if len(scores) < 2 or not scores[0] > 0:
+        raise NothingToShow("this result holds no course of a search")
+    return scores / scores[0]
+
+
+def draw_search(shares: np.ndarray, made_up: bool) -> Figure:
+    axes = canvas.blank(2.9)
+    steps = np.arange(1, len(shares) + 1)
+    axes.plot(steps, 100 * shares, "o-", color=canvas.BLUE, markersize=3, linewidth=1.5)
+    axes.annotate(
+        f"{number(100 * shares[-1])}%",
+        (steps[-1], 100 * shares[-1]),
+        (0, 6),
+        textcoords="offset points",
+        ha="center",
+        color=canvas.INK,
+    )
+    # At least ten points of range, so that a trifling gain looks like one.
+    low, high = min(100 * shares.min(), 90), 100 * shares.max()
+    axes.set_ylim(max(low - 0.08 * (high - low), 0), high + 0.15 * (high - low))
+    axes.set(xlabel="Step of the search (generations)", ylabel="Best score (% of the first)")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return canvas.finish(axes, "Search progress: lower is better", made_up)

@@ -1,0 +1,106 @@
+"""One HTML page with no scripts and no links out. All text is escaped here, and only here."""
+
+from base64 import b64encode
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from html import escape
+from importlib.resources import files
+
+from matplotlib.figure import Figure
+
+from kernreg import __version__, progress
+from kernreg.report.canvas import png
+from kernreg.report.results import NothingToShow
+from kernreg.report.units import readable
+
+_MOST_ROWS = 100
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+
+
+def _text(text: object, longest: int = 2000) -> str:
+    return escape(readable(text, longest))
+
+
+def name(text: object) -> str:
+    """A user's name for something, cut to a length that a sentence can hold."""
+    return readable(text, 80)
+
+
+class Page:
+    def __init__(self, subject: str, title: str | None, synthetic: bool) -> None:
+        self.synthetic = synthetic
+        self._subject, self._title = subject, title
+        self._conclusion: list[str] = []
+        self._body: list[str] = []
+
+    def conclude(self, sentence: str) -> None:
+        """Add to what stands first on the page; the first sentence is its headline."""
+        self._conclusion.append(_text(sentence))
+
+    @contextmanager
+    def section(self, heading: str, level: int = 2) -> Iterator[None]:
+        """A part that is left out whole if it has nothing to show."""
+        before, concluded = len(self._body), len(self._conclusion)
+        self._body.append(f"<section>\n<h{level}>{_text(heading, 200)}</h{level}>")
+        try:
+            yield
+        except NothingToShow:
+            del self._body[before:], self._conclusion[concluded:]
+        else:
+            self._body.append("</section>")
+
+    def say(self, paragraph: str) -> None:
+        self._body.append(f"<p>{_text(paragraph)}</p>")
+
+    def note(self, paragraph: str) -> None:
+        self._body.append(f'<p class="note">{_text(paragraph)}</p>')
+
+    def figure(self, figure: Figure, caption: str = "") -> None:
+        """As pixels, so that its size does not depend on the data."""
+        progress.report("Drawing the report", 0, 1)
+        axes = figure.axes[0]
+        about = (axes.get_title("left"), axes.get_ylabel(), axes.get_xlabel())
+        description = _text(". ".join(filter(None, about)))
+        image = f'<img alt="{description}" src="data:image/png;base64,{b64encode(png(figure)).decode()}">'
+        words = f"<figcaption>{_text(caption)}</figcaption>" if caption else ""
+        self._body.append(f"<figure>{image}{words}</figure>")
+
+    def table(self, header: Sequence[str], rows: Iterable[Sequence[object]], text: int = 1) -> None:
+        """The first `text` columns hold words, and the others figures."""
+
+        def line(tag: str, cells: Sequence[object]) -> str:
+            opening = [f'<{tag} class="text">'] * text + [f"<{tag}>"] * len(cells)
+            pairs = zip(opening, cells, strict=False)
+            return (
+                f"<tr>{''.join(f'{start}{_text(cell, 120)}</{tag}>' for start, cell in pairs)}</tr>"
+            )
+
+        body = list(rows)
+        lines = "\n".join(line("td", row) for row in body[:_MOST_ROWS])
+        table = f"<table><thead>{line('th', header)}</thead><tbody>\n{lines}\n</tbody></table>"
+        self._body.append(f'<div class="table">{table}</div>')
+        if len(body) > _MOST_ROWS:
+            self.note(f"These are the first {_MOST_ROWS} of {len(body):,}; --json lists them all.")
+
+    def html(self) -> str:
+        title = _text(f"{self._subject}: {self._title}" if self._title else self._subject, 200)
+        headline, *findings = self._conclusion
+        warning = (
+            '<p class="synthetic">Synthetic data: these jobs were generated, not measured, and '
+            "say nothing about a real site.</p>"
+        )
+        parts = [
+            '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
+            '<meta name="viewport" content="width=device-width, initial-scale=1">',
+            f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
+            f"<title>{title}{' (synthetic data)' * self.synthetic}</title>",
+            f"<style>\n{files(__package__).joinpath('page.css').read_text('utf-8')}</style>",
+            f"</head>\n<body>\n<main>\n<h1>{title}</h1>",
+            f'<section class="conclusion">\n<p class="headline">{headline}</p>',
+            f"<ul>{''.join(f'<li>{each}</li>' for each in findings)}</ul>" if findings else "",
+            warning * self.synthetic,
+            "</section>",
+            *self._body,
+            f"<footer>Made by kernreg {__version__}</footer>\n</main>\n</body>\n</html>\n",
+        ]
+        return "\n".join(filter(None, parts))

@@ -1,0 +1,122 @@
+"""Plots of how a replay went: its error over time, and what caution costs."""
+
+from collections.abc import Sequence
+from itertools import cycle
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from kernreg.jobs.drift import Drift
+from kernreg.jobs.replay import Replay
+from kernreg.report import canvas
+from kernreg.report.results import NothingToShow, job_quantity, kind_of, synthetic
+from kernreg.report.units import percent
+
+_COLOURS = {"mle": canvas.ORANGE, "linear": canvas.BLUE, "kernel": canvas.GREEN}
+_POINTS = 1500
+_MOST_MARKS, _MOST_NOTES = 30, 4
+
+
+def plot_accumulated_error(result: Replay) -> Figure:
+    """Each method's RMSE over all jobs so far, in the order of submission, with drift marked."""
+    kind_of(result, "replay")
+    places = np.unique(np.linspace(0, len(result.order) - 1, _POINTS).astype(int))
+    curves = {name: run.accumulated_error[places] for name, run in result.methods.items()}
+    errors = np.array(list(curves.values()))
+    known = np.flatnonzero(np.isfinite(errors).any(axis=0))
+    if len(known) < 2:
+        raise NothingToShow("too few jobs were predicted from jobs that had ended")
+    # The first few jobs can be off by any amount, and must not flatten the rest.
+    top = float(np.nanmax(errors[:, known[len(known) // 50 :]]))
+    axes = canvas.blank(3.9)
+    quantity = job_quantity(result, result.target)
+    size = canvas.linear_axis(axes.yaxis, "RMSE so far", quantity, top)
+    for (name, curve), style in zip(curves.items(), cycle(("-", "-", "--", "-."))):
+        colour = _COLOURS.get(name, canvas.PURPLE if len(curves) > 1 else canvas.BLUE)
+        label = f"{name}: {quantity.show(curve[-1])}"
+        axes.plot(places + 1, curve / size, style, color=colour, linewidth=1.8, label=label)
+    mark_drift(axes, [(shift.position + 1, shift) for shift in shifts_of(result)])
+    axes.set(xlim=(0, len(result.order)), ylim=(0, 1.25 * top / size or 1))
+    axes.set_xlabel(
+        "Jobs predicted, in " + ("order of submission" if result.timed else "file order")
+    )
+    canvas.plain_numbers(axes.xaxis)
+    return canvas.finish(axes, f"Accumulated error in {quantity.name}", synthetic(result))
+
+
+def shifts_of(result: Replay) -> Sequence[Drift]:
+    """Methods notice the same shifts a few jobs apart, so those of one are enough."""
+    return next((run.drift for run in result.methods.values() if run.drift), ())
+
+
+def mark_drift(axes: Axes, shifts: Sequence[tuple[float, Drift]]) -> None:
+    """A dashed line at each place; among many, at those of the largest shifts."""
+    largest = sorted(shifts, key=lambda item: -abs(np.log(item[1].after / item[1].before)))
+    label = "drift begins" if len(shifts) <= _MOST_MARKS else f"the {_MOST_MARKS} largest drifts"
+    for rank, (place, shift) in enumerate(largest[:_MOST_MARKS]):
+        named = label if rank == 0 else None
+        axes.axvline(place, color=canvas.RED, linestyle="--", linewidth=1, label=named)
+        if len(shifts) <= _MOST_NOTES:
+            axes.annotate(
+                f"drift {shift.after / shift.before - 1:+.0%}",
+                (place, 1),
+                (-4, -2 - 13 * rank),
+                xycoords=("data", "axes fraction"),
+                textcoords="offset points",
+                ha="right",
+                va="top",
+                color=canvas.RED,
+                fontsize=9.5,
+            )
+
+
+def plot_risk_curve(result: Replay) -> Figure:
+    """The share of jobs killed against what is reserved. It replays the log at seven risks."""
+    return draw_risk_curve(result, risk_curve(result))
+
+
+def risk_curve(result: Replay) -> pd.DataFrame:
+    kind_of(result, "replay")
+    if not result.scores["jobs"]:
+        raise NothingToShow("no job of this replay was scored")
+    return result.risk_curve()
+
+
+def draw_risk_curve(result: Replay, curve: pd.DataFrame) -> Figure:
+    axes = canvas.blank(4.2)
+    quantity, scores = job_quantity(result, result.target), result.scores
+    size = canvas.linear_axis(axes.yaxis, "Reserved for each job", quantity, scores["reserved"])
+    killed, reserved = 100 * curve["killed"], curve["reserved"] / size
+    label = "kernreg at each risk"
+    axes.plot(killed, reserved, "o-", color=canvas.BLUE, markersize=4.5, label=label)
+    rivals = {
+        "": (f"this replay (risk {percent(result.risk)})", "*", canvas.RED, 13),
+        "_users": ("users' own requests", "s", canvas.ORANGE, 8),
+        "_percentile_rule": ("95th percentile × 1.5", "D", canvas.GREY, 7),
+    }
+    for suffix, (label, marker, colour, width) in rivals.items():
+        if f"killed{suffix}" in scores:
+            point = 100 * scores[f"killed{suffix}"], scores[f"reserved{suffix}"] / size
+            axes.plot(*point, marker, color=colour, ms=width, label=label, clip_on=False, zorder=3)
+    axes.set(xlim=(0, None), ylim=(0, 1.12 * axes.dataLim.y1))
+    _name_risks(axes, curve["risk"].to_numpy(), killed.to_numpy(), reserved.to_numpy())
+    axes.set_xlabel("Jobs killed by too small a request (%)")
+    title = f"Jobs killed against {quantity.name} reserved, as the risk varies"
+    return canvas.finish(axes, title, synthetic(result))
+
+
+def _name_risks(axes: Axes, risks: np.ndarray, x: np.ndarray, y: np.ndarray) -> None:
+    """From the boldest down, leaving out those that would overlap the last."""
+    width, height, last = axes.get_xlim()[1], axes.get_ylim()[1], (np.inf, np.inf)
+    for risk, point in zip(risks[::-1], zip(x[::-1], y[::-1], strict=True), strict=True):
+        if abs(point[0] - last[0]) > 0.06 * width or abs(point[1] - last[1]) > 0.05 * height:
+            axes.annotate(
+                percent(risk),
+                last := point,
+                (2, 7),
+                textcoords="offset points",
+                color=canvas.BLUE,
+                fontsize=9,
+            )

@@ -1,0 +1,172 @@
+"""Parts that several pages have."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from kernreg.jobs.distribution import GaussianFit, Histogram
+from kernreg.jobs.drift import Drift
+from kernreg.report import model_plots, workload_plots
+from kernreg.report.estimates import Pairs
+from kernreg.report.model_plots import ThetaRow
+from kernreg.report.page import Page, name
+from kernreg.report.units import UNKNOWN, Quantity, counted, listed, number, percent
+
+THETA_NOTE = (
+    "θ is how much the estimate rises when the feature is one standard deviation above its mean. "
+    "Features with a small θ are dropped, and the rest are fitted again."
+)
+_ORIGINS = {
+    "replay": "Each job was predicted when it was submitted, from the jobs that had ended by then.",
+    "left out": "Each row was estimated from the other rows, never from itself. The weights were "
+    "chosen on these same rows, so expect slightly larger errors on new ones.",
+    "given": "If the model learnt from these very rows, expect larger errors on new ones.",
+}
+
+
+def predictions(page: Page, pairs: Pairs, quantity: Quantity) -> None:
+    count = counted(len(pairs.actual), "job" if pairs.origin == "replay" else "row")
+    page.say(
+        f"Of the {count} shown, {percent(pairs.share_within(0.1))} are predicted to within 10% of "
+        f"the actual value, and {percent(pairs.share_within(0.5))} to within 50%."
+    )
+    figure = model_plots.draw_predictions(pairs, quantity, page.synthetic)
+    page.figure(figure, f"A perfect prediction lies on the line. {_ORIGINS[pairs.origin]}")
+
+
+def weights(page: Page, result: Any, target: str | None = None) -> list[str]:
+    """Returns the features that weigh most."""
+    found = model_plots.weights_of(result, target)
+    largest = max(found.values())
+    heavy = [name(feature) for feature, weight in found.items() if weight >= largest / 10][:4]
+    page.say(f"Past jobs count as similar mostly by {listed(heavy)}.")
+    page.figure(
+        model_plots.draw_weights(found, page.synthetic),
+        "The larger a feature's weight, the closer a past job must be in it to count. A small "
+        "weight does not prove a feature useless: another may tell the same.",
+    )
+    if not all(feature.isascii() and len(feature) < 36 for feature in found):
+        page.table(["Feature", "Weight"], [(f, number(w / largest)) for f, w in found.items()])
+    return heavy
+
+
+def search(page: Page, result: Any, target: str | None = None) -> None:
+    shares = model_plots.search_of(result, target)
+    if getattr(result, "_kind", "") == "kernel":
+        caption = (
+            "The score is the leave-one-out criterion. A large table is searched on a sample, and "
+            "the last steps are scored on more rows, so they may jump either way."
+        )
+    else:
+        caption = (
+            "The latest search of the weights, which begins at the defaults and the last result. "
+            "The score joins the error of the estimates and the cost of the requests."
+        )
+    page.figure(model_plots.draw_search(shares, page.synthetic), caption)
+
+
+def theta_table(
+    page: Page, rows: Sequence[ThetaRow], quantity: Quantity, more: dict[str, list[str]]
+) -> None:
+    """`more` holds further columns, in the order of `rows`."""
+    unit, size = quantity.scale(max(abs(before) for _, before, _ in rows))
+    lines = [
+        (
+            feature,
+            number(before / size),
+            "dropped" if after is None else number(after / size),
+            *rest,
+        )
+        for (feature, before, after), *rest in zip(rows, *more.values(), strict=True)
+    ]
+    order = sorted(range(len(rows)), key=lambda i: -abs(rows[i][1]))
+    header = ["Feature", f"θ, all features ({unit})", f"θ, after dropping ({unit})", *more]
+    page.table(header, [lines[i] for i in order])
+
+
+def kept_features(rows: Sequence[ThetaRow]) -> str:
+    kept = sorted((row for row in rows if row[2]), key=lambda row: -abs(row[2] or 0))
+    more = [f"{len(kept) - 4:,} more"] if len(kept) > 4 else []
+    return listed([name(row[0]) for row in kept[:4]] + more or ["no feature"])
+
+
+def shape(fit: GaussianFit) -> str:
+    """Whether the mean and the standard deviation can be trusted, in a sentence."""
+    if fit.std == 0:
+        return "All values are the same."
+    if fit.fits is None:
+        return "There are too few values to tell whether a Gaussian fits."
+    tail = f"{percent(fit.above_99th)} lie above its 99th percentile"
+    if fit.fits:
+        return f"A Gaussian fits; {tail}."
+    return f"A Gaussian does not fit ({tail}), so set limits from percentiles, not from σ."
+
+
+def distribution(page: Page, spread: tuple[Histogram, GaussianFit], quantity: Quantity) -> None:
+    page.say(shape(spread[1]))
+    page.figure(workload_plots.draw_distribution(*spread, quantity, quantity.title, page.synthetic))
+
+
+def over_requests(page: Page, result: Any, target: str) -> str:
+    """Returns the finding."""
+    found = workload_plots.over_requests(result, target)
+    users, unit = found.users, found.unit
+    unused, top = users["unused"].sum(), users.head(min(3, int((users["unused"] > 0).sum())))
+    finding = (
+        f"Users left {percent(unused / users['requested'].sum())} of the {found.quantity.name} "
+        "that they requested unused."
+    )
+    if len(users) > 3:
+        who = f"User{'s' * (len(top) > 1)} {listed(map(name, top.index))}, of {len(users):,},"
+        finding += f" {who} asked for {percent(top['unused'].sum() / unused)} of that excess."
+    page.say(finding)
+    meaning = (
+        "Unused time is handed back when a job ends, but long requests wait longer and keep the "
+        "scheduler from filling gaps."
+        if target == "runtime"
+        else "Memory is held for as long as a job runs, whether it is used or not."
+    )
+    page.figure(workload_plots.draw_over_requests(found, page.synthetic), meaning)
+    header = ["User", "Jobs", f"Requested ({unit})", f"Unused ({unit})", "Share of all unused"]
+    page.table(
+        [*header, "Median job uses"],
+        [
+            (user, f"{jobs:,}", number(asked), number(left), percent(left / unused), percent(share))
+            for user, jobs, asked, left, share in users.head(workload_plots.MOST_USERS).itertuples()
+        ],
+    )
+    return finding
+
+
+def drift_table(page: Page, shifts: Sequence[Drift], quantity: Quantity) -> None:
+    page.table(
+        ["Drift in", "From job", "Run", "Before", "After", "Change", "Noticed after"],
+        [
+            (
+                shift.group,
+                f"number {shift.position + 1:,}" if shift.job_id is None else shift.job_id,
+                UNKNOWN if shift.run is None else shift.run,
+                quantity.show(shift.before),
+                quantity.show(shift.after),
+                f"{shift.after / shift.before - 1:+.0%}",
+                counted(shift.delay, "job"),
+            )
+            for shift in shifts
+        ],
+        text=2,
+    )
+
+
+def drift_finding(shifts: Sequence[Drift], quantity: Quantity) -> str:
+    largest = max(shifts, key=lambda s: max(s.after / s.before, s.before / s.after))
+    change = largest.after / largest.before - 1
+    where = f"job number {largest.position + 1:,}"
+    if largest.run is not None:
+        trigger = "" if largest.trigger is None else f" (trigger {name(largest.trigger)})"
+        where = f"run {largest.run}{trigger}"
+    elif largest.job_id is not None:
+        where = f"job {name(largest.job_id)}"
+    among = f", the largest of {len(shifts):,} lasting shifts" if len(shifts) > 1 else ""
+    return (
+        f"{quantity.title} {'rose' if change > 0 else 'fell'} by {percent(abs(change))} from "
+        f"{where} on, in {name(largest.group)}{among}."
+    )

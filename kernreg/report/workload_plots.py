@@ -1,0 +1,213 @@
+"""Plots of the jobs themselves: what they need, run by run, and what they ask for."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from kernreg.errors import InputError
+from kernreg.jobs import distribution
+from kernreg.jobs.distribution import GaussianFit, Histogram, RunPoint
+from kernreg.jobs.drift import Drift
+from kernreg.report import canvas
+from kernreg.report.estimates import learnt_targets
+from kernreg.report.replay_plots import mark_drift, shifts_of
+from kernreg.report.results import (
+    NothingToShow,
+    finished_jobs,
+    group_title,
+    job_quantity,
+    kind_of,
+    model_quantity,
+    study_of,
+    synthetic,
+    target_of,
+)
+from kernreg.report.units import Quantity, percent
+
+MOST_USERS = 10
+_MOST_QUANTILES = 20_000
+
+
+def plot_distribution(result: Any, target: str | None = None, group: str | None = None) -> Figure:
+    """A histogram with its maximum-likelihood Gaussian.
+
+    For an analysis it is that of one `target` and `group`: by default the first and the largest.
+    A replay, a JobPredictor, a KernelRegressor and an MLEEstimator show what they learnt from.
+    """
+    kind = kind_of(result, "analysis", "replay", "jobs", "kernel", "mle")
+    if kind == "analysis":
+        members, study = study_of(result, target, group)
+        quantity = job_quantity(result, study.target)
+        title = group_title(quantity.title, result, members)
+        return draw_distribution(study.histogram, study.gaussian, quantity, title, result.synthetic)
+    _refuse_group(group)
+    if kind in ("replay", "jobs"):
+        target = target_of(result, target)
+        quantity = job_quantity(result, target)
+        spread = spread_of(finished_jobs(result, target)["actual"].to_numpy())
+    elif target is not None:
+        raise InputError("a regressor has one target, so there is none to choose")
+    else:
+        quantity, spread = model_quantity(result), learnt_spread(result)
+    return draw_distribution(*spread, quantity, quantity.title, synthetic(result))
+
+
+def _refuse_group(group: str | None) -> None:
+    if group is not None:
+        raise InputError("only an analysis has groups to choose from")
+
+
+def spread_of(values: np.ndarray) -> tuple[Histogram, GaussianFit]:
+    if len(values) == 0:
+        raise NothingToShow("there are no values to draw")
+    fit = distribution.gaussian_fit(values)
+    # The histogram is made for positive values, and a table's target need not be.
+    shift = 0.0 if values.min() > 0 else (np.ptp(values) or 1.0) - values.min()
+    histogram = distribution.histogram(values + shift, replace(fit, mean=fit.mean + shift))
+    return replace(histogram, edges=[edge - shift for edge in histogram.edges]), fit
+
+
+def learnt_spread(model: Any) -> tuple[Histogram, GaussianFit]:
+    """An MLEEstimator keeps no rows, so evenly spaced quantiles stand in for them."""
+    if model._kind != "mle":
+        values = learnt_targets(model)
+        return spread_of(np.empty(0) if values is None else values)
+    count = min(model.n_, _MOST_QUANTILES)
+    values = model.predict_quantile(None, np.arange(1, count + 1) / (count + 1))[0]
+    histogram, fit = spread_of(values)
+    rows = model.n_ / count
+    scaled = replace(
+        histogram,
+        counts=[round(rows * each) for each in histogram.counts],
+        gaussian=[rows * each for each in histogram.gaussian],
+        below=round(rows * histogram.below),
+        above=round(rows * histogram.above),
+    )
+    return scaled, replace(fit, mean=model.mean_, std=model.std_)
+
+
+def draw_distribution(
+    histogram: Histogram, fit: GaussianFit, quantity: Quantity, title: str, made_up: bool
+) -> Figure:
+    axes = canvas.blank(3.4)
+    edges = np.array(histogram.edges)
+    if histogram.logarithmic:
+        axes.set_xscale("log")
+        canvas.log_axis(axes.xaxis, quantity.title, quantity, edges[0], edges[-1])
+        centres = np.sqrt(edges[:-1] * edges[1:])
+    else:
+        edges /= canvas.linear_axis(axes.xaxis, quantity.title, quantity, fit.mean)
+        centres = (edges[:-1] + edges[1:]) / 2
+    outside = histogram.below + histogram.above
+    label = f"measured ({outside:,} more lie outside)" if outside else "measured"
+    axes.stairs(histogram.counts, edges, fill=True, color=canvas.PALE, label=label)
+    if fit.std > 0:
+        label = f"Gaussian fit: mean {quantity.show(fit.mean)}, σ {quantity.show(fit.std)}"
+        axes.plot(centres, histogram.gaussian, color=canvas.RED, linewidth=1.8, label=label)
+    axes.set(xlim=(edges[0], edges[-1]), ylabel="Jobs in each bin")
+    axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    canvas.plain_numbers(axes.yaxis)
+    return canvas.finish(axes, title, made_up)
+
+
+def plot_by_run(result: Any, target: str | None = None, group: str | None = None) -> Figure:
+    """The median and spread by run number, with drift marked: of an analysis or of a replay."""
+    shifts: Sequence[Drift]
+    if kind_of(result, "analysis", "replay") == "analysis":
+        members, study = study_of(result, target, group)
+        quantity, points, shifts = job_quantity(result, study.target), study.by_run, study.drift
+        title = group_title(f"{quantity.title} by run", result, members)
+    else:
+        _refuse_group(group)
+        target = target_of(result, target)
+        jobs, quantity = finished_jobs(result, target), job_quantity(result, target)
+        points, shifts = distribution.by_run(jobs["actual"].to_numpy(), jobs), shifts_of(result)
+        title = f"{quantity.title} by run"
+    if len(points) < 2:
+        raise NothingToShow("these jobs do not come from several run numbers")
+    return _draw_by_run(points, shifts, quantity, title, synthetic(result))
+
+
+def _draw_by_run(
+    points: list[RunPoint], shifts: Sequence[Drift], quantity: Quantity, title: str, made_up: bool
+) -> Figure:
+    axes = canvas.blank(3.6)
+    runs = [(point.first_run + point.last_run) / 2 for point in points]
+    low, median, high = np.array([(p.p5, p.median, p.p95) for p in points]).T
+    size = canvas.linear_axis(axes.yaxis, quantity.title, quantity, float(np.median(median)))
+    width = min(6.0, max(1.0, 300 / len(points)))
+    axes.vlines(runs, low / size, high / size, canvas.PALE, lw=width, label="5% to 95% of jobs")
+    axes.plot(runs, median / size, "s", color=canvas.BLUE, ms=width + 1.5, label="median")
+    mark_drift(axes, [(shift.run, shift) for shift in shifts if shift.run is not None])
+    axes.set_xlabel("Run number")
+    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda run, _: f"{run:.0f}"))
+    return canvas.finish(axes, title, made_up)
+
+
+class OverRequests(NamedTuple):
+    """By user, most unused first: jobs, requested, unused, and the median job's share used."""
+
+    users: pd.DataFrame
+    unit: str
+    quantity: Quantity
+
+
+def plot_over_requests(result: Any, target: str | None = None) -> Figure:
+    """The users who ask for most that they do not use, in a replay or a JobPredictor's history."""
+    return draw_over_requests(over_requests(result, target), synthetic(result))
+
+
+def over_requests(result: Any, target: str | None = None) -> OverRequests:
+    kind_of(result, "replay", "jobs")
+    target = target_of(result, target)
+    jobs = finished_jobs(result, target)
+    if not {"user", "limit"} <= {*jobs.columns} or not (jobs["limit"] > 0).any():
+        raise NothingToShow(f"these jobs do not say who asked for how much {target}")
+    jobs = jobs[jobs["limit"] > 0]
+    if target == "runtime":
+        unit, factor = "core-hours", (jobs["cpus"].fillna(1) if "cpus" in jobs else 1) / 3600
+    elif "runtime" in jobs and jobs["runtime"].notna().any():
+        unit, factor = "GiB-hours", jobs["runtime"].fillna(0) / 3600 / 2**30
+    else:
+        unit, factor = "GiB", 1 / 2**30
+    amounts = pd.DataFrame(
+        {
+            "requested": jobs["limit"] * factor,
+            "unused": (jobs["limit"] - jobs["actual"]).clip(lower=0) * factor,
+            "share": jobs["actual"] / jobs["limit"],
+        }
+    )
+    users = amounts.groupby(jobs["user"].fillna("(unknown)")).agg(
+        jobs=("share", "size"),
+        requested=("requested", "sum"),
+        unused=("unused", "sum"),
+        share=("share", "median"),
+    )
+    if not users["unused"].sum() > 0:
+        raise NothingToShow("no job asked for more than it used")
+    users = users.sort_values("unused", ascending=False, kind="stable")
+    return OverRequests(users, unit, job_quantity(result, target))
+
+
+def draw_over_requests(found: OverRequests, made_up: bool) -> Figure:
+    users = found.users[found.users["unused"] > 0].head(MOST_USERS)
+    axes = canvas.bar_chart(users.index.tolist())
+    places, unused = range(len(users)), users["unused"]
+    axes.barh(places, unused, 0.68, color=canvas.ORANGE, label="requested and not used")
+    used = users["requested"] - unused
+    bars = axes.barh(places, used, 0.68, left=unused, color=canvas.PALE, label="used")
+    shares = [f"{percent(share)} used" for share in used / users["requested"]]
+    axes.bar_label(bars, shares, padding=4, fontsize=9, color=canvas.INK)
+    axes.set(
+        xlim=(0, 1.16 * users["requested"].max()),
+        xlabel=f"Requested {found.quantity.name}, over all of a user's jobs ({found.unit})",
+        ylabel="User",
+    )
+    axes.xaxis.set_major_locator(MaxNLocator(6))
+    return canvas.finish(axes, f"Who over-requests {found.quantity.name} most", made_up)

@@ -1,0 +1,34 @@
+"""From a result to its page on disk."""
+
+from typing import Any
+
+from kernreg.errors import InputError
+from kernreg.files import PathLike, check_destination, replacing
+from kernreg.report.analysis_page import analysis_page
+from kernreg.report.job_pages import predictor_page, replay_page
+from kernreg.report.model_page import model_page
+from kernreg.report.results import KINDS, REGRESSORS, kind_of
+
+
+def write_report(
+    result: Any, path: PathLike, X: Any = None, y: Any = None, *, title: str | None = None
+) -> None:
+    """Write one self-contained HTML page, with the conclusion first.
+
+    Args:
+        result: A fitted model of any kind, or what `analyze` or `replay` returned.
+        X, y: For a regressor, rows on which to compare its estimates with the actual values.
+            A kernel model needs none: each of its own rows is estimated from the others.
+        title: What the data is called, for the heading.
+    """
+    kind = kind_of(result, *KINDS)
+    check_destination(path)
+    if kind in REGRESSORS:
+        page = model_page(result, X, y, title)
+    elif X is not None or y is not None:
+        raise InputError(f"X and y are for a regressor, not for this {type(result).__name__}")
+    else:
+        pages = {"analysis": analysis_page, "replay": replay_page, "jobs": predictor_page}
+        page = pages[kind](result, title)
+    with replacing(path) as file:
+        file.write(page.html().encode())
