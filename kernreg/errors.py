@@ -1,6 +1,11 @@
 """How the library complains."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_collected: ContextVar[list[str] | None] = ContextVar("kernreg_warnings", default=None)
 
 
 class InputError(ValueError):
@@ -12,4 +17,18 @@ class DataWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, DataWarning, stacklevel=3)
+    if (found := _collected.get()) is not None:
+        found.append(message)
+    else:
+        warnings.warn(message, DataWarning, stacklevel=3)
+
+
+@contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """List this thread's warnings instead; `warnings.catch_warnings` is not thread-safe."""
+    found: list[str] = []
+    token = _collected.set(found)
+    try:
+        yield found
+    finally:
+        _collected.reset(token)

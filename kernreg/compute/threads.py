@@ -7,8 +7,9 @@ abort when two host threads use them, or in a forked child, and a lasting pool d
 import math
 import os
 import threading
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from numbers import Integral
 from pathlib import Path
@@ -20,11 +21,25 @@ from kernreg.errors import InputError
 Chunk = TypeVar("Chunk")
 Result = TypeVar("Result")
 
+_confined = ContextVar("kernreg_one_thread", default=False)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Start no threads from this one, whatever `n_jobs` says: a host has shared out the cores."""
+    token = _confined.set(True)
+    try:
+        yield
+    finally:
+        _confined.reset(token)
+
 
 def usable_cores(n_jobs: int | None = None) -> int:
     """Threads for `n_jobs`: None or -1 is every core that we may use, -2 all but one."""
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise InputError(f"n_jobs must be None or a whole number other than 0, not {n_jobs!r}")
+    if _confined.get():
+        return 1
     if n_jobs is not None and n_jobs > 0:
         return int(n_jobs)
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
