@@ -133,7 +133,7 @@ def _from_numbers(values: Floats, column: Column) -> Floats:
     """Seconds since 1970, from seconds or finer units, a spreadsheet's days, or 20240131."""
     known = values[values > 0]
     if not len(known):
-        return np.where(values == 0, 0, np.nan) if column.name == "submit" else values * np.nan
+        return np.full(len(values), np.nan)
     low, typical, high = known.min(), np.median(known), known.max()
     if low >= 32874 and high <= 73051 and high - low < 7300:  # 1990 to 2100
         warn(f"{column.sheet.name}, column {column.name!r}: read as a spreadsheet's serial dates")

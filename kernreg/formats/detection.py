@@ -97,6 +97,11 @@ def _open_json(source: Source, format: str | None) -> tuple[str, Sheet]:
         return "sacct", RecordSheet(source.name, sacct_rows(records))
     if format == "htcondor" or (format is None and htcondor.is_job_ad(first[1])):
         return "htcondor", RecordSheet(source.name, records, ignore_case=True)
+    if first[1] and all(isinstance(value, dict | list) for value in first[1].values()):
+        raise InputError(
+            f"{source.name}: JSON must have one object for each row, as from pandas' "
+            "to_json(orient='records'), or be the output of sacct or condor_history"
+        )
     sheet = RecordSheet(source.name, records)
     return _meaning(sheet, format), sheet
 

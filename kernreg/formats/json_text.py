@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from kernreg.errors import InputError
+from kernreg.errors import InputError, warn
 from kernreg.formats import limits
 from kernreg.formats.cells import Skipped
+from kernreg.formats.names import quoted
 from kernreg.formats.records import Record
 from kernreg.formats.source import Source
 
 # Besides blanks: code fences and comments, which come along when JSON is pasted.
 _FILLER = r"(?:[ \t\n]+|(?:```|//)[^\n]*\n)*+"
 _SKIP = re.compile(_FILLER)
-_START = re.compile(_FILLER + r'(\{\s*["}]|\[\s*[{\]])')
+_START = re.compile(_FILLER + r'(\{\s*["}]|\[\s*[{\[\]])')
 _WITH_JOBS = re.compile(r'"jobs"\s*:\s*\[\s*[{\]]|"meta"\s*:\s*\{\s*"(?i:plugin|slurm|client)"')
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"\n'))
 _DECODER = json.JSONDecoder()
@@ -130,6 +131,8 @@ class _Stream:
             if self._peek() != "}":
                 self._expect(",")
         self._expect("}")
+        if fields.get("errors") and "meta" in fields:
+            warn(f"{self._name}: sacct reported errors: {quoted(fields['errors'])}")
         if not has_jobs:
             yield line, fields
 

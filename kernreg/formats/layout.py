@@ -56,7 +56,7 @@ def find_layout(head: str, source: str) -> Layout:
             separator, index = ";" if _only_numbers(lines) else ",", 0
             rows = _rows(lines, separator)
     if not rows or not _names_columns(rows[index][1], at_least=1):
-        raise InputError(f"{source} has no header; its first line must name the columns")
+        raise InputError(f"{source} has no header; its first line must name the columns with words")
     last_line, header = rows[index]
     data = [cells for _, cells in rows[index + 1 :]]
     units: list[str] = []
@@ -128,11 +128,13 @@ def _is_banner(rows: list[Row], upper: int, lower: int) -> bool:
         return False
     fuller = len(_filled(names[1:])) > len(set(_filled(above[1:])))
     set_apart = not any(rows[lower - 1][1]) and lower > upper + 1
-    over_numbers = _has_number(below)
-    return fuller or (set_apart and over_numbers and not _has_numbers_like(rows, upper, lower))
+    numbers_below = sum(map(_is_number, below))
+    if fuller or (lower == upper + 1 and numbers_below > 1):
+        return True
+    return set_apart and numbers_below > 0 and not _has_data_between(rows, upper, lower)
 
 
-def _has_numbers_like(rows: list[Row], upper: int, lower: int) -> bool:
+def _has_data_between(rows: list[Row], upper: int, lower: int) -> bool:
     """Whether data, not details of the export, lies between two rows."""
     between = [cells for _, cells in rows[upper + 1 : lower] if any(cells)]
     return len(between) > 8 or any(len(_filled(cells)) > 2 for cells in between)
@@ -160,10 +162,14 @@ def _only_numbers(lines: list[str]) -> bool:
 
 def _names_columns(cells: list[str], at_least: int = 2) -> bool:
     filled = _filled(cells)
-    # A frame made from an array has the columns 0, 1, 2...
+    counting = cells[:2] == ["0", "1"]  # the columns of a frame made from an array
     numeric = [
-        cell for position, cell in enumerate(filled) if _is_number(cell) and cell != str(position)
+        cell
+        for at, cell in enumerate(filled)
+        if _is_number(cell) and not (counting and cell == str(at))
     ]
+    if len(set(numeric)) < len(numeric):
+        return False
     return len(filled) + (cells[:1] == [""]) >= at_least and 2 * len(numeric) < len(filled)
 
 
@@ -181,7 +187,7 @@ def _column_names(cells: list[str]) -> list[str]:
 
 def _decimal_mark(data: list[list[str]], separator: str) -> str | None:
     words = pa.array([cell for cells in data for cell in cells if "," in cell or "." in cell], TEXT)
-    evidence = decimal_evidence(words)
+    evidence = decimal_evidence(words, separator)
     if evidence["."] != evidence[","]:
         return max(evidence, key=evidence.__getitem__)
     # Semicolons separate the fields where commas are decimal marks, but not only there.

@@ -144,15 +144,17 @@ def _cast(values: Any, kind: Any) -> Any:
         return None
 
 
-def decimal_evidence(words: Any) -> dict[str, int]:
+def decimal_evidence(words: Any, separator: str) -> dict[str, int]:
     """How many words can only be read with a point, and how many only with a comma."""
     marked = words.filter(matches(words, r"[.,]\d") & ~matches(words, _AMBIGUOUS))
     point, comma = (matches(marked, pattern) for pattern in _WITH_MARK.values())
+    if separator != ";":  # 10.100.200.123 need not be a number at all
+        comma &= matches(marked, ",")
     return {".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())}
 
 
 def _decimal_mark(words: Any, column: Column) -> str:
-    evidence = decimal_evidence(words)
+    evidence = decimal_evidence(words, column.sheet.separator)
     if evidence["."] != evidence[","]:
         return max(evidence, key=evidence.__getitem__)
     if column.sheet.decimal is not None:

@@ -13,13 +13,15 @@ from kernreg.formats.cells import Cells, Column, blanked, counted, floats, match
 from kernreg.formats.names import is_unnamed
 from kernreg.formats.numbers import Parsed, parse_numbers, plain_numbers
 from kernreg.formats.quantities import parse_durations, parse_sizes
-from kernreg.formats.text import categories, series, tidy, words
+from kernreg.formats.text import as_text, categories, series, tidy, words
 
 _SAMPLE = 500
 _MOST_STRAYS = 0.05
 _PADDED = r"^\s*[+-]?0\d+\s*$"
+_WITH_A_UNIT = r"^\p{Sc} ?[\d.,]+$|^[\d.,]+ (\pL{1,3}|\p{Sc})$"
 _QUANTITIES = (
     (r"^\s*(\d+(-| days?,? ))?\d+:\d\d:\d\d(\.\d+)?\s*$", parse_durations, "seconds"),
+    (r"^\s*(\d+(\.\d+)? ?(ms|s|sec|min|h|d) ?|\d+m )+\s*$", parse_durations, "seconds"),
     (r"^\s*\d+(\.\d+)? ?[KMGT]i?B\s*$", parse_sizes, "bytes"),
 )
 
@@ -75,13 +77,15 @@ def typed(column: Column, *, text: bool = False, numeric: bool = False) -> "pd.S
         parsed = parse_numbers(column)
         parsed.checked("a number")
         return _number_series(parsed)
+    if len(sample) and matches(sample, _WITH_A_UNIT).mean() > 0.9:
+        warn(f"{column.sheet.name}, column {column.name!r}: read as categories, for its units")
     if not column.sheet.cells_are_text or not _could_be_numbers(sample):
         return series(categories(column))
     parsed = parse_numbers(column)
     strays, understood = int(parsed.stray.sum()), parsed.understood
-    if strays >= understood + (strays == 0):
+    if strays > understood or not understood:
         return series(categories(column))
-    if strays > max(1, _MOST_STRAYS * understood):
+    if strays > max(1, _MOST_STRAYS * understood) or strays == understood:
         warn(
             f"{parsed.first_stray()} is not a number; with {counted(strays, 'such value')} the "
             f"column is read as categories, though {understood:,} are numbers"
@@ -159,6 +163,8 @@ def _from_arrow(values: Any) -> "pd.Series[Any]":
     if empty or kind == pa.float64() or pa.types.is_decimal(kind):
         numbers = np.full(len(values), np.nan) if empty else floats(values)
         return pd.Series(numbers, copy=False)
+    if pa.types.is_binary(kind) or pa.types.is_large_binary(kind):
+        return series(as_text(values))
     if pa.types.is_duration(kind):
         return values.to_pandas().dt.total_seconds()
     if pa.types.is_integer(kind):

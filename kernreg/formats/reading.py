@@ -166,6 +166,8 @@ def _from_sheet(
     sheet: Sheet, kind: str, options: _Options, derive: bool
 ) -> tuple[pd.DataFrame, pd.DataFrame | None]:
     """A table whose columns mean what their names say."""
+    if not options.join:  # else the joined table may have them
+        match_columns((options.columns or {}).values(), sheet.header, sheet.name)
     renamed = _renamed(sheet.header, options)
     names = {name: renamed.get(name, name) for name in sheet.header}
     jobs = options.as_jobs or kind != "table" or names_jobs(names.values())

@@ -229,6 +229,8 @@ def test_columns_separated_by_blanks(saved):
     [
         ("", "is empty"),
         ("1,2\n3,4\n", "no header"),
+        ("x,2020,2021\na,1,2\nb,3,4\n", "no header"),
+        ('{"x": [1, 2], "y": [3, 4]}', "one object for each row"),
         ("x,x\n1,2\n", "two columns named 'x'"),
         ("x,y\n1,5,2,5\n3,5,4,5\n", "cannot be read; the first is line 2: 4 fields"),
         (b"PK\x03\x04 and so on", "save the table as CSV"),
@@ -285,3 +287,19 @@ def test_a_status_column_is_the_state_if_it_holds_states(saved):
 
 def test_a_row_is_not_blank_because_the_wanted_columns_are(saved):
     assert values(read_table(saved("a,b,c\n1,2,3\n,5,\n-,-,\n"), wanted=["a"]).a) == [1, None]
+
+
+def test_a_title_as_wide_as_the_table(saved):
+    with pytest.warns(DataWarning, match="1 line above the header"):
+        assert values(read_table(saved("Report, March 2024\nx,y\n1,2\n3,4\n")).y) == [2, 4]
+
+
+def test_numbers_with_units_in_a_plain_table(saved):
+    with pytest.warns(DataWarning) as caught:
+        table = read_table(saved("a,b,c,d\n0:01:30,1m 2s,1 KB,$5\n1:00:00,500 ms,2 MB,$6\n"))
+    assert table.to_numpy().tolist() == [[90, 62, 2**10, "$5"], [3600, 0.5, 2**21, "$6"]]
+    assert len(caught) == 4
+
+
+def test_dotted_codes_are_not_thousands(saved):
+    assert values(read_table(saved("host,y\n10.100.200.123,1\n")).host) == ["10.100.200.123"]
