@@ -9,6 +9,7 @@ from kernreg.compute.simd import Vector, as_exponent, filled, fma, is_single, mi
 
 KERNELS = ("exponential_quadratic", "hyperbola_quadratic", "uniform", "linear_fraction")
 GAUSSIAN, HYPERBOLA, UNIFORM, LINEAR_FRACTION = range(4)
+PRUNABLE = (GAUSSIAN, UNIFORM)  # the others have tails in which far rows still count
 
 TIE = 1 + 2e-12  # distances equal within a relative 1e-12, squared
 LOG2_E = math.log2(math.e)

@@ -50,11 +50,11 @@ class Encoding:
     def labels(self) -> list[str]:
         return self.names or [f"x{p}" for p in range(len(self.categories))]
 
-    def extended(self, X: Any) -> Self:
+    def extended(self, X: Any, owner: str = "the model") -> Self:
         """With the new categories of `X` added; old codes keep their meaning."""
         categories = [
             None if known is None else known + sorted(set(factorise(column)[1]).difference(known))
-            for known, column in zip(self.categories, self._match(X, "the model"), strict=True)
+            for known, column in zip(self.categories, self._match(X, owner), strict=True)
         ]
         return replace(self, categories=categories)
 

@@ -3,15 +3,22 @@
 import numpy as np
 
 from kernreg.compute.blocks import Space
+from kernreg.compute.kernels import PRUNABLE
 
-LOWEST, HIGHEST = -8.0, 18.0
+_LOWEST, _HIGHEST = -8.0, 18.0
+_HIGHEST_HEAVY_TAILED = 36.0  # weights that fall as a power need far larger ratios to tell
 
 
 class Genome:
     """Genes are log(w_p / h²) of the features that vary, or log(1 / h²) under given weights."""
 
     def __init__(
-        self, sample: np.ndarray, space: Space, varying: np.ndarray, weights: np.ndarray | None
+        self,
+        sample: np.ndarray,
+        space: Space,
+        varying: np.ndarray,
+        weights: np.ndarray | None,
+        kernel: int,
     ) -> None:
         """`varying` and the given `weights` (the largest at 1) are in packed order."""
         self._varying, self._given = varying, weights
@@ -19,7 +26,8 @@ class Genome:
         typical = spreads[varying] if weights is None else np.array([weights @ spreads])
         # At the genes `neutral`, each feature adds 1 to the mean of D²/h².
         self.neutral = -np.log(np.maximum(typical, 1e-6))
-        self.low, self.high = np.full(len(typical), LOWEST), np.full(len(typical), HIGHEST)
+        highest = _HIGHEST if kernel in PRUNABLE else _HIGHEST_HEAVY_TAILED
+        self.low, self.high = np.full(len(typical), _LOWEST), np.full(len(typical), highest)
 
     def metrics(self, genes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Packed weights, the largest at 1, and a bandwidth, for each row of genes."""

@@ -92,8 +92,8 @@ class KernelRegressor(Storable, RegressorMixin, BaseEstimator):
         """Add rows, keeping the ranges, trend, metric and choices of the last `fit`."""
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y)
-        encoding = self._encoding.extended(X)
-        features = encoding.encode(X, type(self).__name__)
+        encoding = self._encoding.extended(X, type(self).__name__)
+        features = encoding.encode(X)
         targets = _targets(y, len(features))
         if self.log_target_ and (count := int((targets <= 0).sum())):
             floor = self._smoother.transforms.target_floor
@@ -155,7 +155,9 @@ class KernelRegressor(Storable, RegressorMixin, BaseEstimator):
                 "effective_neighbours": np.array([size for _, _, size in found])[queries],
             }
         )
-        return table.join(self._encoding.decode(past), rsuffix="_feature")
+        described = self._encoding.decode(past)
+        clashes = {name: f"{name}_feature" for name in table.columns}
+        return pd.concat([table, described.rename(columns=clashes)], axis="columns")
 
     def _fit_rows(self, X: Any, y: Any, least: int, spread: Spread | None = None) -> Self:
         encoding, features = Encoding.learn_and_encode(X, self.nominal)

@@ -8,7 +8,7 @@ from kernreg.compute.blocks import Space
 from kernreg.compute.criteria import ESTIMATE, Task
 from kernreg.compute.index import Index
 from kernreg.compute.jit import read_only
-from kernreg.compute.kernels import GAUSSIAN, KERNELS, UNIFORM
+from kernreg.compute.kernels import KERNELS, PRUNABLE
 from kernreg.compute.neighbours import weighted_quantiles
 from kernreg.compute.rows import Rows, chain_twins, number_distinct
 from kernreg.compute.shelf import Shelf
@@ -101,7 +101,7 @@ class Smoother:
 
     def _chunks(self, queries: int, n_jobs: int | None, slower: int = 1) -> list[tuple[int, int]]:
         rows = len(self.targets) * slower
-        if not (self.task.tol and self.task.kernel in (GAUSSIAN, UNIFORM)):
+        if not (self.task.tol and self.task.kernel in PRUNABLE):
             refuse_hours(
                 rows * queries,
                 len(self.weights),

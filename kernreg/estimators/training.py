@@ -98,7 +98,7 @@ def _find_metric(
 
     given = None if plan.weights is None else space.metric(weights, 1.0)[0]
     sample = rows.points[rows.heads[:: -(-len(rows.heads) // 1000)]]
-    genome = Genome(sample, space, varying, given)
+    genome = Genome(sample, space, varying, given, task.kernel)
     spread = plan.spread or (lambda passes: passes.scorer(plan.n_jobs).scores)
     tuner = Tuner(rows, space, task, genome, plan.seed, spread)
     previous = None if start is None else genome.genes_of(start)

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kernreg.compute.blocks import Space
-from kernreg.compute.criteria import Task
+from kernreg.compute.criteria import STEPSS, Task
+from kernreg.compute.kernels import HYPERBOLA, UNIFORM
 from kernreg.compute.rows import Rows
 from kernreg.estimators.genes import Genome
 from kernreg.estimators.sampled_score import Reach
@@ -35,9 +36,14 @@ class Effort(NamedTuple):
     polish: int
 
 
-def _effort(rows: int) -> Effort:
+def _effort(rows: int, task: Task) -> Effort:
     """Few rows make a pass cheap and the criterion rough, so they get the wider search."""
-    return Effort(3, 32, 20, 5, 30) if rows <= 500 else Effort(1, 16, 5, 3, 8)
+    if rows > 500:
+        return Effort(1, 16, 5, 3, 8)
+    # STEPSS leads towards nearest neighbours, where the score is a staircase like the uniform's.
+    if task.kernel == UNIFORM or (task.criterion == STEPSS and task.kernel != HYPERBOLA):
+        return Effort(20, 32, 40, 6, 4)
+    return Effort(6, 20, 8, 4, 30)
 
 
 class Tuner:
@@ -79,12 +85,16 @@ class Tuner:
 
     def _evolve(self, rows: Rows, previous: np.ndarray | None) -> Optimum:
         genome, objective, size = self._genome, self._all_pairs(rows), len(rows.heads)
-        restarts, population, generations, patience, polish = _effort(size)
-        runs = []
-        for _ in range(restarts):
+        restarts, population, generations, patience, polish = _effort(size, self._task)
+        runs: list[Optimum] = []
+        for restart in range(restarts):
             starts = genome.rules_of_thumb(population, size, self._rng)
+            starts[::2] += (0, 3, 6, 12)[restart % 4]  # much narrower kernels too
             if previous is not None:
                 starts[-1] = previous
+            if restart >= max(restarts * 3 // 4, 2):  # the last runs breed the earlier winners
+                winners = [run.genes for run in sorted(runs, key=lambda run: run.score)[:6]]
+                starts = self._around(winners, population, 0.4)
             runs.append(
                 minimise(
                     objective,
@@ -101,11 +111,28 @@ class Tuner:
         history = np.minimum.accumulate([score for run in runs for score in run.history])
         return min(runs, key=lambda run: run.score)._replace(history=history.tolist())
 
+    def _around(self, centres: list[np.ndarray], count: int, scatter: float) -> np.ndarray:
+        """Individuals near `centres`, most of them with a narrower kernel."""
+        chosen = self._rng.choice(centres, count)
+        narrowing = self._rng.normal(1, 2, (count, 1))
+        return chosen + self._rng.normal(0, scatter, chosen.shape) + narrowing
+
     def _refine(self, rows: Rows, genes: np.ndarray, tuned_for: int) -> Optimum:
         genome, size = self._genome, len(rows.heads)
         if size <= ALL_PAIRS_ROWS:
             objective = self._all_pairs(rows)
-            genes = self._best_of(objective, genes + _RESCALINGS) if tuned_for < size else genes
+            if tuned_for < size:  # more rows can bear out finer detail than the sample showed
+                starts = [genes, *self._around([genes], 23, 1.2)]
+                seed = int(self._rng.integers(2**63))
+                genes = minimise(
+                    objective,
+                    genome.low,
+                    genome.high,
+                    starts=starts,
+                    seed=seed,
+                    generations=4,
+                    polish=0,
+                ).genes
             return descend(objective, genes, genome.low, genome.high, steps=12, gain=1e-3)
 
         reach = Reach(self._sample(_GENETIC_ROWS // 2), self._space, self._task.kernel)

@@ -41,12 +41,11 @@ def minimise(
     toolbox = Toolbox()
     toolbox.register("clone", Individual.clone)
     toolbox.register("mate", operators.cxBlend, alpha=0.4)
+    # Long strides explore, and short ones make way on a rough objective that has no useful slope.
+    strides = [((high - low) / parts).tolist() for parts in (7, 25, 80)]
+    chance = min(0.6, max(0.15, 2 / len(low)))
     toolbox.register(
-        "mutate",
-        operators.mutGaussian,
-        mu=0.0,
-        sigma=((high - low) / 7).tolist(),
-        indpb=min(0.6, max(0.15, 2 / len(low))),
+        "mutate", lambda one: operators.mutGaussian(one, 0.0, generator.choice(strides), chance)
     )
 
     def score(individuals: list[Individual]) -> list[Individual]:

@@ -23,7 +23,7 @@ def descend(
 ) -> Optimum:
     """Step downhill until a step wins less than the share `gain` of the score.
 
-    With `jumps`, each gene is then tried far from its value, since one on a plateau has no slope.
+    With `jumps`, each gene, and all together, are then tried far off: a plateau has no slope.
     """
     span = high - low
     genes = np.clip(start, low, high)
@@ -53,7 +53,8 @@ def descend(
             attempt(centre + _LINE[:, None] * direction * span)
         if not before - best > gain * abs(best):
             if jumps:
-                attempt(genes + np.vstack([np.diag(jump * span) for jump in _JUMPS]))
+                ways = np.vstack([np.diag(span), span])
+                attempt(genes + np.vstack([jump * ways for jump in _JUMPS]))
                 curvature = _Curvature()
             if not before - best > gain * abs(best):
                 break
