@@ -9,7 +9,7 @@ from kernreg.compute.rows import Rows
 from kernreg.compute.simd import LANES
 from kernreg.compute.threads import run_chunks, spans, usable_cores
 
-_LEAST_PAIRS = 3_000_000  # a piece must outlast the start of a thread
+_LEAST_PAIRS = 900_000  # a piece must outlast the start of a thread
 _MOST_PAIRS = 200_000_000  # and end soon after Ctrl-C
 _PIECES = 32
 
@@ -49,7 +49,7 @@ class AllPairs:
                 aligned((3, TILE), np.float64),
             )
 
-        size = -(-2 * _LEAST_PAIRS // len(self.rows.heads) ** 2)
+        size = -(-16 * _LEAST_PAIRS // len(self.rows.heads) ** 2)
         parts = run_chunks(score_some, spans(len(bandwidths), size), self.n_jobs)
         with np.errstate(over="ignore"):
             return np.concatenate(parts) * self.scale.unit * self.scale.unit

@@ -34,12 +34,14 @@ class Effort(NamedTuple):
     generations: int
     patience: int
     polish: int
+    thorough: bool = True
 
 
-def _effort(rows: int, task: Task) -> Effort:
+def _effort(rows: int, task: Task, sampled: bool) -> Effort:
     """Few rows make a pass cheap and the criterion rough, so they get the wider search."""
     if rows > 500:
-        return Effort(1, 16, 5, 3, 8)
+        # More search no longer lowers the error on new rows, unless it is for a larger table.
+        return Effort(1, 16, 5, 3, 8) if sampled else Effort(1, 12, 2, 2, 12, thorough=False)
     # STEPSS leads towards nearest neighbours, where the score is a staircase like the uniform's.
     if task.kernel == UNIFORM or (task.criterion == STEPSS and task.kernel != HYPERBOLA):
         return Effort(20, 32, 40, 6, 4)
@@ -85,7 +87,9 @@ class Tuner:
 
     def _evolve(self, rows: Rows, previous: np.ndarray | None) -> Optimum:
         genome, objective, size = self._genome, self._all_pairs(rows), len(rows.heads)
-        restarts, population, generations, patience, polish = _effort(size, self._task)
+        restarts, population, generations, patience, polish, thorough = _effort(
+            size, self._task, size < self._size
+        )
         runs: list[Optimum] = []
         for restart in range(restarts):
             starts = genome.rules_of_thumb(population, size, self._rng)
@@ -106,6 +110,7 @@ class Tuner:
                     generations=generations,
                     patience=patience,
                     polish=polish,
+                    thorough=thorough,
                 )
             )
         history = np.minimum.accumulate([score for run in runs for score in run.history])

@@ -18,7 +18,7 @@ def descend(
     high: np.ndarray,
     *,
     steps: int,
-    gain: float = 2e-4,
+    gain: float,
     jumps: bool = True,
 ) -> Optimum:
     """Step downhill until a step wins less than the share `gain` of the score.

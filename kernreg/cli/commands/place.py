@@ -29,7 +29,7 @@ def place(
     if output is not None:
         check_destination(output, model, tasks, machines)
 
-    from kernreg.cli.table_models import Columns
+    from kernreg.formats.model_columns import Columns
     from kernreg.formats.writing import write_table
     from kernreg.jobs import placement
     from kernreg.loading import load
