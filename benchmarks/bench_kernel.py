@@ -148,13 +148,13 @@ def table(results):
     return "\n\n".join(
         [
             "A synthetic table with six numeric and two nominal columns, and a bandwidth so wide "
-            "that every pair counts. Passes use `tol=1e-4`, include checking and packing the input, "
-            "and must give the same PRESS as each peer.",
+            "that every pair counts. Passes use `tol=1e-4`, include checking and packing the "
+            "input, and must give the same PRESS as each peer.",
             markdown_table(["work", "kernreg", "peer", "its time", "speed-up"], races),
             markdown_table(["kernel", "criterion", "time against Gaussian PRESS"], variants),
             f"On one core, at {OPERATIONS} float32 operations for each pair (which serves both "
-            "rows). The peak is that of a loop of multiply-adds alone, in the same process. AVX2 is "
-            "this processor with `NUMBA_CPU_NAME=haswell` and `NUMBA_CPU_FEATURES` to match.",
+            "rows). The peak is that of a loop of multiply-adds alone, in the same process. AVX2 "
+            "is this processor with `NUMBA_CPU_NAME=haswell` and `NUMBA_CPU_FEATURES` to match.",
             markdown_table(["instructions", "G pairs/s", "peak GFLOP/s", "share of peak"], cores),
         ]
     )

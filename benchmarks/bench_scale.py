@@ -146,8 +146,8 @@ def table(results):
     header = ["rows", "cold fit", "LightGBM", "RMSE", "peak memory", "over the imports, in inputs"]
     return "\n\n".join(
         [
-            "A million synthetic LHCb-like jobs with six numeric and two nominal features, nonlinear "
-            "effects and no repeated rows. Both tools run with their defaults.",
+            "A million synthetic LHCb-like jobs with six numeric and two nominal features, "
+            "nonlinear effects and no repeated rows. Both tools run with their defaults.",
             markdown_table(["work", "kernreg", "peer", "its time", "our time / the peer's"], races),
             f"On 20,000 held-out jobs our RMSE is {error_ratio('lhcb')} of LightGBM's, and "
             f"{error_ratio('uniform')} with evenly spread features. Over 600 queries, a third of "

@@ -50,7 +50,7 @@ def gather(
         while lanes:
             lane = first_lane(lanes)
             lanes &= lanes - 1
-            row = np.int64(heads[leaf, lane])
+            row = heads[leaf, lane]
             while row >= 0:
                 rows[found], coefficients[found] = row, lane_weights[lane]
                 found += 1

@@ -51,16 +51,12 @@ def _split(
 ) -> int:
     """Cut a large node once and return where, or a small one down to its leaves and return 0."""
     spreads = np.empty(len(weights))
-    waiting = np.empty((min(stop - start, _WHOLE) + 2, 3), np.int32)
+    waiting = np.empty((min(stop - start, _WHOLE) + 2, 3), np.int64)
     waiting[0, 0], waiting[0, 1], waiting[0, 2] = start, stop, 0
     depth = 1
     while depth:
         depth -= 1
-        low, high, in_region = (
-            np.int64(waiting[depth, 0]),
-            np.int64(waiting[depth, 1]),
-            waiting[depth, 2],
-        )
+        low, high, in_region = waiting[depth, 0], waiting[depth, 1], waiting[depth, 2]
         if not in_region and high - low <= _REGION_ROWS:
             marks[low], in_region = REGION, 1
         if high - low <= LANES:
@@ -164,4 +160,4 @@ def _partition(
         keys[i], order[i] = keys[cut], order[cut]
         keys[cut], order[cut] = key, row
         cut += np.uint64((key < pivot) | (inclusive & (key == pivot)))
-    return np.int64(cut)
+    return np.int64(cut)  # type: ignore[return-value]

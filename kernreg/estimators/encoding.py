@@ -15,7 +15,7 @@ UNSEEN = -1.0  # the code of a category that training did not have
 _LARGEST = 1e300  # beyond this a difference could overflow
 _CACHED_ROWS = 4096
 
-Column = np.ndarray | pd.Series
+Column = Any  # a one-dimensional array or a pandas Series
 
 
 @dataclass(frozen=True)
@@ -156,7 +156,7 @@ def read_target(y: Any, n: int | None = None) -> np.ndarray:
         raise InputError(f"inconsistent numbers of samples: X has {n} rows and y {len(column)}")
     values = np.array(_numbers(column, label))
     if np.isnan(values).any():
-        raise InputError(f"{label} is missing (NaN) in row {np.isnan(values).argmax()}")
+        raise InputError(f"{label} is missing (NaN) in {_place(np.isnan(values).argmax())}")
     return values
 
 
@@ -188,6 +188,10 @@ def factorise(column: Column) -> tuple[np.ndarray, list[str]]:
     except TypeError as error:
         raise TypeError(f"every argument must be a string or a number: {error}") from error
     return codes, [value if type(value) is str else _text(value) for value in values.tolist()]
+
+
+def _place(row: Any) -> str:
+    return f"row {row} (counting from 0)"
 
 
 def _text(value: Any) -> str:
@@ -241,7 +245,7 @@ def _numbers(column: Column, label: str) -> np.ndarray:
         values = _parse(pd.Series(column, dtype=object), label)
     if not _is_tame(values):
         row = int((np.abs(values) > _LARGEST).argmax())
-        raise InputError(f"{label} holds infinity or too large a value in row {row}: {values[row]}")
+        raise InputError(f"{label} holds infinity or too large a value in {_place(row)}")
     return values
 
 
@@ -249,5 +253,5 @@ def _parse(column: pd.Series, label: str) -> np.ndarray:
     values = pd.to_numeric(column, errors="coerce").to_numpy(np.float64, na_value=np.nan)
     for row in np.flatnonzero(np.isnan(values) & column.notna().to_numpy()):
         if not isinstance(value := column.iloc[row], Real):
-            raise InputError(f"{label} must be numeric, but row {row} holds {value!r}")
+            raise InputError(f"{label} must be numeric, but {_place(row)} holds {value!r}")
     return values

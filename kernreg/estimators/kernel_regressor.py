@@ -53,6 +53,10 @@ class KernelRegressor(Storable, RegressorMixin, BaseEstimator):
     """
 
     _kind = "kernel"
+    _encoding: Encoding
+    _smoother: Smoother
+    _findings: Findings
+    log_target_: bool
 
     def __init__(
         self,
@@ -192,7 +196,7 @@ class KernelRegressor(Storable, RegressorMixin, BaseEstimator):
     def _take(self, encoding: Encoding, smoother: Smoother, findings: Findings) -> Self:
         self._encoding, self._smoother, self._findings = encoding, smoother, findings
         self.n_, self.n_features_in_ = smoother.features.values.shape
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if encoding.names is not None:
             self.feature_names_in_ = np.array(encoding.names, dtype=object)
         self.bandwidth_, self.weights_ = smoother.bandwidth, smoother.weights.copy()
@@ -204,7 +208,7 @@ class KernelRegressor(Storable, RegressorMixin, BaseEstimator):
         return self
 
     def _left_out(self) -> tuple[np.ndarray, np.ndarray]:
-        """Targets and their leave-one-out estimates, for up to some thousand rows of the last fit."""
+        """Targets and their leave-one-out estimates, for some thousand rows of the last fit."""
         actual, estimates = self._findings.left_out
         return actual, estimates
 

@@ -80,6 +80,10 @@ def choose_columns(
     chosen = [name for name in dict.fromkeys(find(features) or offered) if name not in unwanted]
     if method == "mle":
         return Columns(target, [], [], by)
+    empty = [name for name in chosen if table[name].isna().all()]
+    if empty and not features and table[target].notna().any():
+        warn(f"{source} has no values in {quoted(empty)}, which is left out")
+        chosen = [name for name in chosen if name not in empty]
     nominal = [name for name in chosen if table[name].dtype.kind not in "iufmM"]
     text = [name for name in nominal if table[name].dtype.kind != "b"]
     if method == "linear" and text and not features:

@@ -43,7 +43,7 @@ def private_operators(generator: random.Random) -> SimpleNamespace:
 def _rebind(
     module: ModuleType, names: tuple[str, ...], generator: random.Random
 ) -> dict[str, FunctionType]:
-    scope = vars(module) | {"random": generator}
+    scope: dict[str, Any] = vars(module) | {"random": generator}
     for name in names:
         scope[name] = FunctionType(scope[name].__code__, scope, name, scope[name].__defaults__)
     return {name: scope[name] for name in names}

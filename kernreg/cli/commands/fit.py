@@ -5,9 +5,11 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+import kernreg
 from kernreg.cli.inputs import Reading, reads_tables
+from kernreg.cli.on_dask import Scheduler, cluster, file_of, refuse_job_logs
 from kernreg.cli.output import note, print_json, progress_bar
-from kernreg.cli.reporting import ReportPath, check_report, origin_of, save_report
+from kernreg.cli.reporting import ReportPath, check_report, save_report
 from kernreg.cli.summaries import print_summary, summarise
 from kernreg.errors import InputError
 from kernreg.files import check_destination, locked
@@ -53,6 +55,7 @@ def fit(
     memory_risk: Annotated[float | None, Option(help="The same for memory. 0.01.")] = None,
     seed: Annotated[int, Option(min=0, help="Seed of the search.")] = 0,
     report: ReportPath = None,
+    scheduler: Scheduler = None,
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
     *,
     reading: Reading,
@@ -68,11 +71,15 @@ def fit(
             _refuse(
                 kernel_options | _given(features=features, ignore=ignore, by=by), "with --target"
             )
+            refuse_job_logs(scheduler)
             model = _fit_job_log(reading, table, method or "auto", risks, seed)
         else:
             _refuse(risks, "to a job log without --target")
             estimator = _blank(method or "kernel", kernel_options, seed)
-            model, examples = _fit_table(reading, table, estimator, target, features, ignore, by)
+            with cluster(scheduler) as client:
+                model, examples = _fit_table(
+                    reading, table, estimator, target, features, ignore, by, client
+                )
     with locked(output):
         model.save(output)
     target = model._notes.get("target")
@@ -114,31 +121,48 @@ def _fit_table(
     features: Names,
     ignore: Names,
     by: str | None,
-) -> tuple[Any, tuple[Any, Any]]:
-    from kernreg.cli.table_models import choose_columns, examples, listed, read_for_fit
+    client: Any,
+) -> tuple[Any, tuple[Any, ...]]:
+    """The model, and its examples if they were in memory."""
+    from kernreg.cli.table_models import listed, read_for_fit
     from kernreg.estimators.grouped import GroupedRegressor
+    from kernreg.formats.model_columns import choose_columns, examples, origin_of, require_examples
 
     named = listed(features)
+    if client and (by or estimator._kind != "kernel"):
+        model = GroupedRegressor(by, estimator) if by else estimator
+        file = file_of(reading, path)
+        return kernreg.distributed.fit(
+            model, file, target, features=named, ignore=listed(ignore), client=client
+        ), ()
     table = read_for_fit(reading, path, target, named, by)
     columns = choose_columns(table, path, estimator._kind, target, named, listed(ignore), by)
     X, y = examples(table, path, columns)
     notes = {"target": columns.target} | origin_of(table)
     del table
-    if len(y) < 2:
-        found = "a single row" if len(y) else "no row"
-        raise InputError(f"{path} has {found} to learn from, and at least 2 are needed")
+    require_examples(len(y), path)
     model = GroupedRegressor(columns.by, estimator) if columns.by else estimator
-    model.fit(X, y)._notes = notes
+    if client:
+        kernreg.distributed.fit(
+            model, X.assign(**{str(columns.target): y}), str(columns.target), client=client
+        )
+    else:
+        model.fit(X, y)
+    model._notes = notes
     return model, (X, y)
 
 
 def _fit_job_log(
     reading: Reading, path: Path, method: str, risks: dict[str, Any], seed: int
 ) -> Any:
+    from kernreg.formats.model_columns import origin_of
     from kernreg.jobs.predictor import JobPredictor
     from kernreg.jobs.table import has_values
 
-    jobs = reading.jobs(path)
+    try:
+        jobs = reading.jobs(path)
+    except InputError as error:
+        raise InputError(f"{error} (without --target, the file is read as a job log)") from error
     if not any(has_values(jobs, name) for name in _SIGNS_OF_A_LOG):
         raise InputError(f"{path} is not a job log: name the column to predict with --target")
     model = JobPredictor(method, **risks, random_state=seed).observe(jobs)
