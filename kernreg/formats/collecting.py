@@ -3,37 +3,66 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from kernreg.formats.cells import TEXT, Cells, Sheet, joined
+from kernreg.formats.cells import TEXT, Cells, Sheet, floats, joined, mask
 from kernreg.formats.numbers import plain_numbers
+
+
+class _Numbers:
+    """A numeric column that grows in one buffer.
+
+    Thousands of small arrays would do as well, but freeing them gives no memory back to the
+    system, and the peak would be twice the table.
+    """
+
+    def __init__(self) -> None:
+        self._data = bytearray()
+        self._missing = bytearray()
+        self._whole = True
+
+    def append(self, values: Any) -> None:
+        if self._whole and values.type != pa.int64():  # whole numbers at first, fractions later
+            self._data = bytearray(np.frombuffer(self._data, np.int64).astype(np.float64).data)
+            self._whole = False
+        filled = values.fill_null(0) if values.null_count else values
+        self._data += (filled.to_numpy() if self._whole else floats(filled)).data
+        self._missing += mask(values.is_null()).data
+
+    def finish(self) -> Any:
+        numbers = np.frombuffer(self._data, np.int64 if self._whole else np.float64)
+        missing = np.frombuffer(self._missing, bool)
+        return pa.chunked_array([pa.array(numbers, mask=missing if missing.any() else None)])
 
 
 def collect(sheet: Sheet, names: Sequence[str], text: Collection[str] = ()) -> Cells:
     """The named columns. Those not in `text` arrive as numbers if every cell plainly is one."""
-    parts: dict[str, list[Any]] = {name: [] for name in names}
-    numeric = set(names) - set(text)
+    numeric = {name: _Numbers() for name in names if name not in text}
+    others: dict[str, list[Any]] = {name: [] for name in names}
     again = []
-    lines = []
+    lines: list[Any] = []
     for batch in sheet.batches(names):
+        for name in names:
+            if name in numeric:
+                if (numbers := _numbers_of(batch.table[name], sheet)) is not None:
+                    numeric[name].append(numbers)
+                    continue
+                del numeric[name]
+                again += [name] if lines else []
+            others[name].append(batch.table[name])
         lines.append(batch.lines)
-        for name, earlier in parts.items():
-            values = batch.table[name]
-            if name in numeric and values.type == TEXT:
-                numbers = plain_numbers(values, sheet) if sheet.cells_are_text else None
-                if numbers is None:
-                    numeric.remove(name)
-                    again += [name] if earlier else []
-                else:
-                    values = numbers
-            earlier.append(values)
     if again:  # a later cell was no plain number, so the earlier ones are needed as written
         tables = [batch.table.select(again) for batch in sheet.batches(names)]
-        parts |= {name: [table[name] for table in tables] for name in again}
-    return Cells(sheet, {name: _one_type(parts.pop(name)) for name in names}, lines)
+        others |= {name: [table[name] for table in tables] for name in again}
+    values = {
+        name: numeric.pop(name).finish() if name in numeric else joined(others.pop(name))
+        for name in names
+    }
+    return Cells(sheet, values, lines)
 
 
-def _one_type(parts: list[Any]) -> Any:
-    if len({part.type for part in parts}) > 1:  # whole numbers at first, fractions later
-        parts = [part.cast(pa.float64(), safe=False) for part in parts]
-    return joined(parts)
+def _numbers_of(values: Any, sheet: Sheet) -> Any:
+    if values.type == TEXT and sheet.cells_are_text:
+        return plain_numbers(values, sheet)
+    return values if values.type in (pa.int64(), pa.float64()) else None

@@ -25,7 +25,7 @@ from kernreg.formats.cells import (
     matches,
 )
 from kernreg.formats.names import quoted
-from kernreg.formats.shortcuts import first_bytes
+from kernreg.formats.shortcuts import contains, first_bytes
 from kernreg.formats.text import MISSING_VALUE, as_text, relabel
 
 _PLAIN = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
@@ -127,12 +127,15 @@ def plain_numbers(values: Any, sheet: Sheet) -> Any:
     """Numbers, or None where that needs judgement or would lose something, as with 007."""
     for attempt in range(2):
         cells = blanked(values, among(values, _COMMON_MISSING)) if attempt else values
-        if (whole := _cast(cells, pa.int64())) is not None:
-            padded = first_bytes(cells) == ord("0")
-            return whole if among(cells.filter(padded), ["0"]).all() else None
-        if sheet.decimal == "." and (fractions := _cast(cells, pa.float64())) is not None:
-            exact = not (np.abs(fractions.to_numpy()) >= 2**53).any()
-            return fractions if exact else None
+        found = _cast(cells, pa.int64())
+        if found is None and sheet.decimal == ".":
+            found = _cast(cells, pa.float64())
+            if found is not None and (np.abs(found.to_numpy()) >= 2**53).any():
+                return None
+        if found is not None:
+            from_zero = cells.filter(first_bytes(cells) == ord("0"))
+            padded = ~contains(from_zero, ".") & (pc.binary_length(from_zero).to_numpy() > 1)
+            return None if padded.any() else found
     return None
 
 

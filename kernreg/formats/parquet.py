@@ -45,7 +45,8 @@ class ParquetSheet(Sheet):
         for part in self._parts:
             with _opened(part) as file:
                 for batch in file.iter_batches(_ROWS_AT_ONCE, columns=names, use_threads=False):
-                    table = pa.table(batch).select(names).cast(schema)
+                    # Not pa.table(batch): each of its columns would keep all the others alive.
+                    table = pa.Table.from_batches([batch]).select(names).cast(schema)
                     table.validate(full=True)
                     size += table.nbytes  # a dictionary of long words expands enormously
                     limits.check_memory(size * self._rows // (done + len(table) or 1), self.name)
@@ -91,7 +92,7 @@ def _opened(part: Opener) -> Iterator[Any]:
         if source.gzipped:
             file = stack.enter_context(spooled(source.chunks(), source.name))
         try:
-            yield pq.ParquetFile(file, pre_buffer=False)
+            yield pq.ParquetFile(file, pre_buffer=False, buffer_size=limits.MIB)
         except InputError:
             raise
         except (pa.ArrowException, OSError, ValueError) as error:

@@ -303,3 +303,20 @@ def test_numbers_with_units_in_a_plain_table(saved):
 
 def test_dotted_codes_are_not_thousands(saved):
     assert values(read_table(saved("host,y\n10.100.200.123,1\n")).host) == ["10.100.200.123"]
+
+
+def test_types_are_those_of_the_whole_file(saved, monkeypatch):
+    path = saved("a,b,c,d\n" + "1,1,1.10,1\n" * 5 + "2.5,,007,x\n" * 6)
+    whole = read_table(path)
+    monkeypatch.setattr(source, "BLOCK_BYTES", 16)
+    pd.testing.assert_frame_equal(read_table(path), whole)
+    assert values(whole.iloc[4]) + values(whole.iloc[5]) == [
+        1,
+        1,
+        "1.10",
+        "1",
+        2.5,
+        None,
+        "007",
+        "x",
+    ]
