@@ -29,6 +29,8 @@ _EAGLE_NAMES = {
     "processors_req": "cpus",
     "array_pos": "array_index",
 }
+# Which jobs succeeded, and whether they are synthetic.
+ALWAYS_READ = ("state", "origin")
 # What to read besides a wanted column, in case it has to be derived.
 DERIVED_FROM = {
     "runtime": ("start", "end"),
@@ -71,8 +73,8 @@ def our_names(header: Sequence[str], renamed: Mapping[str, str], kind: str) -> d
 
 
 def needed_for(wanted: Collection[str], names: Mapping[str, str]) -> list[str]:
-    """The file's columns from which the wanted ones, and the state, are made."""
-    keys = {column_key(name) for name in (*wanted, "state")}
+    """The file's columns from which the wanted ones are made."""
+    keys = {column_key(name) for name in (*wanted, *ALWAYS_READ)}
     for derived, inputs in DERIVED_FROM.items():
         if column_key(derived) in keys:
             keys |= set(map(column_key, inputs))

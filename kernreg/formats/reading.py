@@ -55,6 +55,8 @@ class _Options:
     numeric: Collection[str] = ()
     as_jobs: bool = False
     with_original: bool = False
+    # The format and the sheet, if the caller has opened a part of a large table itself.
+    opened: tuple[str, Sheet] | None = None
     # Those of `columns` that some file has turned out to have.
     renamed: set[str] = field(default_factory=set)
 
@@ -105,7 +107,7 @@ def read_table(path: PathLike, format: str | None = None, **options: Any) -> pd.
     """A job table if the file holds job records, else its columns as numbers or text.
 
     Takes the options of `read_jobs`, and `wanted`, the only columns to read (a job table keeps
-    its `state` too), and `numeric`, columns that must be numbers.
+    its `state` and `origin` too), and `numeric`, columns that must be numbers.
     """
     return _read(path, _Options(format, **options))[0]
 
@@ -135,7 +137,10 @@ def _read(path: PathLike, options: _Options) -> tuple[pd.DataFrame, pd.DataFrame
         table = as_job_table(table) if joins else table
         _report_time_per_event(table, path)
     if options.wanted is not None:
-        kept = {*match_columns(options.wanted, table.columns, str(path)), *["state"] * jobs}
+        kept = {
+            *match_columns(options.wanted, table.columns, str(path)),
+            *job_sheets.ALWAYS_READ * jobs,
+        }
         table = table[[name for name in table.columns if name in kept]]
     return table, original
 
@@ -144,7 +149,10 @@ def _read_one(
     path: PathLike, options: _Options, *, derive: bool = True
 ) -> tuple[pd.DataFrame, pd.DataFrame | None]:
     with ExitStack() as stack:
-        if str(path) != "-" and (folder := Path(path).expanduser()).is_dir():
+        content: Sheet | pd.DataFrame
+        if options.opened:
+            kind, content = options.opened
+        elif str(path) != "-" and (folder := Path(path).expanduser()).is_dir():
             kind, content = open_folder(folder, options.format)
         else:
             kind, content = open_file(stack.enter_context(open_source(path)), options.format)

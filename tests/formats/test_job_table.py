@@ -120,3 +120,8 @@ def test_absent_columns_are_null_and_independent(saved):
     jobs = read_jobs(saved("job_id,runtime\n1,5\n"))
     jobs.loc[0, ["cpus", "user", "start"]] = [4, "ann", pd.Timestamp("2024-01-01")]
     assert values(jobs.iloc[0][["cpus", "nodes", "group", "end"]]) == [4, None, None, None]
+
+
+def test_a_selection_keeps_state_and_origin(saved):
+    path = saved("job_id,user,runtime,state,origin\n1,ann,5,failed,synthetic\n")
+    assert list(read_table(path, wanted=["runtime"]).columns) == ["runtime", "state", "origin"]
