@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from kernreg.cli.inputs import Reading, reads_tables
+from kernreg.cli.on_dask import Scheduler, cluster, file_of, refuse_job_logs
 from kernreg.cli.output import progress_bar
 from kernreg.errors import InputError, warn
 from kernreg.files import check_destination
@@ -25,12 +26,15 @@ def predict(
     here: Annotated[
         bool, Option("--here", help="Take the machine's columns from this machine, as it is now.")
     ] = False,
+    scheduler: Scheduler = None,
     *,
     reading: Reading,
 ) -> None:
     """Write the table's columns, and an estimate for each row."""
     if table is None and not here:
         raise InputError("name a table of rows to estimate, or give --here")
+    if table is None and scheduler is not None:
+        raise InputError("--scheduler shares out a table's rows, so name a table")
     if output:
         check_destination(output, model)
     # Sampled first: loading the libraries would count as load on the machine.
@@ -41,6 +45,13 @@ def predict(
 
     with progress_bar():
         fitted = load(model)
+        if fitted._kind == "jobs":
+            refuse_job_logs(scheduler)
+        else:
+            _check_machine(fitted, machine)
+        if table is not None and scheduler is not None:
+            _write_in_parts(fitted, reading, table, machine, scheduler, output)
+            return
         if fitted._kind != "jobs":
             original, added = _estimate(fitted, reading, table, machine)
         elif table is None or here:
@@ -61,19 +72,42 @@ def _this_machine() -> dict[str, Any]:
     return dict(machine_state())
 
 
+def _check_machine(model: Any, machine: dict[str, Any]) -> None:
+    from kernreg.formats.model_columns import Columns
+    from kernreg.formats.names import find_column
+
+    inputs = Columns.of(model).inputs
+    if machine and not any(find_column(name, inputs) for name in machine):
+        raise InputError(
+            "--here needs a model fitted on machine columns, as `kernreg record` writes"
+        )
+
+
+def _write_in_parts(
+    model: Any,
+    reading: Reading,
+    path: Path,
+    machine: dict[str, Any],
+    scheduler: str,
+    output: Path | None,
+) -> None:
+    with cluster(scheduler) as client:
+        from kernreg.distributed.predicting import estimated_parts
+        from kernreg.formats.chunked_writing import write_chunks
+
+        rows, parts = estimated_parts(client, model, file_of(reading, path), machine)
+        chunks = (_with_columns(original, {"estimate": values}) for original, values in parts)
+        write_chunks(chunks, output or Path("-"), rows)
+
+
 def _estimate(
     model: Any, reading: Reading, path: Path | None, machine: dict[str, Any]
 ) -> "tuple[pd.DataFrame, dict[str, Any]]":
     import pandas as pd
 
-    from kernreg.cli.table_models import Columns
-    from kernreg.formats.names import find_column
+    from kernreg.formats.model_columns import Columns
 
     columns = Columns.of(model)
-    if machine and not any(find_column(name, columns.inputs) for name in machine):
-        raise InputError(
-            "--here needs a model fitted on machine columns, as `kernreg record` writes"
-        )
     if path is None:
         original = table = pd.DataFrame([_only_values(model, columns.inputs, machine)], index=[0])
     else:

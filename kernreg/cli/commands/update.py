@@ -5,7 +5,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+import kernreg
 from kernreg.cli.inputs import Reading, reads_tables
+from kernreg.cli.on_dask import Scheduler, cluster, file_of, refuse_job_logs
 from kernreg.cli.output import plain, print_json, progress_bar, say
 from kernreg.errors import InputError, warn
 from kernreg.files import locked
@@ -19,6 +21,7 @@ def update(
         str | None,
         Option(metavar="COLUMN", help="The target's column, for a model saved from Python."),
     ] = None,
+    scheduler: Scheduler = None,
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
     *,
     reading: Reading,
@@ -31,8 +34,9 @@ def update(
     with locked(model), progress_bar():
         fitted = load(model)
         if fitted._kind != "jobs":
-            counts, message = _append(fitted, reading, table, target)
+            counts, message = _append(fitted, reading, table, target, scheduler)
         elif target is None:
+            refuse_job_logs(scheduler)
             counts, message = _observe(fitted, reading, table)
         else:
             raise InputError(f"{model} learns every target of a job log, so it takes no --target")
@@ -54,29 +58,28 @@ def _observe(model: Any, reading: Reading, path: Path) -> tuple[dict[str, Any], 
 
 
 def _append(
-    model: Any, reading: Reading, path: Path, target: str | None
+    model: Any, reading: Reading, path: Path, target: str | None, scheduler: str | None
 ) -> tuple[dict[str, Any], str]:
-    from kernreg.cli.table_models import Columns, examples
-    from kernreg.estimators.grouped import group_rows
+    from kernreg.cli.table_models import read_for_update
+    from kernreg.formats.model_columns import Columns, examples
 
-    columns = Columns.of(model)
-    if not (target := target or columns.target):
-        raise InputError("this model does not know the name of its target: give --target")
-    kinds = columns.kinds()
-    table = reading.table(
-        path,
-        wanted=[*columns.inputs, target],
-        text=kinds["text"],
-        numeric=[*kinds["numeric"], target],
-    )
-    X, y = examples(table, path, columns._replace(target=target))
-    if len(y):
-        getattr(model, "_update", model.partial_fit)(X, y)
-    model._notes = {**model._notes, "target": columns.target or target}
-    counts = {"appended": len(y), "rows": model.n_}
-    message = f"Appended {len(y):,} rows, without looking for repeats; the model has {model.n_:,}."
+    columns = Columns.of(model).to_update(target)
+    rows_before, groups_before = model.n_, dict(getattr(model, "models_", {}))
+    with cluster(scheduler) as client:
+        if client:
+            kernreg.distributed.update(model, file_of(reading, path), target, client=client)
+        else:
+            X, y = examples(read_for_update(reading, path, columns), path, columns)
+            if len(y):
+                getattr(model, "_update", model.partial_fit)(X, y)
+            model._notes = {**model._notes, "target": model._notes.get("target") or target}
+    added = model.n_ - rows_before
+    counts = {"appended": added, "rows": model.n_}
+    message = f"Appended {added:,} rows, without looking for repeats; the model has {model.n_:,}."
     if columns.by:
-        counts["refitted"] = list(group_rows(X[columns.by]))
+        counts["refitted"] = [
+            k for k, new in model.models_.items() if new is not groups_before.get(k)
+        ]
         groups = f"{len(counts['refitted']):,} of {len(model.models_):,} groups"
         message += f"\nRefitted {groups} by {plain(columns.by)}."
     return counts, message

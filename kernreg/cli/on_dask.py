@@ -1,0 +1,48 @@
+"""The --scheduler option of `fit`, `update` and `predict`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from kernreg.cli.inputs import Reading
+from kernreg.errors import InputError
+
+Scheduler = Annotated[
+    str | None,
+    Option(
+        metavar="ADDRESS",
+        help="Work on the Dask cluster at this address; `local` starts one on this machine.",
+    ),
+]
+
+
+@contextmanager
+def cluster(address: str | None) -> Iterator[Any]:
+    """A Dask client, or None without an address."""
+    if address is None:
+        yield None
+        return
+    try:
+        from kernreg.distributed.cluster import connected, plain_failures
+    except ImportError as error:
+        raise InputError(f"--scheduler: {error}") from error
+    with connected(address) as client, plain_failures():
+        yield client
+
+
+def file_of(reading: Reading, path: Path) -> Any:
+    """The table as workers are to read it."""
+    from kernreg.distributed.partitions import File
+
+    return File(path, vars(reading))
+
+
+def refuse_job_logs(address: str | None) -> None:
+    if address is not None:
+        raise InputError(
+            "--scheduler is for models fitted with --target; a job log's model learns its jobs "
+            "in time order, on one machine, so leave the option out"
+        )

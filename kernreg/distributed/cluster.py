@@ -1,0 +1,102 @@
+"""Reaching a cluster, and saying plainly what is wrong with it."""
+
+import logging
+import pkgutil
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager
+
+import dask
+from distributed import Client, KilledWorker, LocalCluster, default_client
+
+from kernreg import __version__
+from kernreg.compute.threads import usable_cores
+from kernreg.errors import InputError, warn
+
+# Dask's own default is a long wait for a mistyped address; any other setting is the user's.
+_DASK_PATIENCE, _PATIENCE = "30s", "10s"
+
+
+def local_cluster(workers: int, **options: object) -> LocalCluster:
+    """One-thread processes that only this machine can reach, with no dashboard."""
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",  # None would still serve metrics, on a fixed port
+        scheduler_kwargs={"dashboard": False},
+        silence_logs=logging.CRITICAL,
+        **options,
+    )
+
+
+@contextmanager
+def connected(address: str) -> Iterator[Client]:
+    """A client of the scheduler at `address`; "local" starts a cluster for as long."""
+    with ExitStack() as stack:
+        if address == "local":
+            cluster = stack.enter_context(local_cluster(usable_cores()))
+            yield stack.enter_context(Client(cluster, set_as_default=False))
+        else:
+            yield stack.enter_context(_reach(address))
+
+
+def _reach(address: str) -> Client:
+    timeout = dask.config.get("distributed.comm.timeouts.connect")
+    timeout = _PATIENCE if timeout == _DASK_PATIENCE else timeout
+    if ":" not in address:
+        raise InputError(f"a scheduler is 'local' or an address like tcp://HOST:8786: {address!r}")
+    try:
+        return Client(address, timeout=timeout, set_as_default=False)
+    except OSError as error:
+        raise ConnectionError(
+            f"no Dask scheduler answered at {address} within {timeout}; check the address and "
+            "that it is running, or use --scheduler local"
+        ) from error
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"cannot connect to the scheduler {address!r}: {error}") from error
+
+
+def ready_client(client: Client | None) -> Client:
+    """`client`, or Dask's current one, if its cluster runs the same kernreg as we do."""
+    if client is None:
+        try:
+            client = default_client()
+        except ValueError:
+            raise InputError("there is no Dask client: start a distributed.Client first") from None
+    if not isinstance(client, Client):
+        raise InputError(f"client must be a distributed.Client, not {client!r}")
+    versions = client.run(pkgutil.resolve_name, "kernreg:__version__", on_error="return")
+    if not versions:
+        warn(f"the scheduler at {client.scheduler.address} has no worker yet; waiting for one")
+    try:
+        versions["scheduler"] = client.run_on_scheduler(pkgutil.resolve_name, "kernreg:__version__")
+    except ImportError as error:
+        versions["scheduler"] = error
+    for process, version in versions.items():
+        if isinstance(version, ImportError) or (
+            isinstance(version, str) and version != __version__
+        ):
+            found = f"kernreg {version}" if isinstance(version, str) else "no kernreg"
+            who = "the scheduler" if process == "scheduler" else f"the worker {process}"
+            raise InputError(f"{who} has {found}; install kernreg-jobs {__version__} there too")
+    return client
+
+
+def thread_count(client: Client) -> int:
+    return max(1, sum(client.nthreads().values()))
+
+
+@contextmanager
+def plain_failures() -> Iterator[None]:
+    """Dask's ways of giving up, as errors that say what to do."""
+    try:
+        yield
+    except KilledWorker as error:
+        raise ChildProcessError(
+            "several workers died on the same task, probably for lack of memory. A worker must "
+            "hold a partition, or a whole group of a kernel fit; a file that is neither Parquet "
+            "nor plain CSV is one partition"
+        ) from error
+    except CancelledError as error:
+        raise ConnectionError(f"the scheduler was lost, or cancelled the work: {error}") from error

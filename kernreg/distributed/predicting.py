@@ -1,0 +1,106 @@
+"""Prediction maps over partitions, with one copy of the model on each worker."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate, islice
+from typing import Any
+
+import dask
+import dask.dataframe as dd
+import pandas as pd
+from dask.delayed import Delayed
+from distributed import Client, Future
+
+from kernreg.compute.threads import one_thread
+from kernreg.distributed.cluster import plain_failures, ready_client, thread_count
+from kernreg.distributed.fitting import check_fitted
+from kernreg.distributed.messages import rows_counted_from
+from kernreg.distributed.partitions import File, Part, as_source, name_of, narrowed, partition
+from kernreg.distributed.survey import Survey, survey
+from kernreg.distributed.tasks import post, task, unpack
+from kernreg.formats.model_columns import Columns
+
+_NAME = "estimate"
+_AHEAD = 2  # partitions for each thread that may wait for the writer
+
+
+def predict(model: Any, data: Any, *, client: Client | None = None) -> "dd.Series":
+    """The estimates as a lazy Dask series, in the order of the rows.
+
+    It has the index of a frame, or counts the rows of a file. See `fit` for the arguments.
+    """
+    columns, source = Columns.of(check_fitted(model)), as_source(data)
+    meta = pd.Series([], dtype=float, name=_NAME)
+    source = narrowed(source, columns.inputs or None, **columns.kinds())
+    with plain_failures():
+        client = ready_client(client)
+        if isinstance(source, dd.DataFrame):
+            estimate = partial(_of_frame, columns, name_of(source))
+            sent = dask.delayed(_sent(client, model))
+            return source.map_partitions(estimate, sent, meta=(_NAME, float))
+        seen = survey(client, partition(client, source), _nothing)
+        tasks = _tasks(client, model, seen, partial(_as_series, isinstance(source, File)))
+    if not isinstance(source, File):
+        meta.index = source.index[:0]
+    return dd.from_delayed(tasks, meta=meta, verify_meta=False)
+
+
+def estimated_parts(
+    client: Client, model: Any, file: File, machine: dict[str, Any]
+) -> tuple[int, Iterator[tuple[pd.DataFrame, Any]]]:
+    """The number of rows, and in order each partition as the file has it, with its estimates.
+
+    `machine` holds columns that have one value for all rows.
+    """
+    file = replace(file.asking(**Columns.of(model).kinds()), with_original=True)
+    seen = survey(ready_client(client), partition(client, file), _nothing)
+    tasks = _tasks(client, model, seen, partial(_beside_original, machine))
+    filled = [task for task, rows in zip(tasks, seen.sizes, strict=True) if rows]
+    return sum(seen.sizes), _in_order(client, filled or tasks[:1])
+
+
+def _sent(client: Client, model: Any) -> Future:
+    """Dask hands each worker one copy, which builds its index on first use and keeps it."""
+    return client.compute(task(unpack, post(client, model), name="model"))
+
+
+def _tasks(client: Client, model: Any, seen: Survey, function: Any) -> list[Delayed]:
+    estimate = partial(function, Columns.of(model), seen.partitions.name)
+    above = list(accumulate(seen.sizes, initial=0))
+    return seen.partitions.map(estimate, _sent(client, model), name="predict", each=above)
+
+
+def _in_order(client: Client, tasks: list[Delayed]) -> Iterator[Any]:
+    futures = map(client.compute, tasks)
+    running = deque(islice(futures, _AHEAD * thread_count(client)))
+    while running:
+        result = running.popleft().result()
+        running.extend(islice(futures, 1))
+        yield result
+
+
+def _nothing(part: Part) -> None:
+    return None
+
+
+def _of_frame(columns: Columns, source: str, frame: pd.DataFrame, model: Any) -> "pd.Series[Any]":
+    with one_thread():
+        return pd.Series(model.predict(columns.select(frame, source)), frame.index, name=_NAME)
+
+
+def _as_series(
+    numbered: bool, columns: Columns, source: str, above: int, part: Part, model: Any
+) -> "pd.Series[Any]":
+    with rows_counted_from(above):
+        estimates = _of_frame(columns, source, part.table, model)
+    return estimates.set_axis(range(above, above + len(estimates))) if numbered else estimates
+
+
+def _beside_original(
+    machine: dict[str, Any], columns: Columns, source: str, above: int, part: Part, model: Any
+) -> tuple[pd.DataFrame, Any]:
+    with rows_counted_from(above):
+        estimates = _of_frame(columns, source, part.table.assign(**machine), model)
+    return part.shown.assign(**machine), estimates.to_numpy()

@@ -1,0 +1,71 @@
+"""Streaming estimators: each partition is learnt alone, and the fits are merged in table order."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from dask.delayed import Delayed
+from sklearn.base import clone
+
+from kernreg.compute.threads import spans
+from kernreg.distributed.lessons import Examples, Lesson
+from kernreg.distributed.messages import about_group, rows_counted_from
+from kernreg.distributed.partitions import Part, Partitions
+from kernreg.distributed.tasks import task
+from kernreg.estimators.model_file import State
+
+_MERGED_AT_ONCE = 8
+
+# By group. States travel instead of models, which hold room for a full sample however few the rows.
+States = dict[str, State]
+
+
+def streaming_tasks(
+    partitions: Partitions, lessons: Sequence[Lesson], blank: Any
+) -> tuple[list[Delayed], list[Delayed]]:
+    """A task for the models by group with their warnings, and tasks for the fallback's examples."""
+    learnt = partitions.map(partial(_learn, blank), name="learn", each=lessons)
+    level = [outcome[0] for outcome in learnt]
+    while len(level) > 1:
+        level = [
+            task(partial(_merge, type(blank)), level[start:stop], name="merge")
+            for start, stop in spans(len(level), _MERGED_AT_ONCE)
+        ]
+    models = task(partial(_models, type(blank)), level[0], name="models")
+    return [models], [outcome[1] for outcome in learnt]
+
+
+def _learn(blank: Any, lesson: Lesson, part: Part) -> tuple[States, Examples | None]:
+    (X, y), groups = lesson.take(part)
+    by, states = lesson.columns.by, {}
+    features = X[lesson.columns.features]
+    for key, above in lesson.groups_above.items():
+        rows = groups[key]
+        share = (features.take(rows), y[rows]) if by else (features, y)
+        with about_group(by, key), rows_counted_from(above):
+            states[key] = clone(blank).partial_fit(*share)._to_state()
+    if by is None:
+        return states, None
+    sample = lesson.fallback_rows(groups)
+    return states, (X.take(sample), y[sample])
+
+
+def _merge(kind: Any, parts: list[States]) -> States:
+    by_group: dict[str, list[State]] = {}
+    for states in parts:
+        for key, state in states.items():
+            by_group.setdefault(key, []).append(state)
+    return {key: _merged(kind, states) for key, states in by_group.items()}
+
+
+def _merged(kind: Any, states: list[State]) -> State:
+    if len(states) == 1:
+        return states[0]
+    model = kind._from_state(states[0])
+    for state in states[1:]:
+        model.merge(kind._from_state(state))
+    return dict(model._to_state())
+
+
+def _models(kind: Any, states: States) -> tuple[dict[str, Any], list[str]]:
+    return {key: kind._from_state(state) for key, state in states.items()}, []

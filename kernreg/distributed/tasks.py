@@ -1,0 +1,61 @@
+"""Running functions on workers so that Dask can repeat whatever a dead worker took with it."""
+
+import pickle
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import dask
+from dask.delayed import Delayed
+from distributed import Client, Future
+
+from kernreg import progress
+from kernreg.compute.threads import one_thread, spans
+from kernreg.errors import collected_warnings
+
+_PARCEL_BYTES = 8_000_000  # Dask warns of a task above 10 MB
+
+
+def task(function: Callable[..., Any], *inputs: Any, name: str) -> Delayed:
+    """`function` of other tasks' results, on one thread.
+
+    Bind plain data with `partial`: Dask searches `inputs`, and rebuilds what it finds there.
+    """
+    return dask.delayed(partial(_confined, function), name=f"kernreg-{name}")(*inputs)
+
+
+def _confined(function: Callable[..., Any], *inputs: Any) -> Any:
+    # Nobody reads a worker's warnings; tasks return those that the user should see.
+    with one_thread(), collected_warnings():
+        return function(*inputs)
+
+
+def post(client: Client, value: Any) -> list[Future]:
+    """Send a value once, for `unpack`.
+
+    It travels inside tasks, which the scheduler keeps. Scattered data would die with its worker.
+    """
+    data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+    return [
+        client.submit(bytes, data[start:stop], pure=False)
+        for start, stop in spans(len(data), _PARCEL_BYTES)
+    ]
+
+
+def unpack(parcels: Sequence[bytes]) -> Any:
+    """A copy of what was posted."""
+    return pickle.loads(b"".join(parcels))
+
+
+def results(client: Client, tasks: Sequence[Delayed], stage: str) -> list[Any]:
+    """The results in order, so that of several errors the first is raised, as on one machine."""
+    waiting = client.compute(list(tasks))[::-1]
+    done: list[Any] = []
+    try:
+        while waiting:
+            progress.report(stage, len(done), len(tasks))
+            done.append(waiting.pop().result())
+    finally:
+        for future in waiting:
+            future.release()
+    return done
