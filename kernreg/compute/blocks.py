@@ -107,29 +107,39 @@ def pack_in_order(rows: Rows, space: Space, scale: Scale) -> np.ndarray:
 def pack(rows: Rows, slots: np.ndarray, space: Space, scale: Scale, blocks: np.ndarray) -> None:
     """Fill float64 blocks. `slots` names the distinct row of each lane; -1 pads."""
     m = len(space.order)
-    query = np.empty(m)
-    for slot in range(len(slots)):
-        block, lane, row = slot // LANES, slot % LANES, slots[slot]
-        if row >= 0:
-            arrange(rows.points, rows.heads[row], space, query)
+    heads = np.empty(LANES, np.int64)
+    for block in range(len(blocks)):
+        # Short loops, one array at a time, let the scattered reads overlap.
+        rows_here = slots[block * LANES : (block + 1) * LANES]
+        for lane in range(LANES):
+            heads[lane] = rows.heads[max(rows_here[lane], 0)]
+        for lane in range(LANES):
+            row = max(rows_here[lane], 0)
+            count = rows.counts[row] * (rows_here[lane] >= 0)
+            blocks[block, m, lane] = count
+            blocks[block, m + 1, lane] = count * ((rows.means[row] - scale.origin) / scale.unit)
         for p in range(m):
-            blocks[block, p, lane] = query[p] if row >= 0 else space.centre[p]
-        count = rows.counts[row] if row >= 0 else 0.0
-        blocks[block, m, lane] = count
-        blocks[block, m + 1, lane] = count * ((rows.means[row] - scale.origin) / scale.unit)
+            for lane in range(LANES):
+                blocks[block, p, lane] = rows.points[heads[lane], space.order[p]]
+            for lane in range(LANES):
+                blocks[block, p, lane] = _packed(blocks[block, p, lane], p, space)
+
+
+@inlined
+def _packed(x: float, p: int, space: Space) -> float:
+    if p >= space.numeric:
+        return MISSING_CODE if x != x else x
+    if abs(x - space.centre[p]) * space.per_unit[p] > space.farthest:
+        limit = space.farthest / space.per_unit[p]
+        return space.centre[p] + math.copysign(limit, x - space.centre[p])
+    return x
 
 
 @inner
 def arrange(points: np.ndarray, row: int, space: Space, query: np.ndarray) -> None:
     """Copy a row into packed order."""
     for p in range(len(query)):
-        x = points[row, space.order[p]]
-        if p >= space.numeric:
-            x = MISSING_CODE if x != x else x
-        elif abs(x - space.centre[p]) * space.per_unit[p] > space.farthest:
-            limit = space.farthest / space.per_unit[p]
-            x = space.centre[p] + math.copysign(limit, x - space.centre[p])
-        query[p] = x
+        query[p] = _packed(points[row, space.order[p]], p, space)
 
 
 @compiled(fastmath=False)

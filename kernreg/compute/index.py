@@ -121,14 +121,14 @@ class Index:
         return outcomes, visits * LANES
 
     def neighbours(
-        self, points: np.ndarray, twins: np.ndarray, bandwidth: float, task: Task
+        self, points: np.ndarray, twins: np.ndarray, metric: tuple[np.ndarray, float], task: Task
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each point, the rows that count and their coefficients, valid until the next."""
         rows, coefficients = np.empty(self.size, np.int64), np.empty(self.size)
         fixed = self._tiles(0), self.heads.values, read_only(twins, np.int32), self.space
         points = read_only(points)
         for i in range(len(points)):
-            found = gather(*fixed, self.weights, bandwidth, task, points, i, rows, coefficients)
+            found = gather(*fixed, *metric, task, points, i, rows, coefficients)
             yield rows[:found], coefficients[:found]
 
     def _tiles(self, precision: int) -> Tiles:

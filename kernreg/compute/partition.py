@@ -4,6 +4,7 @@ import numpy as np
 
 from kernreg.compute.blocks import Space
 from kernreg.compute.jit import compiled, inner
+from kernreg.compute.prefetch import prefetch
 from kernreg.compute.simd import LANES
 from kernreg.compute.threads import run_chunks
 
@@ -66,6 +67,7 @@ def _split(
         column, centre = space.order[p], space.centre[p]
         per_unit = space.per_unit[p] if p < space.numeric else 1.0
         for i in range(low, high):
+            prefetch(points, heads[order[min(i + 24, high - 1)]] * len(weights) + column)
             x = points[heads[order[i]], column]
             keys[i] = (x - centre) * per_unit if x == x else -np.inf
         cut = _cut(keys, order, low, high)
@@ -92,7 +94,7 @@ def _widest(
     half = (high - low) // 2
     for p in range(len(weights)):
         spreads[p] = 0.0
-    for k in range(_SAMPLE):
+    for k in range(0, _SAMPLE, 1 if high - low > _EVEN_ROWS else 2):
         a = heads[order[low + k * half // _SAMPLE]]
         b = heads[order[low + half + k * 29 % _SAMPLE * half // _SAMPLE]]
         for p in range(len(weights)):

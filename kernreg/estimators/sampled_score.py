@@ -21,7 +21,7 @@ class SampledScore:
         self, rows: Rows, index: Index, task: Task, chosen: np.ndarray, n_jobs: int | None
     ) -> None:
         """`chosen` are the distinct rows to leave out; `index` holds all of `rows`."""
-        self._index, self._task, self._n_jobs = index, task, n_jobs
+        self.index, self._task, self._n_jobs = index, task, n_jobs
         wanted = np.zeros(len(rows.points) + 1, bool)  # the last is for padding, -1
         wanted[rows.heads[chosen]] = True
         heads = index.heads.values.ravel()
@@ -33,7 +33,7 @@ class SampledScore:
     def outcomes(self, weights: np.ndarray, bandwidths: np.ndarray) -> np.ndarray:
         def estimate(span: tuple[int, int]) -> np.ndarray:
             points, slots = self.rows.points[slice(*span)], self._slots[slice(*span)]
-            return self._index.outcomes(points, slots, weights, bandwidths, self._task)[0]
+            return self.index.outcomes(points, slots, weights, bandwidths, self._task)[0]
 
         size = min(max(int(4e8 / self._everyone / len(bandwidths)), 1), 128)
         return np.hstack(run_chunks(estimate, spans(len(self._slots), size), self._n_jobs))

@@ -34,11 +34,14 @@ class Smoother:
         self.features, self.targets = Shelf(features), Shelf(targets)
         self.transforms, self.space, self.task = transforms, space, task
         self.weights, self.bandwidth = weights, bandwidth
-        self._run_starts = [0]
+        self.metric = space.metric(weights, bandwidth)
+        # What the index is built from, so that a loaded model gives the same bits.
+        self._sorting, self._run_starts = self.metric[0], [0]
         self._built: tuple[Index, Shelf, Shelf] | None = None
 
     def adopt(self, index: Index, residuals: np.ndarray, groups: np.ndarray) -> None:
         """Take the index of all rows from the fit, which has the parts at hand."""
+        self._sorting = index.weights
         self._built = index, Shelf(residuals), Shelf(chain_twins(groups))
 
     def append(self, features: np.ndarray, targets: np.ndarray, n_jobs: int | None) -> None:
@@ -56,7 +59,7 @@ class Smoother:
 
     def estimates(self, features: np.ndarray, n_jobs: int | None) -> np.ndarray:
         index, points = self._parts(n_jobs)[0], self.transforms.points(features)
-        weights, bandwidth = self.space.metric(self.weights, self.bandwidth)
+        weights, bandwidth = self.metric
         metric, out = (weights[None], np.array([bandwidth])), np.empty(len(points))
         order = index.nearby_order(points, n_jobs)
 
@@ -74,10 +77,9 @@ class Smoother:
         index, residuals, twins = self._parts(n_jobs)
         points, out = self.transforms.points(features), np.empty((len(features), len(levels)))
         values, levels = read_only(residuals.values), read_only(levels)
-        bandwidth = self.space.metric(self.weights, self.bandwidth)[1]
 
         def select(span: tuple[int, int]) -> None:
-            found = index.neighbours(points[slice(*span)], twins.values, bandwidth, self.task)
+            found = index.neighbours(points[slice(*span)], twins.values, self.metric, self.task)
             for i, (rows, coefficients) in enumerate(found, span[0]):
                 weighted_quantiles(values, rows, coefficients, levels, out[i])
 
@@ -89,10 +91,9 @@ class Smoother:
     ) -> list[tuple[np.ndarray, np.ndarray, float]]:
         """For each query: the rows that weigh most, their coefficients, and 1 / Σ b² over all."""
         index, _, twins = self._parts(n_jobs)
-        bandwidth = self.space.metric(self.weights, self.bandwidth)[1]
         task, found = self.task._replace(tol=min(self.task.tol, 1e-12)), []
         for rows, b in index.neighbours(
-            self.transforms.points(features), twins.values, bandwidth, task
+            self.transforms.points(features), twins.values, self.metric, task
         ):
             kept = np.flatnonzero(b >= np.partition(b, -min(count, len(b)))[-min(count, len(b))])
             kept = kept[np.lexsort((rows[kept], -b[kept]))][:count]
@@ -130,9 +131,7 @@ class Smoother:
         groups = number_distinct(points)
         rows = Rows.merged(points, residuals, groups)
         if built is None:
-            index = Index(
-                rows, self.space, self.space.metric(self.weights, self.bandwidth)[0], n_jobs
-            )
+            index = Index(rows, self.space, self._sorting, n_jobs)
             return index, Shelf(residuals), Shelf(chain_twins(groups))
         built[0].add_run(rows, start, n_jobs)
         built[1].put(start, residuals)
@@ -152,20 +151,21 @@ class Smoother:
             "bandwidth": self.bandwidth,
             "kernel": KERNELS[self.task.kernel],
             "tol": self.task.tol,
+            "sorting": self._sorting,
             "run_starts": self._run_starts,
         }
 
     @classmethod
     def from_state(cls, state: State, nominal: np.ndarray) -> Self:
-        features, targets, weights = (
+        features, targets, weights, sorting = (
             np.ascontiguousarray(state[name], np.float64)
-            for name in ("features", "targets", "weights")
+            for name in ("features", "targets", "weights", "sorting")
         )
         starts = [int(start) for start in state["run_starts"]]
         if not (
             targets.ndim == 1
             and features.shape == (len(targets), len(nominal))
-            and weights.shape == nominal.shape
+            and weights.shape == sorting.shape == nominal.shape
             and starts[0] == 0
             and (np.diff([*starts, len(targets)]) > 0).all()
             and np.isfinite(targets).all()
@@ -182,7 +182,7 @@ class Smoother:
             read_bandwidth(state["bandwidth"]),
             read_task(state["kernel"], "press", state["tol"]),
         )
-        smoother._run_starts = starts
+        smoother._sorting, smoother._run_starts = sorting, starts
         return smoother
 
 

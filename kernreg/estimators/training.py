@@ -14,6 +14,7 @@ from kernreg.estimators.encoding import Encoding
 from kernreg.estimators.genes import Genome
 from kernreg.estimators.plan import Plan
 from kernreg.estimators.sampled_score import SampledScore
+from kernreg.estimators.scoring import Passes, Scores
 from kernreg.estimators.smoother import Smoother
 from kernreg.estimators.tuning import ALL_PAIRS_ROWS, LEFT_OUT, Tuner
 
@@ -58,10 +59,19 @@ def train(
         start = _converted(old, space)
         same_scales = ((old.transforms.floors > 0) == (transforms.floors > 0)).all()
         resume = same_scales and 0.5 <= len(targets) / previous[1].searched_rows <= 2
+    indexes: list[Index] = []
+
+    def here(passes: Passes) -> Scores:
+        scorer = passes.scorer(plan.n_jobs)
+        if resume and isinstance(scorer, SampledScore):
+            indexes.append(scorer.index)  # the weights move too little to need another
+        return scorer.scores
+
+    plan = plan._replace(spread=plan.spread or here)
     weights, bandwidth, history = _find_metric(rows, space, encoding, task, plan, start, resume)
 
     smoother = Smoother(features, targets, transforms, space, weights, bandwidth, task)
-    index = Index(rows, space, space.metric(weights, bandwidth)[0], plan.n_jobs)
+    index = indexes[0] if indexes else Index(rows, space, smoother.metric[0], plan.n_jobs)
     smoother.adopt(index, residuals, groups)
     errors = _errors(smoother, index, rows, groups, residuals, plan)
     searched = previous[1].searched_rows if previous and resume else len(targets)
@@ -99,8 +109,8 @@ def _find_metric(
     given = None if plan.weights is None else space.metric(weights, 1.0)[0]
     sample = rows.points[rows.heads[:: -(-len(rows.heads) // 1000)]]
     genome = Genome(sample, space, varying, given, task.kernel)
-    spread = plan.spread or (lambda passes: passes.scorer(plan.n_jobs).scores)
-    tuner = Tuner(rows, space, task, genome, plan.seed, spread)
+    assert plan.spread
+    tuner = Tuner(rows, space, task, genome, plan.seed, plan.spread)
     previous = None if start is None else genome.genes_of(start)
     best = tuner.resume(previous) if resume and previous is not None else tuner.search(previous)
     packed, bandwidths = genome.metrics(best.genes[None])
@@ -127,7 +137,7 @@ def _errors(
     if distinct > ALL_PAIRS_ROWS:
         chosen = np.random.default_rng(0).choice(distinct, LEFT_OUT, replace=False)
     sampled = SampledScore(rows, index, smoother.task, chosen, plan.n_jobs)
-    weights, bandwidth = smoother.space.metric(smoother.weights, smoother.bandwidth)
+    weights, bandwidth = smoother.metric
     outcomes = sampled.outcomes(weights[None], np.array([bandwidth]))[0]
     places = np.full(distinct, -1, np.int32)
     places[sampled.chosen] = np.arange(len(chosen))
