@@ -26,14 +26,6 @@ def check_report(path: Path | None, *inputs: Path, output: Path | None = None) -
         raise InputError(f"two outputs are named {path}: give the report another name")
 
 
-def origin_of(table: Any) -> dict[str, bool]:
-    """Notes for a model, from which its page knows the units and whether the data is real."""
-    from kernreg.jobs.synthetic import is_synthetic
-    from kernreg.jobs.table import is_job_table
-
-    return {"job_table": is_job_table(table), "synthetic": is_synthetic(table)}
-
-
 def save_report(path: Path | None, result: Any, source: Path, *examples: Any) -> None:
     if path is None:
         return

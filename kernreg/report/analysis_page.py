@@ -5,8 +5,8 @@ from contextlib import suppress
 from kernreg.jobs.analysis import Analysis, GroupAnalysis, TargetAnalysis
 from kernreg.report import sections
 from kernreg.report.page import Page, name
-from kernreg.report.results import NothingToShow, job_quantity
-from kernreg.report.units import UNKNOWN, Quantity, compared, counted, listed, number, percent
+from kernreg.report.results import NothingToShow, group_label, job_quantity
+from kernreg.report.units import UNKNOWN, Quantity, compared, counted, listed, percent
 from kernreg.report.workload_plots import plot_by_run, plot_distribution
 
 _MOST_DETAILED = 16  # for all targets together, which bounds the size of the page
@@ -37,7 +37,7 @@ def analysis_page(analysis: Analysis, title: str | None) -> Page:
             if len(detailed) < len(studies):
                 page.note(f"The {len(detailed)} largest groups follow in detail.")
             for group, study in detailed:
-                with page.section(group.name if analysis.by else "All jobs", 3):
+                with page.section(group.name if analysis.by else "In detail", 3):
                     _details(page, analysis, group, study, quantity)
     page.conclude(_scope(analysis))
     return page
@@ -45,8 +45,7 @@ def analysis_page(analysis: Analysis, title: str | None) -> Page:
 
 def _scope(analysis: Analysis) -> str:
     scope = f"This covers {counted(analysis.jobs - analysis.unsuccessful, 'successful job')}"
-    if analysis.by:
-        count = len(analysis.groups) + analysis.omitted_groups
+    if (count := len(analysis.groups) + analysis.omitted_groups) > 1:
         scope += f" in {counted(count, 'group')} by {listed(map(name, analysis.by))}"
     if analysis.omitted_groups:
         scope += f", of which the largest {len(analysis.groups):,} were analysed"
@@ -58,44 +57,44 @@ def _scope(analysis: Analysis) -> str:
 def _conclude(page: Page, studies: Studies, quantity: Quantity, grouped: bool) -> None:
     group, study = studies[0]
     median, high = (quantity.show(study.percentiles[p]) for p in (50, 95))
-    typical = f"the median {quantity.name} is {median}, and 95% of jobs need at most {high}."
-    page.conclude(
-        f"In the largest group ({name(group.name)}), {typical}" if grouped else "T" + typical[1:]
-    )
     if len(studies) > 1:
         ranked = sorted(studies, key=lambda pair: pair[1].percentiles[50])
         least, most = (
-            f"{quantity.show(s.percentiles[50])} ({name(g.name)})"
-            for g, s in (ranked[0], ranked[-1])
+            f"{quantity.show(each.percentiles[50])} ({name(group_label(members))})"
+            for members, each in (ranked[0], ranked[-1])
         )
-        page.conclude(f"Across the groups it ranges from {least} to {most}.")
-    where = " there" * grouped
+        page.conclude(f"A group's median {quantity.name} ranges from {least} to {most}.")
+    else:
+        whose = f" of {name(group.name)}" * grouped
+        page.conclude(
+            f"The median {quantity.name}{whose} is {median}, and 95% of jobs need at most {high}."
+        )
+    where = f" in the largest group ({name(group_label(group))})" * grouped
     if study.theta is not None and study.theta.gain >= _WORTH_MENTIONING:
         page.conclude(
             f"A linear model of {sections.kept_features(_theta_rows(study))} predicts "
-            f"{quantity.name}{' in the largest group' * grouped} with {percent(study.theta.gain)} "
+            f"{quantity.name}{where} with {percent(study.theta.gain)} "
             "less error than the plain mean."
         )
     elif study.theta is not None:
+        little = "little" if study.theta.gain > 0 else "no"
         page.conclude(
-            f"A linear model predicts {quantity.name}{where} little better than its mean."
+            f"A linear model predicts {quantity.name}{where} {little} better than its mean."
         )
     if shifts := [shift for _, each in studies for shift in each.drift]:
         page.conclude(sections.drift_finding(shifts, quantity))
 
 
 def _overview(page: Page, studies: Studies, quantity: Quantity) -> None:
-    unit, size = quantity.scale(studies[0][1].percentiles[50])
-    figures = [f"{title} ({unit})" for title in ("Mean", "σ", "Median", "95%", "99%")]
     page.table(
-        ["Group", "Jobs", *figures, "Gaussian", "Linear gain"],
+        ["Group", "Jobs", "Mean", "σ", "Median", "95%", "Gaussian", "Linear gain"],
         [
             (
-                group.name,
+                group_label(group),
                 f"{study.jobs:,}",
-                number(study.gaussian.mean / size),
-                number(study.gaussian.std / size),
-                *(number(study.percentiles[p] / size) for p in (50, 95, 99)),
+                quantity.show(study.gaussian.mean),
+                quantity.show(study.gaussian.std),
+                *(quantity.show(study.percentiles[p]) for p in (50, 95)),
                 _VERDICTS[study.gaussian.fits],
                 percent(study.theta.gain) if study.theta else UNKNOWN,
             )
@@ -109,7 +108,10 @@ def _details(
     page: Page, analysis: Analysis, group: GroupAnalysis, study: TargetAnalysis, quantity: Quantity
 ) -> None:
     page.say(f"{sections.shape(study.gaussian)} {_outliers(study, quantity)}")
-    page.figure(plot_distribution(analysis, study.target, group.name))
+    page.figure(
+        plot_distribution(analysis, study.target, group.name),
+        sections.histogram_note(study.histogram),
+    )
     explained = sorted(study.explained.items(), key=lambda item: -item[1] if item[1] > 0 else 0)
     if shares := [f"{name(n)} {percent(share)}" for n, share in explained[:5] if share >= 0.005]:
         page.say(f"Share of the variance that each category explains alone: {listed(shares)}.")

@@ -12,7 +12,14 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.font_manager import findfont, get_font
 from matplotlib.text import Text
-from matplotlib.ticker import FixedLocator, FuncFormatter, Locator, LogLocator, NullLocator
+from matplotlib.ticker import (
+    FixedLocator,
+    FuncFormatter,
+    Locator,
+    LogLocator,
+    MaxNLocator,
+    NullLocator,
+)
 
 from kernreg.report.units import Quantity, readable
 
@@ -21,10 +28,15 @@ BLUE, ORANGE, GREEN, RED, PURPLE = "#0072b2", "#e69f00", "#009e73", "#d55e00", "
 PALE, GREY, INK = "#9ec9e2", "#6b7280", "#1f2933"
 
 _WIDTH = 8.0
-_LONGEST_LABEL = 36
+LONGEST_LABEL = 36
+_LONGEST_TITLE = 76
+# Ticks for a logarithmic axis: coarse ones, then fine ones.
 _ROUND_VALUES = {
-    "s": (0.001, 0.01, 0.1, 1, 10, 60, 600, 3600, 36e3, 36e4, 36e5),
-    "B": tuple(step * 1024.0**power for power in range(5) for step in (1, 10, 100)),
+    "s": (
+        [0.001, 0.01, 0.1, 1, 10, 60, 600, 3600, 36e3, 36e4, 36e5],
+        [0.1, 0.3, 1, 3, 10, 30, 60, 180, 600, 1800, 3600, 10800, 36e3, 108e3, 36e4],
+    ),
+    "B": ([32.0**power for power in range(10)], [4.0**power for power in range(24)]),
 }
 
 
@@ -48,7 +60,7 @@ def blank(height: float = 3.6) -> Axes:
 def bar_chart(names: Sequence[object]) -> Axes:
     """Axes with one row for each name, the first at the top."""
     axes = blank(1.5 + 0.27 * len(names))
-    labels = [readable(name, _LONGEST_LABEL) for name in names]
+    labels = [readable(name, LONGEST_LABEL) for name in names]
     axes.set_yticks(range(len(names)), labels)
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
@@ -59,8 +71,9 @@ def bar_chart(names: Sequence[object]) -> Axes:
 
 def finish(axes: Axes, title: str, synthetic: bool) -> Figure:
     figure: Any = axes.get_figure()
-    heading = readable(title, 72) + " (synthetic data)" * synthetic
-    axes.set_title(heading, loc="left", fontsize=11.5, color=INK, pad=10)
+    remark = " (synthetic data)" * synthetic
+    heading = readable(title, _LONGEST_TITLE - len(remark)) + remark
+    figure.suptitle(heading, x=0.005, ha="left", fontsize=11.5, color=INK)
     for label in (axes.xaxis.label, axes.yaxis.label):
         label.set(color=INK, fontsize=10)
     if (count := len(axes.get_legend_handles_labels()[1])) > 1:
@@ -86,7 +99,7 @@ def _drawable(text: Text) -> str:
         return line
     font = get_font(findfont(text.get_fontproperties()))
     spelt = "".join(c if font.get_char_index(ord(c)) else ascii(c)[1:-1] for c in line)
-    return readable(spelt, max(len(line), _LONGEST_LABEL))
+    return readable(spelt, max(len(line), LONGEST_LABEL))
 
 
 def png(figure: Figure, dots_per_inch: int = 160) -> bytes:
@@ -112,6 +125,10 @@ def plain_numbers(axis: Axis, suffix: str = "") -> None:
     axis.set_major_formatter(FuncFormatter(tick))
 
 
+def whole_ticks(axis: Axis, most: int) -> None:
+    axis.set_major_locator(MaxNLocator(most, steps=[1, 2, 5, 10], integer=True))
+
+
 def spans_decades(values: np.ndarray) -> bool:
     return bool(values.min() > 0 and values.max() > 30 * values.min())
 
@@ -126,9 +143,12 @@ def linear_axis(axis: Axis, label: str, quantity: Quantity, typical: float) -> f
 
 def log_axis(axis: Axis, label: str, quantity: Quantity, low: float, high: float) -> None:
     """Label an axis that is logarithmic and holds base units; each tick has the unit it needs."""
-    ticks = [value for value in _ROUND_VALUES.get(quantity.unit or "", ()) if low <= value <= high]
+    ticks: list[float] = []
+    for values in _ROUND_VALUES.get(quantity.unit or "", ()):
+        if len(ticks) < 4:
+            ticks = max(ticks, [value for value in values if low <= value <= high], key=len)
     locator: Locator
-    if len(ticks) >= 3:
+    if len(ticks) >= 2:
         locator = FixedLocator(ticks)
         units = ", ".join(dict.fromkeys(quantity.scale(tick)[0] for tick in ticks))
         axis.set_major_formatter(FuncFormatter(lambda value, _: quantity.show(value)))

@@ -1,4 +1,4 @@
-"""Estimates beside actual values, from rows that the model did not see wherever that is possible."""
+"""Estimates beside actual values, from rows that the model did not see where possible."""
 
 from typing import Any, NamedTuple
 
@@ -10,7 +10,6 @@ from kernreg.jobs.replay import Replay
 from kernreg.report.results import NothingToShow
 
 _MOST_ROWS = 20_000
-_MOST_GROUPS = 200
 
 
 class Pairs(NamedTuple):
@@ -68,7 +67,6 @@ def _were_learnt(models: list[Any], y: Any) -> bool:
 
 
 def _left_out(models: list[Any]) -> Pairs:
-    models = sorted((m for m in models if m.n_ > 1), key=lambda model: -model.n_)[:_MOST_GROUPS]
     parts = [(model.n_, *model._left_out()) for model in models]
     parts = [part for part in parts if len(part[1])]
     if not parts:

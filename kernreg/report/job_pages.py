@@ -1,20 +1,27 @@
 """The pages about requests: that of a replay, and that of a JobPredictor."""
 
+from contextlib import suppress
 from typing import Any
 
 from kernreg.jobs.replay import Replay
 from kernreg.report import replay_plots, sections, workload_plots
 from kernreg.report.estimates import pairs_of
 from kernreg.report.page import Page
-from kernreg.report.results import NothingToShow, finished_jobs, job_quantity, synthetic
+from kernreg.report.results import (
+    NothingToShow,
+    copies_requests,
+    finished_jobs,
+    job_quantity,
+    synthetic,
+)
 from kernreg.report.units import Quantity, compared, counted, number, percent
 
+_MOST_JOB_TYPES = 4
 _RIVALS = {
     "_users": "Users' own requests",
-    "_last_two": "Mean of the user's last two jobs",
-    "_percentile_rule": "User's 95th percentile × 1.5",
+    "_last_two": "Mean of the last two jobs",
+    "_percentile_rule": "95th percentile × 1.5",
 }
-_VIRTUAL = "The log records virtual memory, which is more than jobs really occupy."
 
 
 def replay_page(result: Replay, title: str | None) -> Page:
@@ -22,6 +29,7 @@ def replay_page(result: Replay, title: str | None) -> Page:
     quantity = job_quantity(result, result.target)
     if result.scores["jobs"]:
         _conclude(page, result, quantity)
+        _cautions(page, result, result.target)
         _scores(page, result, quantity)
     else:
         page.conclude("Nothing could be scored: no job was submitted after another had ended.")
@@ -32,7 +40,11 @@ def replay_page(result: Replay, title: str | None) -> Page:
     with page.section("Error over time"):
         _error_over_time(page, result, quantity)
     with page.section(f"{quantity.title} by run number"):
+        types = workload_plots.job_types(finished_jobs(result, result.target))
         page.figure(workload_plots.plot_by_run(result))
+        for job_type in types[1:_MOST_JOB_TYPES]:
+            with suppress(NothingToShow):
+                page.figure(workload_plots.plot_by_run(result, group=job_type))
     with page.section("How close the estimates come"):
         sections.predictions(page, pairs_of(result), quantity)
     with page.section(f"How {quantity.name} is spread"):
@@ -45,38 +57,49 @@ def replay_page(result: Replay, title: str | None) -> Page:
         sections.weights(page, result)
     with page.section("How the search went"):
         sections.search(page, result)
-    if quantity.name == "virtual memory":
-        page.conclude(_VIRTUAL)
     return page
 
 
 def _conclude(page: Page, result: Replay, quantity: Quantity) -> None:
     scores = result.scores
-    killed = f"{percent(scores['killed'])} of jobs would have run over them"
-    if "reserved_users" in scores:
-        reserved = compared(scores["reserved"], scores["reserved_users"], "users' own requests did")
-    else:
-        rule = scores["reserved_percentile_rule"]
-        reserved = compared(scores["reserved"], rule, "1.5 times the 95th percentile")
-    page.conclude(
-        f"kernreg's requests for {quantity.name} would have reserved {reserved}, and {killed} "
-        f"(the risk was set to {percent(result.risk)})."
+    rival, called = (
+        ("_users", "users' own requests")
+        if "reserved_users" in scores
+        else ("_percentile_rule", "a rule of thumb (the 95th percentile × 1.5)")
     )
-    if (saved := scores.get("core_hours_saved", 0)) and abs(saved) >= 1:
+    page.conclude(
+        f"kernreg's requests for {quantity.name} would have reserved "
+        f"{compared(scores['reserved'], scores['reserved' + rival], called)}. At a risk of "
+        f"{percent(result.risk)}, they would have killed {percent(scores['killed'])} of jobs."
+    )
+    if abs(saved := scores.get("core_hours_saved", 0)) >= 1:
         page.conclude(
-            f"That is {abs(saved):,.0f} core-hours {'fewer' if saved > 0 else 'more'} reserved "
-            f"for {counted(scores['jobs'], 'job')}, with a rerun counted for each job killed."
+            f"Counting each job's cores, and the reruns of those killed, that is {abs(saved):,.0f} "
+            f"core-hours {'fewer' if saved > 0 else 'more'} for {counted(scores['jobs'], 'job')}."
         )
-    rival = compared(scores["mae"], scores["mae_last_two"], "the mean of the last two jobs")
-    page.conclude(f"Its estimates are off by {quantity.show(scores['mae'])} on average, {rival}.")
+    guess = compared(scores["mae"], scores["mae_last_two"], "guessing from the last two jobs")
+    page.conclude(f"Its estimates are off by {quantity.show(scores['mae'])} on average, {guess}.")
     if len(result.methods) > 1:
         errors = {name: run.scores["rmse"] for name, run in result.methods.items()}
+        first = next(iter(errors))
         best, *_, worst = sorted(errors, key=errors.__getitem__)
         other = "mle" if "mle" in errors and best != "mle" else worst
         page.conclude(
             f"The {best} method has the smallest RMSE, {quantity.show(errors[best])}: "
-            f"{compared(errors[best], errors[other], f'that of {other}')}. The figures above are "
-            f"those of {next(iter(errors))}."
+            f"{compared(errors[best], errors[other], f'that of {other}')}."
+            + f" The other figures are those of {first}."
+            * (best != first)
+        )
+
+
+def _cautions(page: Page, result: Any, target: str) -> None:
+    quantity = job_quantity(result, target)
+    if quantity != Quantity.of(target):
+        page.conclude("The log records virtual memory, which is more than jobs really occupy.")
+    if copies_requests(finished_jobs(result, target)):
+        page.conclude(
+            f"Take the figures for {quantity.name} with caution: nearly every job is recorded as "
+            "using exactly what it requested, so the log probably holds no measurement of it."
         )
 
 
@@ -110,6 +133,8 @@ def _scores(page: Page, result: Replay, quantity: Quantity) -> None:
             "Accuracy is the smaller of estimate and outcome divided by the larger, on average. A "
             "job is killed if it needs more than was requested; it then runs again, and both "
             f"attempts count as reserved.{by_definition}"
+            + " The two rules of thumb go by each user's own jobs."
+            * ("user" in result.predictions)
         )
 
 
@@ -119,11 +144,13 @@ def _risks(page: Page, result: Replay, quantity: Quantity) -> None:
         "The risk is the share of jobs that you allow to exceed their request. A lower risk kills "
         "fewer jobs and asks for more; a high one pays for reruns."
     )
-    unsearched = " The line is without the search of the weights, so it may miss the star."
+    unsearched = " The line uses the default weights, and the star the searched ones."
     page.figure(
         replay_plots.draw_risk_curve(result, curve),
-        "Lower left is better. The labels are the risk that was set."
-        + unsearched * bool(next(iter(result.methods.values())).search_history),
+        "Lower left is better, and the labels are the risk that was set. Mind that the "
+        "vertical axis need not start at 0."
+        + unsearched
+        * bool(next(iter(result.methods.values())).search_history),
     )
     page.table(
         ["Risk", *map(percent, curve["risk"])],
@@ -168,12 +195,14 @@ def predictor_page(predictor: Any, title: str | None) -> Page:
     for target, found in summary["targets"].items():
         _predictor_target(page, predictor, target, found)
     users = f" of {counted(summary['users'], 'user')}" if summary["users"] else ""
-    scope = f"It learnt from {counted(summary['jobs'], 'job')}{users}, by the {summary['method']} method."
+    jobs = counted(summary["jobs"], "job")
+    scope = f"The model learnt from {jobs}{users}, by the {summary['method']} method."
     if summary["kept"] < summary["jobs"]:
-        scope += f" The plots show the {summary['kept']:,} that it keeps, mostly the latest."
+        scope += (
+            f" The plots, and what is said of users, rest on the {summary['kept']:,} jobs that it "
+            "keeps: mostly the latest."
+        )
     page.conclude(scope)
-    if summary["virtual_memory"]:
-        page.conclude(_VIRTUAL)
     page.note("To see what these requests would have saved, run `kernreg replay` with --report.")
     return page
 
@@ -188,6 +217,7 @@ def _predictor_target(page: Page, predictor: Any, target: str, found: dict[str, 
         )
     else:
         page.conclude(f"There are too few jobs yet to check the requests for {quantity.name}.")
+    _cautions(page, predictor, target)
     with page.section(quantity.title):
         with page.section("How it is spread", 3):
             _spread(page, predictor, target)

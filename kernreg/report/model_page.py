@@ -9,7 +9,7 @@ from kernreg.report import model_plots, sections, workload_plots
 from kernreg.report.estimates import Pairs, check_examples, pairs_of
 from kernreg.report.page import Page, name
 from kernreg.report.results import NothingToShow, model_quantity, synthetic
-from kernreg.report.units import Quantity, compared, counted, listed, number, percent
+from kernreg.report.units import Quantity, compared, counted, number, percent
 
 _DETAILED_GROUPS = 4
 _METHODS = {"kernel": "Kernel regression", "linear": "A linear model", "mle": "The plain mean"}
@@ -53,12 +53,10 @@ def _conclude(page: Page, model: Any, pairs: Pairs | None, quantity: Quantity) -
             f"deviation of {quantity.show(model.std_)}; 95% need at most {quantity.show(high)}."
         )
     elif pairs is not None:
-        rows = "rows it has not seen" if pairs.origin == "left out" else "the rows given"
-        page.conclude(
-            f"On {rows}, the model predicts {quantity.name} to within 10% in "
-            f"{percent(pairs.share_within(0.1))} of cases, and to within 50% in "
-            f"{percent(pairs.share_within(0.5))}."
+        rows = (
+            "With each row left out in turn" if pairs.origin == "left out" else "On the rows given"
         )
+        page.conclude(f"{rows}, {sections.closeness(pairs)}.")
         page.conclude(_errors(model, pairs, quantity))
     page.conclude(learnt)
 
@@ -71,7 +69,7 @@ def _errors(model: Any, pairs: Pairs, quantity: Quantity) -> str:
         flat = pairs._replace(estimate=np.full(len(pairs.actual), mean))
         kind, error, naive = "RMSE", pairs.rmse(), flat.rmse()
     return (
-        f"Its error ({kind}) is {quantity.show(error)}, "
+        f"The error ({kind}) is {quantity.show(error)}, "
         f"{compared(error, naive, 'that of always guessing the mean')} ({quantity.show(naive)})."
     )
 
@@ -94,10 +92,10 @@ def _learnt(page: Page, model: Any, quantity: Quantity, level: int, prefix: str 
             )
     elif model._kind == "kernel":
         with page.section(prefix or "Which features matter", level):
-            heavy = sections.weights(page, model)
+            finding = sections.weights(page, model, explain=not prefix)
             page.note(_settings(model))
             if not prefix:
-                page.conclude(f"It goes mostly by {listed(heavy)}.")
+                page.conclude(finding)
         if not prefix:
             with page.section("How the search went", level):
                 sections.search(page, model)
@@ -106,9 +104,12 @@ def _learnt(page: Page, model: Any, quantity: Quantity, level: int, prefix: str 
 def _settings(model: Any) -> str:
     smoothed = "the logarithm of the target" if model.log_target_ else "the target"
     together = " Identical rows were left out together." * (model.leave_out_ == "duplicates")
+    trend = (
+        "around a trend, which may use features of any weight" if model.trend_ else "with no trend"
+    )
     return (
         f"Kernel {model.kernel} with bandwidth {number(model.bandwidth_)}, smoothing {smoothed} "
-        f"{'around a trend' if model.trend_ else 'with no trend'}.{together}"
+        f"{trend}.{together}"
     )
 
 
@@ -133,6 +134,9 @@ def _groups(page: Page, model: Any, quantity: Quantity) -> None:
             page.note(f"The {_DETAILED_GROUPS} largest groups follow in detail.")
         for key, each in groups[:_DETAILED_GROUPS]:
             _learnt(page, each, quantity, level=3, prefix=f"{name(model.by)} = {name(key)}")
+    if kind == "kernel":
+        with page.section("How the search went in the largest group"):
+            sections.search(page, groups[0][1])
 
 
 def _describe(model: Any, quantity: Quantity) -> dict[str, str]:

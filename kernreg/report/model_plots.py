@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, NullFormatter
+from matplotlib.ticker import NullFormatter
 
 from kernreg.errors import InputError
 from kernreg.report import canvas
@@ -146,18 +146,20 @@ ThetaRow = tuple[str, float, float | None]
 
 def theta_of(model: Any) -> list[ThetaRow]:
     """Each feature's name, θ among all features, and θ after dropping (None if dropped)."""
-    after = np.where(model.selected_, model.theta_, None).tolist()
+    after = [
+        float(t) if kept else None for t, kept in zip(model.theta_, model.selected_, strict=True)
+    ]
     return list(zip(model._encoding.labels, model.full_theta_.tolist(), after, strict=True))
 
 
 def draw_theta(rows: list[ThetaRow], quantity: Quantity, title: str, made_up: bool) -> Figure:
     shown = sorted(rows, key=lambda row: -abs(row[1]))[:_MOST_BARS]
     axes = canvas.bar_chart([name for name, _, _ in shown])
-    label = f"Change in {quantity.name}"
+    label = "Change of the estimate"
     size = canvas.linear_axis(axes.xaxis, label, quantity, shown[0][1])
-    axes.set_xlabel(f"{axes.get_xlabel()} for one standard deviation of the feature")
+    axes.set_xlabel(f"{axes.get_xlabel()} for each σ of the feature")
     places = np.arange(len(shown))
-    before, after = ([(row[i] or 0.0) / size for row in shown] for i in (1, 2))
+    before, after = np.array([(before, after or 0.0) for _, before, after in shown]).T / size
     axes.barh(places - 0.19, before, 0.38, color=canvas.PALE, label="with all features")
     axes.barh(places + 0.19, after, 0.38, color=canvas.BLUE, label="with the small ones dropped")
     axes.axvline(0, color=canvas.GREY, linewidth=0.8)
@@ -202,5 +204,5 @@ def draw_search(shares: np.ndarray, made_up: bool) -> Figure:
     low, high = min(100 * shares.min(), 90), 100 * shares.max()
     axes.set_ylim(max(low - 0.08 * (high - low), 0), high + 0.15 * (high - low))
     axes.set(xlabel="Step of the search (generations)", ylabel="Best score (% of the first)")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    canvas.whole_ticks(axes.xaxis, 10)
     return canvas.finish(axes, "Search progress: lower is better", made_up)

@@ -59,35 +59,33 @@ class Page:
         """As pixels, so that its size does not depend on the data."""
         progress.report("Drawing the report", 0, 1)
         axes = figure.axes[0]
-        about = (axes.get_title("left"), axes.get_ylabel(), axes.get_xlabel())
+        about = (figure.get_suptitle(), axes.get_ylabel(), axes.get_xlabel())
         description = _text(". ".join(filter(None, about)))
-        image = f'<img alt="{description}" src="data:image/png;base64,{b64encode(png(figure)).decode()}">'
+        source = "data:image/png;base64," + b64encode(png(figure)).decode()
         words = f"<figcaption>{_text(caption)}</figcaption>" if caption else ""
-        self._body.append(f"<figure>{image}{words}</figure>")
+        self._body.append(f'<figure><img alt="{description}" src="{source}">{words}</figure>')
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[object]], text: int = 1) -> None:
         """The first `text` columns hold words, and the others figures."""
 
-        def line(tag: str, cells: Sequence[object]) -> str:
-            opening = [f'<{tag} class="text">'] * text + [f"<{tag}>"] * len(cells)
-            pairs = zip(opening, cells, strict=False)
-            return (
-                f"<tr>{''.join(f'{start}{_text(cell, 120)}</{tag}>' for start, cell in pairs)}</tr>"
-            )
+        def line(tag: str, values: Sequence[object]) -> str:
+            kinds = (' class="text"' if column < text else "" for column in range(len(values)))
+            pairs = zip(kinds, values, strict=True)
+            cells = "".join(f"<{tag}{kind}>{_text(value, 120)}</{tag}>" for kind, value in pairs)
+            return f"<tr>{cells}</tr>"
 
         body = list(rows)
         lines = "\n".join(line("td", row) for row in body[:_MOST_ROWS])
         table = f"<table><thead>{line('th', header)}</thead><tbody>\n{lines}\n</tbody></table>"
         self._body.append(f'<div class="table">{table}</div>')
         if len(body) > _MOST_ROWS:
-            self.note(f"These are the first {_MOST_ROWS} of {len(body):,}; --json lists them all.")
+            self.note(f"These are the first {_MOST_ROWS} rows of {len(body):,}.")
 
     def html(self) -> str:
         title = _text(f"{self._subject}: {self._title}" if self._title else self._subject, 200)
         headline, *findings = self._conclusion
         warning = (
-            '<p class="synthetic">Synthetic data: these jobs were generated, not measured, and '
-            "say nothing about a real site.</p>"
+            '<p class="synthetic">Synthetic data: these jobs were generated, not measured.</p>'
         )
         parts = [
             '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',

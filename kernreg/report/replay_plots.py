@@ -29,7 +29,9 @@ def plot_accumulated_error(result: Replay) -> Figure:
     if len(known) < 2:
         raise NothingToShow("too few jobs were predicted from jobs that had ended")
     # The first few jobs can be off by any amount, and must not flatten the rest.
-    top = float(np.nanmax(errors[:, known[len(known) // 50 :]]))
+    settled = errors[:, known[len(known) // 50 :]]
+    bottom, top = float(np.nanmin(settled)), float(np.nanmax(settled))
+    margin = max(0.3 * (top - bottom), 0.1 * top) or 1.0
     axes = canvas.blank(3.9)
     quantity = job_quantity(result, result.target)
     size = canvas.linear_axis(axes.yaxis, "RMSE so far", quantity, top)
@@ -38,12 +40,14 @@ def plot_accumulated_error(result: Replay) -> Figure:
         label = f"{name}: {quantity.show(curve[-1])}"
         axes.plot(places + 1, curve / size, style, color=colour, linewidth=1.8, label=label)
     mark_drift(axes, [(shift.position + 1, shift) for shift in shifts_of(result)])
-    axes.set(xlim=(0, len(result.order)), ylim=(0, 1.25 * top / size or 1))
+    axes.set_xlim(0, len(result.order))
+    axes.set_ylim(max(bottom - margin, 0) / size, (top + margin) / size)
     axes.set_xlabel(
         "Jobs predicted, in " + ("order of submission" if result.timed else "file order")
     )
     canvas.plain_numbers(axes.xaxis)
-    return canvas.finish(axes, f"Accumulated error in {quantity.name}", synthetic(result))
+    by = "by method" if len(curves) > 1 else f"{next(iter(curves))} method"
+    return canvas.finish(axes, f"Accumulated error in {quantity.name}, {by}", synthetic(result))
 
 
 def shifts_of(result: Replay) -> Sequence[Drift]:
@@ -88,6 +92,10 @@ def draw_risk_curve(result: Replay, curve: pd.DataFrame) -> Figure:
     axes = canvas.blank(4.2)
     quantity, scores = job_quantity(result, result.target), result.scores
     size = canvas.linear_axis(axes.yaxis, "Reserved for each job", quantity, scores["reserved"])
+    # A very low risk can reserve so much that the rest of the curve would look flat.
+    if logarithmic := curve["reserved"].max() > 4 * curve["reserved"].min() > 0:
+        size = 1.0
+        axes.set_yscale("log")
     killed, reserved = 100 * curve["killed"], curve["reserved"] / size
     label = "kernreg at each risk"
     axes.plot(killed, reserved, "o-", color=canvas.BLUE, markersize=4.5, label=label)
@@ -99,24 +107,25 @@ def draw_risk_curve(result: Replay, curve: pd.DataFrame) -> Figure:
     for suffix, (label, marker, colour, width) in rivals.items():
         if f"killed{suffix}" in scores:
             point = 100 * scores[f"killed{suffix}"], scores[f"reserved{suffix}"] / size
-            axes.plot(*point, marker, color=colour, ms=width, label=label, clip_on=False, zorder=3)
-    axes.set(xlim=(0, None), ylim=(0, 1.12 * axes.dataLim.y1))
+            axes.plot(*point, marker, color=colour, ms=width, label=label)
+    axes.margins(0.04, 0.14)
+    if logarithmic:
+        canvas.log_axis(axes.yaxis, "Reserved for each job", quantity, *axes.get_ylim())
     _name_risks(axes, curve["risk"].to_numpy(), killed.to_numpy(), reserved.to_numpy())
     axes.set_xlabel("Jobs killed by too small a request (%)")
-    title = f"Jobs killed against {quantity.name} reserved, as the risk varies"
+    canvas.plain_numbers(axes.xaxis)
+    title = f"Jobs killed against {quantity.name} reserved, by risk"
     return canvas.finish(axes, title, synthetic(result))
 
 
 def _name_risks(axes: Axes, risks: np.ndarray, x: np.ndarray, y: np.ndarray) -> None:
     """From the boldest down, leaving out those that would overlap the last."""
-    width, height, last = axes.get_xlim()[1], axes.get_ylim()[1], (np.inf, np.inf)
+    axes.autoscale_view()
+    last = np.full(2, np.inf)
     for risk, point in zip(risks[::-1], zip(x[::-1], y[::-1], strict=True), strict=True):
-        if abs(point[0] - last[0]) > 0.06 * width or abs(point[1] - last[1]) > 0.05 * height:
+        place = (axes.transScale + axes.transLimits).transform(point)
+        if (np.abs(place - last) > 0.055).any():
+            last = place
             axes.annotate(
-                percent(risk),
-                last := point,
-                (2, 7),
-                textcoords="offset points",
-                color=canvas.BLUE,
-                fontsize=9,
+                percent(risk), point, (5, 6), textcoords="offset points", c=canvas.BLUE, fontsize=9
             )

@@ -25,6 +25,7 @@ _CALLED = {
     "mle": "an MLEEstimator",
 }
 KINDS = tuple(_CALLED)
+_ENOUGH_TO_TELL = 20
 
 
 class NothingToShow(InputError):
@@ -49,7 +50,7 @@ def synthetic(result: Any, X: Any = None) -> bool:
         return result.synthetic
     if isinstance(result, Replay):
         return is_synthetic(result._log.table)
-    marked = result._notes.get("synthetic") or getattr(result, "_synthetic", False)
+    marked = result._notes.get("synthetic") or (result._kind == "jobs" and result._synthetic)
     return bool(marked) or (isinstance(X, pd.DataFrame) and is_synthetic(X))
 
 
@@ -95,9 +96,14 @@ def study_of(
     return largest, largest.targets[target]
 
 
+def group_label(group: GroupAnalysis) -> str:
+    """A short name: where there are several columns, the values alone."""
+    values = ("unknown" if value is None else value for value in group.key.values())
+    return ", ".join(values) if len(group.key) > 1 else group.name
+
+
 def group_title(title: str, analysis: Analysis, group: GroupAnalysis) -> str:
-    values = ", ".join("unknown" if value is None else value for value in group.key.values())
-    return f"{title}: {group.name if len(analysis.by) == 1 else values}" if analysis.by else title
+    return f"{title}: {group_label(group)}" if analysis.by else title
 
 
 def history_weights(predictor: Any, target: str) -> dict[str, float]:
@@ -118,7 +124,7 @@ def history_weights(predictor: Any, target: str) -> dict[str, float]:
 def finished_jobs(result: Any, target: str) -> pd.DataFrame:
     """The jobs of a replay, or those that a JobPredictor keeps, whose target is known.
 
-    Columns: `actual`, and where there are any: limit, user, cpus, runtime, run and trigger.
+    Columns: `actual`, and where there are any: limit, user, name, job_type, cpus, runtime and run.
     """
     if isinstance(result, Replay):
         table, actual = result._log.table, result.predictions["actual"].to_numpy()
@@ -126,8 +132,16 @@ def finished_jobs(result: Any, target: str) -> pd.DataFrame:
         records = result._knowledge.history.records
         actual = records.evidence(target)[0]
         table = pd.DataFrame({n: records[n] for n in ("cpus", "runtime", *LIMITS.values())})
-        table["user"] = pd.array(list(records.vocabulary), dtype="str").take(records["user"])
-    names = {name: name for name in ("user", "cpus", "runtime", "run", "trigger")}
+        texts = pd.array(list(records.vocabulary), dtype="str")
+        table = table.assign(**{name: texts.take(records[name]) for name in ("user", "name")})
+    names = {name: name for name in ("user", "name", "job_type", "cpus", "runtime", "run")}
     names["limit"] = LIMITS.get(target, "")
     present = {name: table[own] for name, own in names.items() if has_values(table, own)}
     return pd.DataFrame({"actual": actual, **present})[np.isfinite(actual)]
+
+
+def copies_requests(jobs: pd.DataFrame) -> bool:
+    """Some logs record what was allocated in the place of what was used."""
+    if "limit" not in jobs or (stated := (jobs["limit"] > 0).sum()) < _ENOUGH_TO_TELL:
+        return False
+    return bool((jobs["actual"] == jobs["limit"]).sum() > 0.95 * stated)

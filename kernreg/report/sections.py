@@ -6,6 +6,7 @@ from typing import Any
 from kernreg.jobs.distribution import GaussianFit, Histogram
 from kernreg.jobs.drift import Drift
 from kernreg.report import model_plots, workload_plots
+from kernreg.report.canvas import LONGEST_LABEL
 from kernreg.report.estimates import Pairs
 from kernreg.report.model_plots import ThetaRow
 from kernreg.report.page import Page, name
@@ -23,39 +24,45 @@ _ORIGINS = {
 }
 
 
+def closeness(pairs: Pairs) -> str:
+    return (
+        f"{percent(pairs.share_within(0.1))} of the estimates are within 10% of the actual value, "
+        f"and {percent(pairs.share_within(0.5))} within 50%"
+    )
+
+
 def predictions(page: Page, pairs: Pairs, quantity: Quantity) -> None:
     count = counted(len(pairs.actual), "job" if pairs.origin == "replay" else "row")
-    page.say(
-        f"Of the {count} shown, {percent(pairs.share_within(0.1))} are predicted to within 10% of "
-        f"the actual value, and {percent(pairs.share_within(0.5))} to within 50%."
-    )
+    page.say(f"On {count}, {closeness(pairs)}.")
     figure = model_plots.draw_predictions(pairs, quantity, page.synthetic)
-    page.figure(figure, f"A perfect prediction lies on the line. {_ORIGINS[pairs.origin]}")
+    caption = f"A perfect prediction lies on the line. {_ORIGINS[pairs.origin]}"
+    if figure.axes[0].get_yscale() == "log" and (negative := int((pairs.estimate <= 0).sum())):
+        caption += f" Along the bottom edge: {counted(negative, 'estimate')} of 0 or less."
+    page.figure(figure, caption)
 
 
-def weights(page: Page, result: Any, target: str | None = None) -> list[str]:
-    """Returns the features that weigh most."""
+def weights(page: Page, result: Any, target: str | None = None, explain: bool = True) -> str:
+    """Returns the finding."""
     found = model_plots.weights_of(result, target)
     largest = max(found.values())
     heavy = [name(feature) for feature, weight in found.items() if weight >= largest / 10][:4]
-    page.say(f"Past jobs count as similar mostly by {listed(heavy)}.")
-    page.figure(
-        model_plots.draw_weights(found, page.synthetic),
+    finding = f"Past jobs count as similar mostly by {listed(heavy)}."
+    page.say(finding)
+    caption = (
         "The larger a feature's weight, the closer a past job must be in it to count. A small "
-        "weight does not prove a feature useless: another may tell the same.",
+        "weight does not prove a feature useless: another may tell the same."
     )
-    if not all(feature.isascii() and len(feature) < 36 for feature in found):
+    page.figure(model_plots.draw_weights(found, page.synthetic), caption * explain)
+    # The plot shortens long names and spells out what its font lacks.
+    if not all(feature.isascii() and len(feature) <= LONGEST_LABEL for feature in found):
         page.table(["Feature", "Weight"], [(f, number(w / largest)) for f, w in found.items()])
-    return heavy
+    return finding
 
 
 def search(page: Page, result: Any, target: str | None = None) -> None:
     shares = model_plots.search_of(result, target)
     if getattr(result, "_kind", "") == "kernel":
-        caption = (
-            "The score is the leave-one-out criterion. A large table is searched on a sample, and "
-            "the last steps are scored on more rows, so they may jump either way."
-        )
+        caption = "The search tries weights and bandwidths, and scores each by leaving rows out."
     else:
         caption = (
             "The latest search of the weights, which begins at the defaults and the last result. "
@@ -95,15 +102,24 @@ def shape(fit: GaussianFit) -> str:
         return "All values are the same."
     if fit.fits is None:
         return "There are too few values to tell whether a Gaussian fits."
-    tail = f"{percent(fit.above_99th)} lie above its 99th percentile"
-    if fit.fits:
-        return f"A Gaussian fits; {tail}."
-    return f"A Gaussian does not fit ({tail}), so set limits from percentiles, not from σ."
+    if not fit.fits:
+        return "A Gaussian does not fit, so set limits from percentiles, not from the mean and σ."
+    if fit.above_99th > 0.02:
+        tail = percent(fit.above_99th)
+        return f"A Gaussian fits the bulk, but {tail} of jobs lie above its 99th percentile."
+    return "A Gaussian fits."
+
+
+def histogram_note(histogram: Histogram) -> str:
+    return (
+        "The bins widen to the right, which makes a Gaussian look lopsided." * histogram.logarithmic
+    )
 
 
 def distribution(page: Page, spread: tuple[Histogram, GaussianFit], quantity: Quantity) -> None:
     page.say(shape(spread[1]))
-    page.figure(workload_plots.draw_distribution(*spread, quantity, quantity.title, page.synthetic))
+    figure = workload_plots.draw_distribution(*spread, quantity, quantity.title, page.synthetic)
+    page.figure(figure, histogram_note(spread[0]))
 
 
 def over_requests(page: Page, result: Any, target: str) -> str:
@@ -116,8 +132,10 @@ def over_requests(page: Page, result: Any, target: str) -> str:
         "that they requested unused."
     )
     if len(users) > 3:
-        who = f"User{'s' * (len(top) > 1)} {listed(map(name, top.index))}, of {len(users):,},"
-        finding += f" {who} asked for {percent(top['unused'].sum() / unused)} of that excess."
+        finding += (
+            f" {percent(top['unused'].sum() / unused)} of that comes from {len(top)} of the "
+            f"{len(users):,} {found.by}s: {listed(map(name, top.index))}."
+        )
     page.say(finding)
     meaning = (
         "Unused time is handed back when a job ends, but long requests wait longer and keep the "
@@ -126,9 +144,15 @@ def over_requests(page: Page, result: Any, target: str) -> str:
         else "Memory is held for as long as a job runs, whether it is used or not."
     )
     page.figure(workload_plots.draw_over_requests(found, page.synthetic), meaning)
-    header = ["User", "Jobs", f"Requested ({unit})", f"Unused ({unit})", "Share of all unused"]
+    header = [
+        found.by.capitalize(),
+        "Jobs",
+        f"Requested ({unit})",
+        f"Unused ({unit})",
+        "Share of all unused",
+    ]
     page.table(
-        [*header, "Median job uses"],
+        [*header, "Typical job uses"],
         [
             (user, f"{jobs:,}", number(asked), number(left), percent(left / unused), percent(share))
             for user, jobs, asked, left, share in users.head(workload_plots.MOST_USERS).itertuples()

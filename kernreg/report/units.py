@@ -1,10 +1,13 @@
 """What is measured, in which unit, and how its values are written."""
 
 import math
+import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 UNKNOWN = "–"
+_UNBREAKABLE = "\N{NO-BREAK SPACE}"
+_JOINERS = "\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}"  # part of the spelling in some scripts
 
 _JOB_QUANTITIES = {
     "runtime": ("run time", "s"),
@@ -46,7 +49,8 @@ class Quantity(NamedTuple):
         if value is None or not math.isfinite(value):
             return UNKNOWN
         unit, size = self.scale(value)
-        return f"{number(value / size)} {unit}" if self.unit else number(value)
+        shown = f"{number(value / size)} {unit}" if self.unit else number(value)
+        return shown.replace(" ", _UNBREAKABLE)
 
 
 def number(value: float | None) -> str:
@@ -61,6 +65,8 @@ def percent(share: float | None) -> str:
         return UNKNOWN
     if 0 < share < 0.001:
         return "<0.1%"
+    if 0.999 < share < 1:
+        return ">99.9%"
     whole = share == 0 or share == 1 or 0.1 <= abs(share) < 0.99 or abs(share) > 1.01
     return f"{share:z,.0%}" if whole else f"{share:z.1%}".replace(".0%", "%")
 
@@ -91,4 +97,8 @@ def readable(text: object, longest: int) -> str:
     line = str(text)
     if len(line) > longest:
         line = f"{line[: longest // 2]}…{line[len(line) - (longest - 1) // 2 :]}"
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+    return "".join(c if _harmless(c) else ascii(c)[1:-1] for c in line)
+
+
+def _harmless(c: str) -> bool:
+    return c.isprintable() or c in _JOINERS or unicodedata.category(c) == "Zs"

@@ -1,5 +1,6 @@
 """Plots of the jobs themselves: what they need, run by run, and what they ask for."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -7,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from kernreg.errors import InputError
 from kernreg.jobs import distribution
@@ -18,6 +18,7 @@ from kernreg.report.estimates import learnt_targets
 from kernreg.report.replay_plots import mark_drift, shifts_of
 from kernreg.report.results import (
     NothingToShow,
+    copies_requests,
     finished_jobs,
     group_title,
     job_quantity,
@@ -45,7 +46,8 @@ def plot_distribution(result: Any, target: str | None = None, group: str | None 
         quantity = job_quantity(result, study.target)
         title = group_title(quantity.title, result, members)
         return draw_distribution(study.histogram, study.gaussian, quantity, title, result.synthetic)
-    _refuse_group(group)
+    if group is not None:
+        raise InputError("only an analysis has groups to choose from")
     if kind in ("replay", "jobs"):
         target = target_of(result, target)
         quantity = job_quantity(result, target)
@@ -55,11 +57,6 @@ def plot_distribution(result: Any, target: str | None = None, group: str | None 
     else:
         quantity, spread = model_quantity(result), learnt_spread(result)
     return draw_distribution(*spread, quantity, quantity.title, synthetic(result))
-
-
-def _refuse_group(group: str | None) -> None:
-    if group is not None:
-        raise InputError("only an analysis has groups to choose from")
 
 
 def spread_of(values: np.ndarray) -> tuple[Histogram, GaussianFit]:
@@ -104,49 +101,63 @@ def draw_distribution(
         edges /= canvas.linear_axis(axes.xaxis, quantity.title, quantity, fit.mean)
         centres = (edges[:-1] + edges[1:]) / 2
     outside = histogram.below + histogram.above
-    label = f"measured ({outside:,} more lie outside)" if outside else "measured"
+    label = f"jobs ({outside:,} more lie beyond the axis)" if outside else "jobs"
     axes.stairs(histogram.counts, edges, fill=True, color=canvas.PALE, label=label)
     if fit.std > 0:
         label = f"Gaussian fit: mean {quantity.show(fit.mean)}, σ {quantity.show(fit.std)}"
         axes.plot(centres, histogram.gaussian, color=canvas.RED, linewidth=1.8, label=label)
     axes.set(xlim=(edges[0], edges[-1]), ylabel="Jobs in each bin")
-    axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    canvas.whole_ticks(axes.yaxis, 6)
     canvas.plain_numbers(axes.yaxis)
     return canvas.finish(axes, title, made_up)
 
 
 def plot_by_run(result: Any, target: str | None = None, group: str | None = None) -> Figure:
-    """The median and spread by run number, with drift marked: of an analysis or of a replay."""
+    """The median and spread by run number, with drift marked.
+
+    `group` is one of an analysis, or a job type of a replay; by default the largest.
+    """
     shifts: Sequence[Drift]
     if kind_of(result, "analysis", "replay") == "analysis":
         members, study = study_of(result, target, group)
         quantity, points, shifts = job_quantity(result, study.target), study.by_run, study.drift
         title = group_title(f"{quantity.title} by run", result, members)
     else:
-        _refuse_group(group)
         target = target_of(result, target)
         jobs, quantity = finished_jobs(result, target), job_quantity(result, target)
-        points, shifts = distribution.by_run(jobs["actual"].to_numpy(), jobs), shifts_of(result)
-        title = f"{quantity.title} by run"
+        title, shifts, types = f"{quantity.title} by run", shifts_of(result), job_types(jobs)
+        if group is not None and group not in types:
+            raise InputError(f"this replay has no job type {group!r}, only {types}")
+        if len(types) > 1:  # the median of a mixture tells of neither
+            group = group or types[0]
+            jobs, title = jobs[jobs["job_type"] == group], f"{title}: {group}"
+            shifts = [s for s in shifts if f"{s.group}, ".startswith(f"job_type={group}, ")]
+        points = distribution.by_run(jobs["actual"].to_numpy(), jobs)
     if len(points) < 2:
         raise NothingToShow("these jobs do not come from several run numbers")
     return _draw_by_run(points, shifts, quantity, title, synthetic(result))
+
+
+def job_types(jobs: pd.DataFrame) -> list[str]:
+    """The most frequent first."""
+    return list(jobs["job_type"].value_counts().index) if "job_type" in jobs else []
 
 
 def _draw_by_run(
     points: list[RunPoint], shifts: Sequence[Drift], quantity: Quantity, title: str, made_up: bool
 ) -> Figure:
     axes = canvas.blank(3.6)
-    runs = [(point.first_run + point.last_run) / 2 for point in points]
+    # Side by side, as in the paper: on a true scale the pauses between runs take most of the room.
+    places, last_runs = np.arange(len(points)), [point.last_run for point in points]
     low, median, high = np.array([(p.p5, p.median, p.p95) for p in points]).T
     size = canvas.linear_axis(axes.yaxis, quantity.title, quantity, float(np.median(median)))
     width = min(6.0, max(1.0, 300 / len(points)))
-    axes.vlines(runs, low / size, high / size, canvas.PALE, lw=width, label="5% to 95% of jobs")
-    axes.plot(runs, median / size, "s", color=canvas.BLUE, ms=width + 1.5, label="median")
-    mark_drift(axes, [(shift.run, shift) for shift in shifts if shift.run is not None])
-    axes.set_xlabel("Run number")
-    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda run, _: f"{run:.0f}"))
+    axes.vlines(places, low / size, high / size, canvas.PALE, lw=width, label="5% to 95% of jobs")
+    axes.plot(places, median / size, "s", color=canvas.BLUE, ms=width + 1.5, label="median")
+    mark_drift(axes, [(bisect_left(last_runs, s.run), s) for s in shifts if s.run is not None])
+    ticks = places[:: -(-len(points) // 8)]
+    axes.set_xticks(ticks, [str(points[place].first_run) for place in ticks])
+    axes.set_xlabel("Run number (runs side by side, in order)")
     return canvas.finish(axes, title, made_up)
 
 
@@ -154,6 +165,7 @@ class OverRequests(NamedTuple):
     """By user, most unused first: jobs, requested, unused, and the median job's share used."""
 
     users: pd.DataFrame
+    by: str  # "user", or "job name" where the log is one person's
     unit: str
     quantity: Quantity
 
@@ -167,8 +179,11 @@ def over_requests(result: Any, target: str | None = None) -> OverRequests:
     kind_of(result, "replay", "jobs")
     target = target_of(result, target)
     jobs = finished_jobs(result, target)
-    if not {"user", "limit"} <= {*jobs.columns} or not (jobs["limit"] > 0).any():
+    columns = [column for column in ("user", "name") if column in jobs]
+    if not columns or "limit" not in jobs or not (jobs["limit"] > 0).any():
         raise NothingToShow(f"these jobs do not say who asked for how much {target}")
+    if copies_requests(jobs):
+        raise NothingToShow(f"the log's {target} is a copy of the request, not a measurement")
     jobs = jobs[jobs["limit"] > 0]
     if target == "runtime":
         unit, factor = "core-hours", (jobs["cpus"].fillna(1) if "cpus" in jobs else 1) / 3600
@@ -183,7 +198,8 @@ def over_requests(result: Any, target: str | None = None) -> OverRequests:
             "share": jobs["actual"] / jobs["limit"],
         }
     )
-    users = amounts.groupby(jobs["user"].fillna("(unknown)")).agg(
+    by = next((column for column in columns if jobs[column].nunique() > 1), columns[0])
+    users = amounts.groupby(jobs[by].fillna("(unknown)")).agg(
         jobs=("share", "size"),
         requested=("requested", "sum"),
         unused=("unused", "sum"),
@@ -192,7 +208,9 @@ def over_requests(result: Any, target: str | None = None) -> OverRequests:
     if not users["unused"].sum() > 0:
         raise NothingToShow("no job asked for more than it used")
     users = users.sort_values("unused", ascending=False, kind="stable")
-    return OverRequests(users, unit, job_quantity(result, target))
+    return OverRequests(
+        users, "user" if by == "user" else "job name", unit, job_quantity(result, target)
+    )
 
 
 def draw_over_requests(found: OverRequests, made_up: bool) -> Figure:
@@ -206,8 +224,8 @@ def draw_over_requests(found: OverRequests, made_up: bool) -> Figure:
     axes.bar_label(bars, shares, padding=4, fontsize=9, color=canvas.INK)
     axes.set(
         xlim=(0, 1.16 * users["requested"].max()),
-        xlabel=f"Requested {found.quantity.name}, over all of a user's jobs ({found.unit})",
-        ylabel="User",
+        xlabel=f"Requested {found.quantity.name}, over all jobs ({found.unit})",
+        ylabel=found.by.capitalize(),
     )
-    axes.xaxis.set_major_locator(MaxNLocator(6))
+    axes.locator_params("x", nbins=6)
     return canvas.finish(axes, f"Who over-requests {found.quantity.name} most", made_up)

@@ -28,7 +28,11 @@ def write_report(
     elif X is not None or y is not None:
         raise InputError(f"X and y are for a regressor, not for this {type(result).__name__}")
     else:
-        pages = {"analysis": analysis_page, "replay": replay_page, "jobs": predictor_page}
+        pages: dict[str, Any] = {
+            "analysis": analysis_page,
+            "replay": replay_page,
+            "jobs": predictor_page,
+        }
         page = pages[kind](result, title)
     with replacing(path) as file:
         file.write(page.html().encode())
