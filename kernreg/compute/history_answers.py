@@ -7,20 +7,38 @@ to the values above it. Weight that finds no such value falls off as a Pareto ta
 import numpy as np
 
 from kernreg.compute.history_layout import BINS, KILLED, UNKNOWN, Record, Settings
-from kernreg.compute.history_math import F, rough_exp2, rough_log2
+from kernreg.compute.history_math import F, padded, rough_exp2, rough_log2
 from kernreg.compute.jit import compiled
 
 _NEGLIGIBLE = F(1e-3)  # neighbours with a smaller share of the weight do not widen the bins
 _TICKS = F(4096)  # extremes are found among integers, as those loops vectorise
-_ESTIMATE_TAIL_SHARE = F(0.01)
+_QUANTILE = F(0.45)  # the length bonus and the lower bounds push the median to the long side
+_ESTIMATE_TAIL_SHARE = F(0.004)
 _ESTIMATE_TAIL_POWER = F(2)
+_PRIOR_WEIGHT = F(0.05)
 _MARGIN = F(0.015)  # a request is at least 1% above the values that it covers
+
+
+@compiled(inline=True)
+def _bins(near: Record) -> int:
+    """BINS, hidden from the compiler, which would unroll a loop over it rather than vectorise."""
+    return BINS * int(near["count"] > 0)
+
+
+@compiled(inline=True)
+def _cheapest(near: Record) -> int:
+    """The bin with the least `cost`. Positive floats sort as their bits, which leave room for b."""
+    least = np.int32(2**31 - 1)
+    for b in range(_bins(near)):
+        bits = F(max(near["cost"][b], F(0))).view(np.int32)
+        least = min(least, np.int32(bits & -BINS | b))
+    return int(least) & (BINS - 1)
 
 
 @compiled(inline=True)
 def _extremes(near: Record, least_weight: np.float32) -> tuple[np.float32, np.float32]:
     low, high = np.int32(2**30), np.int32(-(2**30))
-    for k in range(near["count"]):
+    for k in range(padded(near["count"])):
         ticks = np.int32(near["scaled"][k] * _TICKS)
         counts = near["weight"][k] >= least_weight
         low = min(low, ticks if counts else np.int32(2**30))
@@ -31,13 +49,15 @@ def _extremes(near: Record, least_weight: np.float32) -> tuple[np.float32, np.fl
 @compiled(inline=True)
 def _fill_bins(near: Record, origin: np.float32, step: np.float32, first_bound: int) -> None:
     """Add up weights by bin; those from neighbour `first_bound` on count as lower bounds."""
-    for b in range(2 * (BINS + 1)):
-        near["mass"][b] = 0
+    for entry in range(2 * (BINS + 1)):
+        near["mass"][entry] = 0
     per_step = F(1) / step
-    for k in range(near["count"]):
-        b = np.int32(min(max((near["scaled"][k] - origin) * per_step, F(0)), F(BINS)))
+    for k in range(padded(near["count"])):
+        place = (near["scaled"][k] - origin) * per_step
+        place = place if place > 0 else F(0)  # even NaN must stay inside the array
+        b = np.int32(place if place < BINS else F(BINS))
         bound = (near["outcome"][k] == KILLED) | (k >= first_bound)
-        near["bin"][k] = b + (BINS + 1 if bound else 0)
+        near["bin"][k] = b + BINS + 1 if bound else b
     for k in range(near["count"]):
         near["mass"][np.uint32(near["bin"][k])] += near["weight"][k]
 
@@ -54,7 +74,7 @@ def _survival(near: Record, tail: np.float32, fall: np.float32) -> None:
         # A bound within the first bin says nothing, so early crashes change nothing.
         at_risk += mass[b] + (mass[BINS + 1 + b] if b > 0 else F(0))
         column[b] = at_risk
-    for b in range(BINS):
+    for b in range(_bins(near)):
         column[b] = F(1) - (mass[b] + fall * tail * tail / column[b]) / column[b]
     surviving = F(1)
     for b in range(BINS):
@@ -71,7 +91,7 @@ def estimate(
     For large values that is the weighted median; for small ones it leans to the likeliest value.
     """
     total = squares = bounded = F(0)
-    for k in range(near["count"]):
+    for k in range(padded(near["count"])):
         weight = near["weight"][k]
         total += weight
         squares += weight * weight
@@ -83,10 +103,10 @@ def estimate(
     _fill_bins(near, low - step / F(2), step, near["finished"])
     _survival(near, _ESTIMATE_TAIL_SHARE * total, F(1) - rough_exp2(-_ESTIMATE_TAIL_POWER * step))
 
-    column, edge = near["column"], near["edge"]
+    column, edge, cost = near["column"], near["edge"], near["cost"]
     column[BINS - 1] = 0
-    for b in range(BINS):
-        edge[b] = rough_exp2(low + step * F(b))
+    for b in range(_bins(near)):
+        edge[b] = rough_exp2(low + step * F(np.int32(b)))
     # Sums of p y and p / y up to each bin give both expectations, but for constants.
     above, first_moment, inverse_moment = F(1), F(0), F(0)
     for b in range(BINS):
@@ -94,19 +114,19 @@ def estimate(
         above = column[b]
         first_moment += chance * value
         inverse_moment += chance * inverse
-        absolute = value * (F(1) - F(2) * above) - F(2) * first_moment
-        column[b] = error_price * absolute - first_moment * inverse + value * inverse_moment
-    best, least = 0, F(np.inf)
-    for b in range(BINS):
-        cost = column[b] - edge[b] * inverse_moment
-        best, least = (b, cost) if cost < least else (best, least)
+        absolute = F(2) * (value * (F(1) - _QUANTILE - above) - first_moment)
+        cost[b] = error_price * absolute - first_moment * inverse + value * inverse_moment
+    constant = F(1) + F(2) * _QUANTILE * error_price * first_moment
+    for b in range(_bins(near)):
+        cost[b] += constant - edge[b] * inverse_moment
 
     # The bin is coarse: move to the mean of the values around it.
-    centre = low + step * F(best)
+    centre = low + step * F(_cheapest(near))
     weights, offsets = F(1e-6) * total, F(0)
-    for k in range(near["finished"]):
+    for k in range(padded(near["finished"])):
         offset = min(near["scaled"][k], ceiling) - centre
         exact = (near["outcome"][k] != KILLED) | (near["scaled"][k] > ceiling - F(0.01))
+        exact &= k < near["finished"]
         weight = near["weight"][k] * max(F(1) - abs(offset) / step, F(0)) * F(exact)
         weights += weight
         offsets += weight * offset
@@ -114,52 +134,60 @@ def estimate(
 
 
 @compiled
-def usual_value(near: Record, ceiling: np.float32) -> tuple[np.float32, np.float32]:
-    """The weighted mean of the results, and their weight."""
-    total = offsets = F(0)
+def moments(near: Record, ceiling: np.float32) -> tuple[np.float32, np.float32, np.float32]:
+    """The results' weighted mean, standard deviation (near 1 if they are few) and weight."""
+    total = offsets = squares = F(0)
     reference = near["scaled"][0]
-    for k in range(near["results"]):
-        total += near["weight"][k]
-        offsets += near["weight"][k] * (min(near["scaled"][k], ceiling) - reference)
-    return reference + offsets / total, total
+    for k in range(padded(near["results"])):
+        weight = near["weight"][k] if k < near["results"] else F(0)
+        total += weight
+        offset = min(near["scaled"][k], ceiling) - reference
+        offsets += weight * offset
+        squares += weight * offset * offset
+    mean = offsets / total
+    variance = (max(squares - mean * offsets, F(0)) + _PRIOR_WEIGHT) / (total + _PRIOR_WEIGHT)
+    return reference + mean, np.sqrt(variance), total
 
 
 @compiled
 def request(
     near: Record,
     limit: np.float32,
-    usual: np.float32,
-    total: np.float32,
+    results: tuple[np.float32, np.float32, np.float32],
     price: np.float32,
     doubt: np.float32,
+    surprises: np.float32,
+    unfamiliar: np.float32,
     settings: Settings,
 ) -> np.float32:
     """The r with the least r + `price` P(y > r), among those with P(y > r) <= `most_risk`.
 
-    Failed and running jobs count as lower bounds only. `doubt` multiplies the weights of the tail
-    and of the job's own `limit`.
+    `results` are their `moments`; failed and running jobs are lower bounds only. `surprises`
+    multiplies the tail's share, and `doubt` the weights of the tail and of the job's own `limit`.
+    `unfamiliar`, from 0 to 1, gives that limit a least share.
     """
     capped = settings.cap > 0 and limit != UNKNOWN
-    power, most_risk = F(settings.tail_power), F(settings.most_risk)
+    usual, spread, total = results
+    power = F(1) / (F(settings.tail_scale) + F(settings.tail_spread) * spread)
+    most_risk = F(settings.most_risk)
     high = max(_extremes(near, _NEGLIGIBLE * total)[1], usual) + F(2) * _MARGIN
     high = min(high, limit) if capped else high
     low = min(usual, high - _MARGIN)
     step = (high - low) / F(BINS - 1)
     _fill_bins(near, low - step - _MARGIN, step, near["results"])
-    tail = F(settings.tail_share) * total + doubt * F(settings.tail_weight)
+    tail = surprises * F(settings.tail_share) * total + doubt * F(settings.tail_weight)
     _survival(near, tail, F(1) - rough_exp2(-power * step))
 
     at_limit = F(0) if limit == UNKNOWN else doubt * F(settings.own_limit)
     at_limit /= at_limit + total
-    column, edge = near["column"], near["edge"]
-    for b in range(BINS):
-        value = low + step * F(b)
+    at_limit = max(at_limit, F(settings.unfamiliar) * unfamiliar * F(limit != UNKNOWN))
+    column, cost = near["column"], near["cost"]
+    for b in range(_bins(near)):
+        value = low + step * F(np.int32(b))
         chance = column[b] * (F(1) - at_limit) + at_limit * F(value < limit)
-        edge[b] = rough_exp2(value) + price * chance if chance <= most_risk else F(np.inf)
-    best, least = 0, F(np.inf)
-    for b in range(BINS):
-        best, least = (b, edge[b]) if edge[b] < least else (best, least)
-    answer = low + step * F(best)
+        cost[b] = rough_exp2(value) + price * chance if chance <= most_risk else F(np.inf)
+    best = _cheapest(near)
+    answer, least = low + step * F(best), cost[best]
 
     # Beyond the bins the tail is Pareto, whose best point has a closed form.
     beyond = max(column[BINS - 1] * (F(1) - at_limit), F(1e-12))
@@ -169,7 +197,7 @@ def request(
     for value in (far, limit if capped else max(far, limit)):
         chance = beyond * rough_exp2(power * (high - value)) + at_limit * F(value < limit)
         chance = F(0) if capped and value >= limit else chance
-        cost = rough_exp2(value) + price * chance
-        if cost < least and (chance <= most_risk or value >= limit):
-            answer, least = value, cost
+        expected = rough_exp2(value) + price * chance
+        if expected < least and (chance <= most_risk or value >= limit):
+            answer, least = value, expected
     return answer

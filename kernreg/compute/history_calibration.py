@@ -1,24 +1,26 @@
 """Online calibration: a level that rises with every kill and sinks with every safe request.
 
 With a step s, kills exceed their target share by (the level's total rise) / s, so the share meets
-the target whatever the jobs do (adaptive conformal inference, Gibbs and Candès 2021).
+the target whatever the jobs do, while the level stays within its bounds (adaptive conformal
+inference).
 """
 
 import numpy as np
 
-from kernreg.compute.history_layout import KILLED, MEASURED
+from kernreg.compute.history_layout import FAILED, KILLED, MEASURED
 from kernreg.compute.jit import compiled
 
 # A calibration is a float64 vector with these entries. TYPICAL is a running mean of the results.
-LEVEL, TYPICAL, CHECKED, EXCEEDED = range(4)
-CALIBRATION_SIZE = 4
+LEVEL, TYPICAL, STEPS, CHECKED, EXCEEDED = range(5)
+CALIBRATION_SIZE = 5
 
 AFTER_A_KILL = 1.5  # the next job like it gets at least this many times the limit that killed it
 
-_AIM = 0.95  # of the risk, as verdicts come late and kills come in bursts
-_FIRST_STEP = 3.0
-_LEAST_STEP = 0.02
-_LOWEST, _HIGHEST = -8.0, 24.0
+_AIM = 0.9  # of the risk, as verdicts come late and kills come in bursts
+_FIRST_STEP = 2.0
+_LEAST_STEP = 0.015
+# Kills that a still higher level leaves are surprises, for which steady jobs should not pay.
+_LOWEST, _HIGHEST = -8.0, 6.0
 _TYPICAL_JOBS = 20_000.0
 
 
@@ -31,14 +33,23 @@ def judge(
         return
     needed = ceiling if ceiling < value else value
     exceeded = request < needed or (outcome == KILLED and request == value and request != ceiling)
-    # A job that stopped early might have needed more, so it earns no lower level.
-    if not (exceeded or outcome == MEASURED or (outcome == KILLED and request == ceiling)):
-        return
     state[CHECKED] += 1
     state[EXCEEDED] += exceeded
-    state[TYPICAL] += (value - state[TYPICAL]) / min(state[CHECKED], _TYPICAL_JOBS)
-    step = max(_LEAST_STEP, _FIRST_STEP / np.sqrt(state[CHECKED] + 8)) * np.sqrt(0.05 / risk)
-    state[LEVEL] = min(max(state[LEVEL] + step * (exceeded - _AIM * risk), _LOWEST), _HIGHEST)
+    # A job that stopped early might have needed more, so it earns no lower level.
+    early = value < request / 2 if outcome == FAILED else outcome == KILLED and request != ceiling
+    if early and not exceeded:
+        return
+    state[STEPS] += 1
+    state[TYPICAL] += (value - state[TYPICAL]) / min(state[STEPS], _TYPICAL_JOBS)
+    step = max(_LEAST_STEP, _FIRST_STEP / np.sqrt(state[STEPS] + 8)) * np.sqrt(0.05 / risk)
+    level = state[LEVEL] + step * (exceeded - _AIM * risk)
+    state[LEVEL] = min(max(level, _LOWEST), _HIGHEST - np.log2(risk))
+
+
+@compiled(inline=True)
+def surprise(state: np.ndarray, risk: float) -> float:
+    """1 where kills are about as common as allowed, and less at a site that has had far fewer."""
+    return min((state[EXCEEDED] + 2) / (state[STEPS] * risk / 2 + 2), 1.0)
 
 
 @compiled(fastmath=False)
@@ -49,7 +60,7 @@ def stretched(
     request = np.nan
     if estimate > 0 and quantile > 0:
         spread = max(np.log2(quantile / estimate), 0.01)
-        request = max(estimate * 2 ** min(spread * 2 ** (level / 4), max(spread, 10)), floor)
+        request = max(estimate * 2 ** min(spread * 2 ** (level / 3), max(spread, 10)), floor)
     return ceiling if ceiling < request else request
 
 

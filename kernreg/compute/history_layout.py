@@ -29,9 +29,9 @@ ANYONE = 4
 FAILURES = 5  # the user's; kept apart so that crashes never push results out of reach
 STARTED = 6  # the user's, by start time, to find those that are still running
 LISTS = 7
-DEPTH = (32, 24, 40, 12, 4, 12, 24)
-CAPACITY = 176  # the sum of DEPTH, with room to run whole vectors past the last neighbour
-BINS = 32
+DEPTH = (32, 24, 40, 10, 2, 16, 20)
+CAPACITY = sum(DEPTH)  # a multiple of the 16 neighbours that loops take at a time
+BINS = 32  # a power of two
 
 # What is known of jobs at submission comes as a float64 matrix with these rows, in plain units.
 SUBMISSION = ("submit", "user", "group", "name", "queue", "limit", "other_limit", "cpus")
@@ -39,15 +39,18 @@ LIMIT_ROW = SUBMISSION.index("limit")
 
 JOB = np.dtype(
     [
-        *((name, np.float64) for name in ("submit", "start", "end")),
+        ("submit", np.float64),
         *((name, np.int32) for name in ("user", "group", "name", "queue", "outcome")),
         *((name, np.float32) for name in ("limit", "other_limit", "cpus", "value")),
         # How things stood at submission: time since the user's previous submission, the value of
         # their latest finished job and of the latest of this shape, and the hour of the day.
         *((name, np.float32) for name in ("pause", "user_lag", "shape_lag", "hour")),
-        ("slot", np.int32, LISTS),  # which list of each kind the job belongs to
-        ("previous", np.int32, LISTS),  # the next older job in that list
+        ("previous", np.int32, LISTS),  # the next older job in each of its lists
+        ("slot", np.int32, LISTS),  # which list of each kind that is
         ("newest", np.int32, LISTS),  # the head of that list at submission
+        ("exceeded", np.int32),  # 1 if it used more than we would have asked for it
+        ("start", np.float64),
+        ("end", np.float64),
     ],
     align=True,
 )
@@ -65,13 +68,14 @@ NEIGHBOURS = np.dtype(
             )
         ),
         ("mass", np.float32, 2 * (BINS + 1)),  # by bin: exact values, then lower bounds
-        ("column", np.float32, BINS + 1),
-        ("edge", np.float32, BINS + 1),
+        *((name, np.float32, BINS) for name in ("column", "edge", "cost")),
+        ("name_age", np.float32),  # that of the user's latest result with the query's name
         ("origin", np.float64),  # the submit time from which `age` is counted
         # Results come first, starting with those of the same shape; failed and running jobs follow.
         *((name, np.int32) for name in ("same_shape", "own", "results", "finished", "count")),
-        # The newest and the oldest job read from the user's three lists of results.
-        *((name, np.int32, SPREAD + 1) for name in ("newest", "oldest")),
+        *((name, np.int32) for name in ("same_name", "own_same_name")),  # among the results
+        # The newest and the oldest job read from each list.
+        *((name, np.int32, LISTS) for name in ("newest", "oldest")),
     ],
     align=True,
 )
@@ -89,12 +93,12 @@ class Weights(NamedTuple):
     group: float
     name: float
     queue: float
-    limit: float  # for each doubling, and half as much again for any difference
+    limit: float  # for each doubling, and once more for any difference
     other_limit: float  # the memory limit for run times, the time limit for memory
     cpus: float  # likewise
     pause: float
     user_lag: float
-    shape_lag: float
+    shape_lag: float  # likewise, with more weight on a near match
     hour: float
     age: float  # the exponent of a power law
     position: float  # likewise, of the position in its list
@@ -104,11 +108,12 @@ class Weights(NamedTuple):
     similar: float
     failed: float
     running: float
-    # The more results of the same shape, the less other shapes count, and other names least.
+    running_position: float  # added to `position` for running jobs
+    # The more results of the same shape, the less other shapes count; likewise for names.
     crowding: float
     name_crowding: float
     # Short jobs end first, so they are over-represented among the latest results.
-    length_bonus: float
+    length_bonus: float  # for each doubling of the value; running jobs take over from it
     # A neighbour's value is scaled by these powers of the ratios of limits and of processors.
     follow_limit: float
     follow_cpus: float
@@ -124,8 +129,10 @@ class Settings(NamedTuple):
     absolute_error: float  # the weight of absolute against relative error in the estimate
     tail_share: float  # the chance of a value beyond all neighbours...
     tail_weight: float  # ...which grows as they weigh less than this
-    tail_power: float  # and is Pareto with this exponent
+    tail_scale: float  # it halves over this many doublings of the value...
+    tail_spread: float  # ...plus this many standard deviations of the neighbours
     own_limit: float  # the weight of the job's own limit, as if it were a neighbour
+    unfamiliar: float  # its least share, divided by 1 + the number of results with its name
     staleness: float  # the last two weights grow with this power of the time without results
     own_scale: float  # how far the price of a kill follows the job's size rather than the site's
     rerun: float  # under a cap, a kill also costs this many times the job's own limit

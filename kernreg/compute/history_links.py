@@ -10,7 +10,6 @@ from kernreg.compute.history_layout import (
     ANYONE,
     FAILED,
     FAILURES,
-    JOB,
     LISTS,
     NO_JOB,
     NO_LABEL,
@@ -39,7 +38,7 @@ _SLOTS_A_USER = 4
 
 
 @compiled(inline=True)
-def _mix(key: int, part: int) -> int:
+def _mix(key: int, part: int | np.int32) -> int:
     return (key * 1_000_003 + int(part)) & (2**42 - 1)
 
 
@@ -69,21 +68,22 @@ def describe(job: Record, submissions: np.ndarray, j: int) -> None:
 
 @compiled
 def pack(
+    jobs: np.ndarray,
     submissions: np.ndarray,
     starts: np.ndarray,
     ends: np.ndarray,
     values: np.ndarray,
     outcomes: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The jobs as JOB records, and the keys of their lists."""
-    jobs, keys = np.zeros(len(ends), JOB), np.empty(2 * len(ends), np.int64)
+) -> np.ndarray:
+    """Fill the JOB records, and return the keys of their lists."""
+    keys = np.empty(2 * len(ends), np.int64)
     for j in range(len(jobs)):
         job = jobs[j]
         describe(job, submissions, j)
         job["start"], job["end"] = starts[j], ends[j]
         job["value"], job["outcome"] = logarithm(values[j]), outcomes[j]
         keys[2 * j], keys[2 * j + 1] = _keys(job)
-    return jobs, keys
+    return keys
 
 
 @compiled(inline=True)
@@ -98,7 +98,12 @@ def _keyed_slot(key: int, keys: np.ndarray, first: int) -> int:
 
 @compiled
 def look_up(
-    job: Record, jobs: np.ndarray, keys: np.ndarray, heads: np.ndarray, submitted: np.ndarray
+    job: Record,
+    now: float,
+    jobs: np.ndarray,
+    keys: np.ndarray,
+    heads: np.ndarray,
+    submitted: np.ndarray,
 ) -> None:
     """Note in `job` its lists and how they stand. `submitted` is each user's last submit time."""
     shape, similar = _keys(job)
@@ -116,6 +121,11 @@ def look_up(
     job["user_lag"] = UNKNOWN if latest == NO_JOB else jobs[latest]["value"]
     latest = newest[SAME_SHAPE]
     job["shape_lag"] = UNKNOWN if latest == NO_JOB else jobs[latest]["value"]
+    if np.isnan(job["submit"]):
+        # It is taken to keep the user's pace; right at `now`, the latest result would be all.
+        latest = newest[SAME_USER]
+        due = now if latest == NO_JOB else jobs[latest]["submit"] + 2.0 ** jobs[latest]["pause"]
+        job["submit"] = max(due, now)
     pause = min(max(job["submit"] - submitted[job["user"]], 0.0), 1e6)
     job["pause"] = rough_log2(F(10 + pause))
     job["hour"] = 24 * (job["submit"] / 86400 - np.floor(job["submit"] / 86400))
@@ -126,6 +136,14 @@ def _push(job: Record, j: int, kind: int, heads: np.ndarray) -> None:
     slot = job["slot"][kind]
     job["previous"][kind] = heads[slot]
     heads[slot] = j
+
+
+@compiled(inline=True)
+def _start(jobs: np.ndarray, j: int, heads: np.ndarray) -> None:
+    slot = jobs[j]["slot"][STARTED]
+    while heads[slot] != NO_JOB and jobs[heads[slot]]["end"] <= jobs[j]["start"]:
+        heads[slot] = jobs[heads[slot]]["previous"][STARTED]
+    _push(jobs[j], j, STARTED, heads)
 
 
 @compiled(inline=True)
@@ -168,10 +186,10 @@ def link(
             _finish(jobs, ended, heads, passed_over)
             ended += 1
         while started < len(by_start) and jobs[by_start[started]]["start"] < now:
-            _push(jobs[by_start[started]], by_start[started], STARTED, heads)
+            _start(jobs, by_start[started], heads)
             started += 1
         if position < len(jobs):
             job = jobs[by_submit[position]]
-            look_up(job, jobs, keys, heads, submitted)
+            look_up(job, now, jobs, keys, heads, submitted)
             submitted[job["user"]] = now
     return heads, submitted

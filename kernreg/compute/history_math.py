@@ -8,6 +8,12 @@ F = np.float32
 
 
 @compiled(inline=True)
+def padded(count: int) -> int:
+    """Whole vectors are faster than a remainder, so loops run on into neighbours of no weight."""
+    return (count + 15) // 16 * 16
+
+
+@compiled(inline=True)
 def rough_log2(x: np.float32) -> np.float32:
     """Within 0.008 of log2(x), for a positive x."""
     bits = F(x).view(np.int32)

@@ -1,5 +1,7 @@
 """The two rules of thumb that a replay is compared with."""
 
+from typing import Any
+
 import numpy as np
 
 from kernreg.compute.jit import compiled
@@ -9,7 +11,7 @@ _PERCENTILE, _MARGIN = 0.95, 1.5
 
 
 @compiled(inline=True)
-def _rank(ordered: np.ndarray, first: int, count: int, value: float) -> int:
+def _rank(ordered: np.ndarray, first: Any, count: Any, value: Any) -> Any:
     """How many of `count` sorted values from `first` on are below `value`."""
     below = 0
     for k in range(count):

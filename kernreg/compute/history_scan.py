@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from kernreg.compute.history_answers import estimate, request, usual_value
-from kernreg.compute.history_calibration import AFTER_A_KILL, LEVEL, TYPICAL, judge
+from kernreg.compute.history_answers import estimate, moments, request
+from kernreg.compute.history_calibration import AFTER_A_KILL, LEVEL, TYPICAL, judge, surprise
 from kernreg.compute.history_layout import (
     BASIS,
     ESTIMATE,
@@ -23,7 +23,13 @@ from kernreg.compute.history_layout import (
 )
 from kernreg.compute.history_links import describe, look_up
 from kernreg.compute.history_math import F, rough_exp2, rough_log2
-from kernreg.compute.history_neighbours import gather_finished, gather_running, latest_kill, weigh
+from kernreg.compute.history_neighbours import (
+    gather_finished,
+    gather_running,
+    latest_kill,
+    unfamiliarity,
+    weigh,
+)
 from kernreg.compute.jit import compiled
 
 _AFTER_A_KILL = F(np.log2(AFTER_A_KILL))
@@ -46,7 +52,7 @@ def _forecast(
         out[ESTIMATE], out[REQUEST] = own_limit, own_limit
         out[SUPPORT], out[BASIS], out[PRICE] = 0, NO_BASIS, 0
         return
-    gather_running(query, jobs, near, now)
+    still_running = gather_running(query, jobs, near, now)
     limit = query["limit"]
     capped = settings.cap > 0 and limit != UNKNOWN
     ceiling = limit if capped else F(np.inf)
@@ -54,12 +60,15 @@ def _forecast(
 
     # The request's weights take no note of the time, which a run of crashes would move on.
     weigh(query, near, settings.request, F(0), capped)
-    usual, total = usual_value(near, ceiling)
+    results = moments(near, ceiling)
+    usual = results[0]
     typical = rough_log2(F(calibration[TYPICAL])) if calibration[TYPICAL] > 0 else usual
     price = rough_exp2(F(calibration[LEVEL]) + typical + F(settings.own_scale) * (usual - typical))
     price += F(settings.rerun * own_limit) if capped else F(0)
     doubt = rough_exp2(F(settings.staleness) * rough_log2(F(1) + wait / F(3600)))
-    asked = request(near, limit, usual, total, price, doubt, settings)
+    surprises, unfamiliar = F(surprise(calibration, settings.risk)), unfamiliarity(query, near)
+    asked = request(near, limit, results, price, doubt, surprises, unfamiliar, settings)
+    asked = max(asked, still_running + _AFTER_A_KILL) if still_running > asked else asked
     asked = min(max(asked, latest_kill(query, jobs) + _AFTER_A_KILL), ceiling)
 
     weigh(query, near, settings.estimate, wait, capped)
@@ -87,7 +96,7 @@ def forecast_new(
     queries, scratch = np.zeros(1, JOB), np.zeros(1, NEIGHBOURS)
     for k in range(len(out)):
         describe(queries[0], submissions, k)
-        look_up(queries[0], jobs, keys, heads, submitted)
+        look_up(queries[0], now, jobs, keys, heads, submitted)
         limit = submissions[LIMIT_ROW, k]
         _forecast(queries[0], limit, now, jobs, scratch[0], settings, calibration, out[k])
     return out
@@ -117,6 +126,7 @@ def scan(
             j = ended[judged]
             ceiling = limits[j] if settings.cap > 0 else np.nan
             judge(calibration, requests[j], values[j], jobs[j]["outcome"], ceiling, settings.risk)
+            jobs[j]["exceeded"] = values[j] > requests[j] > 0
             judged += 1
         if k < len(submitted):
             j = submitted[k]

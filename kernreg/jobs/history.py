@@ -13,6 +13,7 @@ from kernreg.estimators.model_file import State
 from kernreg.jobs.records import LABELS, SIZES, TARGETS, Records
 from kernreg.jobs.seen_jobs import SeenJobs
 from kernreg.jobs.states import STATES
+from kernreg.jobs.synthetic import is_synthetic
 from kernreg.jobs.table import job_keys, memory_is_virtual
 from kernreg.jobs.timeline import submit_times
 
@@ -50,12 +51,13 @@ class History:
     timed: bool = False
     jobs: int = 0
     virtual_memory: bool = False
+    synthetic: bool = False
 
     @classmethod
     def of(cls, jobs: pd.DataFrame) -> tuple[Self, Arrival]:
         """Every row of a job table as a job of its own."""
         history, batch = cls()._admit(jobs, None)
-        order = _by_end(batch)
+        order = batch.by_end()
         history = replace(history, records=batch.take(order), jobs=len(batch))
         return history, Arrival(order, Observed(added=len(batch)))
 
@@ -83,7 +85,8 @@ class History:
         start, old_start = batch["start"][again], old["start"][earlier[again]]
         restarted = np.isfinite(start) & (np.isinf(old_start) | (start > old_start))
         known[again] |= ~(finished[again] | restarted)
-        for name in (f"{target}_request" for target in TARGETS):
+        batch["serial"][:] += old["serial"].max(initial=-1) + 1
+        for name in ("serial", *(f"{target}_request" for target in TARGETS)):
             batch[name][again] = old[name][earlier[again]]
 
         due = batch["submit"] <= history.clock
@@ -91,7 +94,7 @@ class History:
         replaced = earlier[rows][earlier[rows] >= 0]
         kept = np.delete(np.arange(len(old)), replaced)
         records = (old.take(kept) if len(replaced) else old).followed_by(batch.take(rows))
-        order = _by_end(records)
+        order = records.by_end()
         final = rows[finished[rows] & ~anonymous[rows]]
         added = len(rows) - len(replaced)
         history = replace(
@@ -99,6 +102,8 @@ class History:
             records=records.take(order),
             seen=self.seen.including(keys[final], batch["end"][final], history.timed),
             jobs=self.jobs + added,
+            virtual_memory=self.virtual_memory or memory_is_virtual(jobs),
+            synthetic=self.synthetic or is_synthetic(jobs),
         )
         observed = Observed(added, len(replaced), int((due & known).sum()), int(anonymous.sum()))
         return history, Arrival(np.concatenate([np.full(len(kept), -1), rows])[order], observed)
@@ -118,8 +123,7 @@ class History:
                 clock = float(times.max(initial=clock, where=np.isfinite(times)))
         else:
             batch = batch.as_of(clock)
-        virtual = self.virtual_memory or memory_is_virtual(jobs)
-        return replace(self, clock=clock, timed=timed, virtual_memory=virtual), batch
+        return replace(self, clock=clock, timed=timed), batch
 
     def trimmed(self) -> Self:
         """Within the bound: the newest jobs, then the latest few of each user's kinds of job."""
@@ -145,7 +149,7 @@ class History:
             raise InputError(
                 f"jobs cannot be grouped by {wrong}; use some of {', '.join((*LABELS, *SIZES))}"
             )
-        records = self.records.take(np.argsort(self.records["submit"], kind="stable"))
+        records = self.records.take(self.records.by_submit())
         jobs = pd.DataFrame({name: records[name] for name in (*LABELS, *SIZES)})
         jobs["jobs"] = jobs.groupby(by, dropna=False)[by[0]].transform("size")
         jobs = jobs.drop_duplicates(by, keep="last")
@@ -169,6 +173,7 @@ class History:
             bool(state["timed"]),
             int(state["jobs"]),
             bool(state["virtual_memory"]),
+            bool(state["synthetic"]),
         )
 
 
@@ -184,12 +189,6 @@ def _in_file_order(
     batch["start"][:] = np.where(running, submit - np.nan_to_num(batch["runtime"]), np.inf)
     batch["submit"][:] = np.minimum(submit, batch["start"])
     return batch
-
-
-def _by_end(records: Records) -> np.ndarray:
-    """Jobs that end together, and unfinished ones, stay in the order of their submission."""
-    order = np.argsort(records["submit"], kind="stable")
-    return order[np.argsort(records["end"][order], kind="stable")]
 
 
 def _find(keys: np.ndarray, among: np.ndarray) -> np.ndarray:

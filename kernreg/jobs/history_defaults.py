@@ -6,41 +6,55 @@ from kernreg.compute.history_layout import Settings, Weights
 
 # fmt: off
 _WEIGHTS = {
-    #                 estimate  request
-    "user":          (4.0,      0.5),
-    "group":         (0.8,      0.1),
-    "name":          (0.5,      0.7),
-    "queue":         (0.7,      0.2),
-    "limit":         (0.9,      0.05),
-    "other_limit":   (1.3,      0.3),
-    "cpus":          (0.6,      0.45),
-    # The request must not depend on these three, which a run of crashes changes.
-    "pause":         (0.1,      0.0),
-    "user_lag":      (0.15,     0.0),
-    "hour":          (0.05,     0.0),
-    "shape_lag":     (0.25,     0.2),
-    "age":           (0.45,     0.2),
-    "position":      (0.15,     0.65),
-    "same_user":     (0.9,      1.3),
-    "spread":        (-0.5,     0.0),
-    "similar":       (-0.4,     1.7),
-    "failed":        (0.2,      1.1),
-    "running":       (2.0,      1.0),
-    "crowding":      (0.1,      0.1),
-    "name_crowding": (0.7,      1.0),
-    "length_bonus":  (0.12,     0.0),
-    "follow_limit":  (0.8,      0.2),
-    "follow_cpus":   (0.05,     0.2),
+    #                   estimate  request
+    "user":             (4.0,    0.7),
+    "group":            (1.6,    0.8),
+    "name":             (0.2,    0.5),
+    "queue":            (2.0,    0.4),
+    "limit":            (1.0,    0.05),
+    "other_limit":      (1.3,    1.0),
+    "cpus":             (0.7,    0.4),
+    # The request must not depend on the next three, which a run of crashes changes.
+    "pause":            (0.06,   0.0),
+    "user_lag":         (0.14,   0.0),
+    "hour":             (0.05,   0.0),
+    "shape_lag":        (0.09,   0.17),
+    "age":              (0.4,    0.2),
+    "position":         (0.28,   0.3),
+    "same_user":        (0.1,    1.3),
+    "spread":           (-0.8,   0.2),
+    "similar":          (0.5,    1.4),
+    "failed":           (0.1,    1.2),
+    "running":          (0.5,    1.5),
+    "running_position": (0.2,    0.0),
+    "crowding":         (0.17,   0.25),
+    "name_crowding":    (1.5,    1.5),
+    "length_bonus":     (0.09,   0.0),
+    "follow_limit":     (0.9,    0.1),
+    "follow_cpus":      (0.02,   0.08),
+}
+_RULES = {
+    #                   run time, the other targets
+    "absolute_error":   (32.0,   32.0),
+    "tail_share":       (0.025,  0.005),
+    "tail_weight":      (0.075,  0.15),
+    "tail_scale":       (0.35,   0.1),
+    "tail_spread":      (0.03,   0.1),
+    "own_limit":        (0.025,  0.01),
+    "unfamiliar":       (0.5,    0.2),
+    "staleness":        (0.08,   0.08),
+    "own_scale":        (0.0,    0.7),
+    "rerun":            (1.1,    0.0),
+    "most_risk":        (6.0,    2.0),  # times the overall risk
 }
 # fmt: on
 _CHANGES = {
     "runtime": {},
     # Memory is the whole job's, so it grows with the processors; it has no bias to short jobs.
-    "memory": {"follow_cpus": 1.0, "cpus": 1.5, "length_bonus": 0.0},
+    "memory": {"follow_cpus": 1.0, "cpus": 1.5, "shape_lag": 0.05, "length_bonus": 0.0},
     "time_per_event": {"follow_cpus": 0.0, "length_bonus": 0.0},
 }
 _UNCAPPED_FOLLOW_LIMIT = 0.2
-_RISK_OF_ONE_JOB = 5  # times the overall risk
 
 
 def default_weights(target: str, cap: bool) -> np.ndarray:
@@ -57,18 +71,8 @@ def first_level(risk: float) -> float:
 
 def make_settings(target: str, weights: np.ndarray, risk: float, cap: bool) -> Settings:
     estimate, request = (Weights(*row) for row in weights.astype(float).tolist())
-    return Settings(
-        estimate,
-        request,
-        cap=float(cap),
-        risk=float(risk),
-        absolute_error=16.0,
-        tail_share=0.012,
-        tail_weight=0.06,
-        tail_power=4.0,
-        own_limit=0.012,
-        staleness=0.06,
-        own_scale=0.0 if target == "runtime" else 0.7,
-        rerun=0.85,
-        most_risk=min(_RISK_OF_ONE_JOB * risk, 0.5),
-    )
+    rules = {name: pair[target != "runtime"] for name, pair in _RULES.items()}
+    rules["most_risk"] = min(rules["most_risk"] * risk, 0.5)
+    if cap:  # the price of a rerun already makes an uncertain job keep its limit
+        rules["unfamiliar"] = 0.0
+    return Settings(estimate, request, float(cap), float(risk), **rules)

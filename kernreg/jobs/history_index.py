@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kernreg.compute import history_scan
-from kernreg.compute.history_layout import NO_LABEL, Settings
+from kernreg.compute.history_layout import JOB, NO_LABEL, Settings
 from kernreg.compute.history_links import link, pack
 from kernreg.compute.jit import read_only
 from kernreg.jobs.records import LIMITS, Records
@@ -15,7 +15,7 @@ _NO_JOBS = np.empty(0, np.int64)
 
 
 class HistoryIndex:
-    """Built from records sorted by end time, and never changed afterwards."""
+    """Built from records sorted by end time, and not changed once its jobs have been judged."""
 
     def __init__(self, records: Records, target: str) -> None:
         self.target = target
@@ -23,13 +23,15 @@ class HistoryIndex:
         self.values, self.outcomes = read_only(values), read_only(outcomes, np.int32)
         self.limits = read_only(records.limits(target))
         self.submit, self.end = read_only(records["submit"]), read_only(records["end"])
-        self.by_submit = np.argsort(self.submit, kind="stable")
+        self.by_submit = records.by_submit()
         start = read_only(records["start"])
         # Only for run time is a running job a lower bound.
         started = self.by_submit[np.isfinite(start[self.by_submit]) & (target == "runtime")]
-        self.jobs, keys = pack(
-            submissions(records.columns, target), start, self.end, self.values, self.outcomes
-        )
+        self.jobs = np.zeros(len(records), JOB)  # NumPy asks for huge pages, and Numba does not
+        submitted = submissions(records.columns, target)
+        keys = pack(self.jobs, submitted, start, self.end, self.values, self.outcomes)
+        requests = records[f"{target}_request"]
+        self.jobs["exceeded"] = (requests > 0) & (self.values > requests)
         keys.sort()
         self._keys = keys[np.diff(keys, prepend=-1) != 0]
         self._heads, self._submitted = link(

@@ -1,14 +1,15 @@
 """The job-log method for one target: kernel regression with recency, calibrated online."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import partial
 from typing import Self
 
 import numpy as np
 
 from kernreg import progress
 from kernreg.compute.history_calibration import CALIBRATION_SIZE, LEVEL
-from kernreg.compute.history_layout import FORECAST_COLUMNS, KILLED, MEASURED, Settings
+from kernreg.compute.history_layout import FORECAST_COLUMNS, KILLED, MEASURED, Settings, Weights
 from kernreg.estimators.model_file import State
 from kernreg.jobs.history_defaults import default_weights, first_level, make_settings
 from kernreg.jobs.history_index import HistoryIndex
@@ -30,6 +31,7 @@ class HistoryModel:
     options: Options
     index: HistoryIndex
     calibration: np.ndarray
+    settings: Settings
     genes: np.ndarray = field(default_factory=lambda: np.zeros(GENES))
     results: int = 0
     search_history: tuple[float, ...] = ()
@@ -38,11 +40,8 @@ class HistoryModel:
     def untaught(cls, options: Options) -> Self:
         calibration = np.zeros(CALIBRATION_SIZE)
         calibration[LEVEL] = first_level(options.risk)
-        return cls(options, HistoryIndex(Records.empty(), options.target), calibration)
-
-    @cached_property
-    def settings(self) -> Settings:
-        return self._settings_of(self.genes)
+        index = HistoryIndex(Records.empty(), options.target)
+        return cls(options, index, calibration, _settings(options, np.zeros(GENES)))
 
     def predict(self, jobs: NewJobs) -> np.ndarray:
         return self.index.forecast_new(jobs.fields, jobs.now, self.settings, self.calibration)
@@ -90,24 +89,43 @@ class HistoryModel:
 
     def _searched(self, known: int) -> Self:
         seed, n_jobs = self.options.random_state, self.options.n_jobs
-        found = search_genes(
-            self.index, known, self._settings_of, self.calibration, self.genes, seed, n_jobs
+        settings_of = partial(_settings, self.options)
+        genes, scores = search_genes(
+            self.index, known, settings_of, self.calibration, self.genes, seed, n_jobs
         )
-        return replace(self, genes=found.genes, search_history=tuple(found.history))
-
-    def _settings_of(self, genes: np.ndarray) -> Settings:
-        target, risk, cap = self.options[:3]
-        return make_settings(target, expressed(genes, default_weights(target, cap)), risk, cap)
+        return replace(self, settings=settings_of(genes), genes=genes, search_history=tuple(scores))
 
     def to_state(self) -> State:
-        return {"calibration": self.calibration, "genes": self.genes, "results": self.results}
+        """The settings are stored whole, so that other defaults would not change an old model."""
+        weights = {name: getattr(self.settings, name)._asdict() for name in ("estimate", "request")}
+        return {
+            "calibration": self.calibration,
+            "settings": self.settings._asdict() | weights,
+            "genes": self.genes,
+            "results": self.results,
+            "search_history": self.search_history,
+        }
 
     @classmethod
     def from_state(cls, state: State, options: Options, records: Records) -> Self:
+        stored = state["settings"]
+        weights = [_numbers(stored[name], Weights._fields) for name in ("estimate", "request")]
+        rest = _numbers(stored, Settings._fields[2:])
         return cls(
             options,
             HistoryIndex(records, options.target),
             stored_vector(state["calibration"]),
+            Settings(Weights(*weights[0]), Weights(*weights[1]), *rest),
             stored_vector(state["genes"], GENES),
             min(int(state["results"]), 10**10),
+            tuple(map(float, state["search_history"])),
         )
+
+
+def _settings(options: Options, genes: np.ndarray) -> Settings:
+    target, risk, cap = options.target, options.risk, options.cap
+    return make_settings(target, expressed(genes, default_weights(target, cap)), risk, cap)
+
+
+def _numbers(stored: State, names: Sequence[str]) -> list[float]:
+    return list(stored_vector(np.array([stored[name] for name in names]), len(names)).tolist())

@@ -22,10 +22,13 @@ from kernreg.jobs.history_index import HistoryIndex
 from kernreg.search.genetic import minimise
 
 _LATEST_JOBS = 20_000  # a trimmed history still holds all of these
-_SAMPLE = 3000
-_POPULATION, _GENERATIONS = 14, 10
+_SAMPLE = 4000
+_POPULATION, _GENERATIONS = 24, 6
+_PERIODS = 3  # genes are judged by the worst of these, so a gain must be a lasting one
 _REACH = 2.0
-_PULL = 6.0  # towards the defaults; it fades as the sample grows
+# A gene must gain this share of the loss for each unit that it leaves its default, and more on few
+# jobs: smaller gains are luck, or belong to a burst that will not return.
+_TOLL, _TOLL_IN_JOBS = 0.003, 4.0
 
 # A gene doubles or halves these weights, for the estimate and the request alike...
 _SCALED = (
@@ -78,7 +81,7 @@ def search_genes(
     plain = index.rehearse(sample, settings_of(np.zeros(GENES)), calibration)
     informed = plain[:, BASIS] != NO_BASIS
     sample, plain = sample[informed], plain[informed]
-    if len(sample) == 0:
+    if len(sample) < _PERIODS:
         return Found(start, [])
     actual, price = index.values[sample], plain[:, PRICE]
     needed = np.fmin(actual, index.limits[sample]) if settings_of(start).cap else actual
@@ -89,7 +92,8 @@ def search_genes(
         error = np.abs(estimate - actual)
         killed = request < needed
         cost = request * (counted | killed) + price * killed
-        return np.array([error.mean(), (error / np.maximum(estimate, actual)).mean(), cost.mean()])
+        each = np.array([error, error / np.maximum(estimate, actual), cost])
+        return np.array([part.mean(axis=1) for part in np.array_split(each, _PERIODS, axis=1)])
 
     # A floor, or rounding errors would count when the defaults are already exact.
     floors = 1e-3 * np.array([actual.mean(), 1, actual.mean()])
@@ -99,14 +103,16 @@ def search_genes(
         ratios = (
             losses(index.rehearse(sample, settings_of(genes), calibration)) + floors
         ) / baseline
-        return float(ratios.mean() + _PULL * (genes @ genes) / len(sample))
+        return float(
+            ratios.mean(axis=1).max() + (_TOLL + _TOLL_IN_JOBS / len(sample)) * abs(genes).sum()
+        )
 
     with progress.listening(None):
         best = minimise(
             lambda population: np.array(run_chunks(score, population, n_jobs)),
             np.full(GENES, -_REACH),
             np.full(GENES, _REACH),
-            starts=[np.zeros(GENES), start],
+            starts=[np.zeros(GENES), start, *np.eye(GENES), *-np.eye(GENES)],
             seed=seed,
             population=_POPULATION,
             generations=_GENERATIONS,

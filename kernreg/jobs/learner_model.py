@@ -64,7 +64,7 @@ class LearnerModel:
     def learn(self, records: Records, rows: np.ndarray, table: pd.DataFrame) -> Self:
         """Predict the newly finished jobs a block at a time, calibrate on them, and learn them."""
         new = np.flatnonzero((rows >= 0) & np.isfinite(records["end"]))
-        new = new[np.lexsort((rows[new], records["submit"][new]))]
+        new = new[np.lexsort((records["serial"][new], records["submit"][new]))]
         learner, calibration = copy.deepcopy(self.learner), self.calibration.copy()
         estimates, quantiles = np.empty(len(new)), np.empty(len(new))
         done = 0
@@ -135,7 +135,7 @@ def with_own_limits(
 
 
 def basis_codes(words: np.ndarray) -> np.ndarray:
-    return sum((words == word) * code for code, word in enumerate(BASES))
+    return np.asarray(sum((words == word) * code for code, word in enumerate(BASES)))
 
 
 def _families(records: Records) -> np.ndarray:

@@ -25,7 +25,7 @@ class NewJobs(NamedTuple):
     """Each field is an array for a table, and a number for one job."""
 
     source: pd.DataFrame | Mapping[str, Any]
-    fields: dict[str, Any]  # label codes, sizes, and the submit time
+    fields: dict[str, Any]  # label codes, sizes, and the submit time (NaN if it is not given)
     now: float  # running jobs are taken to have run until this time
 
 
@@ -33,9 +33,8 @@ def from_table(jobs: pd.DataFrame, history: History, now: float | None) -> NewJo
     fields = {name: known_codes(jobs, name, history.records.vocabulary) for name in _LABELS}
     fields |= {name: numbers(jobs, name) for name in _SIZES}
     clock = _clock(history, now)
-    fields["submit"] = np.full(len(jobs), clock)
-    if now is None and history.timed:
-        fields["submit"] = np.fmax(seconds(jobs, "submit"), clock)
+    submit = seconds(jobs, "submit") if now is None else np.full(len(jobs), now)
+    fields["submit"] = np.where(history.timed, np.maximum(submit, clock), np.nan)
     return NewJobs(jobs, fields, clock)
 
 
@@ -54,9 +53,9 @@ def from_mapping(job: Mapping[str, Any], history: History, now: float | None) ->
     for name in _SIZES:
         size = job.get(name)
         fields[name] = math.nan if size is None else _size(name, size)
-    fields["submit"] = clock = _clock(history, now)
-    if now is None and history.timed and (submit := moment(job.get("submit"), "submit")):
-        fields["submit"] = max(submit, clock)
+    clock = _clock(history, now)
+    submit = moment(job.get("submit"), "submit") if now is None else now
+    fields["submit"] = max(submit, clock) if submit is not None and history.timed else math.nan
     return NewJobs(job, fields, clock)
 
 

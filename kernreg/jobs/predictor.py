@@ -100,6 +100,10 @@ class JobPredictor(Storable):
         """Whether the history's memory is address space, which overstates resident memory."""
         return self._knowledge.history.virtual_memory
 
+    @property
+    def _synthetic(self) -> bool:
+        return self._knowledge.history.synthetic
+
     def observe(self, jobs: Any, now: Any = None) -> Self:
         """Learn and calibrate from a job table, a list of mappings or one mapping.
 
@@ -126,8 +130,9 @@ class JobPredictor(Storable):
         """Estimates and requests: a frame for a table or a list, and a dict for one mapping.
 
         For each target there are `<target>_estimate` and `<target>_request`, null if it was never
-        seen. `support` is the effective number of jobs behind the first target, and `basis` says
-        whose: "own", "similar" or "none". With none, a job keeps its own request.
+        seen. `support` is the effective number of jobs behind the first learnt of time per event,
+        run time and memory, and `basis` says whose: "own", "similar" or "none". With none, a job
+        keeps its own request.
         """
         history, _, models = self._knowledge
         when = new_jobs.moment(now, "now")
@@ -139,7 +144,7 @@ class JobPredictor(Storable):
         return pd.DataFrame(columns, index=jobs.index if isinstance(jobs, pd.DataFrame) else None)
 
     def recurring(self, by: Sequence[str] = ("user", "name"), min_jobs: int = 2) -> pd.DataFrame:
-        """The history's groups of jobs, largest first: their count, and how the latest was asked."""
+        """The history's groups of jobs, largest first, with their count and latest job."""
         return self._knowledge.history.recurring(by, min_jobs)
 
     def summary(self) -> dict[str, Any]:
@@ -192,18 +197,18 @@ class JobPredictor(Storable):
 
     def _predict_one(self, job: new_jobs.NewJobs, models: dict[str, Any]) -> dict[str, Any]:
         answer: dict[str, Any] = {}
-        support = basis = None
+        support, basis = 0.0, BASES[0]
         for target in self.targets or TARGETS:
             if target in models:
                 row = models[target].predict(job)[0].tolist()
                 estimate, request = row[ESTIMATE], row[REQUEST]
-                if basis is None:
+                if target == _leading(models):
                     support, basis = row[SUPPORT], BASES[int(row[BASIS])]
             else:
                 estimate = request = _without_history(target, job, models)
             answer[f"{target}_estimate"] = estimate if estimate == estimate else None
             answer[f"{target}_request"] = request if request == request else None
-        answer["support"], answer["basis"] = support or 0.0, basis or BASES[0]
+        answer["support"], answer["basis"] = support, basis
         return answer
 
     def _predict_table(self, jobs: new_jobs.NewJobs, models: dict[str, Any]) -> dict[str, Any]:
@@ -216,7 +221,7 @@ class JobPredictor(Storable):
                     if target in forecasts
                     else np.full(count, _without_history(target, jobs, models))
                 )
-        first = next(iter(forecasts.values()), np.zeros((count, BASIS + 1)))
+        first = forecasts[_leading(models)] if models else np.zeros((count, BASIS + 1))
         basis = pd.array(BASES, dtype="str").take(first[:, BASIS].astype(int))
         return {**columns, "support": first[:, SUPPORT], "basis": basis}
 
@@ -268,6 +273,10 @@ def _model_class(method: str) -> Any:
     from kernreg.jobs.learner_model import LearnerModel  # a batch log's model starts without it
 
     return LearnerModel
+
+
+def _leading(models: dict[str, Any]) -> str:
+    return "time_per_event" if "time_per_event" in models else next(iter(models))
 
 
 def _holds_columns(jobs: Any) -> bool:

@@ -19,6 +19,7 @@ LIMITS = {"runtime": "requested_time", "memory": "requested_memory"}
 
 _COLUMNS = {
     "key": np.uint64,
+    "serial": np.int64,  # the order of arrival, which breaks ties: that of ends would be hindsight
     "state": np.int8,
     **dict.fromkeys(LABELS, np.int32),
     # A job that has not started or ended has an infinite time there.
@@ -72,6 +73,7 @@ class Records:
         start = np.where(np.isnan(start) | (state == _PENDING), np.inf, np.maximum(start, submit))
         columns |= {
             "key": np.zeros(len(jobs), np.uint64),
+            "serial": np.arange(len(jobs), dtype=np.int64),
             "state": state,
             "submit": submit,
             "start": start,
@@ -112,6 +114,13 @@ class Records:
         codes = (np.cumsum(used) - 1).astype(np.int32)
         vocabulary = {text: int(codes[c]) for text, c in self.vocabulary.items() if used[c]}
         return type(self)(self.columns | {name: codes[self[name]] for name in LABELS}, vocabulary)
+
+    def by_submit(self) -> np.ndarray:
+        return np.lexsort((self["serial"], self["submit"]))
+
+    def by_end(self) -> np.ndarray:
+        order = self.by_submit()
+        return order[np.argsort(self["end"][order], kind="stable")]
 
     def limits(self, target: str) -> np.ndarray:
         return self[LIMITS[target]] if target in LIMITS else np.full(len(self), np.nan)

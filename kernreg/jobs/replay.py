@@ -151,7 +151,7 @@ class _Log:
             raise InputError(f"no finished job has a {options.target}, so none can be predicted")
         by_row = _inverse(rows)
         by_submit = by_row[np.argsort(records["submit"][by_row], kind="stable")]
-        scorer = Scorer(records.take(by_submit), options.target)
+        scorer = Scorer(records, by_submit, options.target)
         order = rows[by_submit]
         return cls(table, options, loop, records, rows, by_submit, order, scorer, history.timed)
 
@@ -166,10 +166,12 @@ class _Log:
         unasked = {f"{options.target}_request": np.full(count, np.nan)}
         records = replace(self.records, columns=self.records.columns | unasked)
         model, forecasts = HistoryModel.untaught(options).learn(records, np.ones(count, bool))
-        by_row = _inverse(self.rows)
+        forecasts = forecasts.take(_inverse(self.rows), axis=0)
         return MethodReplay(
-            *(forecasts[by_row, column] for column in (ESTIMATE, REQUEST, SUPPORT)),
-            basis=forecasts[by_row, BASIS].astype(int),
+            estimate=forecasts[:, ESTIMATE],
+            request=forecasts[:, REQUEST],
+            support=forecasts[:, SUPPORT],
+            basis=forecasts[:, BASIS].astype(int),
             weights=self._named_weights(model),
             search_history=model.search_history,
         )

@@ -10,35 +10,29 @@ _WARM_UP = 5  # the first fifth of the jobs is not scored
 
 
 class Scorer:
-    """Arrays have one value for each record, and the records are in the order of submission.
+    """Its arrays, and those that it is given, have one value for each job, by submission.
 
     A job that its request would have killed runs again under its own limit (without one, under
     what it needed), and both count as reserved.
     """
 
-    def __init__(self, records: Records, target: str) -> None:
+    def __init__(self, records: Records, by_submit: np.ndarray, target: str) -> None:
         values, outcomes = records.evidence(target)
-        limits = records.limits(target)
         known = (records[target] > 0) & np.isfinite(records["end"])
         if target == "time_per_event":  # a job that stopped early has not read all its events
             known &= outcomes == MEASURED
+        known, values, limits = (a[by_submit] for a in (known, values, records.limits(target)))
         self.actual = np.where(known, values, np.nan)
         # Where stating a limit is the rule, the few jobs without one give nothing to compare with.
         if target == "runtime" and 2 * (known & (limits > 0)).sum() > known.sum():
             known &= limits > 0
         usable = np.flatnonzero(known)
-        end = records["end"][usable]
-        rules = rules_of_thumb(
-            records["user"][usable],
-            values[usable],
-            records["submit"][usable],
-            end,
-            np.argsort(end, kind="stable"),
-        )
+        user, submit, end = (records[name][by_submit[usable]] for name in ("user", "submit", "end"))
+        rules = rules_of_thumb(user, values[usable], submit, end, np.argsort(end, kind="stable"))
         warm_up = len(usable) // _WARM_UP
         self.scored = usable[warm_up:]
         self._values, self._limits = values[self.scored], limits[self.scored]
-        self._cpus = np.nan_to_num(records["cpus"][self.scored], nan=1)
+        self._cpus = np.nan_to_num(records["cpus"][by_submit[self.scored]], nan=1)
         # A scheduler enforces the time limit, so no more time than that is ever needed.
         ceiling = self._limits if target == "runtime" else np.nan
         self._needed = np.fmin(self._values, ceiling)
@@ -86,7 +80,7 @@ class Scorer:
             "mae_vs_last_two": _ratio(mae, mae_last_two),
             "reserved_vs_percentile_rule": _ratio(mean(reserved), mean(reserved_by_rule)),
         }
-        if (self._limits > 0).any():
+        if 2 * (self._limits > 0).sum() > len(self._limits):
             scores["mae_users"], scores["accuracy_users"] = errors(self._limits)
             scores["killed_users"], reserved_by_users = costs(self._limits)
             scores["reserved_users"] = mean(reserved_by_users)

@@ -146,8 +146,9 @@ def _print_scores(result: "Replay", synthetic: bool, virtual_memory: bool) -> No
     rows = [row(f"kernreg {name}", run.scores) for name, run in result.methods.items()]
     if "mae_users" in scores:
         rows.append(row("users' own requests", scores, "_users"))
-    rows.append(row("mean of the user's last two", scores, "_last_two"))
-    rows.append(row("1.5 x the user's 95th percentile", scores, "_percentile_rule"))
+    whose = "the user's" if "user" in result.predictions else "the"
+    rows.append(row(f"mean of {whose} last two", scores, "_last_two"))
+    rows.append(row(f"1.5 x {whose} 95th percentile", scores, "_percentile_rule"))
     say()
     errors = [f"mean error ({unit})", f"RMSE ({unit})"]
     print_table(["", *errors, "accuracy", "killed", f"reserved a job ({unit})"], rows)
@@ -162,9 +163,8 @@ def _print_scores(result: "Replay", synthetic: bool, virtual_memory: bool) -> No
     mle = result.methods.get("mle")
     for name, run in result.methods.items():
         if mle and run is not mle and mle.scores["rmse"] > 0:
-            say(
-                f"Gain of {name} over mle, in RMSE: {1 - run.scores['rmse'] / mle.scores['rmse']:.1%}"
-            )
+            gain = 1 - run.scores["rmse"] / mle.scores["rmse"]
+            say(f"Gain of {name} over mle, in RMSE: {gain:.1%}")
 
 
 def _print_learning(result: "Replay") -> None:

@@ -1,0 +1,237 @@
+"""What JobPredictor answers, and what each kind of record teaches it."""
+
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from predictor.job_logs import GIB, HOUR, T0, around, busy_log, series
+
+from kernreg import InputError, JobPredictor, synthetic_jobs
+
+JOB = {"user": "ada", "name": "fit", "cpus": 1}
+METHODS = ["history", "mle", "linear"]
+
+
+def ask(predictor, **changes):
+    return predictor.predict(JOB | changes)["runtime_request"]
+
+
+@pytest.fixture(scope="module")
+def site():
+    return JobPredictor(search=False).observe(busy_log(1500))
+
+
+def test_steady_jobs_get_their_usual_time_and_a_little_more():
+    predictor = JobPredictor().observe(series(around(1000, 100), requested_time=24 * HOUR))
+    answer = predictor.predict(JOB | {"requested_time": 24 * HOUR})
+    assert answer["runtime_estimate"] == pytest.approx(1000, rel=0.04)
+    assert 1060 < answer["runtime_request"] < 1400
+    assert answer["basis"] == "own"
+    assert 5 < answer["support"] <= 100
+    assert answer["memory_request"] is answer["time_per_event_estimate"] is None
+
+
+def test_one_job_supports_an_answer_once():
+    answer = JobPredictor().observe(series([600])).predict(JOB)
+    assert answer["runtime_estimate"] == pytest.approx(600, rel=1e-3)
+    assert answer["runtime_request"] > 600
+    assert answer["support"] == pytest.approx(1)
+
+
+def test_a_users_programs_are_kept_apart():
+    names = np.tile(["quick", "slow"], 40)
+    runtimes = np.where(names == "quick", 60, 3 * HOUR) * around(1, 80)
+    predictor = JobPredictor().observe(series(runtimes, name=names))
+    assert 60 < ask(predictor, name="quick") < 300
+    assert 3 * HOUR < ask(predictor, name="slow") < 4.5 * HOUR
+
+
+def test_a_nightly_job_outlasts_a_flood_of_its_users_other_jobs():
+    predictor = JobPredictor(search=False).observe(series(around(3 * HOUR, 10), name="nightly"))
+    predictor.observe(series(around(30, 3000), 10))
+    for job in (JOB | {"name": "nightly"}, {"user": "ada", "name": "nightly"}):
+        answer = predictor.predict(job)
+        assert answer["runtime_estimate"] == pytest.approx(3 * HOUR, rel=0.1)
+        assert answer["runtime_request"] > 3 * HOUR
+
+
+def test_a_new_user_falls_back_on_similar_jobs_then_on_their_own_request():
+    job = JOB | {"user": "new", "requested_time": 2 * HOUR, "requested_memory": GIB}
+    alone = JobPredictor().predict(job)
+    assert (alone["runtime_request"], alone["memory_request"]) == (2 * HOUR, GIB)
+    assert (alone["basis"], alone["support"]) == ("none", 0)
+    assert JobPredictor().predict(JOB)["runtime_request"] is None
+
+    names = np.repeat(["fit", "other"], 40)
+    log = series(np.where(names == "fit", 1000, 10), name=names, requested_time=2 * HOUR)
+    answer = JobPredictor().observe(log).predict(job)
+    assert answer["basis"] == "similar"
+    assert answer["runtime_estimate"] == pytest.approx(1000, rel=0.01)
+    assert 1000 < answer["runtime_request"] <= 2 * HOUR
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("state", ["failed", "cancelled"])
+@pytest.mark.parametrize("crashes", [1, 20, 600])
+def test_early_crashes_never_lower_a_request(method, state, crashes):
+    sizes = {"requested_time": 10 * HOUR}
+    log = series(around(HOUR, 60, 0.3), memory=around(GIB, 60), **sizes)
+    predictor = JobPredictor(method).observe(log)
+    before = predictor.predict(JOB | sizes)
+    predictor.observe(series(around(20, crashes, 1), 60, state=state, memory=1e6, **sizes))
+    after = predictor.predict(JOB | sizes)
+    assert after["runtime_request"] >= before["runtime_request"]
+    assert after["memory_request"] >= before["memory_request"]
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("state", ["timeout", "failed"])
+def test_a_job_stopped_at_its_limit_needs_more(method, state):
+    predictor = JobPredictor(method).observe(series(around(1000, 60), requested_time=1500))
+    predictor.observe(series([1500], 60, state=state, requested_time=1500))
+    assert ask(predictor, requested_time=1500) > 2000
+
+
+def test_short_timeouts_do_not_lower_the_estimate_of_a_long_job():
+    predictor = JobPredictor().observe(series(around(3 * HOUR, 20)))
+    predictor.observe(series([600] * 30, 20, state="timeout"))
+    assert predictor.predict(JOB)["runtime_estimate"] > 2.5 * HOUR
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("sampled", [0.5 * GIB, np.nan])
+def test_an_out_of_memory_kill_needed_more_than_its_limit(method, sampled):
+    limit = {"requested_memory": 2 * GIB}
+    predictor = JobPredictor(method).observe(series([60] * 40, memory=around(GIB, 40), **limit))
+    predictor.observe(series([30], 40, state="out_of_memory", memory=sampled, **limit))
+    assert predictor.predict(JOB | limit)["memory_request"] > 2 * GIB
+
+
+@pytest.mark.parametrize("finished, running", [(10, 1), (30, 3), (100, 10)])
+def test_running_jobs_are_lower_bounds(finished, running):
+    predictor = JobPredictor().observe(series(around(600, finished)))
+    before, start = ask(predictor), T0 + finished * 4 * HOUR
+    jobs = [
+        JOB | {"job_id": f"r{i}", "state": "running", "submit": start, "start": start}
+        for i in range(running)
+    ]
+    predictor.observe(jobs, now=start + 10)
+    assert before <= ask(predictor) < 1.2 * before
+    assert predictor.predict(JOB, now=start + 5 * HOUR)["runtime_request"] > 5 * HOUR
+    assert ask(predictor.observe(jobs, now=start + 2 * HOUR)) > 2 * HOUR
+
+
+def test_a_running_record_long_past_its_limit_is_ignored():
+    lost = JOB | {"job_id": "lost", "state": "running", "start": T0, "requested_time": HOUR}
+    predictor = JobPredictor().observe(series(around(600, 20))).observe(lost)
+    assert ask(predictor) < 1000
+
+
+def test_jobs_that_never_started_teach_nothing():
+    predictor = JobPredictor().observe(series(around(600, 20)))
+    before = predictor.predict(JOB)["runtime_estimate"]
+    predictor.observe(series([np.nan] * 30, 20, state="cancelled", start=np.nan, every=1))
+    assert predictor.predict(JOB)["runtime_estimate"] == pytest.approx(before, rel=0.02)
+    assert predictor.summary()["targets"]["runtime"]["checked"] == 19
+
+
+def test_the_cap_is_off_unless_asked_for():
+    log = series(around(1000, 50), requested_time=24 * HOUR)
+    free = JobPredictor().observe(log).predict(JOB | {"requested_time": 300})
+    assert free["runtime_estimate"] == pytest.approx(1000, rel=0.1)
+    assert free["runtime_request"] > 1050
+    assert ask(JobPredictor(cap=True).observe(log), requested_time=300) <= 300
+
+
+@pytest.mark.parametrize("method", ["history", "mle"])
+def test_requests_fed_back_as_limits_follow_a_doubling_of_the_run_time(method):
+    needs = np.concatenate([around(1000, 60), around(2000, 70, seed=1)])
+    predictor, limits = JobPredictor(method), []
+    for number, need in enumerate(needs):
+        limit = ask(predictor, requested_time=limits[-1] if limits else 4 * HOUR)
+        state = "timeout" if need > limit else "completed"
+        predictor.observe(series([min(need, limit)], number, state=state, requested_time=limit))
+        limits.append(limit)
+    killed = needs > limits
+    assert np.median(limits[40:60]) < 1500
+    assert killed[60] and limits[61] > limits[60]
+    assert killed[60:].sum() <= 7
+    assert 2000 < np.median(limits[-20:]) < 4000
+
+
+def test_memory_follows_the_number_of_processors():
+    predictor = JobPredictor().observe(series([60] * 40, cpus=4, memory=around(4 * GIB, 40)))
+    answer = predictor.predict(JOB | {"cpus": 8})
+    assert answer["memory_estimate"] == pytest.approx(8 * GIB, rel=0.05)
+
+
+def test_a_table_and_single_jobs_get_the_same_answers(site):
+    jobs = busy_log(40, seed=1).set_axis(range(140, 100, -1))
+    jobs.loc[120:110, ["user", "name", "requested_time"]] = ["new", None, np.nan]
+    jobs.loc[105:, "submit"] += 1e7
+    table = site.predict(jobs)
+    assert table.index.equals(jobs.index)
+    singles = pd.DataFrame([site.predict(job) for job in jobs.to_dict("records")], jobs.index)
+    pd.testing.assert_frame_equal(singles.astype(table.dtypes), table, check_exact=True)
+    assert site.predict(pl.from_pandas(jobs)).equals(table.reset_index(drop=True))
+    assert site.predict(jobs[:0]).columns.equals(table.columns)
+
+
+def test_predict_ignores_outcomes_and_changes_nothing(site):
+    jobs = busy_log(30, seed=2)
+    untouched, first = jobs.copy(), site.predict(jobs)
+    assert site.predict(jobs.drop(columns=["state", "start", "end", "runtime", "memory"])).equals(
+        first
+    )
+    assert site.predict(jobs).equals(first)
+    assert jobs.equals(untouched)
+
+
+def test_a_mapping_may_be_spelt_as_a_table_may(site):
+    job = {"user": "user1", "name": "program1", "cpus": 2, "requested_time": 7200}
+    spelt = {"User": "user1", "name": "program1", "CPUs": "2", "Requested Time": timedelta(hours=2)}
+    assert site.predict(spelt | {"queue": pd.NA, "requested_memory": ""}) == site.predict(job)
+    later = datetime(2030, 1, 1)
+    moments = [later, later.replace(tzinfo=UTC), "2030-01-01T01:00+01:00", np.datetime64(later)]
+    expected = site.predict(job, now=later.replace(tzinfo=UTC).timestamp())
+    assert all(site.predict(job, now=now) == expected for now in moments)
+
+
+@pytest.mark.parametrize(
+    "call, message",
+    [
+        (lambda: JobPredictor(risk=5), "5% is 0.05"),
+        (lambda: JobPredictor(memory_risk=0), "memory_risk"),
+        (lambda: JobPredictor(risk=float("nan")), "risk"),
+        (lambda: JobPredictor("forest"), "history, mle"),
+        (lambda: JobPredictor(targets=["disk"]), "runtime, time_per_event"),
+        (lambda: JobPredictor(random_state=-1), "seed"),
+        (lambda: JobPredictor().predict({"cpus": "many"}), "cpus must be a number"),
+        (lambda: JobPredictor().predict(JOB, now="soon"), "now must be"),
+        (lambda: JobPredictor().observe("jobs.csv"), "read_jobs"),
+        (lambda: JobPredictor().recurring(["runtime"]), "cannot be grouped by 'runtime'"),
+    ],
+)
+def test_bad_arguments_name_their_cause(call, message):
+    with pytest.raises(InputError, match=message):
+        call()
+
+
+def test_only_the_chosen_targets_are_learnt():
+    predictor = JobPredictor(targets=["memory"]).observe(busy_log(50))
+    assert [*predictor.predict(JOB)] == ["memory_estimate", "memory_request", "support", "basis"]
+
+
+def test_auto_chooses_by_the_columns():
+    production = synthetic_jobs(1500, trigger_change=False)
+    predictor = JobPredictor().observe(production[:1200])
+    assert predictor.method_ == "linear"
+    answers, actual = predictor.predict(production[1200:]), production["time_per_event"][1200:]
+    assert answers["time_per_event_estimate"].mean() == pytest.approx(actual.mean(), rel=0.1)
+    assert 0 < (actual > answers["time_per_event_request"]).mean() < 0.12
+
+    bare = production[["job_id", "production", "time_per_event"]][:50]
+    assert JobPredictor().observe(bare).method_ == "mle"
+    assert JobPredictor().observe(busy_log(20)).method_ == "history"

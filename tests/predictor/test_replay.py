@@ -1,0 +1,176 @@
+"""A replay is causal, is what a live predictor would do, and is scored correctly."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from predictor.job_logs import HOUR, around, busy_log, series
+
+import kernreg
+from kernreg import DataWarning, InputError, JobPredictor, replay, synthetic_jobs
+
+ANSWERS = ["estimate", "request", "support"]
+
+
+@pytest.mark.parametrize("method", ["history", "linear"])
+@pytest.mark.parametrize("target", ["runtime", "memory"])
+@pytest.mark.parametrize("cut", [300, 520, 650])
+def test_no_prediction_depends_on_a_job_that_had_not_ended(method, target, cut):
+    log = busy_log(800)  # the weights are searched after 500 results
+    t, generator = log["submit"][cut], np.random.default_rng(cut)
+    changed, open_at_t = log.copy(), log["end"] > t
+    end = np.maximum(log["start"], t) + generator.integers(1, 50_000, len(log))
+    states = generator.choice(["completed", "failed", "timeout", "out_of_memory"], len(log))
+    news = {"end": end, "runtime": end - log["start"], "state": states, "memory": 3 * log["memory"]}
+    for column, values in news.items():
+        changed[column] = np.where(open_at_t, values, log[column])
+
+    before, after = (replay(jobs, target, method).predictions[ANSWERS] for jobs in (log, changed))
+    up_to_t = log["submit"] <= t
+    assert (open_at_t & up_to_t).sum() > 3
+    assert before[up_to_t].equals(after[up_to_t])
+    assert not before[~up_to_t].equals(after[~up_to_t])
+
+
+def test_a_replay_is_what_a_live_predictor_answers():
+    log = busy_log(640)
+    replayed, live = replay(log).predictions, JobPredictor(targets=["runtime"], cap=True)
+    for row in range(0, len(log), 13):
+        now = log["submit"][row]
+        answer = live.observe(log[:row], now=now).predict(log.iloc[row], now=now)
+        assert answer["runtime_estimate"] == replayed["estimate"][row]
+        assert answer["runtime_request"] == replayed["request"][row]
+
+
+def test_the_order_of_rows_does_not_matter_when_times_tell_it():
+    log = busy_log(450).drop_duplicates("submit")
+    shuffled = replay(log.sample(frac=1, random_state=0)).predictions.set_index("job_id")
+    ordered = replay(log).predictions.set_index("job_id")
+    assert shuffled.loc[ordered.index].equals(ordered)
+
+
+def test_scores_match_plain_loops():
+    log = busy_log(2000)
+    result = replay(log, search=False)
+    run, limit = log["runtime"].to_numpy(), log["requested_time"].to_numpy()
+    by_end = log.sort_values("end", kind="stable")
+    users, ends, runs = (by_end[name].to_numpy() for name in ("user", "end", "runtime"))
+    last_two, percentile = limit.copy(), limit.copy()
+    for i, (user, submit) in enumerate(zip(log["user"], log["submit"], strict=True)):
+        past = runs[(users == user) & (ends <= submit)][-192:]
+        if len(past) >= 2:
+            last_two[i] = min(past[-2:].mean(), limit[i])
+            percentile[i] = min(1.5 * sorted(past)[int(0.95 * len(past))], limit[i])
+    estimate, request = (result.predictions[name].to_numpy() for name in ("estimate", "request"))
+
+    def reserved(asked):
+        return (asked + (asked < run) * limit)[400:]
+
+    def accuracy(guess):
+        return (np.minimum(guess, run) / np.maximum(guess, run))[400:].mean()
+
+    expected = {
+        "jobs": 1600,
+        "mae_vs_last_two": abs(estimate - run)[400:].mean() / abs(last_two - run)[400:].mean(),
+        "accuracy": accuracy(estimate),
+        "accuracy_last_two": accuracy(last_two),
+        "killed": (request < run)[400:].mean(),
+        "killed_percentile_rule": (percentile < run)[400:].mean(),
+        "reserved_vs_percentile_rule": reserved(request).sum() / reserved(percentile).sum(),
+        "reserved_vs_users": reserved(request).sum() / limit[400:].sum(),
+        "core_hours_saved": (limit[400:] - reserved(request)) @ log["cpus"][400:] / 3600,
+    }
+    assert {name: result.scores[name] for name in expected} == pytest.approx(expected)
+    assert expected["mae_vs_last_two"] < 0.7
+    assert (request <= limit).all() and (estimate <= request).all()
+    rmse = result.methods["history"].accumulated_error[-1]
+    assert rmse == pytest.approx(np.sqrt(np.mean((estimate - run) ** 2)))
+
+
+@pytest.mark.parametrize("method", ["history", "mle"])
+@pytest.mark.parametrize("risk", [0.01, 0.05, 0.2])
+def test_requests_hold_their_risk_through_drift(method, risk):
+    steps = np.repeat([1, 3, 0.5, 2, 6, 1], 1500)
+    noise = np.random.default_rng(0).standard_t(4, len(steps)).clip(-8, 8)
+    log = series(300 * steps * np.exp(0.3 * noise), every=20 * HOUR)
+    scores = replay(log, method=method, risk=risk, search=False).scores
+    assert scores["killed"] <= 1.05 * risk
+    assert scores["killed"] > (0.6 if method == "history" else 0.1) * risk
+
+
+def test_a_lower_risk_reserves_more():
+    curve = replay(busy_log(3000), "memory", search=False).risk_curve([0.01, 0.05, 0.2])
+    assert curve["killed"].is_monotonic_increasing
+    assert (curve["killed"] < 1.2 * curve["risk"]).all()
+
+
+def test_the_search_learns_that_limits_mean_nothing_here():
+    limits = np.random.default_rng(0).uniform(2 * HOUR, 20 * HOUR, 1500)
+    log = series(around(1000, 1500), requested_time=limits)
+    searched, plain = (replay(log, search=search) for search in (True, False))
+    errors = [
+        (r.predictions["estimate"] - log["runtime"])[600:].abs().mean() for r in (searched, plain)
+    ]
+    assert errors[0] < 0.8 * errors[1]
+    history = searched.methods["history"].search_history
+    assert history[-1] == min(history) < 1
+    assert replay(log, n_jobs=1).predictions.equals(searched.predictions)
+
+
+def test_a_table_without_times_is_replayed_in_file_order():
+    result = replay(pd.DataFrame({"name": "step", "runtime": [100.0] * 10 + [900.0] * 30}))
+    estimates = result.predictions["estimate"]
+    assert not result.timed and np.isnan(estimates[0])
+    assert estimates[[10, 39]].tolist() == pytest.approx([100, 900], rel=0.01)
+    assert result.predictions["job_id"][0] == "1"
+
+
+def test_what_cannot_be_replayed_is_explained():
+    with pytest.raises(InputError, match="no finished job has a memory"):
+        replay(series([60]), "memory")
+    with pytest.raises(InputError, match="--column"):
+        replay(pd.DataFrame({"user": ["ada"]}))
+    with pytest.warns(DataWarning, match="apply to mle"):
+        replay(series([60, 60]), every=10)
+
+
+def test_the_command_prints_scores_and_writes_predictions(run_cli, tmp_path):
+    busy_log(300).to_csv(tmp_path / "log.csv", index=False)
+    outcome = run_cli("replay", tmp_path / "log.csv", "--predictions", tmp_path / "out.csv")
+    for words in ("users' own requests", "last two", "95th percentile", "Core-hours saved"):
+        assert words in outcome.stdout
+    written, expected = pd.read_csv(tmp_path / "out.csv"), replay(busy_log(300))
+    assert [*written.columns] == ["job_id", "estimate", "request"]
+    np.testing.assert_allclose(written["request"], expected.predictions["request"])
+    printed = json.loads(run_cli("replay", tmp_path / "log.csv", "--json").stdout)
+    assert printed["scores"] == pytest.approx(expected.scores)
+    assert run_cli("replay", tmp_path / "log.csv", "--risk", "5").exit_code == 2
+
+
+def test_the_command_compares_methods_on_a_production(run_cli, tmp_path):
+    jobs = synthetic_jobs(8000).drop(columns=["submit", "start", "end"])
+    jobs.to_parquet(tmp_path / "jobs.parquet")
+    command = ["replay", tmp_path / "jobs.parquet", "--method", "mle", "--method", "linear"]
+    text = run_cli(*command, "--every", 100).stdout
+    for words in ("synthetic jobs in file order", "over mle", "job_type=", "Drift noticed"):
+        assert words in text
+    hidden, shown = (
+        json.loads(run_cli(*command, "--json", *flag).stdout)["methods"]
+        for flag in ([], ["--node-columns"])
+    )
+    assert hidden["linear"]["scores"]["rmse"] < hidden["mle"]["scores"]["rmse"]
+    assert "hs06" in shown["linear"]["weights"].keys() - hidden["linear"]["weights"].keys()
+
+
+def test_a_real_log_beats_the_rules_of_thumb(real_data):
+    jobs = kernreg.read_jobs(real_data / "logs" / "KTH-SP2-1996-2.1-cln.swf.gz")
+    scores = replay(jobs, search=False).scores
+    assert scores["mae_vs_last_two"] < 0.7
+    assert scores["killed"] <= 0.05
+    assert scores["reserved_vs_percentile_rule"] < 1
+
+
+def test_memory_requests_hold_on_a_real_workflow(real_data):
+    jobs = kernreg.read_jobs(real_data / "formats" / "nextflow-eager-trace.csv")
+    assert replay(jobs, "memory").scores["killed"] <= 0.015
