@@ -108,7 +108,9 @@ def draw_risk_curve(result: Replay, curve: pd.DataFrame) -> Figure:
         if f"killed{suffix}" in scores:
             point = 100 * scores[f"killed{suffix}"], scores[f"reserved{suffix}"] / size
             axes.plot(*point, marker, color=colour, ms=width, label=label)
-    axes.margins(0.04, 0.14)
+    axes.margins(y=0.14)
+    most = max(axes.dataLim.x1, 1.0)
+    axes.set_xlim(-0.03 * most, 1.07 * most)
     if logarithmic:
         canvas.log_axis(axes.yaxis, "Reserved for each job", quantity, *axes.get_ylim())
     _name_risks(axes, curve["risk"].to_numpy(), killed.to_numpy(), reserved.to_numpy())

@@ -127,6 +127,13 @@ def test_the_risk_curve_is_in_the_units_of_its_axes(log_replay):
     assert line(axes, "users").get_xydata().tolist() == [[0, 36000 / size]]
 
 
+def test_the_share_killed_is_in_percent(year_replay):
+    axes = report.plot_risk_curve(year_replay).axes[0]
+    killed = line(axes, "kernreg").get_xdata()
+    np.testing.assert_allclose(killed, 100 * year_replay.risk_curve()["killed"])
+    assert 10 < killed.max() < axes.get_xlim()[1]
+
+
 def test_the_ticks_of_a_log_axis_say_what_they_mark():
     model = kernreg.MLEEstimator().fit(None, np.geomspace(5, 50_000, 100))
     model._notes = {"target": "runtime"}
