@@ -15,19 +15,23 @@ from kernreg.errors import InputError, warn
 
 # Dask's own default is a long wait for a mistyped address; any other setting is the user's.
 _DASK_PATIENCE, _PATIENCE = "30s", "10s"
+_ENVIRONMENT = "distributed.nanny.pre-spawn-environ"
+# By Dask's own setting glibc returns every array to the system, to be faulted in again each time.
+_MALLOC = {"MALLOC_TRIM_THRESHOLD_": 64 * 2**20, "MALLOC_MMAP_THRESHOLD_": 32 * 2**20}
 
 
 def local_cluster(workers: int, **options: object) -> LocalCluster:
     """One-thread processes that only this machine can reach, with no dashboard."""
-    return LocalCluster(
-        n_workers=workers,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",  # None would still serve metrics, on a fixed port
-        scheduler_kwargs={"dashboard": False},
-        silence_logs=logging.CRITICAL,
-        **options,
-    )
+    with dask.config.set({_ENVIRONMENT: dask.config.get(_ENVIRONMENT) | _MALLOC}):
+        return LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",  # None would still serve metrics, on a fixed port
+            scheduler_kwargs={"dashboard": False},
+            silence_logs=logging.CRITICAL,
+            **options,
+        )
 
 
 @contextmanager
