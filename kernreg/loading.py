@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+
 from kernreg.errors import InputError
 from kernreg.estimators.model_file import State, read_model
 from kernreg.files import PathLike
@@ -23,7 +25,12 @@ def load(path: PathLike) -> Any:
     if kind not in _KINDS:
         raise InputError(f"{path} holds a model of kind {kind!r}; upgrade kernreg to open it")
     try:
-        model = _restore(kind, state)
+        if not isinstance(notes.get("target"), str | None):
+            raise ValueError("the target's name is not text")
+        with np.errstate(all="ignore"):  # wrong numbers are refused, so they need no warning
+            model = _restore(kind, state)
+    except KeyError as error:
+        raise InputError(f"{path} is damaged: {error} is missing or unknown") from error
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
         raise InputError(f"{path} is damaged: {error}") from error
     model._notes = notes

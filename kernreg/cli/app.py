@@ -1,10 +1,12 @@
 """The `kernreg` program: its commands, and how they end."""
 
 import io
+import logging
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Annotated, Any
@@ -12,6 +14,7 @@ from typing import Annotated, Any
 import typer
 
 from kernreg import __version__
+from kernreg.cli.interrupts import ending_promptly
 from kernreg.cli.output import note
 from kernreg.errors import DataWarning
 
@@ -63,7 +66,9 @@ def build_app() -> typer.Typer:
 def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    with warnings.catch_warnings():
+    # Given arguments, we run inside another program, whose signals are its own business.
+    signals = ending_promptly() if arguments is None else nullcontext()
+    with signals, warnings.catch_warnings(), _explaining_compilation():
         warnings.simplefilter("default", DataWarning)
         warnings.showwarning = _show_warning
         try:
@@ -73,6 +78,27 @@ def main(arguments: Sequence[str] | None = None) -> None:
         except (ValueError, OSError, MemoryError) as error:
             note(f"error: {_describe(error)}")
             sys.exit(2)
+
+
+@contextmanager
+def _explaining_compilation() -> Iterator[None]:
+    """Tell a person at a terminal, once, why a first run takes long."""
+    logger = logging.getLogger("kernreg.compute.cache")
+    level = logger.level
+
+    def explain(_: logging.LogRecord) -> bool:
+        logger.setLevel(level)
+        note("Compiling for this processor; later runs skip this.")
+        return False
+
+    if sys.stderr.isatty():
+        logger.setLevel(logging.DEBUG)
+        logger.addFilter(explain)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+        logger.removeFilter(explain)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

@@ -6,10 +6,12 @@ for. Here an entry is one file, named by a digest of all that its code depends o
 """
 
 import hashlib
+import logging
 import os
 import pickle
 import re
 import sys
+import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -25,6 +27,9 @@ from kernreg.files import replacing
 
 _FOLDER = Path(__file__).parent
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_IMPORTS = re.compile(rb"^from kernreg\.compute(?:\.(\w+)| import (\([^)]*|.*))", re.MULTILINE)
+
+_log = logging.getLogger(__name__)
 
 
 def cache_folders() -> list[Path]:
@@ -36,9 +41,23 @@ def cache_folders() -> list[Path]:
     return [beside_source, Path(home, "kernreg")] if os.path.isabs(home) else [beside_source]
 
 
+def writable_folder() -> Path | None:
+    for folder in cache_folders():
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryFile(dir=folder):
+                return folder
+    return None
+
+
 class DiskCache(NullCache):
+    """Raises OSError for a function without a source file, as in a frozen program."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+        source = Path(function.__code__.co_filename)
+        self._name = f"{source.stem}.{function.__name__}"
+        # Taken at import: after an upgrade under a running process, the file holds other code.
+        self._source = _source_digest(source)
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         target_context.refresh()
@@ -49,6 +68,7 @@ class DiskCache(NullCache):
                 if hashlib.sha256(payload).digest() == digest:
                     # Numba's serialised code, as trusted as the .pyc files beside it.
                     return CompileResult._rebuild(target_context, *pickle.loads(payload))
+        _log.debug("compiling %s", self._name)
         return None
 
     def save_overload(self, sig: Any, cres: Any) -> None:
@@ -63,16 +83,17 @@ class DiskCache(NullCache):
                 return
 
     def _file_name(self, sig: Any, codegen: Any) -> str:
-        source = Path(self._function.__code__.co_filename)
-        versions = (numba.__version__, sys.version_info[:2], codegen.magic_tuple())
-        key = repr((str(sig), versions, _source_digest(source))).encode()
-        return f"{source.stem}.{self._function.__name__}.{hashlib.sha256(key).hexdigest()[:24]}.nbc"
+        versions = numba.__version__, sys.version_info[:2], codegen.magic_tuple()
+        settings = [vars(numba.config)[name] for name in ("BOUNDSCHECK", "OPT", "LOOP_VECTORIZE")]
+        key = repr((str(sig), versions, settings, self._source)).encode()
+        return f"{self._name}.{hashlib.sha256(key).hexdigest()[:24]}.nbc"
 
 
 @cache
 def _source_digest(source: Path) -> str:
     """Covers a file and the kernel files that it imports, at any depth."""
     text = source.read_bytes()
-    imported = re.findall(rb"^from kernreg\.compute(?:\.| import )(\w+)", text, re.MULTILINE)
-    digests = [_source_digest(_FOLDER / f"{name.decode()}.py") for name in imported]
+    names = re.findall(rb"\w+", b" ".join(part for m in _IMPORTS.findall(text) for part in m))
+    imported = (_FOLDER / f"{name.decode()}.py" for name in names)
+    digests = [_source_digest(path) for path in imported if path.exists()]
     return hashlib.sha256(text + "".join(digests).encode()).hexdigest()

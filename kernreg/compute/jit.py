@@ -1,10 +1,13 @@
 """The one way in which kernels are compiled."""
 
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, overload
 
 import numba
 import numpy as np
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import is_jitted
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -14,6 +17,15 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Full fast-math assumes that there is no NaN, and NaN means missing here.
 _SAFE_FASTMATH = {"reassoc", "contract", "arcp", "nsz", "afn"}
+
+# A child forked while another thread compiles or loads a kernel would inherit Numba's lock, held
+# for ever. So a fork waits for that kernel.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
 
 
 @overload
@@ -27,7 +39,8 @@ def compiled(function: Any = None, /, *, fastmath: bool = True, inline: bool = F
         flags = _SAFE_FASTMATH if fastmath else False
         kernel = _njit(function, fastmath=flags, forceinline=inline)
         if is_jitted(kernel):
-            kernel._cache = DiskCache(function)
+            with suppress(OSError):
+                kernel._cache = DiskCache(function)
         return kernel
 
     return decorate if function is None else decorate(function)

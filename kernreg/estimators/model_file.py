@@ -2,6 +2,7 @@
 
 import json
 import math
+import struct
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -20,11 +21,12 @@ State = dict[str, Any]
 FORMAT = "kernreg-model"
 FORMAT_VERSION = 1
 MAX_ARRAYS = 1_000_000
-MAX_DOCUMENT_BYTES = 1 << 30
+MAX_DOCUMENT_BYTES = 1 << 28
 MAX_EXPANSION = 200  # we store members as they are; this leaves room for a file zipped anew
 
 _DOCUMENT = "model.json"
 _READ_BYTES = 1 << 22
+_LONGEST_EMPTY_AXIS = 1 << 20
 
 
 class Storable:
@@ -68,12 +70,15 @@ def write_model(path: PathLike, kind: str, state: State, notes: State) -> None:
 def read_model(path: PathLike) -> tuple[str, State, State]:
     """The kind, the state and the notes. Zip's checksums reveal altered bytes."""
     with open(path, "rb") as file:
-        if file.read(2) != b"PK":
+        if not (start := file.read(2)):
+            raise InputError(f"{path} is empty; `kernreg fit` writes a model")
+        if start != b"PK":
             raise InputError(f"{path} is not a kernreg model; `kernreg fit` writes one")
         try:
             with zipfile.ZipFile(file) as archive:
                 _check_limits(archive, file.seek(0, 2))
-                document = json.loads(archive.read(_DOCUMENT))
+                with archive.open(_DOCUMENT) as member:  # without a size, read() unpacks it all
+                    document = json.loads(member.read(archive.getinfo(_DOCUMENT).file_size))
                 _check_version(document)
                 state = _unflatten(document["state"], archive, set())
                 return str(document["kind"]), state, dict(document["notes"])
@@ -86,6 +91,7 @@ def read_model(path: PathLike) -> tuple[str, State, State]:
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
+    struct.error,
     EOFError,
     LookupError,
     OSError,
@@ -115,6 +121,8 @@ def _check_limits(archive: zipfile.ZipFile, file_size: int) -> None:
 def _check_version(document: State) -> None:
     if document["format"] != FORMAT:
         raise InputError("is not a kernreg model")
+    if type(document["version"]) is not int or document["version"] < 1:
+        raise ValueError("it has no valid format version")
     if document["version"] > FORMAT_VERSION:
         raise InputError(
             f"has the newer format version {document['version']}, and this kernreg reads up to "
@@ -170,6 +178,8 @@ def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
         expected = archive.getinfo(name).file_size - member.tell()
         if dtype.kind not in "biuf" or fortran_order or size != expected:
             raise ValueError(f"{name} does not match its header")
+        if max(shape, default=0) > max(size, _LONGEST_EMPTY_AXIS):
+            raise ValueError(f"{name} is empty, but claims the shape {shape}")
         raw = np.empty(size, np.uint8)
         for start in range(0, size, _READ_BYTES):
             raw[start : start + _READ_BYTES] = np.frombuffer(member.read(_READ_BYTES), np.uint8)

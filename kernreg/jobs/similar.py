@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -19,6 +18,7 @@ from kernreg.jobs.table import (
     has_values,
     production_name,
 )
+from kernreg.lazy import cached_property
 
 # A group of similar jobs: its level, then its value in each of that level's columns.
 Key = tuple[Any, ...]
