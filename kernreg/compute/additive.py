@@ -16,7 +16,8 @@ class Terms(NamedTuple):
     """Term 0 is the constant; feature p has the terms starts[p] to starts[p + 1].
 
     A numeric feature has one for each knot, a nominal one for each category that `places` lists.
-    The last term of either is for missing values.
+    The last term of either is for missing values. For `evaluate`, `places` may also name terms
+    after those of the last feature.
     """
 
     starts: np.ndarray

@@ -5,7 +5,17 @@ import math
 import numpy as np
 
 from kernreg.compute.jit import inlined, inner
-from kernreg.compute.simd import Vector, as_exponent, filled, fma, is_single, minimum, select, sqrt
+from kernreg.compute.simd import (
+    Vector,
+    as_exponent,
+    bits,
+    filled,
+    fma,
+    is_single,
+    minimum,
+    select,
+    sqrt,
+)
 
 KERNELS = ("exponential_quadratic", "hyperbola_quadratic", "uniform", "linear_fraction")
 GAUSSIAN, HYPERBOLA, UNIFORM, LINEAR_FRACTION = range(4)
@@ -17,6 +27,7 @@ LOG2_E = math.log2(math.e)
 # Float32 Gaussian weights are lifted by 2^50 and stop falling at 2^-110 of their peak, so that
 # they and their squares stay normal numbers: subnormal arithmetic is slow on many processors.
 _LIFT, _SINGLE_DEPTH, _DOUBLE_DEPTH = 50, 110.0, 500.0
+_NEGLIGIBLE_DEPTH = 150.0  # 1e-45 of the nearest row's weight
 _SINGLE_ROUNDER = 1.5 * 2.0**23 + 127 + _LIFT
 _DOUBLE_ROUNDER = 1.5 * 2.0**52 + 1023
 _TAYLOR = tuple(math.log(2) ** k / math.factorial(k) for k in range(13, 0, -1))
@@ -86,7 +97,10 @@ def relative_weights(
     if kernel == GAUSSIAN:
         sharpness = LOG2_E / (bandwidth * bandwidth)
         tied = nearest * TIE if nearest * sharpness > 1074 else nearest  # if all underflow
-        return _halvings_double(select(squared > tied, (squared - nearest) * sharpness, 0.0))
+        halvings = select(squared > tied, (squared - nearest) * sharpness, 0.0)
+        if bits(halvings < _NEGLIGIBLE_DEPTH):
+            return _halvings_double(halvings)
+        return filled(squared, 0.0), filled(squared, -1.0)
     if kernel == UNIFORM:
         edge = max(bandwidth * bandwidth, nearest) * TIE
         inside = select(squared <= edge, filled(squared, 1.0), 0.0)

@@ -60,15 +60,25 @@ def gather(
 
 @compiled(fastmath=False)
 def weighted_quantiles(
-    values: np.ndarray, rows: np.ndarray, weights: np.ndarray, levels: np.ndarray, out: np.ndarray
+    values: np.ndarray,
+    rows: np.ndarray,
+    weights: np.ndarray,
+    levels: np.ndarray,
+    widening: float,
+    out: np.ndarray,
 ) -> None:
-    """For each level, the least value at which the weights up to it reach that share."""
-    chosen, whole = np.empty(len(rows)), 0.0
+    """For each level, the least value at which the weights up to it reach that share.
+
+    Its distance from the weighted mean is multiplied by `widening`.
+    """
+    chosen, whole, weighted = np.empty(len(rows)), 0.0, 0.0
     for j in range(len(rows)):
         chosen[j] = values[rows[j]]
         whole += weights[j]
+        weighted += weights[j] * chosen[j]
     for at in range(len(levels)):
         out[at] = _select(chosen, weights, levels[at] * whole * (1 - 1e-12))
+        out[at] += (widening - 1) * (out[at] - weighted / whole)
 
 
 @inner

@@ -1,5 +1,6 @@
 """What each "auto" decides, from the training rows alone and without chance."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -20,14 +21,16 @@ def choose_logs(
     features: np.ndarray, targets: np.ndarray, encoding: Encoding, plan: Plan
 ) -> tuple[Transforms, bool | list[Any]]:
     """The log scales, and the value of `log_features` that asks for just these."""
-    least = float(targets.min())
-    if plan.log_target is True and least <= 0:
+    # A few jobs of 0 s must not cost all the others their log scale.
+    loggable = targets.min() >= 0 and np.count_nonzero(targets) >= 0.9 * len(targets)
+    if plan.log_target is True and not loggable:
         raise InputError(
-            f"log_target needs a target above 0, but row {targets.argmin()} holds {least:g}"
+            f"log_target needs targets above 0, but row {targets.argmin()} holds {targets.min():g}"
         )
+    floor = _floors(targets[:, None], np.array([False]), margin=2**10)[1][0]
     step = -(-len(targets) // _SAMPLE)
     sample, values = features[::step], targets[::step]
-    lows, floors = _floors(features, encoding.nominal)
+    lows, floors = _floors(features, encoding.nominal, margin=2**20)
     positive = (floors > 0) & (lows > 0)
     if plan.log_features == "auto":
         logged = (floors > 0) & (lows >= 0)
@@ -43,22 +46,26 @@ def choose_logs(
     log_target = plan.log_target
     if log_target == "auto":
         points = Transforms(floors * logged).points(sample)
-        log_target = least > 0 and _log_fits_better(points, values, encoding.nominal)
+        log_target = loggable and _log_fits_better(
+            points, np.maximum(values, floor), encoding.nominal
+        )
     if plan.log_features == "auto":
-        smoothed = np.log(values) if log_target else values
+        smoothed = np.log(np.maximum(values, floor)) if log_target else values
         points = Transforms(floors * logged).points(sample)
         logged |= _straighter_as_logs(points, smoothed, ~encoding.nominal, positive & ~logged)
 
-    transforms = Transforms(floors * logged, max(least / 2**10, 1e-300) if log_target else 0.0)
+    transforms = Transforms(floors * logged, float(floor) if log_target else 0.0)
     if not logged.any() or (logged == positive).all():
         return transforms, bool(logged.any())
     return transforms, [(encoding.names or range(len(floors)))[p] for p in np.flatnonzero(logged)]
 
 
-def _floors(features: np.ndarray, nominal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _floors(
+    features: np.ndarray, nominal: np.ndarray, margin: float
+) -> tuple[np.ndarray, np.ndarray]:
     """Each column's least value, and where its log would be clamped; 0 if it can have none."""
     lows, least_positive = least_values(read_only(features))
-    floors = np.maximum(least_positive / np.where(lows > 0, 2**20, 2), 1e-300)
+    floors = np.maximum(least_positive / np.where(lows > 0, margin, 2), 1e-300)
     return lows, np.where(nominal | np.isinf(floors), 0.0, floors)
 
 
@@ -118,8 +125,11 @@ def _straighter_as_logs(
 
 def choose_trend(rows: Rows, encoding: Encoding, plan: Plan) -> Trend | None:
     """Unless it is demanded, keep a trend that is expected to predict better than a constant."""
-    trend, error, constant_error = TrendFitter(rows, encoding.nominal, plan.n_jobs).fit(rows.means)
-    return trend if plan.trend is True or error < constant_error - 0.01 else None
+    fitter = TrendFitter(rows, encoding.nominal, plan.n_jobs)
+    trend, error, constant_error = fitter.fit(rows.means)
+    if plan.trend is True or error < constant_error - 0.01:
+        return fitter.with_rare_categories(trend, rows.means)
+    return None
 
 
 def choose_leave_out(asked: str, rows: Rows, space: Space) -> str:
@@ -130,4 +140,15 @@ def choose_leave_out(asked: str, rows: Rows, space: Space) -> str:
     if asked != "auto":
         return asked
     varied = 10 <= distinct < len(rows.points) and space.per_unit.any()
-    return "duplicates" if varied and np.median(rows.counts) <= 20 else "row"
+    return "duplicates" if varied and not _repeats_go_on(rows) else "row"
+
+
+def _repeats_go_on(rows: Rows) -> bool:
+    """Whether rows recur by nature. Even repeats of scattered rows come from an experiment."""
+    if np.count_nonzero(rows.counts == 1) > 0.05 * len(rows.points):
+        return False  # Good and Turing: about this share of new rows will be unlike any before
+    if np.median(rows.counts) > 20 or rows.counts.std() > rows.counts.mean():
+        return True
+    levels = [len(np.unique(column)) for column in rows.points[rows.heads].T]
+    grid_is_full = len(rows.heads) >= 0.85 * math.prod(levels)
+    return grid_is_full and sum(count > 1 for count in levels) > 1

@@ -14,6 +14,9 @@ from kernreg.estimators.model_file import State
 UNSEEN = -1.0  # the code of a category that training did not have
 _LARGEST = 1e300  # beyond this a difference could overflow
 _CACHED_ROWS = 4096
+_YES, _NO = ("True", "true", "TRUE", "1"), ("False", "false", "FALSE", "0")
+_NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
+_MOMENTS = ("date", "datetime", "datetime64")
 
 Column = Any  # a one-dimensional array or a pandas Series
 
@@ -53,7 +56,9 @@ class Encoding:
     def extended(self, X: Any, owner: str = "the model") -> Self:
         """With the new categories of `X` added; old codes keep their meaning."""
         categories = [
-            None if known is None else known + sorted(set(factorise(column)[1]).difference(known))
+            None
+            if known is None
+            else known + sorted(set(factorise(column)[1]).difference(_positions(known)))
             for known, column in zip(self.categories, self._match(X, owner), strict=True)
         ]
         return replace(self, categories=categories)
@@ -67,7 +72,7 @@ class Encoding:
     def _fill(
         self, X: Any, columns: list[Column], factors: dict[int, tuple[np.ndarray, list[str]]]
     ) -> np.ndarray:
-        if isinstance(X, np.ndarray) and X.dtype.kind in "iuf" and _is_tame(X):
+        if type(X) is np.ndarray and X.dtype.kind in "iuf" and _is_tame(X):
             matrix = np.array(X, dtype=np.float64, order="C")
         else:
             matrix = np.empty((len(columns[0]) if columns else len(X), len(columns)))
@@ -80,7 +85,7 @@ class Encoding:
                 for p, values in numeric.items():
                     matrix[start : start + _CACHED_ROWS, p] = values[start : start + _CACHED_ROWS]
         for p, (codes, found) in factors.items():
-            position = {name: code for code, name in enumerate(self.categories[p] or ())}
+            position = _positions(self.categories[p] or [])
             matrix[:, p] = np.array([*(position.get(f, UNSEEN) for f in found), np.nan])[codes]
         return matrix
 
@@ -132,13 +137,13 @@ def as_frame(X: Any) -> pd.DataFrame | None:
 def split_columns(X: Any) -> tuple[list[str] | None, list[Column]]:
     frame = as_frame(X)
     if frame is None:
-        return None, list(_as_matrix(X).T)
+        return None, list(as_matrix(X).T)
     names = [str(name) for name in frame.columns]
     if len(set(names)) < len(names):
         twice = sorted({name for name in names if names.count(name) > 1})
         raise InputError(f"the table has more than one column named {quoted(twice)}")
     unnamed = frame.columns.equals(pd.RangeIndex(len(names)))
-    return None if unnamed else names, [column for _, column in frame.items()]
+    return None if unnamed else names, [_typed(column) for _, column in frame.items()]
 
 
 def read_target(y: Any, n: int | None = None) -> np.ndarray:
@@ -190,6 +195,15 @@ def factorise(column: Column) -> tuple[np.ndarray, list[str]]:
     return codes, [value if type(value) is str else _text(value) for value in values.tolist()]
 
 
+def _positions(known: list[str]) -> dict[str, int]:
+    """The code of each category. In a yes-or-no column, True, "true" and 1 are the same."""
+    position = {name: code for code, name in enumerate(known)}
+    if len(known) <= 2 and all(name in (*_YES, *_NO) for name in known):
+        for name in known:
+            position = dict.fromkeys(_YES if name in _YES else _NO, position[name]) | position
+    return position
+
+
 def _place(row: Any) -> str:
     return f"row {row} (counting from 0)"
 
@@ -199,10 +213,14 @@ def _text(value: Any) -> str:
     return str(int(value) if whole else value)
 
 
-def _as_matrix(X: Any) -> np.ndarray:
+def as_matrix(X: Any) -> np.ndarray:
     if hasattr(X, "tocsr"):
         raise InputError("sparse input is not supported; pass X.toarray()")
     matrix = np.asarray(X)
+    if np.ma.is_masked(X):
+        matrix = np.where(
+            X.mask, np.nan, matrix if matrix.dtype.kind in "iuf" else X.astype(object)
+        )
     if matrix.dtype.kind in "US" and not isinstance(X, np.ndarray):
         matrix = np.asarray(X, dtype=object)  # lists that mix text and numbers keep the numbers
     if matrix.ndim != 2:
@@ -219,13 +237,21 @@ def _is_tame(values: np.ndarray) -> bool:
     return max(-float(low), float(high)) <= _LARGEST
 
 
+def _typed(column: pd.Series) -> pd.Series:
+    """Dates and decimals that pandas holds as opaque values are numbers too."""
+    if str(column.dtype).startswith("decimal"):
+        return column.astype(np.float64)
+    if column.dtype == object and pd.api.types.infer_dtype(column) in _MOMENTS:
+        return pd.to_datetime(column, utc=True)
+    return column
+
+
 def _is_nominal(column: Column) -> bool:
     if column.dtype.kind in "iufcmM":
         return False
     if column.dtype == object:
         present = column[~pd.isna(column)]
-        numeric = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
-        return pd.api.types.infer_dtype(present) not in numeric
+        return pd.api.types.infer_dtype(present) not in _NUMBERS
     return True
 
 

@@ -25,9 +25,11 @@ class Genome:
         spreads = _spreads(sample, space)
         typical = spreads[varying] if weights is None else np.array([weights @ spreads])
         # At the genes `neutral`, each feature adds 1 to the mean of D²/h².
-        self.neutral = -np.log(np.maximum(typical, 1e-6))
+        self.neutral = -np.log(np.clip(typical, 1e-24, 1))
         highest = _HIGHEST if kernel in PRUNABLE else _HIGHEST_HEAVY_TAILED
-        self.low, self.high = np.full(len(typical), _LOWEST), np.full(len(typical), highest)
+        # Outliers stretch a range, so that the other rows lie closer than the usual bounds allow.
+        crowding = np.maximum(self.neutral - 5, 0)
+        self.low, self.high = _LOWEST + crowding, highest + crowding
 
     def metrics(self, genes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Packed weights, the largest at 1, and a bandwidth, for each row of genes."""
@@ -60,10 +62,13 @@ class Genome:
 
 
 def _spreads(sample: np.ndarray, space: Space) -> np.ndarray:
-    """The mean of d_p² over some pairs of rows."""
+    """The mean of d_p² over some pairs of rows, with outliers cut down."""
     left = sample[:, space.order]
     right = np.roll(left, len(left) // 2, axis=0)
     numeric = np.arange(len(space.order)) < space.numeric
     gaps = np.where(numeric, (left - right) * space.per_unit, left != right)
     either = np.isnan(left) | np.isnan(right)
-    return np.where(either, np.isnan(left) != np.isnan(right), gaps**2).mean(axis=0)
+    squares = np.sort(np.where(either, np.isnan(left) != np.isnan(right), gaps**2), axis=0)
+    usual = squares[len(squares) * 9 // 10]
+    spreads = np.minimum(squares, np.where(usual > 0, 10 * usual, 1)).mean(axis=0)
+    return np.where(spreads > 0, spreads, 1 / len(squares))  # the sample missed the rare values

@@ -12,7 +12,7 @@ from kernreg import progress
 from kernreg.compute.jit import read_only
 from kernreg.compute.prequential import run_blocks, running_rmse
 from kernreg.errors import InputError
-from kernreg.estimators.encoding import as_frame, read_target
+from kernreg.estimators.encoding import as_frame, as_matrix, read_target
 from kernreg.estimators.linear import LinearEstimator
 from kernreg.estimators.mle import MLEEstimator
 from kernreg.estimators.running_fit import RunningFit, check_finite, check_threshold, decay_of
@@ -95,7 +95,7 @@ def _run_any(estimator: Any, X: Any, y: np.ndarray, k: int, out: np.ndarray) -> 
     if not hasattr(estimator, "partial_fit"):
         raise InputError(f"{type(estimator).__name__} has no partial_fit, which the loop needs")
     frame = as_frame(X)
-    table = np.asarray(X) if frame is None else frame
+    table = as_matrix(X) if frame is None else frame
     check_lengths(len(table), y)
     model = copy.deepcopy(estimator)
     learnt = 0

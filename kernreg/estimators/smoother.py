@@ -37,6 +37,7 @@ class Smoother:
         self.metric = space.metric(weights, bandwidth)
         # What the index is built from, so that a loaded model gives the same bits.
         self._sorting, self._run_starts = self.metric[0], [0]
+        self._signed = bool(targets.min() < 0)
         self._built: tuple[Index, Shelf, Shelf] | None = None
 
     def adopt(self, index: Index, residuals: np.ndarray, groups: np.ndarray) -> None:
@@ -54,6 +55,7 @@ class Smoother:
         self.features.put(size, features)
         self.targets.put(size, targets)
         self._run_starts = [*starts, start]
+        self._signed |= bool(targets.min() < 0)
         if built:
             self._built = self._index_run(built, start, len(self.targets), n_jobs)
 
@@ -71,7 +73,7 @@ class Smoother:
             out[chosen] = outcomes[0, :, ESTIMATE]
 
         run_chunks(estimate, self._chunks(len(points), n_jobs), n_jobs, "Predicting")
-        return self.transforms.restore(points, out, n_jobs)
+        return self.restore(points, out, n_jobs)
 
     def quantiles(self, features: np.ndarray, levels: np.ndarray, n_jobs: int | None) -> np.ndarray:
         index, residuals, twins = self._parts(n_jobs)
@@ -81,10 +83,17 @@ class Smoother:
         def select(span: tuple[int, int]) -> None:
             found = index.neighbours(points[slice(*span)], twins.values, self.metric, self.task)
             for i, (rows, coefficients) in enumerate(found, span[0]):
-                weighted_quantiles(values, rows, coefficients, levels, out[i])
+                weighted_quantiles(
+                    values, rows, coefficients, levels, self.transforms.optimism, out[i]
+                )
 
         run_chunks(select, self._chunks(len(points), n_jobs, slower=10), n_jobs, "Predicting")
-        return self.transforms.restore(points, out, n_jobs)
+        return self.restore(points, out, n_jobs)
+
+    def restore(self, points: np.ndarray, residuals: np.ndarray, n_jobs: int | None) -> np.ndarray:
+        """In the target's units. A trend must not take a time or a size below 0."""
+        values = self.transforms.restore(points, residuals, n_jobs)
+        return values if self._signed else np.maximum(values, 0)
 
     def strongest(
         self, features: np.ndarray, count: int, n_jobs: int | None

@@ -38,6 +38,7 @@ def train(
     targets: np.ndarray,
     plan: Plan,
     previous: tuple[Smoother, Findings] | None = None,
+    may_resume: bool = True,
 ) -> tuple[Smoother, Findings]:
     """`previous` is a fit to the same columns, from whose optimum to start."""
     transforms, log_features = choose_logs(features, targets, encoding, plan)
@@ -58,7 +59,7 @@ def train(
         old = previous[0]
         start = _converted(old, space)
         same_scales = ((old.transforms.floors > 0) == (transforms.floors > 0)).all()
-        resume = same_scales and 0.5 <= len(targets) / previous[1].searched_rows <= 2
+        resume = may_resume and same_scales and 0.5 <= len(targets) / previous[1].searched_rows <= 2
     indexes: list[Index] = []
 
     def here(passes: Passes) -> Scores:
@@ -67,13 +68,20 @@ def train(
             indexes.append(scorer.index)  # the weights move too little to need another
         return scorer.scores
 
-    plan = plan._replace(spread=plan.spread or here)
-    weights, bandwidth, history = _find_metric(rows, space, encoding, task, plan, start, resume)
+    placed = plan._replace(spread=plan.spread or here)
+    weights, bandwidth, history = _find_metric(rows, space, encoding, task, placed, start, resume)
 
     smoother = Smoother(features, targets, transforms, space, weights, bandwidth, task)
     index = indexes[0] if indexes else Index(rows, space, smoother.metric[0], plan.n_jobs)
     smoother.adopt(index, residuals, groups)
     errors = _errors(smoother, index, rows, groups, residuals, plan)
+    if (
+        previous
+        and resume
+        and errors[0] * previous[1].mean_rmse > 1.2 * previous[1].loo_rmse * errors[1]
+    ):
+        # The data have changed in kind, and local steps cannot bring a feature back.
+        return train(encoding, features, targets, plan, previous, may_resume=False)
     searched = previous[1].searched_rows if previous and resume else len(targets)
     return smoother, Findings(leave_out, log_features, history, *errors, searched)
 
@@ -144,9 +152,9 @@ def _errors(
     scored = np.flatnonzero(places[groups] >= 0)
     place = places[groups[scored]]
     own_part = outcomes[place, TWIN] * (residuals[scored] - sampled.rows.means[place])
-    estimates = smoother.transforms.restore(
-        rows.points[scored], outcomes[place, ESTIMATE] - own_part, plan.n_jobs
-    )
+    errors = residuals[scored] - (outcomes[place, ESTIMATE] - own_part)
+    left_out = residuals[scored] - errors * smoother.transforms.optimism
+    estimates = smoother.restore(rows.points[scored], left_out, plan.n_jobs)
     gone = sampled.rows.counts[place] if smoother.task.together else 1
     own = np.bincount(place, targets[scored])[place] if smoother.task.together else targets[scored]
     means = (targets.sum() - own) / (len(targets) - gone)

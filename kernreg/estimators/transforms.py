@@ -19,6 +19,10 @@ class Transforms:
     target_floor: float = 0.0  # the same for the target
     trend: Trend | None = None
 
+    @property
+    def optimism(self) -> float:
+        return self.trend.optimism if self.trend else 1.0
+
     def points(self, features: np.ndarray) -> np.ndarray:
         if not self.floors.any():
             return features

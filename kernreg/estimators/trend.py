@@ -1,7 +1,7 @@
 """The trend that is taken out before smoothing, so that estimates keep rising at an edge.
 
 It is linear in each numeric feature, bent at quantiles only as far as the rows bear that out, plus
-an offset for each common category.
+an offset for each category.
 """
 
 import math
@@ -27,6 +27,7 @@ _PENALTIES = ((1e7, 1e-7), (1e7, 0.3), (30.0, 0.1), (1.0, 0.1), (0.02, 0.01))
 class Trend:
     terms: Terms
     coefficients: np.ndarray
+    optimism: float  # how much larger errors are on new rows than on those that it was fitted to
 
     def __call__(self, points: np.ndarray, n_jobs: int | None = None) -> np.ndarray:
         points, out = read_only(points), np.empty(len(points))
@@ -39,7 +40,11 @@ class Trend:
         return out
 
     def to_state(self) -> State:
-        return {**self.terms._asdict(), "coefficients": self.coefficients}
+        return {
+            **self.terms._asdict(),
+            "coefficients": self.coefficients,
+            "optimism": self.optimism,
+        }
 
     @classmethod
     def from_state(cls, state: State, nominal: np.ndarray) -> Self:
@@ -52,13 +57,18 @@ class Trend:
             and (starts[0], place_starts[0]) == (1, 0)
             and (np.diff(starts) > 0).all()
             and (np.diff(place_starts) >= 0).all()
-            and knots.shape == coefficients.shape == (starts[-1],)
+            and knots.shape == coefficients[: starts[-1]].shape == (starts[-1],)
+            and coefficients.ndim == 1
             and places.shape == (place_starts[-1],)
-            and (places < starts[-1]).all()
-            and np.isfinite([knots, coefficients]).all()
+            and (places < len(coefficients)).all()
+            and np.isfinite(np.append(knots, coefficients)).all()
         ):
             raise ValueError("the trend does not match the features")
-        return cls(Terms(starts, knots, place_starts, places, nominal), coefficients)
+        return cls(
+            Terms(starts, knots, place_starts, places, nominal),
+            coefficients,
+            float(state["optimism"]),
+        )
 
 
 class TrendFitter:
@@ -91,12 +101,48 @@ class TrendFitter:
             solution = inverse @ right
             solution += inverse @ (right - (inner + bend * self._bends + size * sizes) @ solution)
             squares = whole - 2 * solution @ right + solution @ inner @ solution
-            fits.append((expected_error(squares, float((inverse * inner).sum())), solution))
-        error, solution = min(fits, key=lambda fit: fit[0])
+            freedom = float((inverse * inner).sum())
+            fits.append((expected_error(squares, freedom), solution, freedom))
+        error, solution, freedom = min(fits, key=lambda fit: fit[0])
         coefficients = solution * unit
         coefficients[0] += middle
         constant = expected_error(whole - right[0] ** 2 / inner[0, 0], 1)
-        return Trend(self._terms, coefficients), error, constant
+        return (
+            Trend(self._terms, coefficients, 1 / max(1 - (freedom - 1) / n, 0.2)),
+            error,
+            constant,
+        )
+
+    def with_rare_categories(self, trend: Trend, values: np.ndarray) -> Trend:
+        """Give offsets to the categories that the solve had no room for: shrunken mean errors."""
+        rows = self._rows
+        for p in np.flatnonzero(trend.terms.nominal):
+            terms = trend.terms
+            first, last = terms.place_starts[p : p + 2]
+            if last - first <= _MOST_CATEGORIES // terms.nominal.sum():
+                continue
+            codes = np.nan_to_num(rows.points[rows.heads, p], nan=last - first).astype(np.int64)
+            errors = values - trend(rows.points, self._n_jobs)[rows.heads]
+            counts, sums = (
+                np.bincount(codes, w, last - first)[: last - first] for w in (None, errors)
+            )
+            rare = np.flatnonzero((terms.places[first:last] < 0) & (counts >= 4))
+            if not len(rare):
+                continue
+            counts, means = counts[rare], sums[rare] / counts[rare]
+            squares = np.bincount(codes, errors**2)[rare] - counts * means**2
+            noise = max(squares.sum(), 0) / (counts - 1).sum() / counts
+            signal = max(float((means**2 - noise).mean()), 1e-300)
+            places = terms.places.copy()
+            places[first + rare] = len(trend.coefficients) + np.arange(len(rare))
+            offsets = means * signal / (signal + noise)
+            freedom = float((signal / (signal + noise)).sum())
+            trend = Trend(
+                terms._replace(places=places),
+                np.append(trend.coefficients, offsets),
+                trend.optimism / (1 - freedom / len(values)),
+            )
+        return trend
 
     def _gram(self, values: np.ndarray) -> np.ndarray:
         def sum_up(span: tuple[int, int]) -> np.ndarray:

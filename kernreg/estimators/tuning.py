@@ -25,6 +25,7 @@ LEFT_OUT = 4096  # and so many beyond that
 _GENETIC_ROWS = 2048
 _GROWTH = 16  # from one sample to the next
 _PASS_PAIRS = 4e8
+_POLISH_WORK = 1.5e11  # feature comparisons for the local steps of one stage: some seconds
 _RESCALINGS = np.array([[-0.6], [0.0], [0.6], [1.3]])
 
 
@@ -44,8 +45,8 @@ def _effort(rows: int, task: Task, sampled: bool) -> Effort:
         return Effort(1, 16, 5, 3, 8) if sampled else Effort(1, 12, 2, 2, 12, thorough=False)
     # STEPSS leads towards nearest neighbours, where the score is a staircase like the uniform's.
     if task.kernel == UNIFORM or (task.criterion == STEPSS and task.kernel != HYPERBOLA):
-        return Effort(20, 32, 40, 6, 4)
-    return Effort(6, 20, 8, 4, 30)
+        return Effort(26, 24, 40, 6, 6)
+    return Effort(8, 20, 8, 4, 30)
 
 
 class Tuner:
@@ -87,34 +88,38 @@ class Tuner:
 
     def _evolve(self, rows: Rows, previous: np.ndarray | None) -> Optimum:
         genome, objective, size = self._genome, self._all_pairs(rows), len(rows.heads)
-        restarts, population, generations, patience, polish, thorough = _effort(
-            size, self._task, size < self._size
-        )
+        options = _effort(size, self._task, size < self._size)._asdict()
+        restarts = options.pop("restarts")
+        affordable = self._affordable_steps(size * size / 2)
+        options["polish"] = min(options["polish"], affordable + 1)
+        options["thorough"] &= affordable >= 12
         runs: list[Optimum] = []
         for restart in range(restarts):
-            starts = genome.rules_of_thumb(population, size, self._rng)
+            starts = genome.rules_of_thumb(options["population"], size, self._rng)
             starts[::2] += (0, 3, 6, 12)[restart % 4]  # much narrower kernels too
+            bounds = genome.low, genome.high
             if previous is not None:
                 starts[-1] = previous
-            if restart >= max(restarts * 3 // 4, 2):  # the last runs breed the earlier winners
+            if restart >= max(restarts * 5 // 6, 2):  # the last runs breed the earlier winners
                 winners = [run.genes for run in sorted(runs, key=lambda run: run.score)[:6]]
-                starts = self._around(winners, population, 0.4)
-            runs.append(
-                minimise(
-                    objective,
-                    genome.low,
-                    genome.high,
-                    starts=starts,
-                    seed=int(self._rng.integers(2**63)),
-                    population=population,
-                    generations=generations,
-                    patience=patience,
-                    polish=polish,
-                    thorough=thorough,
-                )
-            )
+                starts = self._around(winners, len(starts), 0.4)
+            elif restart >= 6:
+                # Between smooth kernels and the nearest-neighbour limit lie narrow basins, which
+                # a free run leaves for either side.
+                top = genome.neutral + self._rng.uniform(8.5, 12)
+                bounds = top - 8, top
+                starts = self._rng.uniform(*bounds, starts.shape)
+            runs.append(minimise(objective, *bounds, starts=starts, seed=self._seed(), **options))
         history = np.minimum.accumulate([score for run in runs for score in run.history])
         return min(runs, key=lambda run: run.score)._replace(history=history.tolist())
+
+    def _affordable_steps(self, pairs: float) -> int:
+        """A local step takes two passes for each gene, and a pass grows with the features too."""
+        work = (2 * len(self._genome.low) + 3) * (len(self._space.order) + 8) * (pairs + 1)
+        return max(1, int(_POLISH_WORK / work))
+
+    def _seed(self) -> int:
+        return int(self._rng.integers(2**63))
 
     def _around(self, centres: list[np.ndarray], count: int, scatter: float) -> np.ndarray:
         """Individuals near `centres`, most of them with a narrower kernel."""
@@ -128,17 +133,18 @@ class Tuner:
             objective = self._all_pairs(rows)
             if tuned_for < size:  # more rows can bear out finer detail than the sample showed
                 starts = [genes, *self._around([genes], 23, 1.2)]
-                seed = int(self._rng.integers(2**63))
                 genes = minimise(
                     objective,
                     genome.low,
                     genome.high,
                     starts=starts,
-                    seed=seed,
+                    seed=self._seed(),
                     generations=4,
                     polish=0,
                 ).genes
-            return descend(objective, genes, genome.low, genome.high, steps=12, gain=1e-3)
+            steps = min(12, self._affordable_steps(size * size / 2))
+            bounds = genome.low, genome.high
+            return descend(objective, genes, *bounds, steps=steps, gain=1e-3, jumps=steps == 12)
 
         reach = Reach(self._sample(_GENETIC_ROWS // 2), self._space, self._task.kernel)
         share = self._share(reach, genes)
@@ -161,6 +167,7 @@ class Tuner:
             trials = [self._narrowed(trial, reach, share) for trial in fewer]
             genes = self._best_of(priced, [*(genes + _RESCALINGS), *trials])
         steps = 1 if tuned_for == size else 3 if size > 100_000 else 6
+        steps = min(steps, self._affordable_steps(len(left_out) * size * share))
         return descend(priced, genes, genome.low, genome.high, steps=steps, gain=1e-3, jumps=False)
 
     def _share(self, reach: Reach, genes: np.ndarray) -> float:

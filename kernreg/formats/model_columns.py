@@ -91,6 +91,14 @@ def choose_columns(
         chosen, nominal = [name for name in chosen if name not in text], []
     if not chosen:
         raise InputError(f"{source} has no column to predict {target!r} from; try --method mle")
+    head = table.head(1000)
+    if unique := [
+        name for name in chosen if name in text and head[name].nunique() > 20 + 0.85 * len(head)
+    ]:
+        warn(
+            f"nearly every row has its own text in {quoted(unique)}, which then tells nothing: "
+            "give dates and amounts as numbers, and leave ids out with --ignore"
+        )
     afterwards = {column_key(name) for name in (*ID_COLUMNS, *OUTCOME_COLUMNS)}
     if not features and (suspect := [name for name in chosen if column_key(name) in afterwards]):
         warn(

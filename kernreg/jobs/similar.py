@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from kernreg.errors import InputError
-from kernreg.estimators.encoding import Encoding, factorise
+from kernreg.errors import InputError, warn
+from kernreg.estimators.encoding import Encoding, factorise, quoted
 from kernreg.jobs.table import (
     NODE_COLUMNS,
     OUTCOME_COLUMNS,
@@ -90,6 +90,11 @@ class Likeness:
         # A column that we do not know may be a result under another name, unless it is a run's.
         known = (*PRODUCTION_FEATURES, *BATCH_FEATURES, *NODE_COLUMNS, *conditions)
         chosen = tuple(dict.fromkeys([*usual, *(name for name in present if name in known)]))
+        if present and not any(name in known for name in present):
+            chosen = (*chosen, *present)
+            warn(
+                f"none of the usual features is here, so jobs are predicted from {quoted(present)}"
+            )
         return cls(ladder, chosen, conditions)
 
     def __post_init__(self) -> None:

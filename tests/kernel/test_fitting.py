@@ -183,3 +183,50 @@ def test_a_warm_start_converts_the_optimum_to_new_ranges():
     model.fit(wider, np.append(y, y[X[:, 0].argmax()]))
     assert model.history_[0] == pytest.approx(cold_score, rel=0.1)
     assert len(model.history_) < cold_steps
+
+
+def test_a_warm_start_searches_afresh_when_other_features_matter():
+    X = np.random.default_rng(0).random((10_000, 6))
+    noise = np.random.default_rng(1).normal(0, 0.1, 10_000)
+    model = KernelRegressor(warm_start=True, random_state=0)
+    model.fit(X, np.sin(9 * X[:, 0] * X[:, 1]) + noise).fit(
+        X, np.sin(9 * X[:, 4] * X[:, 5]) + noise
+    )
+    assert model.loo_rmse_ < 0.12
+
+
+def test_rows_that_fill_a_grid_are_predicted_by_their_twins():
+    rng = np.random.default_rng(0)
+    effects, cells = rng.normal(0, 5, (5, 5, 5)), rng.integers(0, 5, (1500, 3))
+    model = KernelRegressor(random_state=0).fit(cells, effects[*cells.T] + rng.normal(size=1500))
+    assert model.leave_out_ == "row"
+    assert rmse(model, cells, effects[*cells.T]) < 0.5
+
+
+def test_a_few_zero_targets_keep_the_log_and_no_estimate_is_negative():
+    X = np.random.default_rng(0).random((900, 2))
+    truth = np.exp(8 * X[:, 0] + 2 * X[:, 1])
+    y = np.append([0, 0], truth[2:]) * np.random.default_rng(1).lognormal(0, 0.2, 900)
+    model = KernelRegressor(random_state=0).fit(X, y)
+    assert np.median(np.abs(model.predict(X) / truth - 1)) < 0.05
+    assert KernelRegressor(log_target=False, trend=True).fit(X, y).predict(X - 0.5).min() == 0
+
+
+def test_sentinel_values_do_not_blind_the_kernel_to_a_feature():
+    X = np.random.default_rng(0).random((2500, 3))
+    truth = 10 + 5 * np.sin(8 * X[:, 0]) * X[:, 1]
+    spoilt = X.copy()
+    spoilt[:3, 0] = -9999
+    model = KernelRegressor(random_state=0).fit(spoilt, truth)
+    assert rmse(model, X[3:], truth[3:]) < 0.15
+
+
+def test_the_trend_has_an_offset_for_each_of_many_categories_and_owns_up_to_them(tmp_path):
+    rng = np.random.default_rng(0)
+    offsets, users = rng.normal(0, 3, 900), rng.integers(0, 900, 9000)
+    X = np.column_stack([users, rng.random(9000)])
+    settings = {"nominal": [0], "bandwidth": 9, "weights": [0, 1], "trend": True}
+    KernelRegressor(**settings).fit(X, offsets[users] + rng.normal(size=9000)).save(tmp_path / "m")
+    model = load(tmp_path / "m")
+    assert rmse(model, X, offsets[users]) < 0.5
+    assert model.loo_rmse_ > 1  # the noise, which the trend's own residuals understate

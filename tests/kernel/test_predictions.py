@@ -1,11 +1,14 @@
+import datetime
+
 import numpy as np
 import oracle
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from tables import NOMINAL, WEIGHTS, awkward_table, smooth_table
 
-from kernreg import KernelRegressor
+from kernreg import KernelRegressor, pairwise_distances
 
 
 def plain(kernel, bandwidth, X, y, **settings):
@@ -166,3 +169,15 @@ def test_hours_under_a_kernel_that_cannot_be_pruned_are_refused():
     model.partial_fit(X, X[:, 0])
     with pytest.raises(ValueError, match=r"hours.*exponential_quadratic"):
         model.predict(np.zeros((10_000_000, 1)))
+
+
+def test_dates_decimals_masks_and_truth_values_mean_what_they_say():
+    days = [datetime.date(2024, 1, day) for day in (1, 2, 5)]
+    decimals = pd.Series([0, 1, 4], dtype=pd.ArrowDtype(pa.decimal128(9, 2)))
+    for values in (days, decimals):
+        assert pairwise_distances(pd.DataFrame({"x": values}))[0] == pytest.approx([0, 0.25, 1])
+    masked = np.ma.array([[0], [4], [999], [1]], mask=[[0], [0], [1], [0]])
+    assert pairwise_distances(masked)[0] == pytest.approx([0, 1, 1, 0.25])
+    model = plain("uniform", 0.1, pd.DataFrame({"gpu": [True, False]}), [10, 20])
+    for values in ([1, 0], ["true", "FALSE"]):
+        assert model.predict(pd.DataFrame({"gpu": values})).tolist() == [10, 20]
