@@ -147,8 +147,8 @@ def table(results):
     header = ["Work", "Rows", "One machine", "Two workers", "Dask's time / one machine's"]
     costs = ["Work", "Rows a second a worker", "Core-hours", f"On {SITE_WORKERS} workers"]
     return f"""\
-Two one-thread worker processes of {WORKER_BYTES / 1e9:g} GB each, as `--scheduler local` starts them
-and with start-up excluded, against two threads in one process, on synthetic data.
+Two one-thread worker processes of {WORKER_BYTES / 1e9:g} GB each, as `--scheduler local` starts
+them and with start-up excluded, against two threads in one process, on synthetic data.
 Results agree to a relative 1e-9.
 The limit for the grouped fit is 1.5x. For groups and prediction, Dask also reads its table from
 Parquet, while the threads have it in memory. The linear fit reads {streamed["bytes"] / 1e9:.1f} GB

@@ -103,4 +103,4 @@ def plain_failures() -> Iterator[None]:
             "nor plain CSV is one partition"
         ) from error
     except CancelledError as error:
-        raise ConnectionError(f"the scheduler was lost, or cancelled the work: {error}") from error
+        raise ConnectionError("the Dask scheduler was lost, or cancelled the work") from error

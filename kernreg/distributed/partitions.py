@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
+from uuid import uuid4
 
 import dask.dataframe as dd
 import pandas as pd
@@ -75,15 +76,15 @@ class Partitions:
         self, function: Callable[..., Any], *inputs: Any, name: str, each: Sequence[Any] = ()
     ) -> list[Delayed]:
         """A task for each partition: function([its item of `each`,] part, *inputs)."""
-        tasks = []
+        tasks, token = [], uuid4().hex
         for number, source in enumerate(self.sources):
             call = partial(function, each[number]) if each else function
             if self.file:
                 # Read in the same task, so that partitions cannot pile up waiting for their turn.
                 reading = partial(_from_piece, call, self.file, source, self.dtypes)
-                tasks.append(task(reading, *inputs, name=name))
+                tasks.append(task(reading, *inputs, name=name, place=(token, number)))
             else:
-                tasks.append(task(call, source, *inputs, name=name))
+                tasks.append(task(call, source, *inputs, name=name, place=(token, number)))
         return tasks
 
     def only(self, columns: Sequence[str]) -> Self:

@@ -9,7 +9,9 @@ from typing import Any
 
 import dask
 import dask.dataframe as dd
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 from dask.delayed import Delayed
 from distributed import Client, Future
 
@@ -56,7 +58,9 @@ def estimated_parts(
     """
     file = replace(file.asking(**Columns.of(model).kinds()), with_original=True)
     seen = survey(ready_client(client), partition(client, file), _nothing)
-    tasks = _tasks(client, model, seen, partial(_beside_original, machine))
+    objects = [name for name, dtype in seen.outline.dtypes.items() if dtype == np.dtype(object)]
+    blanks = {name: pd.ArrowDtype(pa.array(seen.outline[name]).type) for name in objects}
+    tasks = _tasks(client, model, seen, partial(_beside_original, machine, blanks))
     filled = [task for task, rows in zip(tasks, seen.sizes, strict=True) if rows]
     return sum(seen.sizes), _in_order(client, filled or tasks[:1])
 
@@ -99,8 +103,16 @@ def _as_series(
 
 
 def _beside_original(
-    machine: dict[str, Any], columns: Columns, source: str, above: int, part: Part, model: Any
+    machine: dict[str, Any],
+    blanks: dict[str, Any],
+    columns: Columns,
+    source: str,
+    above: int,
+    part: Part,
+    model: Any,
 ) -> tuple[pd.DataFrame, Any]:
     with rows_counted_from(above):
         estimates = _of_frame(columns, source, part.table.assign(**machine), model)
-    return part.shown.assign(**machine), estimates.to_numpy()
+    # Arrow cannot tell the type of an empty column of objects, and Parquet needs one for all parts.
+    empty = {name: dtype for name, dtype in blanks.items() if part.shown[name].isna().all()}
+    return part.shown.astype(empty).assign(**machine), estimates.to_numpy()

@@ -4,6 +4,7 @@ import pickle
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
+from uuid import uuid4
 
 import dask
 from dask.delayed import Delayed
@@ -15,13 +16,20 @@ from kernreg.errors import collected_warnings
 
 _PARCEL_BYTES = 8_000_000  # Dask warns of a task above 10 MB
 
+# A token that sibling tasks share, and a number. Dask hands siblings out as threads fall free.
+Place = tuple[str, int]
 
-def task(function: Callable[..., Any], *inputs: Any, name: str) -> Delayed:
+
+def task(
+    function: Callable[..., Any], *inputs: Any, name: str, place: Place | None = None
+) -> Delayed:
     """`function` of other tasks' results, on one thread.
 
     Bind plain data with `partial`: Dask searches `inputs`, and rebuilds what it finds there.
     """
-    return dask.delayed(partial(_confined, function), name=f"kernreg-{name}")(*inputs)
+    token, number = place or (uuid4().hex, 0)
+    key = (f"kernreg_{name}-{token}", number)
+    return dask.delayed(partial(_confined, function))(*inputs, dask_key_name=key)
 
 
 def _confined(function: Callable[..., Any], *inputs: Any) -> Any:

@@ -5,10 +5,12 @@ import shutil
 import socket
 import subprocess
 import sys
+from datetime import date
 
 import dask
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from cluster_tables import assert_same_model, runs
 
@@ -94,6 +96,23 @@ def test_a_job_table_in_a_folder_of_parquet_files(both, tmp_path):
     both("predict", "model", "../jobs", "-o", "out.parquet")
     ours, single = (pd.read_parquet(tmp_path / side / "out.parquet") for side in ("ours", "single"))
     pd.testing.assert_frame_equal(ours, single, check_exact=True)
+
+
+def test_columns_that_are_empty_in_some_row_groups_keep_their_type(both, tmp_path):
+    table = runs(600)[["events", "seconds"]]
+    late = table.index >= 300
+    table["retried"] = (table["events"] > 250).astype(object).where(late, None)
+    table["day"] = pd.Series(date(2024, 3, 1), table.index).where(late, None)
+    table["seen"] = pd.Series(pd.Timestamp("2024-03-01 12:30"), table.index).where(late)
+    table["tries"] = table["events"].astype("Int64").where(late)
+    table.to_parquet(tmp_path / "runs.parquet", row_group_size=150)
+    options = ["--features", "events,seen,tries", "--method", "linear", "-o", "model"]
+    both("fit", "../runs.parquet", "--target", "seconds", *options)
+    assert_same_files(tmp_path, table)
+    both("predict", "model", "../runs.parquet")
+    both("predict", "model", "../runs.parquet", "-o", "out.parquet")
+    ours, single = (pq.read_table(tmp_path / side / "out.parquet") for side in ("ours", "single"))
+    assert ours.equals(single)
 
 
 def test_one_kernel_model_and_a_file_that_cannot_be_cut(both, tmp_path):
