@@ -58,7 +58,8 @@ def _neighbours_and_distances() -> None:
     model = KernelRegressor(bandwidth=0.1, weights=[1, 1]).fit(X, y)
     model.predict_quantile(X, 0.9)
     model.explain(X.head(1))
-    loo_score(X, y, bandwidth=0.1)
+    for bandwidth in (1.0, 1e-6):  # one for each precision
+        loo_score(X, y, bandwidth=bandwidth)
     pairwise_distances(X)
 
 

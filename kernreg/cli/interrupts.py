@@ -40,7 +40,10 @@ def ending_promptly() -> Iterator[None]:
         yield
     finally:
         if received:  # also if a library has turned the interruption into an error of its own
-            sys.exit(128 + received[0])
+            for stream in (sys.stdout, sys.stderr):
+                with suppress(OSError, ValueError):
+                    stream.flush()
+            os._exit(128 + received[0])  # all has unwound, and unloading the libraries is slow
 
 
 def _start_watchdog() -> None:

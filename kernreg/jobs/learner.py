@@ -67,7 +67,9 @@ class Learner:
             raise InputError(f"the method must be one of {', '.join(METHODS)}, not {method!r}")
         self.target, self.method = target, method
         self.node_columns, self.drift = bool(node_columns), bool(drift)
-        self.features, self.random_state = features, random_state
+        features = [features] if isinstance(features, str) else features
+        self.features = None if features is None else list(features)
+        self.random_state = random_state
         self.jobs_seen = 0
         self.drift_events: list[Drift] = []
         self.likeness = Likeness("batch", ())  # chosen anew from the first jobs that teach
@@ -226,7 +228,7 @@ class Learner:
             "options": {
                 "node_columns": self.node_columns,
                 "drift": self.drift,
-                "features": None if self.features is None else list(self.features),
+                "features": self.features,
                 "random_state": self.random_state,
             },
             "jobs_seen": self.jobs_seen,
@@ -249,6 +251,8 @@ class Learner:
         if learner._kernel is not None and state["kernel"] is not None:
             learner._kernel.restore(state["kernel"])
         learner.jobs_seen = int(state["jobs_seen"])
+        if not 0 <= learner.jobs_seen < 2**53:
+            raise ValueError("the count of jobs is out of range")
         learner.drift_events = [Drift(**event) for event in state["drift_events"]]
         learner._last_alarms = [(family, int(at)) for family, at in state["last_alarms"]]
         learner._open_onsets = {int(at): JobLabel(*label) for at, *label in state["open_onsets"]}
