@@ -135,8 +135,8 @@ def choose_trend(rows: Rows, encoding: Encoding, plan: Plan) -> Trend | None:
 def choose_leave_out(asked: str, rows: Rows, space: Space) -> str:
     """Twins make a tiny bandwidth look good, unless new rows too will mostly be repeats."""
     distinct = len(rows.heads)
-    if asked == "duplicates" and distinct == 1:
-        raise InputError("leave_out='duplicates' needs two different rows, but all are the same")
+    if distinct == 1:
+        return "row"  # no row would remain
     if asked != "auto":
         return asked
     varied = 10 <= distinct < len(rows.points) and space.per_unit.any()

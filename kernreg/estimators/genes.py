@@ -6,6 +6,7 @@ from kernreg.compute.blocks import Space
 from kernreg.compute.kernels import PRUNABLE
 
 _LOWEST, _HIGHEST = -8.0, 18.0
+_PRIOR_WIDTH = 3.0
 _HIGHEST_HEAVY_TAILED = 36.0  # weights that fall as a power need far larger ratios to tell
 
 
@@ -53,6 +54,11 @@ class Genome:
         scott = 2 * np.log(rows) / (kept.sum(axis=1, keepdims=True) + 4)
         noise = rng.normal(0, 1.2, kept.shape) + rng.normal(0, 1, (count - 5, 1))
         return np.vstack([ladder, self.neutral + noise + np.where(kept, scott, -4.0)])
+
+    def surcharge(self, genes: np.ndarray, rows: int) -> np.ndarray:
+        """A factor on the score: a wide Gaussian prior about Scott's rule, which few rows feel."""
+        scott = self.neutral + 2 * np.log(rows) / (len(self.neutral) + 4)
+        return np.exp(np.minimum((((genes - scott) / _PRIOR_WIDTH) ** 2).sum(axis=1) / rows, 50))
 
     def with_fewer_features(self, genes: np.ndarray) -> list[np.ndarray]:
         """Variants that keep only the two to six features that count most."""

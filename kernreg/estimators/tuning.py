@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from kernreg.compute.blocks import Space
 from kernreg.compute.criteria import STEPSS, Task
-from kernreg.compute.kernels import HYPERBOLA, UNIFORM
+from kernreg.compute.kernels import GAUSSIAN, HYPERBOLA, UNIFORM
 from kernreg.compute.rows import Rows
 from kernreg.estimators.genes import Genome
 from kernreg.estimators.sampled_score import Reach
@@ -40,6 +40,8 @@ class Effort(NamedTuple):
 
 def _effort(rows: int, task: Task, sampled: bool) -> Effort:
     """Few rows make a pass cheap and the criterion rough, so they get the wider search."""
+    if rows < 30:
+        return Effort(1, 12, 3, 2, 6, thorough=False)  # a closer optimum would only fit the noise
     if rows > 500:
         # More search no longer lowers the error on new rows, unless it is for a larger table.
         return Effort(1, 16, 5, 3, 8) if sampled else Effort(1, 12, 2, 2, 12, thorough=False)
@@ -84,7 +86,11 @@ class Tuner:
 
     def _all_pairs(self, rows: Rows) -> Objective:
         scores = self._spread(Passes(rows, self._space, self._task))
-        return lambda genes: scores(*self._genome.metrics(genes))
+        genome, size = self._genome, len(rows.heads)
+        if not ((self._task.together or size < 20) and self._task.kernel == GAUSSIAN):
+            return lambda genes: scores(*genome.metrics(genes))
+        # On a grid of repeated rows, or on very few, quite different weights score alike by chance.
+        return lambda genes: scores(*genome.metrics(genes)) * genome.surcharge(genes, size)
 
     def _evolve(self, rows: Rows, previous: np.ndarray | None) -> Optimum:
         genome, objective, size = self._genome, self._all_pairs(rows), len(rows.heads)
