@@ -17,10 +17,12 @@ CALIBRATION_SIZE = 5
 AFTER_A_KILL = 1.5  # the next job like it gets at least this many times the limit that killed it
 
 _AIM = 0.9  # of the risk, as verdicts come late and kills come in bursts
+_AIM_IN_BLOCKS = 0.9  # of that again, for methods that meet a shift a whole block late
 _FIRST_STEP = 2.0
 _LEAST_STEP = 0.015
 # Kills that a still higher level leaves are surprises, for which steady jobs should not pay.
-_LOWEST, _HIGHEST = -8.0, 6.0
+_LOWEST, _HIGHEST = -8.0, 5.0
+_MOST_STRETCH = 1.0  # doublings beyond the quantile
 _TYPICAL_JOBS = 20_000.0
 
 
@@ -60,7 +62,8 @@ def stretched(
     request = np.nan
     if estimate > 0 and quantile > 0:
         spread = max(np.log2(quantile / estimate), 0.01)
-        request = max(estimate * 2 ** min(spread * 2 ** (level / 3), max(spread, 10)), floor)
+        stretch = min(spread * 2 ** (level / 3), spread + _MOST_STRETCH)
+        request = max(estimate * 2**stretch, floor)
     return ceiling if ceiling < request else request
 
 
@@ -87,7 +90,7 @@ def calibrate_quantiles(
     for i in range(len(values) + 1):
         while ended < ended_before[i]:
             j = by_end[ended]
-            judge(state, requests[j], values[j], outcomes[j], ceilings[j], risk)
+            judge(state, requests[j], values[j], outcomes[j], ceilings[j], _AIM_IN_BLOCKS * risk)
             if outcomes[j] in (MEASURED, KILLED):
                 floors[families[j]] = AFTER_A_KILL * values[j] * (outcomes[j] == KILLED)
             ended += 1

@@ -21,13 +21,14 @@ KILLED = 2  # stopped at its limit, so the value is a lower bound
 FAILED = 3  # stopped for another reason; it may inform an estimate but never lower a request
 
 # The lists of earlier jobs, newest first, from which a job's neighbours are taken.
-SAME_SHAPE = 0  # the user's results with this name, limit and processor count
-SAME_USER = 1
-SPREAD = 2  # the user's results, thinned so that one burst cannot hide all that came before it
-SIMILAR = 3  # anyone's results with this name or, without names, this limit and processor count
-ANYONE = 4
-FAILURES = 5  # the user's; kept apart so that crashes never push results out of reach
-STARTED = 6  # the user's, by start time, to find those that are still running
+# They are NumPy integers, as Numba compiles a callee anew for each plain one.
+SAME_SHAPE = np.int64(0)  # the user's results with this name, limit and processor count
+SAME_USER = np.int64(1)
+SPREAD = np.int64(2)  # the user's, thinned so that a burst cannot hide what came before it
+SIMILAR = np.int64(3)  # anyone's with this name or, without names, this limit and size
+ANYONE = np.int64(4)
+FAILURES = np.int64(5)  # the user's; kept apart so that crashes never push results out of reach
+STARTED = np.int64(6)  # the user's, by start time, to find those that are still running
 LISTS = 7
 DEPTH = (32, 24, 40, 10, 2, 16, 20)
 CAPACITY = sum(DEPTH)  # a multiple of the 16 neighbours that loops take at a time
@@ -109,9 +110,10 @@ class Weights(NamedTuple):
     failed: float
     running: float
     running_position: float  # added to `position` for running jobs
-    # The more results of the same shape, the less other shapes count; likewise for names.
+    # The more results of the same shape, the less other shapes count; likewise names and users.
     crowding: float
     name_crowding: float
+    user_crowding: float
     # Short jobs end first, so they are over-represented among the latest results.
     length_bonus: float  # for each doubling of the value; running jobs take over from it
     # A neighbour's value is scaled by these powers of the ratios of limits and of processors.
@@ -135,5 +137,6 @@ class Settings(NamedTuple):
     unfamiliar: float  # its least share, divided by 1 + the number of results with its name
     staleness: float  # the last two weights grow with this power of the time without results
     own_scale: float  # how far the price of a kill follows the job's size rather than the site's
+    most_scale: float  # the site's size counts as at most this many doublings of the job's
     rerun: float  # under a cap, a kill also costs this many times the job's own limit
     most_risk: float  # no job's chance of a kill is above this

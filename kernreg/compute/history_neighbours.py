@@ -172,6 +172,7 @@ def weigh(query: Record, near: Record, w: Weights, wait: np.float32, capped: boo
     name_crowding += F(w.age) * rough_log2((fresh + near["name_age"]) / fresh)
     count = near["count"]
     bonus = F(w.length_bonus) / F(1 + count - near["finished"])
+    by_user = F(w.user) + F(w.user_crowding) * _LOG_POSITION[near["own"]]
     by_group = F(w.group) * F(group != NO_LABEL)
     by_name = (F(w.name) + name_crowding) * F(name != NO_LABEL)
     by_queue = F(w.queue) * F(queue != NO_LABEL)
@@ -191,7 +192,7 @@ def weigh(query: Record, near: Record, w: Weights, wait: np.float32, capped: boo
         running = F(near["source"][k] == STARTED)
         hours = abs(hour - near["hour"][k])
         distance = (
-            F(w.user) * F(near["user"][k] != user)
+            by_user * F(near["user"][k] != user)
             + by_group * F(near["group"][k] != group)
             + by_name * F(near["name"][k] != name)
             + by_queue * F(near["queue"][k] != queue)

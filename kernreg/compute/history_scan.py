@@ -63,7 +63,8 @@ def _forecast(
     results = moments(near, ceiling)
     usual = results[0]
     typical = rough_log2(F(calibration[TYPICAL])) if calibration[TYPICAL] > 0 else usual
-    price = rough_exp2(F(calibration[LEVEL]) + typical + F(settings.own_scale) * (usual - typical))
+    scale = min(typical + F(settings.own_scale) * (usual - typical), usual + F(settings.most_scale))
+    price = rough_exp2(F(calibration[LEVEL]) + scale)
     price += F(settings.rerun * own_limit) if capped else F(0)
     doubt = rough_exp2(F(settings.staleness) * rough_log2(F(1) + wait / F(3600)))
     surprises, unfamiliar = F(surprise(calibration, settings.risk)), unfamiliarity(query, near)

@@ -48,6 +48,13 @@ def test_a_users_programs_are_kept_apart():
     assert 3 * HOUR < ask(predictor, name="slow") < 4.5 * HOUR
 
 
+def test_users_of_one_program_are_kept_apart():
+    users = np.tile(["ada", "bob"], 30)
+    predictor = JobPredictor().observe(series(np.where(users == "ada", 100, 1e4), user=users))
+    assert 100 < ask(predictor) < 400
+    assert 1e4 < ask(predictor, user="bob") < 1.2e4
+
+
 def test_a_nightly_job_outlasts_a_flood_of_its_users_other_jobs():
     predictor = JobPredictor(search=False).observe(series(around(3 * HOUR, 10), name="nightly"))
     predictor.observe(series(around(30, 3000), 10))
@@ -159,6 +166,29 @@ def test_requests_fed_back_as_limits_follow_a_doubling_of_the_run_time(method):
     assert killed[60] and limits[61] > limits[60]
     assert killed[60:].sum() <= 7
     assert 2000 < np.median(limits[-20:]) < 4000
+
+
+def test_requests_stay_tight_once_they_have_replaced_the_users_limits():
+    log = series(around(1000, 100), requested_time=around(1200, 100, seed=1))
+    assert 1050 < ask(JobPredictor().observe(log), requested_time=24 * HOUR) < 2500
+
+
+def test_a_new_name_keeps_its_own_limit_unless_every_job_has_one():
+    sizes = {"memory": around(GIB, 60), "requested_memory": 32 * GIB}
+    new = JOB | {"name": "new", "requested_memory": 32 * GIB}
+    recurring = JobPredictor().observe(series([60] * 60, **sizes))
+    assert recurring.predict(new)["memory_request"] == 32 * GIB
+    assert GIB < recurring.predict(new | JOB)["memory_request"] < 1.5 * GIB
+    unique = JobPredictor().observe(series([60] * 60, name=[f"run{n}" for n in range(60)], **sizes))
+    assert GIB < unique.predict(new)["memory_request"] < 2 * GIB
+
+
+def test_a_burst_of_surprises_costs_steady_jobs_little():
+    predictor = JobPredictor(search=False).observe(series(around(1000, 100)))
+    surprises = series([9 * HOUR] * 300, 100, every=0, user="bob").assign(submit=T0 + 500 * HOUR)
+    predictor.observe(surprises.drop(columns=["start", "end"]))
+    assert predictor.summary()["targets"]["runtime"]["exceeded"] > 0.5
+    assert ask(predictor) < 9 * HOUR / 3
 
 
 def test_memory_follows_the_number_of_processors():

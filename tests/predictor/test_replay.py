@@ -33,6 +33,20 @@ def test_no_prediction_depends_on_a_job_that_had_not_ended(method, target, cut):
     assert not before[~up_to_t].equals(after[~up_to_t])
 
 
+def test_jobs_submitted_together_do_not_learn_which_will_end_first():
+    log = busy_log(400)
+    burst = log.index[log["submit"] == log["submit"].value_counts().index[0]]
+    log.loc[burst, ["user", "name", "state"]] = ["user1", "program1", "completed"]
+    answers = []
+    for runtimes in (100.0 + burst - burst[0], 100.0 - burst + burst[-1]):
+        log.loc[burst, "runtime"], log.loc[burst, "end"] = (
+            runtimes,
+            log["submit"][burst] + 9e3 + runtimes,
+        )
+        answers.append(replay(log).predictions.loc[burst, ANSWERS])
+    assert len(burst) > 5 and answers[0].equals(answers[1])
+
+
 def test_a_replay_is_what_a_live_predictor_answers():
     log = busy_log(640)
     replayed, live = replay(log).predictions, JobPredictor(targets=["runtime"], cap=True)
