@@ -10,6 +10,7 @@ import numpy as np
 from kernreg.compute.jit import compiled, inner
 
 BEYOND = 1.0  # a line goes on for so many ranges past the data, then stays level
+_SECANT = 0.15  # with the slope of this much of the range, as a short last piece may be steep
 
 
 class Terms(NamedTuple):
@@ -47,9 +48,18 @@ def _touch(points: np.ndarray, i: int, terms: Terms, which: np.ndarray, share: n
             left = first
             for knot in range(np.uint64(first + 1), np.uint64(missing - 1)):
                 left += terms.knots[knot] <= x
-            along = (x - terms.knots[left]) / (terms.knots[left + 1] - terms.knots[left])
+            right = left + 1
+            while (
+                x < low
+                and right < missing - 1
+                and terms.knots[right] < low + _SECANT * (high - low)
+            ):
+                right += 1
+            while x > high and left > first and terms.knots[left] > high - _SECANT * (high - low):
+                left -= 1
+            along = (x - terms.knots[left]) / (terms.knots[right] - terms.knots[left])
             which[count], share[count] = left, 1 - along
-            which[count + 1], share[count + 1] = left + 1, along
+            which[count + 1], share[count + 1] = right, along
             count += 2
     return count
 

@@ -38,12 +38,7 @@ class _Window:
     def estimates(self, model: KernelRegressor, matrix: np.ndarray) -> np.ndarray:
         # A trend can leave the range of the targets, which are all positive.
         least = self.table[:, -2].min() / 2
-        # Nor is it followed beyond the window: its last bend may rest on a single run.
-        seen = self.table[:, self.used]
-        queries, numeric = matrix[:, self.used], ~model._encoding.nominal
-        low, high = np.fmin.reduce(seen), np.fmax.reduce(seen)
-        queries = np.where(numeric, np.clip(queries, low, high), queries)
-        return np.asarray(np.maximum(model.predict(queries), least))
+        return np.asarray(np.maximum(model.predict(matrix[:, self.used]), least))
 
 
 class KernelWindows:

@@ -230,3 +230,10 @@ def test_the_trend_has_an_offset_for_each_of_many_categories_and_owns_up_to_them
     model = load(tmp_path / "m")
     assert rmse(model, X, offsets[users]) < 0.5
     assert model.loo_rmse_ > 1  # the noise, which the trend's own residuals understate
+
+
+def test_a_steep_short_piece_at_the_edge_is_not_extrapolated():
+    x = np.repeat([0, 0.01, 0.2, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1], 200)
+    X = np.column_stack([x, np.random.default_rng(0).random(2000)])
+    model = KernelRegressor(bandwidth=1, weights=[0, 1], trend=True).fit(X, 10 + x + (x == 0))
+    assert model.predict([[-0.3, 0.5]]) == pytest.approx([11], abs=2)

@@ -10,7 +10,7 @@ from typing import Annotated
 
 from typer import Option
 
-from kernreg.cli.output import note, say
+from kernreg.cli.output import say
 
 
 def demo(
@@ -19,7 +19,6 @@ def demo(
     """Run a short tour of the commands, and keep the files that they write."""
     folder.mkdir(parents=True, exist_ok=True)
     can_plot = find_spec("matplotlib") is not None
-    note("The first run compiles the kernels, which takes about a minute.")
     with contextlib.chdir(folder):
         with resources.as_file(resources.files("kernreg") / "data/machine-states.csv") as states:
             shutil.copyfile(states, "states.csv")
