@@ -2,6 +2,7 @@
 
 import logging
 import pkgutil
+import signal
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
@@ -40,9 +41,16 @@ def connected(address: str) -> Iterator[Client]:
     with ExitStack() as stack:
         if address == "local":
             cluster = stack.enter_context(local_cluster(usable_cores()))
-            yield stack.enter_context(Client(cluster, set_as_default=False))
+            client = stack.enter_context(Client(cluster, set_as_default=False))
+            # A terminal's Ctrl-C reaches them too; they end with us, and need no traceback each.
+            client.run(_ignore_interrupts)
+            yield client
         else:
             yield stack.enter_context(_reach(address))
+
+
+def _ignore_interrupts() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def _reach(address: str) -> Client:
