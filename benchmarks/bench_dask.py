@@ -141,7 +141,7 @@ def table(results):
         )
         if name != "one_fit":
             rate = rows / ours / WORKERS
-            cost = [f"{BILLION / rate / 3600:.2g}", duration(BILLION / rate / SITE_WORKERS)]
+            cost = [f"{BILLION / rate / 3600:,.2f}", duration(BILLION / rate / SITE_WORKERS)]
             extrapolated.append([title, f"{rate:,.0f}", *cost])
     streamed, model = (results.info(f"test_{name}[dask]") for name in ("streaming", "grouped"))
     header = ["Work", "Rows", "One machine", "Two workers", "Dask's time / one machine's"]
