@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 Record: TypeAlias = Any  # one element of a structured array
+Integer: TypeAlias = int | np.integer
 
 NO_LABEL = 0
 UNKNOWN = np.float32(-1000)  # an unknown logarithm; unlike NaN, it equals itself

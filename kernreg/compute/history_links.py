@@ -21,6 +21,7 @@ from kernreg.compute.history_layout import (
     SPREAD,
     STARTED,
     UNKNOWN,
+    Integer,
     Record,
 )
 from kernreg.compute.history_math import F, rough_log2
@@ -38,7 +39,7 @@ _SLOTS_A_USER = 4
 
 
 @compiled(inline=True)
-def _mix(key: int, part: int | np.int32) -> int:
+def _mix(key: int, part: Integer) -> int:
     return (key * 1_000_003 + int(part)) & (2**42 - 1)
 
 
@@ -132,7 +133,7 @@ def look_up(
 
 
 @compiled(inline=True)
-def _push(job: Record, j: int, kind: int, heads: np.ndarray) -> None:
+def _push(job: Record, j: Integer, kind: Integer, heads: np.ndarray) -> None:
     slot = job["slot"][kind]
     job["previous"][kind] = heads[slot]
     heads[slot] = j
@@ -147,7 +148,7 @@ def _start(jobs: np.ndarray, j: int, heads: np.ndarray) -> None:
 
 
 @compiled(inline=True)
-def _finish(jobs: np.ndarray, j: int, heads: np.ndarray, passed_over: np.ndarray) -> None:
+def _finish(jobs: np.ndarray, j: Integer, heads: np.ndarray, passed_over: np.ndarray) -> None:
     job = jobs[j]
     if job["outcome"] == FAILED:
         _push(job, j, FAILURES, heads)
@@ -179,7 +180,7 @@ def link(
     heads = np.full(_FIRST_USER_SLOT + _SLOTS_A_USER * users + len(keys), NO_JOB, np.int32)
     submitted = np.full(users, -np.inf)
     passed_over = np.zeros(users, np.int32)
-    ended = started = 0
+    ended, started = np.int64(0), 0
     for position in range(len(jobs) + 1):
         now = jobs[by_submit[position]]["submit"] if position < len(jobs) else 1e300
         while ended < len(jobs) and jobs[ended]["end"] <= now:

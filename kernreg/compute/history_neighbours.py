@@ -20,6 +20,7 @@ from kernreg.compute.history_layout import (
     SPREAD,
     STARTED,
     UNKNOWN,
+    Integer,
     Record,
     Weights,
 )
@@ -35,7 +36,7 @@ _LOST_SECONDS = 2 * 86400.0  # this far past its limit, a job is not running: it
 
 
 @compiled(inline=True)
-def _copy(job: Record, near: Record, n: int, source: int, position: int) -> None:
+def _copy(job: Record, near: Record, n: Integer, source: Integer, position: int) -> None:
     near["user"][n] = job["user"]
     near["group"][n] = job["group"]
     near["name"][n] = job["name"]
@@ -55,7 +56,7 @@ def _copy(job: Record, near: Record, n: int, source: int, position: int) -> None
 
 
 @compiled(inline=True)
-def _walk(query: Record, jobs: np.ndarray, near: Record, n: int | np.int64, kind: int) -> Any:
+def _walk(query: Record, jobs: np.ndarray, near: Record, n: Integer, kind: Integer) -> Any:
     """Add the jobs of one list that no earlier list gave, from place n on; return the new n."""
     j, oldest = query["newest"][kind], len(jobs)
     for position in range(DEPTH[kind]):

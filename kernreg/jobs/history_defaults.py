@@ -55,9 +55,17 @@ _UNCAPPED = {"follow_limit": (0.25, 0.15), "limit": (1.0, 0.5)}
 _NO_BONUS = {"length_bonus": (0.0, 0.0)}  # only short run times become known sooner
 _BY_TARGET = {
     "runtime": {},
-    # Memory is the whole job's, so it grows with the processors.
-    "memory": {"follow_cpus": (1.0, 1.0), "cpus": (1.5, 1.5), "shape_lag": (0.05, 0.05)}
-    | _NO_BONUS,
+    "memory": {
+        "follow_cpus": (1.0, 1.0),  # it is the whole job's, so it grows with the processors
+        "cpus": (1.5, 1.5),
+        # Its lower risk needs more neighbours.
+        "queue": (0.5, 0.2),
+        "limit": (1.0, 0.1),
+        "other_limit": (1.0, 0.3),
+        "shape_lag": (0.1, 0.05),
+        "position": (0.3, 0.2),
+        **_NO_BONUS,
+    },
     "time_per_event": {"follow_cpus": (0.0, 0.0)} | _NO_BONUS,
 }
 

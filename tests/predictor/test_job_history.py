@@ -15,6 +15,7 @@ import kernreg
 from kernreg import InputError, JobPredictor
 from kernreg.estimators.model_file import write_model
 from kernreg.jobs import history, seen_jobs
+from kernreg.jobs.states import STATES
 
 JOB = {"user": "ada", "name": "fit", "cpus": 1}
 QUERIES = busy_log(25, seed=9).drop(columns="submit")
@@ -164,3 +165,22 @@ def test_one_answer_loads_neither_scikit_learn_nor_deap(tmp_path):
     )
     command = [sys.executable, "-c", script, tmp_path / "site.model"]
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout == "[]\n"
+
+
+@pytest.mark.parametrize("method", ["history", "mle"])
+@pytest.mark.parametrize("seed", range(6))
+def test_ragged_records_give_sane_answers_and_a_loadable_model(method, seed, tmp_path):
+    generator, n = np.random.default_rng(seed), 90
+    log = busy_log(n, seed).assign(state=generator.choice(STATES, n), events=1000.0)
+    for name in ("runtime", "memory", "requested_time", "requested_memory", "cpus"):
+        log[name] *= generator.choice([1, 1, 1, 0, 1e-6, 1e6], n)
+    log["end"] += generator.choice([0, 0, -1e4], n)
+    log = log.mask(generator.random(log.shape) < 0.15)
+    predictor = JobPredictor(method, risk=[1e-4, 0.5][seed % 2], cap=seed < 3)
+    for part in (log[:30], log[20:60].drop(columns=["submit", "start", "end"]), log[50:]):
+        predictor.observe(part, now=None if seed % 3 else T0 + 1e4).save(tmp_path / "m")
+    answers = kernreg.load(tmp_path / "m").predict(log)
+    assert answers.equals(predictor.predict(log))
+    for target in predictor.targets_:
+        estimate, request = answers[f"{target}_estimate"], answers[f"{target}_request"]
+        assert ((estimate > 0) & (estimate <= request) & np.isfinite(request)).all()
