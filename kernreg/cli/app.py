@@ -1,5 +1,6 @@
 """The `kernreg` program: its commands, and how they end."""
 
+import gc
 import io
 import logging
 import os
@@ -8,7 +9,6 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated, Any
 
 import typer
@@ -56,10 +56,9 @@ def build_app() -> typer.Typer:
         rich_markup_mode=None,
     )
     for name in COMMANDS:
-        if find_spec(f"kernreg.cli.commands.{name}"):
-            module = import_module(f"kernreg.cli.commands.{name}")
-            settings = getattr(module, "CONTEXT_SETTINGS", None)
-            app.command(name, context_settings=settings)(getattr(module, name))
+        module = import_module(f"kernreg.cli.commands.{name}")
+        settings = getattr(module, "CONTEXT_SETTINGS", None)
+        app.command(name, context_settings=settings)(getattr(module, name))
     return app
 
 
@@ -78,6 +77,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         except (ValueError, OSError, MemoryError) as error:
             note(f"error: {_describe(error)}")
             sys.exit(2)
+        finally:
+            if arguments is None:
+                gc.freeze()  # or exiting spends a third of a second on the libraries' cycles
 
 
 @contextmanager

@@ -2,18 +2,10 @@
 
 import numpy as np
 
-from kernreg.compute.blocks import Space
-from kernreg.compute.criteria import FREEDOM, PRESS_STAR, Task, criterion_value
+from kernreg.compute.criteria import Task, criterion_value
 from kernreg.compute.index import Index
-from kernreg.compute.kernels import GAUSSIAN, UNIFORM
-from kernreg.compute.leave_one_out import AllPairs
 from kernreg.compute.rows import Rows
 from kernreg.compute.threads import run_chunks, spans
-
-# How much wider a kernel has about as much weight as this one has rows that cannot be skipped.
-_REACH = {GAUSSIAN: 3.0, UNIFORM: 1.5}
-# The share of the score that one more row in reach must win, and where that price levels off.
-_ROW_PRICE, _PRICE_BEND = 3e-6, 0.03
 
 
 class SampledScore:
@@ -46,31 +38,3 @@ class SampledScore:
                 for outcomes in self.outcomes(weights, bandwidths)
             ]
         )
-
-
-class Reach:
-    """The share of all rows that a query must visit, judged from the pairs of a sample.
-
-    Beyond some hundred neighbours a wider kernel hardly lowers the error but makes every estimate
-    dearer, so the search for a large table pays a small price for each row in reach.
-    """
-
-    def __init__(self, sample: Rows, space: Space, kernel: int) -> None:
-        self._widening = _REACH.get(kernel, 0.0)
-        self.can_prune = kernel in _REACH
-        self._size = len(sample.heads)
-        single = sample._replace(counts=np.ones(self._size))
-        self._pairs = AllPairs(single, space, Task(kernel, PRESS_STAR, True, 0.1), 1)
-
-    def share(self, weights: np.ndarray, bandwidth: float) -> float:
-        if not self.can_prune:
-            return 1.0
-        freedom = self._pairs.outcomes(weights, self._widening * bandwidth)[:, FREEDOM]
-        return float((freedom / (1 - freedom)).mean() / self._size)
-
-    def surcharge(self, weights: np.ndarray, bandwidth: float, rows: int) -> float:
-        """The factor on the score."""
-        if not self.can_prune:
-            return 1.0
-        price = _ROW_PRICE * rows * self.share(weights, bandwidth)
-        return 1 + _PRICE_BEND * float(np.log1p(price / _PRICE_BEND))

@@ -7,14 +7,13 @@ on ever more rows, as the best bandwidth shrinks with their number; the last ste
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from kernreg.compute.blocks import Space
 from kernreg.compute.criteria import STEPSS, Task
 from kernreg.compute.kernels import GAUSSIAN, HYPERBOLA, UNIFORM
 from kernreg.compute.rows import Rows
 from kernreg.estimators.genes import Genome
-from kernreg.estimators.sampled_score import Reach
+from kernreg.estimators.reach import Reach
 from kernreg.estimators.scoring import Passes, Spread
 from kernreg.search.genetic import minimise
 from kernreg.search.local import descend
@@ -24,7 +23,7 @@ ALL_PAIRS_ROWS = 8192  # up to so many distinct rows, every one is left out in e
 LEFT_OUT = 4096  # and so many beyond that
 _GENETIC_ROWS = 2048
 _GROWTH = 16  # from one sample to the next
-_PASS_PAIRS = 4e8
+_PASS_PAIRS = 4e8  # fewer rows are left out where a pass would weigh more pairs
 _POLISH_WORK = 1.5e11  # feature comparisons for the local steps of one stage: some seconds
 _RESCALINGS = np.array([[-0.6], [0.0], [0.6], [1.3]])
 
@@ -134,59 +133,43 @@ class Tuner:
         return chosen + self._rng.normal(0, scatter, chosen.shape) + narrowing
 
     def _refine(self, rows: Rows, genes: np.ndarray, tuned_for: int) -> Optimum:
-        genome, size = self._genome, len(rows.heads)
-        if size <= ALL_PAIRS_ROWS:
-            objective = self._all_pairs(rows)
-            if tuned_for < size:  # more rows can bear out finer detail than the sample showed
-                starts = [genes, *self._around([genes], 23, 1.2)]
-                genes = minimise(
-                    objective,
-                    genome.low,
-                    genome.high,
-                    starts=starts,
-                    seed=self._seed(),
-                    generations=4,
-                    polish=0,
-                ).genes
-            steps = min(12, self._affordable_steps(size * size / 2))
-            bounds = genome.low, genome.high
-            return descend(objective, genes, *bounds, steps=steps, gain=1e-3, jumps=steps == 12)
+        """Improve on `genes`, which suit a table of `tuned_for` rows."""
+        if len(rows.heads) <= ALL_PAIRS_ROWS:
+            return self._refine_on_all_pairs(rows, genes, tuned_for)
+        return self._refine_on_index(rows, genes, tuned_for)
 
-        reach = Reach(self._sample(_GENETIC_ROWS // 2), self._space, self._task.kernel)
-        share = self._share(reach, genes)
+    def _refine_on_all_pairs(self, rows: Rows, genes: np.ndarray, tuned_for: int) -> Optimum:
+        objective, size = self._all_pairs(rows), len(rows.heads)
+        bounds = self._genome.low, self._genome.high
+        if tuned_for < size:  # more rows can bear out finer detail than the sample showed
+            starts = [genes, *self._around([genes], 23, 1.2)]
+            genes = minimise(
+                objective, *bounds, starts=starts, seed=self._seed(), generations=4, polish=0
+            ).genes
+        steps = min(12, self._affordable_steps(size * size / 2))
+        return descend(objective, genes, *bounds, steps=steps, gain=1e-3, jumps=steps == 12)
+
+    def _refine_on_index(self, rows: Rows, genes: np.ndarray, tuned_for: int) -> Optimum:
+        genome, size = self._genome, len(rows.heads)
+        reach = Reach(self._sample(_GENETIC_ROWS // 2), self._space, self._task.kernel, genome)
+        share = reach.share(genes)
         if tuned_for < size and reach.can_prune:
             share *= (tuned_for / size) ** 0.7  # the rows in reach grow only a little
-            genes = self._narrowed(genes, reach, share)
+            genes = reach.narrowed(genes, share)
         sorting = genome.metrics(genes[None])[0][0]
         affordable = _PASS_PAIRS / (size * min(1.0, 4 * share) + 1)
         left_out = self._pick(size, int(np.clip(affordable, LEFT_OUT // 4, LEFT_OUT)))
         scores = self._spread(Passes(rows, self._space, self._task, sorting, left_out))
 
         def priced(genes: np.ndarray) -> np.ndarray:
-            metrics = genome.metrics(genes)
-            factors = [reach.surcharge(w, h, size) for w, h in zip(*metrics, strict=True)]
-            return scores(*metrics) * factors
+            return scores(*genome.metrics(genes)) * [reach.surcharge(one, size) for one in genes]
 
         if tuned_for < size:
             # A local search cannot give up a feature, which makes it both slow and noisy.
             fewer = genome.with_fewer_features(genes) if reach.can_prune else []
-            trials = [self._narrowed(trial, reach, share) for trial in fewer]
-            genes = self._best_of(priced, [*(genes + _RESCALINGS), *trials])
+            trials = [reach.narrowed(trial, share) for trial in fewer]
+            inside = np.clip([*(genes + _RESCALINGS), *trials], genome.low, genome.high)
+            genes = inside[np.argmin(priced(inside))]
         steps = 1 if tuned_for == size else 3 if size > 100_000 else 6
         steps = min(steps, self._affordable_steps(len(left_out) * size * share))
         return descend(priced, genes, genome.low, genome.high, steps=steps, gain=1e-3, jumps=False)
-
-    def _share(self, reach: Reach, genes: np.ndarray) -> float:
-        weights, bandwidths = self._genome.metrics(genes[None])
-        return reach.share(weights[0], bandwidths[0])
-
-    def _narrowed(self, genes: np.ndarray, reach: Reach, share: float) -> np.ndarray:
-        """The same weights, with a bandwidth at which about `share` of the rows are in reach."""
-        shift = 4.0
-        for step in (2.0, 1.0, 0.5, 0.25, 0.125):
-            shift += step if self._share(reach, genes + shift) > share else -step
-        return genes + shift
-
-    def _best_of(self, objective: Objective, trials: ArrayLike) -> np.ndarray:
-        inside = np.clip(trials, self._genome.low, self._genome.high)
-        return inside[np.argmin(objective(inside))]
