@@ -167,6 +167,8 @@ class KernelWindows:
             model = (
                 None if stored["model"] is None else KernelRegressor._from_state(stored["model"])
             )
+            if model is not None and len(table) < _LEAST_ROWS:
+                raise ValueError("a kernel model has lost its rows")
             seen, search, unfitted = (int(stored[n]) for n in ("seen", "next_search", "unfitted"))
             ratios = stored_array(stored, "ratios", (len(stored["ratios"]),))
             window = _Window(table, model, used, seen, search, unfitted, ratios)
