@@ -60,6 +60,13 @@ class Genome:
         scott = self.neutral + 2 * np.log(rows) / (len(self.neutral) + 4)
         return np.exp(np.minimum((((genes - scott) / _PRIOR_WIDTH) ** 2).sum(axis=1) / rows, 50))
 
+    def by_importance(self, importance: np.ndarray) -> list[np.ndarray]:
+        """Genes that favour features as `importance` (in packed order) does, mildly and fully."""
+        if self._given is not None or not importance[self._varying].any():
+            return []
+        logs = np.log(importance[self._varying] / importance.max() + 1e-7)
+        return [self.neutral + np.maximum(power * logs, -7) for power in (0.5, 1.0)]
+
     def with_fewer_features(self, genes: np.ndarray) -> list[np.ndarray]:
         """Variants that keep only the two to six features that count most."""
         ranks = np.argsort(np.argsort(self.neutral - genes))

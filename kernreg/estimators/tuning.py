@@ -15,6 +15,7 @@ from kernreg.compute.rows import Rows
 from kernreg.estimators.genes import Genome
 from kernreg.estimators.reach import Reach
 from kernreg.estimators.scoring import Passes, Spread
+from kernreg.estimators.screening import explained_variance
 from kernreg.search.genetic import minimise
 from kernreg.search.local import descend
 from kernreg.search.objective import Objective, Optimum
@@ -167,6 +168,8 @@ class Tuner:
         if tuned_for < size:
             # A local search cannot give up a feature, which makes it both slow and noisy.
             fewer = genome.with_fewer_features(genes) if reach.can_prune else []
+            if reach.can_prune and tuned_for == _GENETIC_ROWS:
+                fewer += genome.by_importance(explained_variance(self._rows, self._space))
             trials = [reach.narrowed(trial, share) for trial in fewer]
             inside = np.clip([*(genes + _RESCALINGS), *trials], genome.low, genome.high)
             genes = inside[np.argmin(priced(inside))]
