@@ -34,10 +34,9 @@ def lag_features(jobs):
 
 
 def fit(features, jobs, **objective):
-    """Weighting each share by its limit makes the loss one in seconds, as the scores are."""
-    limit = jobs["requested_time"].to_numpy()
-    data = lightgbm.Dataset(features, jobs["runtime"].to_numpy() / limit, weight=limit)
-    return lightgbm.train(SETTINGS | objective, data, TREES)
+    """The log of the share of its limit that a job uses; a loss in seconds scored worse."""
+    target = np.log(jobs["runtime"] / jobs["requested_time"]).to_numpy()
+    return lightgbm.train(SETTINGS | objective, lightgbm.Dataset(features, target), TREES)
 
 
 def lightgbm_replay(log, risk):
@@ -54,6 +53,6 @@ def lightgbm_replay(log, risk):
         known = np.flatnonzero(jobs["end"] <= jobs["submit"][block[0]])[-TRAINING_JOBS:]
         for row, objective in zip(answers, objectives, strict=True):
             model = fit(features[known], jobs.iloc[known], **objective)
-            shares = model.predict(features[block], num_threads=1)
+            shares = np.exp(model.predict(features[block], num_threads=1))
             row[usable.index[block]] = np.clip(shares * limit[block], 1, limit[block])
     return answers

@@ -1,5 +1,7 @@
 """Forecasts from a job history: for new jobs, and with calibration for recorded ones."""
 
+from typing import Any
+
 import numpy as np
 
 from kernreg.compute.history_answers import estimate, moments, request
@@ -20,6 +22,7 @@ from kernreg.compute.history_layout import (
     UNKNOWN,
     Record,
     Settings,
+    Weights,
 )
 from kernreg.compute.history_links import describe, look_up
 from kernreg.compute.history_math import F, rough_exp2, rough_log2
@@ -33,6 +36,8 @@ from kernreg.compute.history_neighbours import (
 from kernreg.compute.jit import compiled
 
 _AFTER_A_KILL = F(np.log2(AFTER_A_KILL))
+# Below this the rerun is all of the price, and a lower level would only delay the next rise.
+_LOWEST_CAPPED_LEVEL = -1.0
 
 
 @compiled
@@ -89,10 +94,16 @@ def forecast_new(
     keys: np.ndarray,
     heads: np.ndarray,
     submitted: np.ndarray,
-    settings: Settings,
+    plain_settings: tuple[Any, Any, Any],
     calibration: np.ndarray,
 ) -> np.ndarray:
-    """Forecasts from the whole history; `keys`, `heads` and `submitted` are those of `link`."""
+    """Forecasts from the whole history; `keys`, `heads` and `submitted` are those of `link`.
+
+    The settings come as plain tuples, as Numba takes longer to type named ones than to forecast.
+    """
+    for_estimate, for_request, rules = plain_settings
+    weights = (Weights(*for_estimate), Weights(*for_request))
+    settings = Settings(*(weights + rules))
     out = np.empty((submissions.shape[1], FORECAST_COLUMNS))
     queries, scratch = np.zeros(1, JOB), np.zeros(1, NEIGHBOURS)
     for k in range(len(out)):
@@ -128,6 +139,8 @@ def scan(
             ceiling = limits[j] if settings.cap > 0 else np.nan
             judge(calibration, requests[j], values[j], jobs[j]["outcome"], ceiling, settings.risk)
             jobs[j]["exceeded"] = values[j] > requests[j] > 0
+            if ceiling > 0:
+                calibration[LEVEL] = max(calibration[LEVEL], _LOWEST_CAPPED_LEVEL)
             judged += 1
         if k < len(submitted):
             j = submitted[k]

@@ -47,7 +47,8 @@ class HistoryIndex:
     ) -> np.ndarray:
         lists = self.jobs, self._keys, self._heads, self._submitted
         new = submissions(fields, self.target)
-        return history_scan.forecast_new(new, now, *lists, settings, calibration)
+        plain = settings.estimate[:], settings.request[:], settings[2:]
+        return history_scan.forecast_new(new, now, *lists, plain, calibration)
 
     def scan(
         self,
