@@ -48,6 +48,9 @@ _STATES = {
 }
 _REMOVED, _HELD = 3, 5
 _OVER_MEMORY, _OVER_TIME = (34,), (46, 47)  # HoldReasonCode
+# A pool's own policies share one code, so only their words tell which limit was passed.
+_MEMORY_WORDS = "(?i)memory.* (exceed|limit)|exceed.*memory"
+_TIME_WORDS = "(?i)(wall|run)[ _]?time.* exceed|exceed.*(wall|run)[ _]?time"
 
 
 def is_job_ad(record: Mapping[str, Any]) -> bool:
@@ -109,11 +112,14 @@ def read_htcondor(sheet: Sheet) -> pd.DataFrame:
     )
     instant = (status == 4) & (_number(cells, "RemoteWallClockTime") == 0)
     runtime = np.where(np.isnan(runtime) & instant, 0, runtime)
+    state = _state(cells, status)
+    # These attributes are written when an attempt ends, so they tell nothing of the next one.
+    unfinished = among(state, ("pending", "running"))
+    runtime[unfinished] = np.nan
     ran = ~np.isnan(runtime) | ~np.isnan(start)
     cpu_time = _number(cells, "RemoteUserCpu") + np.nan_to_num(_number(cells, "RemoteSysCpu"))
-    state = _state(cells, status)
     changed = _first_positive(cells, "EnteredCurrentStatus")
-    changed[among(state, ("pending", "running"))] = np.nan
+    changed[unfinished] = np.nan
     schedd = _part(cells.peek("GlobalJobId"), cells, lambda text: text.partition("#")[0])
     program = _part(cells.peek("Cmd"), cells, lambda path: re.split(r"[/\\]", path)[-1])
     columns = {
@@ -175,10 +181,10 @@ def _state(cells: Cells, status: Floats) -> Any:
     state = with_state(state, (status == 4) & crashed, "failed")
     stopped = np.isin(status, (_REMOVED, _HELD))
     reason = first_known(_number(cells, "HoldReasonCode"), _number(cells, "LastHoldReasonCode"))
-    over_memory = np.isin(reason, _OVER_MEMORY) | says(
-        "RemoveReason", "(?i)memory.* (exceed|limit)"
-    )
-    over_time = np.isin(reason, _OVER_TIME) | says("RemoveReason", "(?i)(wall|run) ?time exceed")
+    over_memory, over_time = np.isin(reason, _OVER_MEMORY), np.isin(reason, _OVER_TIME)
+    for name in ("RemoveReason", "HoldReason", "LastHoldReason"):
+        over_memory |= says(name, _MEMORY_WORDS)
+        over_time |= says(name, _TIME_WORDS)
     state = with_state(state, stopped & over_memory, "out_of_memory")
     return with_state(state, stopped & over_time, "timeout")
 

@@ -1,6 +1,7 @@
 """Nextflow's trace file, raw or readable."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,14 +9,23 @@ import pyarrow.compute as pc
 
 from kernreg.formats.cells import Cells, Sheet, among
 from kernreg.formats.dates import times
-from kernreg.formats.job_columns import log_frame, read_or_nan, states, text_or_null, virtual_where
-from kernreg.formats.numbers import numbers
+from kernreg.formats.job_columns import (
+    log_frame,
+    read_or_nan,
+    states,
+    text_or_null,
+    virtual_where,
+    with_state,
+)
+from kernreg.formats.numbers import numbers, parse_numbers
 from kernreg.formats.quantities import durations, sizes
 from kernreg.formats.text import words
 from kernreg.jobs.table import UNFINISHED_STATES, column_key
 
 _MISSING = ("", "-")
 _MILLISECOND = 1e-3
+# 128 plus the signal: SIGKILL from the kernel, and SIGUSR2, a scheduler's notice of the time limit.
+_KILLED, _OUT_OF_TIME = 137, 140
 
 
 def is_trace(header: Sequence[str]) -> bool:
@@ -53,4 +63,14 @@ def read_trace(sheet: Sheet) -> pd.DataFrame:
         columns |= virtual_where(read_or_nan(cells, sizes, "peak_vmem"))
     if task_hash := cells.peek("hash"):  # a resumed run numbers its cached tasks anew
         columns["record_id"] = words(task_hash)
+    columns["state"] = _with_kills(cells, state, runtime >= columns["requested_time"])
     return log_frame(cells, columns)
+
+
+def _with_kills(cells: Cells, state: Any, used_all_time: Any) -> Any:
+    """A trace says only FAILED, and a request rises only if it is known to have been too small."""
+    column = cells.peek("exit")
+    code = np.full(cells.rows, np.nan) if column is None else parse_numbers(column).values
+    failed = among(state, ["failed"])
+    state = with_state(state, failed & (code == _KILLED), "out_of_memory")
+    return with_state(state, failed & (used_all_time | (code == _OUT_OF_TIME)), "timeout")

@@ -99,7 +99,15 @@ def _seconds(cells: Cells, name: str, raw_name: str, raw_unit: float = 1) -> Flo
         cells.use(name)
         return read_or_nan(cells, durations, raw_name, unit=raw_unit)
     # A bare time limit is in minutes, as for sbatch.
-    return read_or_nan(cells, durations, name, unit=raw_unit, slurm=True)
+    return read_or_nan(cells, _clock, name, unit=raw_unit)
+
+
+def _clock(column: Column, unit: float = 1) -> Floats:
+    """The default listing has ten characters for a duration, so 14 days are `14-00:00:+`."""
+    if column.is_text and (last_bytes(column.values) == ord("+")).any():
+        whole = pc.replace_substring_regex(column.values, r"^(\d+-\d+:\d\d):?\d?\+$", r"\1:00")
+        column = column.holding(whole)
+    return durations(column, unit=unit, slurm=True)
 
 
 def _state(cells: Cells, steps: Steps, moments: dict[str, Any], runtime: Floats) -> Any:
@@ -128,7 +136,12 @@ def _runtime(cells: Cells, elapsed: Floats, state: Any, moments: dict[str, Any])
     """Elapsed is right across suspensions and changes of the clocks; End minus Start is not."""
     if not cells.peek("Elapsed", "ElapsedRaw") and "start" in moments and "end" in moments:
         elapsed = (moments["end"] - moments["start"]) / np.timedelta64(1, "s")
-        elapsed[elapsed < 0] = np.nan
+        if (backwards := elapsed < 0).any():
+            elapsed[backwards] = np.nan
+            warn(
+                f"{cells.sheet.name}: End is before Start in {counted(backwards.sum(), 'job')}, "
+                "as when the clocks go back, so the run time is unknown; export Elapsed too"
+            )
     instant = np.flatnonzero(elapsed == 0)
     never_ran = among(state.filter(elapsed == 0), ["pending", "cancelled"])
     if "start" in moments:
@@ -140,8 +153,8 @@ def _runtime(cells: Cells, elapsed: Floats, state: Any, moments: dict[str, Any])
 def _cpu_time(cells: Cells) -> Floats:
     """TotalCPU, which sums the steps and is 0 when nothing was measured. CPUTime is no usage."""
     if cells.peek("TotalCPU"):
-        return positive(read_or_nan(cells, durations, "TotalCPU", slurm=True))
-    user, system = (read_or_nan(cells, durations, f, slurm=True) for f in ("UserCPU", "SystemCPU"))
+        return positive(read_or_nan(cells, _clock, "TotalCPU"))
+    user, system = (read_or_nan(cells, _clock, f) for f in ("UserCPU", "SystemCPU"))
     return positive(user + np.nan_to_num(system))
 
 
@@ -211,11 +224,11 @@ def _requested_memory(cells: Cells, cpus: Floats, nodes: Floats) -> Floats:
     total = positive(amount).copy()
     per_cpu = flagged | (ending == ord("c"))
     np.multiply(total, cpus, out=total, where=per_cpu)
-    np.multiply(total, nodes, out=total, where=(ending == ord("n")) & ~per_cpu)
+    np.multiply(total, nodes, out=total, where=(ending == ord("n")) & ~per_cpu & (cpus != 1))
     total = _or_resource(total, cells, lists, "mem", MIB)
     if (lost := np.isnan(total) & (amount > 0)).any():
         warn(
             f"{column.at(int(lost.argmax()))} is for each CPU or node, so the request of "
-            f"{counted(lost.sum(), 'job')} is unknown; export AllocCPUS and NNodes too"
+            f"{counted(lost.sum(), 'job')} is unknown; export AllocCPUS, ReqCPUS and NNodes"
         )
     return total

@@ -127,7 +127,20 @@ def _is_step(table: Any, id_name: str | None) -> Mask:
     is_step = contains(ids, ".")
     if (cut_short := (last_bytes(ids) == ord("+")) & ~is_step).any():
         is_step |= cut_short & _looks_like_step(table)
-    return is_step
+    return is_step | _lost_their_zero(table, ids, is_step)
+
+
+def _lost_their_zero(table: Any, ids: Any, is_step: Mask) -> Mask:
+    """A spreadsheet saves step `7.0` as `7`, which would pass for a later attempt of job 7."""
+    lost = np.zeros(len(is_step), bool)
+    names = (find_column(field, table.column_names) for field in _ONLY_JOBS_HAVE)
+    if name := next(filter(None, names), None):
+        blank = mask(table[name].is_null())
+        rows, jobs = np.flatnonzero(blank & ~is_step), np.flatnonzero(~blank)
+        if len(rows) and len(jobs):
+            above = jobs[np.maximum(np.searchsorted(jobs, rows) - 1, 0)]
+            lost[rows] = mask(pc.equal(ids.take(rows), ids.take(above))) & (above < rows)
+    return lost
 
 
 def _looks_like_step(table: Any) -> Mask:

@@ -144,3 +144,30 @@ def test_json_lines(saved):
     assert values(jobs.job_id) == ["1", "2"]
     assert values(jobs.runtime) == [12.5, None]
     assert values(jobs.tags) == [None, '["a"]']
+
+
+def test_nextflow_tasks_killed_for_memory_or_time_are_not_mere_failures(saved):
+    tasks = ["FAILED,137,3m", "FAILED,140,59m", "FAILED,137,1h", "FAILED,-,1h 5s", "FAILED,1,3m"]
+    rows = [f"{n},align,{task},1h" for n, task in enumerate([*tasks, "COMPLETED,0,2h"])]
+    jobs = read_jobs(saved("\n".join(["task_id,name,status,exit,realtime,time", *rows])))
+    assert values(jobs.state) == ["out_of_memory", *["timeout"] * 3, "failed", "completed"]
+
+
+@pytest.mark.parametrize("status", [1, 2, 5])
+def test_an_evicted_attempt_is_not_the_run_time_of_an_unfinished_condor_job(saved, status):
+    ad = f"ClusterId = 3\nJobStatus = {status}\nRemoteWallClockTime = 5000.0\nCommittedTime = 0"
+    assert values(read_jobs(saved(ad)).runtime) == [None]
+
+
+@pytest.mark.parametrize(
+    ("reason", "state"),
+    [
+        ('LastHoldReason = "Memory usage exceeded the request"', "out_of_memory"),
+        ('HoldReason = "Job exceeded its RequestMemory"', "out_of_memory"),
+        ('RemoveReason = "Job exceeded its MaxRuntime"', "timeout"),
+        ('RemoveReason = "via condor_rm (by user ada)"', "cancelled"),
+    ],
+)
+def test_a_condor_pools_own_policy_names_the_limit_in_words(saved, reason, state):
+    jobs = read_jobs(saved(f"ClusterId = 3\nJobStatus = 3\nRemoteWallClockTime = 50.0\n{reason}"))
+    assert (values(jobs.state), values(jobs.runtime)) == ([state], [50])

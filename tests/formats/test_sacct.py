@@ -121,7 +121,7 @@ def test_memory_for_each_cpu_or_node(sacct_lines):
     expected = [2097152000, 2147483648, None, 6 * GIB, 62.5 * GIB, None]
     assert values(jobs.requested_memory) == expected
     assert jobs.cpus[3] == 2048
-    with pytest.warns(DataWarning, match="export AllocCPUS and NNodes"):
+    with pytest.warns(DataWarning, match="export AllocCPUS, ReqCPUS and NNodes"):
         assert sacct_lines("JobID|ReqMem ; 1|500Mc").requested_memory.isna().all()
 
 
@@ -152,7 +152,8 @@ def test_the_hour_when_clocks_go_back(sacct_lines, monkeypatch, zone):
         time.tzset()
         row = "8|2024-10-27T02:40:00|2024-10-27T02:10:00"
         with_elapsed = sacct_lines(f"JobID|Start|End|Elapsed ; {row}|00:30:00")
-        without = sacct_lines(f"JobID|Start|End ; {row}")
+        with pytest.warns(DataWarning, match="End is before Start in 1 job.*export Elapsed"):
+            without = sacct_lines(f"JobID|Start|End ; {row}")
     time.tzset()
     assert (values(with_elapsed.runtime), values(without.runtime)) == ([1800], [None])
 
@@ -235,3 +236,31 @@ def test_a_day_without_jobs(saved, text):
 def test_json_cut_short(saved):
     with pytest.raises(InputError, match=r"line \d+: not valid JSON"):
         read_jobs(saved(SACCT_JSON[:-100]))
+
+
+def test_ten_days_and_more_are_read_from_the_default_listing(sacct_lines):
+    jobs = sacct_lines(
+        "JobID    Elapsed  Timelimit   TotalCPU ; "
+        "----- ---------- ---------- ---------- ; "
+        "1     10-00:01:+ 14-00:00:+ 320-00:02+ ; "
+        "2       00:01:00 365-00:00+  00:59.500"
+    )
+    day = 86400
+    assert values(jobs.runtime) == [10 * day + 60, 60]
+    assert values(jobs.requested_time) == [14 * day, 365 * day]
+    assert values(jobs.cpu_time) == [320 * day + 120, 59.5]
+
+
+def test_a_step_whose_zero_a_spreadsheet_dropped_does_not_replace_its_job(sacct_lines):
+    jobs = sacct_lines(
+        "JobID,JobName,User,Elapsed,MaxRSS ; 7,align,ada,0:02:00, ; 7.batch,batch,,0:02:00,1G ; "
+        "7,bwa,,0:01:00,3G ; 8,sort,,0:03:00,"
+    )
+    assert values(jobs.name) == ["align", "sort"]
+    assert values(jobs.runtime) == [120, 180]
+    assert values(jobs.memory) == [3 * GIB, None]
+
+
+def test_a_job_with_one_cpu_has_one_nodes_memory(sacct_lines):
+    jobs = sacct_lines("JobID|AllocCPUS|Elapsed|ReqMem ; 1|1|00:01:00|2Gn")
+    assert values(jobs.requested_memory) == [2 * GIB]
