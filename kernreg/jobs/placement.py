@@ -1,5 +1,6 @@
 """Choose a machine for each task from predicted run times."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,7 @@ _TASK_MEMORY = ("requested_memory", "memory")
 _MACHINE_NAME = ("machine", "host", "hostname", "name", "id")
 _MACHINE_MEMORY = ("free_memory", "memory", "memory_size")
 LABEL_COLUMNS = (*_TASK_NAME, *_MACHINE_NAME)
+_NAME_AND_UNIT = re.compile(r"(.+?)[ _(\[]+([kmgtp]i?b?)[)\]]?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -121,18 +123,32 @@ def _read_sizes(table: pd.DataFrame, candidates: Iterable[str], what: str) -> Fl
     """Turn the candidate columns into bytes, and return each row's first; NaN where it has none."""
     first = np.full(len(table), np.nan)
     for candidate in candidates:
-        if (column := _find(table, [candidate])) is None:
+        column, unit = _find_sizes(table, candidate)
+        if column is None:
             continue
         sizes = np.full(len(table), np.nan)
         given = table[column].to_numpy(object)
         for row in np.flatnonzero(table[column].notna()):
             try:
-                sizes[row] = parse_size(str(given[row]))
+                text = str(given[row]).strip()
+                sizes[row] = parse_size(text if text[-1:].isalpha() else text + unit)
             except InputError as error:
                 raise InputError(f"{what}, row {row + 1}, column {column!r}: {error}") from error
-        table[column] = sizes
+        if not unit:  # as a feature, `memory_gb` stays in its unit
+            table[column] = sizes
         first = np.where(np.isnan(first), sizes, first)
     return first
+
+
+def _find_sizes(table: pd.DataFrame, candidate: str) -> tuple[str | None, str]:
+    """The column, and the unit that its header gives, as in `Memory (GB)` or `memory_mb`."""
+    if column := _find(table, [candidate]):
+        return column, ""
+    for name in table.columns:
+        found = _NAME_AND_UNIT.fullmatch(str(name))
+        if found and column_key(found[1]) == column_key(candidate):
+            return name, found[2]
+    return None, ""
 
 
 def _predict(model: Any, tasks: pd.DataFrame, machines: pd.DataFrame) -> tuple[Floats, Floats]:

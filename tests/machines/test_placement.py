@@ -138,3 +138,10 @@ def test_a_model_for_each_machine_can_place(run_cli, tmp_path, monkeypatch):
     plan = json.loads(run_cli("place", "model", "tasks.csv", "machines.csv", "--json").stdout)
     assert plan["makespan"] == pytest.approx(20)
     assert {task["machine"] for task in plan["assignments"]} == {"fast"}
+
+
+@pytest.mark.parametrize("header", ["Memory (GB)", "memory_gb", "memory [GiB]"])
+def test_a_header_can_give_the_unit_of_memory(header):
+    machines = MACHINES.assign(slots=[0, 3], free_memory_mb=8192)
+    assert place(WorkOverSpeed(), TASKS.assign(**{header: 4}), machines).makespan == 25
+    assert place(WorkOverSpeed(), TASKS.assign(**{header: 4.5}), machines).makespan == 45
