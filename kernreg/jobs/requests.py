@@ -65,6 +65,8 @@ def make_requests(
     A job whose memory on a node exceeds `high_memory` bytes is marked, and sent to `queue`.
     """
     _check_targets(predictor.targets_, scheduler, high_memory)
+    if not by:
+        _warn_of_nameless_jobs(predictor, jobs)
     layouts = _Layouts(predictor)
     requests = []
     without_layout = []
@@ -123,6 +125,18 @@ def _check_targets(targets: Sequence[str], scheduler: Scheduler, high_memory: fl
         warn("the model has not learnt run times, so no time is requested")
     if high_memory is not None and "memory" not in targets:
         warn("the model has not learnt memory, so only a job's own request can mark it as high")
+
+
+def _warn_of_nameless_jobs(predictor: "JobPredictor", jobs: "pd.DataFrame") -> None:
+    """Misnamed columns would otherwise get the request of an average job without a word."""
+    labels = ["user", "name"]
+    if predictor.method_ != "history" or jobs.empty or jobs.filter(labels).notna().any(axis=None):
+        return
+    if predictor.recurring(labels, min_jobs=1)[labels].notna().any(axis=None):
+        warn(
+            "no job has a user or a name, by which the history tells jobs apart; "
+            "give them with --set, or with --column name=THEIRS"
+        )
 
 
 def _warn_of_weak_ground(requests: Sequence[Request]) -> None:

@@ -178,3 +178,23 @@ def test_bad_input_is_named(run_cli, site, arguments, message):
 def test_another_kind_of_model_is_refused(run_cli, tmp_path):
     MLEEstimator().fit(None, [1.0, 2.0]).save(tmp_path / "mean")
     assert "without --target" in run_cli("request", tmp_path / "mean", *SORT).stderr
+
+
+def test_a_users_request_covers_more_than_the_program_that_ran_last(tmp_path_factory, ask):
+    jobs = [job | {"user": "ada", "cpus": 1, "nodes": 1} for job in reversed(history())]
+    jobs.append(jobs[-1] | {"job_id": "last", "submit": 1.7e9 + 300 * 10_000})
+    answer, _ = ask(saved(tmp_path_factory, jobs), "--by", "user")
+    assert answer["name"] is None
+    assert answer["memory_request"] > 0.95 * 400 * GIB
+
+
+def test_grouping_by_a_column_that_the_history_lacks_is_an_error(site, run_cli):
+    outcome = run_cli("request", site, "--by", "queue")
+    assert outcome.exit_code == 2
+    assert "no recurring job of the history has a queue" in outcome.stderr
+
+
+def test_likely_slips_in_describing_a_job_are_pointed_out(site, ask):
+    assert "did you mean 30m?" in ask(site, *SORT, "--set", "requested_time=30")[1]
+    assert "no job has a user or a name" in ask(site, "--set", "cpus=1")[1]
+    assert ask(site, *SORT, "--set", "requested_time=30s")[1] == ""

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _DURATIONS = ("requested_time",)
 _SIZES = ("requested_memory", "file_size", "event_size")
 _LEAST_LIKELY_MEMORY = 1 << 20
+_LEAST_LIKELY_TIME = 300  # to sbatch, a bare number is minutes
 
 
 class Format(StrEnum):
@@ -81,7 +82,7 @@ def request(
     predictor = _job_predictor(model)
     columns = [] if by is None else [_column(name, "--by") for name in by.split(",")]
     if columns:
-        table = predictor.recurring(columns)
+        table = _recurring(predictor, columns)
     else:
         table = None if jobs is None else reading.jobs(jobs)
     writer = FORMATS[syntax]
@@ -112,6 +113,14 @@ def _job_predictor(path: Path) -> "JobPredictor":
             "fit a job log without --target: kernreg fit LOG -o MODEL"
         )
     return model
+
+
+def _recurring(predictor: "JobPredictor", columns: list[str]) -> "pd.DataFrame":
+    table = predictor.recurring(columns)
+    if len(table) and all(table[column].isna().all() for column in columns):
+        raise InputError(f"--by: no recurring job of the history has a {' or '.join(columns)}")
+    # The request is for the whole group, not for whichever of its programs ran last.
+    return table if "name" in columns else table.drop(columns="name")
 
 
 def _column(name: str, flag: str) -> str:
@@ -145,10 +154,17 @@ def _value(column: str, text: str) -> str | float:
         return _memory(text, f"--set {column}")
     try:
         if column in _DURATIONS:
-            return parse_duration(text)
+            return _duration(text)
         return parse_size(text) if column in _SIZES else text
     except InputError as error:
         raise InputError(f"--set {column}: {error}") from error
+
+
+def _duration(text: str) -> float:
+    seconds = parse_duration(text)
+    if text.strip().isdigit() and 0 < seconds < _LEAST_LIKELY_TIME:
+        warn(f"--set requested_time: {text} without a unit is in seconds; did you mean {text}m?")
+    return seconds
 
 
 def _memory(text: str, flag: str) -> float:
