@@ -130,7 +130,7 @@ def _seconds_of(words: Any, column: Column, day_first: bool) -> Floats:
 
 
 def _from_numbers(values: Floats, column: Column) -> Floats:
-    """Seconds since 1970, from seconds or finer units, a spreadsheet's days, or 20240131."""
+    """Seconds since 1970, from seconds or finer units, a spreadsheet's days, or 20240131[1405]."""
     known = values[values > 0]
     if not len(known):
         return np.full(len(values), np.nan)
@@ -138,10 +138,12 @@ def _from_numbers(values: Floats, column: Column) -> Floats:
     if low >= 32874 and high <= 73051 and high - low < 7300:  # 1990 to 2100
         warn(f"{column.sheet.name}, column {column.name!r}: read as a spreadsheet's serial dates")
         return np.where(values > 0, np.round((values - _SPREADSHEET_EPOCH) * 86400), np.nan)
-    if low >= 19900101 and high <= 21001231:
-        days = np.array([_spelt_seconds(f"{day:.0f}t0000", True) for day in values])
-        if np.count_nonzero(~np.isnan(days)) == len(known):
-            return days
+    for clock in (1, 1e4, 1e6):  # the digits after the date: none, HHMM or HHMMSS
+        if low >= 19900101 * clock and high < 21001232 * clock:
+            stamps = (f"{value * (1e6 / clock):.0f}" for value in values)
+            spelt = np.array([_spelt_seconds(f"{s[:8]}t{s[8:]}", True) for s in stamps])
+            if np.count_nonzero(~np.isnan(spelt)) == len(known):
+                return spelt
     per_second = next((10.0**k for k in (9, 6, 3) if typical > 1e8 * 10.0**k), 1.0)
     # Beside real dates 0 means "never"; in a log that counts from its own start it is a time.
     return np.where(values > 0 if typical > 1e8 else values >= 0, values / per_second, np.nan)

@@ -29,6 +29,8 @@ _EAGLE_NAMES = {
     "processors_req": "cpus",
     "array_pos": "array_index",
 }
+# DIRAC's job parameters. Among them, Memory(MB) and Memory(kB) are the node's.
+_DIRAC_NAMES = {"TotalCPUTime(s)": "cpu_time", "CPUNormalizationFactor": "hs06"}
 # Which jobs succeeded, and whether they are synthetic.
 ALWAYS_READ = ("state", "origin")
 # What to read besides a wanted column, in case it has to be derived.
@@ -60,13 +62,17 @@ def our_names(header: Sequence[str], renamed: Mapping[str, str], kind: str) -> d
             if ours in names.values():
                 raise InputError(f"two columns stand for {ours!r}; pick one with --column {ours}=")
             names[name] = ours
-    aliases = {**_COMMON_NAMES, **(_EAGLE_NAMES if kind == "eagle" else BOOKKEEPING_NAMES)}
+    aliases = _COMMON_NAMES | _DIRAC_NAMES
+    aliases |= _EAGLE_NAMES if kind == "eagle" else BOOKKEEPING_NAMES
     by_their_key = {column_key(name): name for name in header}
     for theirs, ours in aliases.items():
         if (match := by_their_key.get(column_key(theirs))) and ours not in names.values():
             names.setdefault(match, ours)
+    from_dirac = any(column_key(name) in by_their_key for name in _DIRAC_NAMES)
     for name in header:
         ours = by_key.get(column_key(without_unit(name)))
+        if from_dirac and ours == "memory":
+            continue
         if ours in NUMBER_COLUMNS and ours not in names.values():
             names.setdefault(name, ours)
     return {name: names.get(name) or kept_name(name) for name in header}

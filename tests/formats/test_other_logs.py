@@ -171,3 +171,23 @@ def test_an_evicted_attempt_is_not_the_run_time_of_an_unfinished_condor_job(save
 def test_a_condor_pools_own_policy_names_the_limit_in_words(saved, reason, state):
     jobs = read_jobs(saved(f"ClusterId = 3\nJobStatus = 3\nRemoteWallClockTime = 50.0\n{reason}"))
     assert (values(jobs.state), values(jobs.runtime)) == ([state], [50])
+
+
+def test_the_memory_among_diracs_job_parameters_is_the_nodes(saved):
+    header = "JobID,TotalCPUTime(s),CPUNormalizationFactor,Memory(MB),MemoryUsed(MB),events"
+    jobs = read_jobs(saved(f"{header}\n1,100,10,64000,5,50"))
+    assert fields(jobs, 0, "cpu_time", "time_per_event", "memory") == [100, 20, None]
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("20240131", "2024-01-31"),
+        ("202401311405", "2024-01-31 14:05"),
+        ("20240131140507", "2024-01-31 14:05:07"),
+        ("1706709907000", "2024-01-31 14:05:07"),
+    ],
+)
+def test_a_date_without_separators_is_not_milliseconds(saved, written, meant):
+    jobs = read_jobs(saved(f"job_id,submit\n1,{written}\n2,"))
+    assert values(jobs.submit) == [pd.Timestamp(meant), None]
