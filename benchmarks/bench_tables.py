@@ -44,7 +44,8 @@ def table(results):
     header = ["table", "rows", "kernreg", "LightGBM", "ratio", "our fit", "its fit"]
     return (
         "RMSE of log run time on held-out configurations, with default options and seed 0. "
-        "LightGBM is trained on the log. These tables were in view while the defaults were chosen.\n\n"
+        "LightGBM is trained on the log. These tables were in view while the defaults were "
+        "chosen.\n\n"
         f"{markdown_table(header, rows)}\n\n"
         f"The geometric mean of the ratios is {np.exp(np.log(ratios).mean()):.2f}."
     )

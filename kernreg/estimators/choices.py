@@ -22,7 +22,7 @@ def choose_logs(
 ) -> tuple[Transforms, bool | list[Any]]:
     """The log scales, and the value of `log_features` that asks for just these."""
     # A few jobs of 0 s must not cost all the others their log scale.
-    loggable = targets.min() >= 0 and np.count_nonzero(targets) >= 0.9 * len(targets)
+    loggable = bool(targets.min() >= 0 and np.count_nonzero(targets) >= 0.9 * len(targets))
     if plan.log_target is True and not loggable:
         raise InputError(
             f"log_target needs targets above 0, but row {targets.argmin()} holds {targets.min():g}"
