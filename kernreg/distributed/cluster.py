@@ -23,7 +23,11 @@ _MALLOC = {"MALLOC_TRIM_THRESHOLD_": 64 * 2**20, "MALLOC_MMAP_THRESHOLD_": 32 * 
 
 def local_cluster(workers: int, **options: object) -> LocalCluster:
     """One-thread processes that only this machine can reach, with no dashboard."""
-    with dask.config.set({_ENVIRONMENT: dask.config.get(_ENVIRONMENT) | _MALLOC}):
+    settings = {
+        _ENVIRONMENT: dask.config.get(_ENVIRONMENT) | _MALLOC,
+        "distributed.worker.profile.enabled": False,  # only the dashboard shows it
+    }
+    with dask.config.set(settings):
         return LocalCluster(
             n_workers=workers,
             threads_per_worker=1,
