@@ -58,8 +58,8 @@ def _neighbours_and_distances() -> None:
     model = KernelRegressor(bandwidth=0.1, weights=[1, 1]).fit(X, y)
     model.predict_quantile(X, 0.9)
     model.explain(X.head(1))
-    for bandwidth in (1.0, 1e-6):  # one for each precision
-        loo_score(X, y, bandwidth=bandwidth)
+    for tol in (0, 1e-2):  # one for each precision
+        loo_score(X, y, bandwidth=1, tol=tol)
     pairwise_distances(X)
 
 

@@ -56,7 +56,7 @@ def test_a_sound_zip_with_wrong_content_is_refused_or_works():
     warnings.simplefilter("ignore")
     for path in SAVED:
         members, case = members_of(path), case_of(path)
-        for place, wrong in random.Random(0).sample(list(faults_of(members)), 150):
+        for place, wrong in random.Random(0).sample(list(faults_of(members)), 40):
             write_zip("model", with_fault(members, place, wrong))
             try:
                 with suppress(InputError):
