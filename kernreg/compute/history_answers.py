@@ -169,7 +169,9 @@ def request(
     capped = settings.cap > 0 and limit != UNKNOWN
     usual, spread, total = results
     power = F(1) / (F(settings.tail_scale) + F(settings.tail_spread) * spread)
-    most_risk = F(settings.most_risk)
+    # A job of a new shape with no limit to fall back on is not one to take more risk with.
+    unguarded = limit == UNKNOWN and near["same_shape"] == 0
+    most_risk = F(settings.risk) if unguarded else F(settings.most_risk)
     high = max(_extremes(near, _NEGLIGIBLE * total)[1], usual) + F(2) * _MARGIN
     high = min(high, limit) if capped else high
     low = min(usual, high - _MARGIN)

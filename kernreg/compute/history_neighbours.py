@@ -157,10 +157,18 @@ def _handicap(source: int, w: Weights) -> np.float32:
 
 
 @compiled
-def weigh(query: Record, near: Record, w: Weights, wait: np.float32, capped: bool) -> None:
+def weigh(
+    query: Record,
+    near: Record,
+    w: Weights,
+    wait: np.float32,
+    capped: bool,
+    least_by_cpus: np.float32,
+) -> None:
     """Set each neighbour's `weight`, and its value as `scaled` to the query's size.
 
-    `wait` is added to every age. What the query does not state makes no difference.
+    `wait` is added to every age. What the query does not state makes no difference, nor does a
+    limit that a neighbour lacks. Processors move a value by no less than `least_by_cpus`.
     """
     user, group, name, queue = query["user"], query["group"], query["name"], query["queue"]
     limit, other_limit, cpus = query["limit"], query["other_limit"], query["cpus"]
@@ -189,6 +197,8 @@ def weigh(query: Record, near: Record, w: Weights, wait: np.float32, capped: boo
     for k in range(padded(count)):
         value = near["value"][k]
         more_limit, more_cpus = limit - near["limit"][k], cpus - near["cpus"][k]
+        more_limit = more_limit if near["limit"][k] != UNKNOWN else F(0)
+        other = near["other_limit"][k]
         lag = abs(near["shape_lag"][k] - shape_lag)
         running = F(near["source"][k] == STARTED)
         hours = abs(hour - near["hour"][k])
@@ -198,7 +208,7 @@ def weigh(query: Record, near: Record, w: Weights, wait: np.float32, capped: boo
             + by_name * F(near["name"][k] != name)
             + by_queue * F(near["queue"][k] != queue)
             + by_limit * _size_difference(more_limit)
-            + by_other_limit * F(near["other_limit"][k] != other_limit)
+            + by_other_limit * F((other != other_limit) & (other != UNKNOWN))
             + by_cpus * _size_difference(more_cpus)
             + crowding * F((more_limit != 0) | (more_cpus != 0))
             + F(w.pause) * abs(near["pause"][k] - pause)
@@ -212,7 +222,7 @@ def weigh(query: Record, near: Record, w: Weights, wait: np.float32, capped: boo
         more_limit = max(more_limit, least_change) if abs(more_limit) < F(100) else F(0)
         more_cpus = more_cpus if abs(more_cpus) < F(100) else F(0)
         power = follow_near_limit if value - near["limit"][k] > _NEAR_LIMIT else follow
-        scaled = value + power * more_limit + F(w.follow_cpus) * more_cpus
+        scaled = value + power * more_limit + max(F(w.follow_cpus) * more_cpus, least_by_cpus)
         # The bonus is threefold within a sixteenth of the limit.
         length = scaled - reference + F(2) * min(max(scaled - limit, F(-4)), F(0))
         near["scaled"][k] = scaled if k < count else reference

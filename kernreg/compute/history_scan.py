@@ -64,7 +64,8 @@ def _forecast(
     wait = F(max(query["submit"] - near["origin"], 0.0))
 
     # The request's weights take no note of the time, which a run of crashes would move on.
-    weigh(query, near, settings.request, F(0), capped)
+    # Nor do fewer processors lower it: threads share their memory, and take longer.
+    weigh(query, near, settings.request, F(0), capped, F(0))
     results = moments(near, ceiling)
     usual = results[0]
     typical = rough_log2(F(calibration[TYPICAL])) if calibration[TYPICAL] > 0 else usual
@@ -77,7 +78,7 @@ def _forecast(
     asked = max(asked, still_running + _AFTER_A_KILL) if still_running > asked else asked
     asked = min(max(asked, latest_kill(query, jobs) + _AFTER_A_KILL), ceiling)
 
-    weigh(query, near, settings.estimate, wait, capped)
+    weigh(query, near, settings.estimate, wait, capped, F(-100))
     error_price = F(settings.absolute_error) * rough_exp2(-typical)
     guess, out[SUPPORT] = estimate(near, ceiling, error_price)
     out[REQUEST] = own_limit if asked == limit else np.exp2(np.float64(asked))

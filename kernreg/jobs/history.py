@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from kernreg.compute.history_layout import DEPTH, SAME_SHAPE
-from kernreg.errors import InputError
+from kernreg.errors import InputError, warn
 from kernreg.estimators.model_file import State
 from kernreg.jobs.records import LABELS, SIZES, TARGETS, Records
 from kernreg.jobs.seen_jobs import SeenJobs
 from kernreg.jobs.states import STATES
 from kernreg.jobs.synthetic import is_synthetic
-from kernreg.jobs.table import job_keys, memory_is_virtual
+from kernreg.jobs.table import has_values, job_keys, memory_is_virtual
 from kernreg.jobs.timeline import submit_times
 
 MOST_RECORDS = 50_000
@@ -88,6 +88,13 @@ class History:
         batch["serial"][:] += old["serial"].max(initial=-1) + 1
         for name in ("serial", *(f"{target}_request" for target in TARGETS)):
             batch[name][again] = old[name][earlier[again]]
+
+        mixed = has_values(jobs, "memory") and memory_is_virtual(jobs) != self.virtual_memory
+        if mixed and (old["memory"] > 0).any():
+            warn(
+                "the history now mixes virtual and resident memory, which makes memory requests "
+                "too large; keep a model for each"
+            )
 
         due = batch["submit"] <= history.clock
         rows = np.flatnonzero(due & ~known)
@@ -171,7 +178,7 @@ class History:
             SeenJobs.from_state(state["seen"]),
             clock,
             bool(state["timed"]),
-            int(state["jobs"]),
+            min(max(int(state["jobs"]), 0), 2**53),
             bool(state["virtual_memory"]),
             bool(state["synthetic"]),
         )

@@ -141,10 +141,22 @@ class Records:
             values = np.where(killed, np.fmax(values, limit), values)
         else:
             killed = np.zeros(len(self), bool)
+        if (killed & np.isnan(values)).any():
+            # A kill with no figure at all needed more than the last such job had.
+            values = np.where(
+                killed & np.isnan(values), self._last_alike(values, completed), values
+            )
         outcomes = np.where(completed, MEASURED, np.where(killed, KILLED, FAILED)).astype(np.int32)
         silent = ~(values > 0)
         outcomes[silent], values[silent] = SILENT, np.nan
         return values, outcomes
+
+    def _last_alike(self, values: np.ndarray, counted: np.ndarray) -> np.ndarray:
+        """The value of the latest counted job of the same user and name to end before each."""
+        order = self.by_end()
+        known = pd.Series(np.where(counted, values, np.nan)[order], index=order)
+        latest = known.groupby([self["user"][order], self["name"][order]]).ffill()
+        return np.asarray(latest.sort_index())
 
     def to_state(self) -> State:
         return {"columns": dict(self.columns), "labels": list(self.vocabulary)[1:]}

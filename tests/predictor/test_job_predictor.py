@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from predictor.job_logs import GIB, HOUR, T0, around, busy_log, series
 
-from kernreg import InputError, JobPredictor, synthetic_jobs
+from kernreg import DataWarning, InputError, JobPredictor, synthetic_jobs
 
 JOB = {"user": "ada", "name": "fit", "cpus": 1}
 METHODS = ["history", "mle", "linear"]
@@ -195,6 +195,35 @@ def test_memory_follows_the_number_of_processors():
     predictor = JobPredictor().observe(series([60] * 40, cpus=4, memory=around(4 * GIB, 40)))
     answer = predictor.predict(JOB | {"cpus": 8})
     assert answer["memory_estimate"] == pytest.approx(8 * GIB, rel=0.05)
+
+
+def test_fewer_processors_never_lower_a_request():
+    log = series(around(1000, 80), cpus=16, memory=around(8 * GIB, 80))
+    answer = JobPredictor().observe(log).predict(JOB)
+    assert answer["memory_request"] > 8.5 * GIB and answer["runtime_request"] > 1060
+
+
+def test_a_history_without_limits_serves_a_job_with_one():
+    predictor = JobPredictor().observe(series(around(1000, 200)))
+    assert ask(predictor, requested_time=4 * HOUR, requested_memory=GIB) < 1600
+
+
+def test_a_kill_with_no_figure_raises_the_request():
+    predictor = JobPredictor().observe(series([60] * 40, memory=around(GIB, 40)))
+    predictor.observe(series([30], 40, state="out_of_memory"))
+    assert predictor.predict(JOB)["memory_request"] > 1.3 * GIB
+
+
+def test_an_unknown_program_with_no_limit_gets_enough_for_any_of_its_users():
+    names = np.tile(["solve", "sort"], 100)
+    log = series(np.where(names == "sort", 600, 7200), name=names, every=1000)
+    assert ask(JobPredictor().observe(log), name="new") > 7200
+
+
+def test_mixing_virtual_and_resident_memory_is_reported():
+    predictor = JobPredictor().observe(series([60], memory=GIB))
+    with pytest.warns(DataWarning, match="mixes virtual and resident"):
+        predictor.observe(series([60], 1, memory=GIB, memory_is_virtual=True))
 
 
 def test_a_table_and_single_jobs_get_the_same_answers(site):
