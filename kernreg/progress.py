@@ -22,3 +22,20 @@ def listening(listener: Listener | None) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
+
+
+@contextmanager
+def portion(stage: str, start: float, stop: float) -> Iterator[None]:
+    """Show inner reports as the stretch from `start` to `stop` (of 1) of one longer stage."""
+    outer, furthest = _listener.get(), start
+
+    def forward(_: str, done: float, total: float) -> None:
+        nonlocal furthest
+        furthest = max(furthest, start + (stop - start) * done / total)
+        if outer:
+            outer(stage, furthest, 1)
+
+    forward(stage, 0, 1)
+    with listening(forward if outer else None):
+        yield
+    forward(stage, 1, 1)

@@ -37,7 +37,7 @@ class GroupedRegressor(Storable, RegressorMixin, BaseEstimator):
 
     _kind = "grouped"
 
-    def __init__(self, by: str, estimator: Any = None, n_jobs: int | None = None) -> None:
+    def __init__(self, by: str | int, estimator: Any = None, n_jobs: int | None = None) -> None:
         self.by = by
         self.estimator = estimator
         self.n_jobs = n_jobs
@@ -149,6 +149,8 @@ class GroupedRegressor(Storable, RegressorMixin, BaseEstimator):
 
     @classmethod
     def _from_state(cls, state: State) -> Self:
+        if not isinstance(state["by"], str | int):
+            raise ValueError("the column of the groups has no name")
         restore = METHODS[state["method"]]._from_state
         fallback = restore(state["fallback"])
         models = {key: restore(stored) for key, stored in state["models"].items()}

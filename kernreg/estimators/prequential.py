@@ -111,7 +111,7 @@ def _run_any(estimator: Any, X: Any, y: np.ndarray, k: int, out: np.ndarray) -> 
             if end < len(y) and (trained or end > 1):
                 model.partial_fit(table[learnt:end], y[learnt:end])
                 learnt = end
-        progress.report("learning", end, len(y))
+        progress.report("Learning", end, len(y))
 
 
 def _is_float_array(values: Any, ndim: int) -> bool:

@@ -13,6 +13,7 @@ from kernreg.compute.neighbours import weighted_quantiles
 from kernreg.compute.rows import Rows, chain_twins, number_distinct
 from kernreg.compute.shelf import Shelf
 from kernreg.compute.threads import run_chunks, spans
+from kernreg.errors import InputError
 from kernreg.estimators.model_file import State
 from kernreg.estimators.settings import read_bandwidth, read_task, refuse_hours
 from kernreg.estimators.transforms import Transforms
@@ -137,6 +138,8 @@ class Smoother:
     ) -> tuple[Index, Shelf, Shelf]:
         points = self.transforms.points(self.features.values[start:stop])
         residuals = self.transforms.residuals(points, self.targets.values[start:stop], n_jobs)
+        if not (np.abs(residuals) < 1e307).all():  # the kernels would find no neighbour at all
+            raise InputError("the model is damaged: its trend overflows on its own rows")
         groups = number_distinct(points)
         rows = Rows.merged(points, residuals, groups)
         if built is None:

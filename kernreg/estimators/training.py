@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from kernreg import progress
 from kernreg.compute.blocks import Space
 from kernreg.compute.criteria import ESTIMATE, TWIN, Task
 from kernreg.compute.index import Index
@@ -41,6 +42,7 @@ def train(
     may_resume: bool = True,
 ) -> tuple[Smoother, Findings]:
     """`previous` is a fit to the same columns, from whose optimum to start."""
+    progress.report("Fitting", 0, 1)
     transforms, log_features = choose_logs(features, targets, encoding, plan)
     points = transforms.points(features)
     groups = number_distinct(points)
@@ -69,7 +71,10 @@ def train(
         return scorer.scores
 
     placed = plan._replace(spread=plan.spread or here)
-    weights, bandwidth, history = _find_metric(rows, space, encoding, task, placed, start, resume)
+    with progress.portion("Fitting", 0.15, 0.85):
+        weights, bandwidth, history = _find_metric(
+            rows, space, encoding, task, placed, start, resume
+        )
 
     smoother = Smoother(features, targets, transforms, space, weights, bandwidth, task)
     index = indexes[0] if indexes else Index(rows, space, smoother.metric[0], plan.n_jobs)

@@ -53,7 +53,8 @@ class Transforms:
     @classmethod
     def from_state(cls, state: State, nominal: np.ndarray) -> Self:
         floors = np.asarray(state["floors"], np.float64)
-        if floors.shape != nominal.shape or not (floors >= 0).all():
+        every = np.append(floors, float(state["target_floor"]))
+        if floors.shape != nominal.shape or not ((every >= 0) & (every < np.inf)).all():
             raise ValueError("the log scales do not match the features")
         trend = state["trend"] and Trend.from_state(state["trend"], nominal)
         return cls(floors, float(state["target_floor"]), trend)

@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 
 from kernreg.compute.additive import Terms, evaluate, normal_equations
+from kernreg.compute.inverse import inverted
 from kernreg.compute.jit import read_only
 from kernreg.compute.rows import Rows
 from kernreg.compute.threads import run_chunks, spans
@@ -61,7 +62,12 @@ class Trend:
             and coefficients.ndim == 1
             and places.shape == (place_starts[-1],)
             and (places < len(coefficients)).all()
-            and np.isfinite(np.append(knots, coefficients)).all()
+            and np.isfinite(knots).all()
+            and (np.abs(coefficients) < 1e305).all()
+            and all(
+                (np.diff(knots[starts[p] : starts[p + 1] - 1]) > 0).all()
+                for p in np.flatnonzero(~nominal)
+            )
         ):
             raise ValueError("the trend does not match the features")
         return cls(
@@ -97,10 +103,11 @@ class TrendFitter:
 
         fits = []
         for bend, size in _PENALTIES:
-            inverse = np.linalg.inv(inner + bend * self._bends + size * sizes)
-            solution = inverse @ right
-            solution += inverse @ (right - (inner + bend * self._bends + size * sizes) @ solution)
-            squares = whole - 2 * solution @ right + solution @ inner @ solution
+            penalised = inner + bend * self._bends + size * sizes
+            inverse = inverted(penalised)
+            solution = _times(inverse, right)
+            solution += _times(inverse, right - _times(penalised, solution))
+            squares = whole + (solution * (_times(inner, solution) - 2 * right)).sum()
             freedom = float((inverse * inner).sum())
             fits.append((expected_error(squares, freedom), solution, freedom))
         error, solution, freedom = min(fits, key=lambda fit: fit[0])
@@ -194,4 +201,10 @@ def _bend_penalty(terms: Terms) -> np.ndarray:
         left, middle, right = (terms.knots[knot + step] for step in (-1, 0, 1))
         along = (middle - left) / (right - left)
         bends[knot, knot - 1], bends[knot, knot], bends[knot, knot + 1] = along - 1, 1, -along
-    return 4 * bends.T @ bends
+    bent = bends[bends.any(axis=1)]
+    return 4 * np.einsum("ki,kj->ij", bent, bent)
+
+
+def _times(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    """Not `@`: the search would magnify the rounding by which BLAS's thread counts differ."""
+    return np.einsum("ij,j->i", matrix, vector)

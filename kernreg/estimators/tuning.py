@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kernreg import progress
 from kernreg.compute.blocks import Space
 from kernreg.compute.criteria import STEPSS, Task
 from kernreg.compute.kernels import GAUSSIAN, HYPERBOLA, UNIFORM
@@ -62,16 +63,20 @@ class Tuner:
         self._size = len(rows.heads)
 
     def search(self, previous: np.ndarray | None = None) -> Optimum:
-        sampled = self._size > 1.5 * _GENETIC_ROWS
-        size = _GENETIC_ROWS if sampled else self._size
-        best = self._evolve(self._sample(size), previous)
+        sizes = [_GENETIC_ROWS if self._size > 1.5 * _GENETIC_ROWS else self._size]
+        while (last := sizes[-1]) < self._size:
+            sizes.append(self._size if self._size <= 2.5 * _GROWTH * last else _GROWTH * last)
+        # Each stage takes about twice as long as the one before.
+        marks = (2 ** np.arange(len(sizes) + 1) - 1) / (2 ** len(sizes) - 1)
+        with progress.portion("Searching", *marks[:2]):
+            best = self._evolve(self._sample(sizes[0]), previous)
         history = best.history
-        while size < self._size:
-            grown = self._size if self._size <= 2.5 * _GROWTH * size else _GROWTH * size
-            best = self._refine(self._sample(grown), best.genes, size)
+        for stage in range(1, len(sizes)):
+            with progress.portion("Searching", *marks[stage : stage + 2]):
+                best = self._refine(self._sample(sizes[stage]), best.genes, sizes[stage - 1])
             # Scores of different samples differ in size, so the earlier are scaled to meet these.
             factor = best.history[0] / history[-1] if 0 < history[-1] < np.inf else 1.0
-            history, size = [score * factor for score in history[:-1]] + best.history, grown
+            history = [score * factor for score in history[:-1]] + best.history
         return best._replace(history=history)
 
     def resume(self, previous: np.ndarray) -> Optimum:
@@ -115,7 +120,10 @@ class Tuner:
                 top = genome.neutral + self._rng.uniform(8.5, 12)
                 bounds = top - 8, top
                 starts = self._rng.uniform(*bounds, starts.shape)
-            runs.append(minimise(objective, *bounds, starts=starts, seed=self._seed(), **options))
+            with progress.portion("Searching", restart / restarts, (restart + 1) / restarts):
+                runs.append(
+                    minimise(objective, *bounds, starts=starts, seed=self._seed(), **options)
+                )
         history = np.minimum.accumulate([score for run in runs for score in run.history])
         return min(runs, key=lambda run: run.score)._replace(history=history.tolist())
 

@@ -117,10 +117,10 @@ def _files_in(folder: Path) -> list[Path]:
 
 def _sources(paths: list[Path]) -> Iterator[Source]:
     for done, path in enumerate(paths):
-        progress.report("reading", done, len(paths))
+        progress.report("Reading", done, len(paths))
         with open_source(path, quiet=True) as source:
             yield source
-    progress.report("reading", len(paths), len(paths))
+    progress.report("Reading", len(paths), len(paths))
 
 
 def _benchmarks(folder: Path, files: list[Path]) -> Iterator[tuple[PurePath, Sheet]]:

@@ -52,7 +52,7 @@ class ParquetSheet(Sheet):
                     limits.check_memory(size * self._rows // (done + len(table) or 1), self.name)
                     yield Batch(table, range(done + 1, done + len(table) + 1))
                     done += len(table)
-                    progress.report("reading", done, self._rows)
+                    progress.report("Reading", done, self._rows)
 
     def _describe(self, file: Any) -> None:
         schema, metadata = file.schema_arrow, file.metadata

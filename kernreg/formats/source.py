@@ -11,13 +11,13 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
 from kernreg import progress
 from kernreg.errors import InputError
 from kernreg.formats import limits
+from kernreg.lazy import cached_property
 
 # Large enough for pyarrow's full speed, small enough for Ctrl-C and for the processor's cache.
 BLOCK_BYTES = 4 * limits.MIB
@@ -99,7 +99,7 @@ class Source:
                 total += len(chunk)
                 self._check_size(total)
                 if report and not self.quiet:
-                    progress.report("reading", self.file.tell(), self.size)
+                    progress.report("Reading", self.file.tell(), self.size)
                 yield chunk
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise InputError(f"{self.name} is a damaged or truncated gzip file ({error})") from None

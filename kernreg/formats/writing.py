@@ -1,9 +1,9 @@
 """Writing a table as CSV or Parquet."""
 
 import gzip
-import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from kernreg import progress
 from kernreg.errors import InputError
-from kernreg.files import replacing
+from kernreg.files import PathLike, replacing
 from kernreg.jobs.table import NUMBER_COLUMNS, is_job_table
 
 _ROWS_AT_ONCE = 100_000
@@ -29,27 +30,48 @@ FORMULA = r"'*\s*[=+\-@＝＋－＠]"  # noqa: RUF001
 _HARMLESS = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$|^-+$"
 
 
-def write_table(frame: pd.DataFrame, path: str | os.PathLike[str] | None = None) -> None:
+def write_table(frame: pd.DataFrame, path: PathLike | None = None) -> None:
     """Write CSV to standard output (no path, or `-`), or a file in the format of its suffix.
 
     A file is replaced whole or not at all. In CSV, text that a spreadsheet would evaluate gets
     a leading apostrophe, and control characters are spelt out; Parquet holds text unchanged.
     """
+    write_chunks([frame], path, len(frame))
+
+
+def write_chunks(chunks: Iterable[pd.DataFrame], path: PathLike | None, total: int) -> None:
+    """`write_table` for a table of `total` rows that is too large for memory."""
     if path is None or str(path) == "-":
-        _print_csv(frame)
+        for first, chunk in _with_progress(chunks, total):
+            _print_csv(chunk, header=first)
         return
-    suffix = Path(path).suffix.lower()
-    if suffix in (".xlsx", ".xls", ".ods", ".json", ".jsonl"):
+    name = Path(path).name.lower()
+    if name.endswith((".xlsx", ".xls", ".ods", ".json", ".jsonl")):
         raise InputError(f"cannot write {path}: name a .csv, .tsv, .csv.gz or .parquet file")
-    separator = "\t" if Path(path).name.lower().endswith((".tsv", ".tsv.gz")) else ","
-    with replacing(Path(path)) as file:
-        if suffix in (".parquet", ".pq"):
-            frame.to_parquet(file, index=False)
-        elif suffix == ".gz":
-            with gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0) as packed:
-                packed.writelines(csv_chunks(frame, separator=separator))
-        else:
-            file.writelines(csv_chunks(frame, separator=separator))
+    separator = "\t" if name.endswith((".tsv", ".tsv.gz")) else ","
+    with ExitStack() as stack:
+        file: Any = stack.enter_context(replacing(path))
+        if name.endswith(".gz"):
+            file = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0))
+        parquet = None
+        for first, chunk in _with_progress(chunks, total):
+            if name.endswith((".parquet", ".pq")):
+                table = pa.Table.from_pandas(chunk, preserve_index=False)
+                parquet = parquet or stack.enter_context(pq.ParquetWriter(file, table.schema))
+                parquet.write_table(table)
+            else:
+                file.writelines(csv_chunks(chunk, header=first, separator=separator))
+
+
+def _with_progress(
+    chunks: Iterable[pd.DataFrame], total: int
+) -> Iterator[tuple[bool, pd.DataFrame]]:
+    """Each chunk, and whether it is the first."""
+    done = 0
+    for number, chunk in enumerate(chunks):
+        progress.report("Writing", done, total)
+        yield number == 0, chunk
+        done += len(chunk)
 
 
 def csv_chunks(
@@ -70,12 +92,11 @@ def csv_chunks(
         ]
         lines = pc.binary_join_element_wise(*cells, separator)
         yield ("\n".join(lines.to_pylist()) + "\n").encode()
-        progress.report("writing", first + len(part), len(frame))
 
 
-def _print_csv(frame: pd.DataFrame) -> None:
+def _print_csv(frame: pd.DataFrame, header: bool) -> None:
     sys.stdout.flush()
-    for chunk in csv_chunks(frame):
+    for chunk in csv_chunks(frame, header=header):
         if hasattr(sys.stdout, "buffer"):  # UTF-8 whatever the locale
             sys.stdout.buffer.write(chunk)
         else:

@@ -110,7 +110,7 @@ def analyze(
         name = ", ".join(f"{c}={'unknown' if v is None else v}" for c, v in key.items())
         found = {study.target: study for study in studies if study is not None}
         analysed.append(GroupAnalysis(name or "all jobs", key, len(rows), found))
-        progress.report("analysing", len(analysed), len(largest))
+        progress.report("Analysing", len(analysed), len(largest))
     return Analysis(
         jobs=len(jobs),
         unsuccessful=len(jobs) - len(succeeded),

@@ -29,7 +29,7 @@ def generate(
     seed: Annotated[int, typer.Option(help="The same seed gives the same jobs.")] = 0,
 ) -> None:
     """Write a synthetic LHCb-like workload, to try the other commands on."""
-    from kernreg.formats.chunked_writing import write_chunks
+    from kernreg.formats.writing import write_chunks
     from kernreg.jobs.synthetic import synthetic_jobs
 
     chunks = synthetic_jobs(

@@ -93,11 +93,11 @@ def _write_in_parts(
 ) -> None:
     with cluster(scheduler) as client:
         from kernreg.distributed.predicting import estimated_parts
-        from kernreg.formats.chunked_writing import write_chunks
+        from kernreg.formats.writing import write_chunks
 
         rows, parts = estimated_parts(client, model, file_of(reading, path), machine)
         chunks = (_with_columns(original, {"estimate": values}) for original, values in parts)
-        write_chunks(chunks, output or Path("-"), rows)
+        write_chunks(chunks, output, rows)
 
 
 def _estimate(
