@@ -154,7 +154,7 @@ def table(results):
     growth = results.seconds("test_kernreg[steps]") / results.seconds("test_a_tenth")
     header = ["file", "kernreg", "pandas", "time against pandas", "peak memory", "the result"]
     return (
-        f"## Reading\n\nSynthetic files of {whole['rows']:,} jobs. kernreg checks and converts "
+        f"Synthetic files of {whole['rows']:,} jobs. kernreg checks and converts "
         "every value and folds steps into jobs; `pandas.read_csv` leaves dates, durations and "
         "sizes as text. Peak memory is kernreg's, over the imports.\n\n"
         f"{markdown_table(header, rows)}\n\n"

@@ -59,7 +59,7 @@ def _neighbours_and_distances() -> None:
     model.predict_quantile(X, 0.9)
     model.explain(X.head(1))
     for tol in (0, 1e-2):  # one for each precision
-        loo_score(X, y, bandwidth=1, tol=tol)
+        loo_score(X.to_numpy(), y, bandwidth=1, tol=tol)
     pairwise_distances(X)
 
 

@@ -9,9 +9,15 @@ import math
 
 import numpy as np
 
-from kernreg.compute.blocks import Space, narrow, set_factors, squared_distances
+from kernreg.compute.blocks import (
+    Space,
+    narrow,
+    set_factors,
+    squared_distances,
+    two_squared_distances,
+)
 from kernreg.compute.criteria import STEPSS, Task, criterion_value, record, remaining
-from kernreg.compute.jit import compiled, inner
+from kernreg.compute.jit import compiled, inlined, inner
 from kernreg.compute.kernels import (
     HYPERBOLA,
     double_limits,
@@ -24,6 +30,7 @@ from kernreg.compute.kernels import (
 )
 from kernreg.compute.simd import (
     LANES,
+    Vector,
     filled,
     fma,
     is_single,
@@ -89,7 +96,7 @@ def sweep(
     `sums` (3 × rows) starts at row `first`, a multiple of LANES. `columns` (3 × TILE) is scratch.
     """
     m, n = len(weights), first + sums.shape[1]
-    query, factors = np.empty(m, blocks.dtype), np.empty(2 * m, blocks.dtype)
+    query, factors = np.empty((2, m), blocks.dtype), np.empty(2 * m, blocks.dtype)
     set_factors(space, weights, unit_length(task.kernel, bandwidth), False, factors)
     lowered = 1 / lift(task.kernel, is_single(blocks))
     lines = 3 if task.criterion == STEPSS else 2
@@ -125,37 +132,59 @@ def _sweep_tile(
     first: int,
     sums: np.ndarray,
 ) -> None:
-    m, single, squares = len(query), is_single(blocks), task.criterion == STEPSS
+    """Two rows at a time, as loads and stores, not arithmetic, are what the processor lacks."""
+    m, single, squares = query.shape[1], is_single(blocks), task.criterion == STEPSS
     lowered = 1 / lift(task.kernel, single)
-    for i in range(rows[0], rows[1]):
+    one, other = query[0], query[1]
+    for i in range(rows[0], rows[1], 2):
         home, lane = i // LANES, i % LANES
         for p in range(m):
-            query[p] = blocks[home, p, lane]
-        own_count, own_total = blocks[home, m, lane], blocks[home, m + 1, lane]
-        weight = weighted = squared = filled(blocks, 0.0)
+            one[p], other[p] = blocks[home, p, lane], blocks[home, p, lane + 1]
+        count_a, total_a = blocks[home, m, lane], blocks[home, m + 1, lane]
+        count_b, total_b = blocks[home, m, lane + 1], blocks[home, m + 1, lane + 1]
+        weight_a = weighted_a = squared_a = filled(blocks, 0.0)
+        weight_b = weighted_b = squared_b = filled(blocks, 0.0)
         for block in range(max(home, tile // LANES), (stop + LANES - 1) // LANES):
-            distances = squared_distances(
-                blocks, block, query, space.complete, space.numeric, factors, single
+            a, b = two_squared_distances(
+                blocks, block, one, other, space.complete, space.numeric, factors, single
             )
-            k = plain_weights(task.kernel, distances, doubt)
+            a, b = plain_weights(task.kernel, a, doubt), plain_weights(task.kernel, b, doubt)
             start = (block * (m + 2) + m) * LANES
             counts = load(blocks, start)
             if block == home or block == len(blocks) - 1:
-                after = lane if block == home else -1
-                k = select(counts > 0.0, select(lane_numbers(blocks) > after, k, 0.0), 0.0)
-            weight = fma(k, counts, weight)
-            weighted = fma(k, load(blocks, start + LANES), weighted)
+                after = lane if block == home else -2
+                a = select(counts > 0.0, select(lane_numbers(blocks) > after, a, 0.0), 0.0)
+                b = select(counts > 0.0, select(lane_numbers(blocks) > after + 1, b, 0.0), 0.0)
+            totals = load(blocks, start + LANES)
+            weight_a, weight_b = fma(a, counts, weight_a), fma(b, counts, weight_b)
+            weighted_a, weighted_b = fma(a, totals, weighted_a), fma(b, totals, weighted_b)
             at = block * LANES - tile
-            store(columns, at, fma(k, own_count, load(columns, at)))
-            store(columns, at + TILE, fma(k, own_total, load(columns, at + TILE)))
+            store(columns, at, fma(b, count_b, fma(a, count_a, load(columns, at))))
+            at += TILE
+            store(columns, at, fma(b, total_b, fma(a, total_a, load(columns, at))))
             if squares:
-                k = k * k
-                squared = fma(k, counts, squared)
-                store(columns, at + 2 * TILE, fma(k, own_count, load(columns, at + 2 * TILE)))
-        sums[0, i - first] += total(weight) * lowered
-        sums[1, i - first] += total(weighted) * lowered
-        if squares:
-            sums[2, i - first] += total(squared) * lowered * lowered
+                a, b, at = a * a, b * b, at + TILE
+                squared_a, squared_b = fma(a, counts, squared_a), fma(b, counts, squared_b)
+                store(columns, at, fma(b, count_b, fma(a, count_a, load(columns, at))))
+        _add_row(sums, i - first, weight_a, weighted_a, squared_a, lowered, squares)
+        if i + 1 < rows[1]:
+            _add_row(sums, i + 1 - first, weight_b, weighted_b, squared_b, lowered, squares)
+
+
+@inlined
+def _add_row(
+    sums: np.ndarray,
+    i: int,
+    weight: Vector,
+    weighted: Vector,
+    squared: Vector,
+    lowered: float,
+    squares: bool,
+) -> None:
+    sums[0, i] += total(weight) * lowered
+    sums[1, i] += total(weighted) * lowered
+    if squares:
+        sums[2, i] += total(squared) * lowered * lowered
 
 
 @compiled(fastmath=False)
@@ -214,9 +243,7 @@ def _measure_row(
 ) -> float:
     nearest = filled(exact, np.inf)
     for block in range(len(exact)):
-        squared = squared_distances(
-            exact, block, query, space.complete, space.numeric, factors, False
-        )
+        squared = squared_distances(exact, block, query, space.complete, space.numeric, factors)
         store(distances, block * LANES, squared)
         counts, _ = remaining(exact, block, own, twins, 0.0)
         nearest = minimum(select(counts > 0.0, squared, np.inf), nearest)

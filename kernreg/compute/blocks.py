@@ -90,7 +90,7 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """An empty array that starts on a cache line: a vector load across two costs double."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.empty(size + 64, np.uint8)
-    start = -raw.__array_interface__["data"][0] % 64
+    start = -raw.ctypes.data % 64
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
@@ -172,28 +172,52 @@ def squared_distances(
     complete: int,
     numeric: int,
     factors: np.ndarray,
-    prescaled: bool,
 ) -> Vector:
     """D² = Σ w_p d_p² from a query to each row of a block; see `set_factors`."""
-    m = len(query)
+    return two_squared_distances(blocks, block, query, query, complete, numeric, factors, False)[0]
+
+
+@inlined
+def two_squared_distances(
+    blocks: np.ndarray,
+    block: int,
+    one: np.ndarray,
+    other: np.ndarray,
+    complete: int,
+    numeric: int,
+    factors: np.ndarray,
+    prescaled: bool,
+) -> tuple[Vector, Vector]:
+    """For two queries, which then share each load. The compiler drops one that is not used."""
+    m = len(one)
     start = block * (m + 2) * LANES
-    squared = filled(blocks, 0.0)
+    first = second = filled(blocks, 0.0)
     for p in range(complete):
-        gap = load(blocks, start + p * LANES) - peek(query, p)
-        if not prescaled:
-            gap = gap * peek(factors, p)
-        squared = fma(gap, gap, squared)
+        x, factor = load(blocks, start + p * LANES), 1.0 if prescaled else peek(factors, p)
+        first = _plus_gap(first, x, peek(one, p), factor)
+        second = _plus_gap(second, x, peek(other, p), factor)
     for p in range(complete, numeric):
-        x, q, mismatch = load(blocks, start + p * LANES), peek(query, p), peek(factors, m + p)
-        if q != q:
-            squared = select(x == x, squared + mismatch, squared)
-        else:
-            gap = x - q if prescaled else (x - q) * peek(factors, p)
-            squared = select(x == x, fma(gap, gap, squared), squared + mismatch)
+        x, factor = load(blocks, start + p * LANES), 1.0 if prescaled else peek(factors, p)
+        first = _plus_gap_or_miss(first, x, peek(one, p), factor, peek(factors, m + p))
+        second = _plus_gap_or_miss(second, x, peek(other, p), factor, peek(factors, m + p))
     for p in range(numeric, m):
-        differs = load(blocks, start + p * LANES) != peek(query, p)
-        squared = select(differs, squared + peek(factors, m + p), squared)
-    return squared
+        x, mismatch = load(blocks, start + p * LANES), peek(factors, m + p)
+        first = select(x != peek(one, p), first + mismatch, first)
+        second = select(x != peek(other, p), second + mismatch, second)
+    return first, second
+
+
+@inlined
+def _plus_gap(squared: Vector, x: Vector, q: float, factor: float) -> Vector:
+    gap = (x - q) * factor
+    return fma(gap, gap, squared)
+
+
+@inlined
+def _plus_gap_or_miss(squared: Vector, x: Vector, q: float, factor: float, miss: float) -> Vector:
+    if q != q:
+        return select(x == x, squared + miss, squared)
+    return select(x == x, _plus_gap(squared, x, q, factor), squared + miss)
 
 
 @inner

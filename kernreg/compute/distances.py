@@ -54,7 +54,7 @@ def _fill(
         complete = complete_for(query, space)
         for block in range(len(blocks)):
             distances = sqrt(
-                squared_distances(blocks, block, query, complete, space.numeric, factors, False)
+                squared_distances(blocks, block, query, complete, space.numeric, factors)
             )
             if (block + 1) * LANES <= width:
                 store(out, i * width + block * LANES, distances)

@@ -32,7 +32,7 @@ _FRESH_SECONDS = F(200)  # age begins to matter from about here
 _ANYONE_HANDICAP = F(2)  # on top of SIMILAR's
 _NEAR_LIMIT = F(-0.3)  # a job that used 80% of its limit would use most of any limit
 _MOST_PASSED = 64  # ended jobs, in the search for running ones
-_LOST_SECONDS = 2 * 86400.0  # this far past its limit, a job is not running: its record is stale
+LOST_SECONDS = 2 * 86400.0  # this far past its limit, a job is not running: its record is stale
 
 
 @compiled(inline=True)
@@ -122,8 +122,8 @@ def gather_running(query: Record, jobs: np.ndarray, near: Record, now: float) ->
     while j >= 0 and n - near["finished"] < DEPTH[STARTED] and passed < _MOST_PASSED:
         job = jobs[j]
         elapsed = now - job["start"]
-        lost = elapsed > _LOST_SECONDS and job["limit"] != UNKNOWN
-        if job["end"] <= now or (lost and elapsed > _LOST_SECONDS + rough_exp2(job["limit"])):
+        lost = elapsed > LOST_SECONDS and job["limit"] != UNKNOWN
+        if job["end"] <= now or (lost and elapsed > LOST_SECONDS + rough_exp2(job["limit"])):
             passed += 1
         elif elapsed > 0:
             _copy(job, near, n, STARTED, n - near["finished"])

@@ -9,7 +9,7 @@ from kernreg.compute.rows import Rows
 from kernreg.compute.simd import LANES
 from kernreg.compute.threads import run_chunks, spans, usable_cores
 
-_LEAST_PAIRS = 900_000  # a piece must outlast the start of a thread
+_LEAST_PAIRS = 3_000_000  # a piece must outlast the start of a thread
 _MOST_PAIRS = 200_000_000  # and end soon after Ctrl-C
 _PIECES = 32
 
@@ -29,6 +29,8 @@ class AllPairs:
         )
 
     def score(self, weights: np.ndarray, bandwidth: float) -> float:
+        if len(self.rows.heads) ** 2 <= 2 * _LEAST_PAIRS:  # one piece, so one call will do
+            return float(self.scores(weights[None], np.array([bandwidth]))[0])
         outcomes = self.outcomes(weights, bandwidth)
         value = criterion_value(outcomes, *self._targets, self._everyone, self.task)
         return value * self.scale.unit * self.scale.unit
@@ -49,7 +51,7 @@ class AllPairs:
                 aligned((3, TILE), np.float64),
             )
 
-        size = -(-16 * _LEAST_PAIRS // len(self.rows.heads) ** 2)
+        size = -(-5 * _LEAST_PAIRS // len(self.rows.heads) ** 2)
         parts = run_chunks(score_some, spans(len(bandwidths), size), self.n_jobs)
         with np.errstate(over="ignore"):
             return np.concatenate(parts) * self.scale.unit * self.scale.unit
@@ -62,17 +64,19 @@ class AllPairs:
         single, doubt, floor = prepare(self._exact, *setting, fast)
         blocks = fast if single else self._exact
 
-        def sweep_strip(span: tuple[int, int]) -> np.ndarray:
-            part = np.zeros((3, n - span[0]))
-            sweep(blocks, *setting, doubt, *span, aligned((3, TILE), blocks.dtype), part)
-            return part
-
         strips = _strips(n)
         sums = np.zeros((3, n))
         # A few strips at a time bound the memory; they are added in order whatever the threads.
         at_once = _PIECES if n < 100_000 else 4 * usable_cores(self.n_jobs)
         for start, stop in spans(len(strips), at_once):
-            for part in run_chunks(sweep_strip, strips[start:stop], self.n_jobs):
+            # Allocated here: a thread that needs the GIL soon puts the others to sleep.
+            columns = aligned((stop - start, 3, TILE), blocks.dtype)
+            calls = [
+                (blocks, *setting, doubt, first, last, scratch, np.zeros((3, n - first)))
+                for (first, last), scratch in zip(strips[start:stop], columns, strict=True)
+            ]
+            run_chunks(lambda arguments: sweep(*arguments), calls, self.n_jobs)
+            for *_, part in calls:
                 sums[:, n - part.shape[1] :] += part
 
         outcomes = np.empty((n, 4))

@@ -117,3 +117,17 @@ def least_values(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             lows[p] = x if x < lows[p] else lows[p]
             positive[p] = x if 0 < x < positive[p] else positive[p]
     return lows, positive
+
+
+@compiled(fastmath=False)
+def is_encoded(points: np.ndarray, nominal: np.ndarray, largest: float) -> bool:
+    """Whether no number exceeds `largest`, and categories are codes that float32 tells apart."""
+    bad = False
+    flat = points.reshape(points.size)
+    for j in range(len(flat)):
+        bad |= abs(flat[j]) > largest
+    for p in nominal:
+        for i in range(len(points)):
+            x = points[i, p]
+            bad |= (x < 0) | (x > 2**24) | (x > np.floor(x))
+    return not bad

@@ -73,7 +73,7 @@ def scratch_for(tiles: Tiles) -> Scratch:
 @inlined
 def leaf_distances(tiles: Tiles, leaf: int, query: Query) -> Vector:
     return squared_distances(
-        tiles.blocks, leaf, query.values, query.complete, query.numeric, query.factors, False
+        tiles.blocks, leaf, query.values, query.complete, query.numeric, query.factors
     )
 
 

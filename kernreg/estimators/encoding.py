@@ -12,7 +12,7 @@ from kernreg.errors import InputError
 from kernreg.estimators.model_file import State
 
 UNSEEN = -1.0  # the code of a category that training did not have
-_LARGEST = 1e300  # beyond this a difference could overflow
+LARGEST = 1e300  # beyond this a difference could overflow
 _CACHED_ROWS = 4096
 _YES, _NO = ("True", "true", "TRUE", "1"), ("False", "false", "FALSE", "0")
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
@@ -234,7 +234,7 @@ def as_matrix(X: Any) -> np.ndarray:
 def _is_tame(values: np.ndarray) -> bool:
     """Whether there is no infinity or near-infinity; NaN is allowed."""
     low, high = (f.reduce(values, axis=None, initial=0) for f in (np.fmin, np.fmax))
-    return max(-float(low), float(high)) <= _LARGEST
+    return max(-float(low), float(high)) <= LARGEST
 
 
 def _typed(column: pd.Series) -> pd.Series:
@@ -270,7 +270,7 @@ def _numbers(column: Column, label: str) -> np.ndarray:
     else:
         values = _parse(pd.Series(column, dtype=object), label)
     if not _is_tame(values):
-        row = int((np.abs(values) > _LARGEST).argmax())
+        row = int((np.abs(values) > LARGEST).argmax())
         raise InputError(f"{label} holds infinity or too large a value in {_place(row)}")
     return values
 

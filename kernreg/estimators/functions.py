@@ -7,11 +7,12 @@ import numpy as np
 
 from kernreg.compute.blocks import Space
 from kernreg.compute.distances import fill_distances
+from kernreg.compute.jit import read_only
 from kernreg.compute.leave_one_out import AllPairs
-from kernreg.compute.rows import Rows
+from kernreg.compute.rows import Rows, is_encoded
 from kernreg.compute.threads import usable_cores
 from kernreg.errors import InputError
-from kernreg.estimators.encoding import Encoding, read_target
+from kernreg.estimators.encoding import LARGEST, Encoding, positions_of, read_target
 from kernreg.estimators.settings import (
     read_bandwidth,
     read_task,
@@ -83,7 +84,7 @@ def loo_score(
     tol × (max y − min y) of the exact one. A zero denominator or an overflow scores infinity.
     """
     task = read_task(kernel, criterion, tol)
-    encoding, points = Encoding.learn_and_encode(X, nominal)
+    encoding, points = _for_one_pass(X, nominal)
     require_rows(points, 2)
     rows = Rows.unmerged(points, read_target(y, len(points)))
     space = Space.of(points, encoding.nominal)
@@ -97,3 +98,12 @@ def loo_score(
     if n_jobs is not None:
         usable_cores(n_jobs)  # rejects a bad value even where one thread does all
     return AllPairs(rows, space, task, n_jobs).score(*metric)
+
+
+def _for_one_pass(X: Any, nominal: Iterable[int | str] | None) -> tuple[Encoding, np.ndarray]:
+    """An array that suits the kernels is used as it is: encoding would slow a small pass."""
+    if type(X) is np.ndarray and X.ndim == 2 and X.dtype == np.float64:
+        nominal = positions_of(nominal, None, X.shape[1], "nominal")
+        if is_encoded(points := read_only(X), np.array(list(nominal), np.int64), LARGEST):
+            return Encoding(None, [[] if p in nominal else None for p in range(X.shape[1])]), points
+    return Encoding.learn_and_encode(X, nominal)

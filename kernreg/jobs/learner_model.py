@@ -1,7 +1,7 @@
 """The methods mle, linear and kernel for one target, with calibrated requests on top."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -15,12 +15,14 @@ from kernreg.compute.history_calibration import (
     calibrate_quantiles,
     stretch_all,
 )
-from kernreg.compute.history_layout import FORECAST_COLUMNS, KILLED, MEASURED
+from kernreg.compute.history_layout import FORECAST_COLUMNS, KILLED, MEASURED, NO_LABEL
+from kernreg.compute.history_neighbours import LOST_SECONDS
 from kernreg.compute.jit import read_only
 from kernreg.estimators.model_file import State
 from kernreg.jobs.learner import Learner
 from kernreg.jobs.new_jobs import NewJobs
 from kernreg.jobs.records import LIMITS, Records
+from kernreg.jobs.similar import EVERY_JOB
 from kernreg.jobs.target_model import BASES, Options, stored_vector
 
 _FAMILY = ("user", "name", "job_type", "production")
@@ -35,11 +37,12 @@ class LearnerModel:
     learner: Learner
     calibration: np.ndarray
     floors: dict[tuple[int, ...], float]  # for the families whose latest result was a kill
+    running: dict[tuple[int, ...], tuple[float, float]]  # since when, and until when believably
 
     @classmethod
     def untaught(cls, options: Options, method: str) -> Self:
         learner = Learner(options.target, method, random_state=options.random_state)
-        return cls(options, learner, np.zeros(CALIBRATION_SIZE), {})
+        return cls(options, learner, np.zeros(CALIBRATION_SIZE), {}, {})
 
     def predict(self, jobs: NewJobs) -> np.ndarray:
         forecast = self.learner.predict(jobs.source, 1 - self.options.risk)
@@ -47,9 +50,16 @@ class LearnerModel:
         limits, floors = np.full(len(out), np.nan), np.zeros(len(out))
         if self.options.target in LIMITS:
             limits[:] = jobs.fields[LIMITS[self.options.target]]
-        if self.floors:
+        if self.floors or self.running:
             families = zip(*(np.ravel(jobs.fields[name]).tolist() for name in _FAMILY), strict=True)
-            floors[:] = [self.floors.get(family, 0.0) for family in families]
+            for i, family in enumerate(families):
+                floors[i] = self.floors.get(family, 0.0)
+                since, until = self.running.get(family, (np.inf, 0.0))
+                if jobs.now <= until and jobs.now - since > forecast.quantile[i]:
+                    floors[i] = max(floors[i], AFTER_A_KILL * (jobs.now - since))
+        # Where no job is like it, a job's own limit says more than the mean of all jobs.
+        strangers = (forecast.similar == EVERY_JOB) & np.ravel(jobs.fields["user"] != NO_LABEL)
+        floors = np.fmax(floors, np.where(strangers, limits, 0.0))
         requests = stretch_all(
             read_only(forecast.estimate),
             read_only(forecast.quantile),
@@ -82,11 +92,11 @@ class LearnerModel:
         calibrated(
             records.take(new), estimates, quantiles, order[:-1], order, calibration, self.options
         )
-        return type(self)(self.options, learner, calibration, _floors(records, self.options.target))
+        return replace(self, learner=learner, calibration=calibration).on(records)
 
     def on(self, records: Records) -> Self:
-        floors = _floors(records, self.options.target)
-        return type(self)(self.options, self.learner, self.calibration, floors)
+        running = _running(records) if self.options.target == "runtime" else {}
+        return replace(self, floors=_floors(records, self.options.target), running=running)
 
     def to_state(self) -> State:
         return {"calibration": self.calibration, "learner": self.learner.to_state()}
@@ -94,7 +104,7 @@ class LearnerModel:
     @classmethod
     def from_state(cls, state: State, options: Options, records: Records) -> Self:
         learner = Learner.from_state(state["learner"])
-        return cls(options, learner, stored_vector(state["calibration"]), {}).on(records)
+        return cls(options, learner, stored_vector(state["calibration"]), {}, {}).on(records)
 
 
 def calibrated(
@@ -154,4 +164,20 @@ def _floors(records: Records, target: str) -> dict[tuple[int, ...], float]:
     return {
         tuple(int(records[name][j]) for name in _FAMILY): AFTER_A_KILL * float(values[j])
         for j in latest[outcomes[latest] == KILLED]
+    }
+
+
+def _running(records: Records) -> dict[tuple[int, ...], tuple[float, float]]:
+    """Each family's longest running job that no finished one was submitted after."""
+    finished = np.isfinite(records["end"])
+    under_way = np.flatnonzero(~finished & np.isfinite(records["start"]))
+    if not len(under_way):
+        return {}
+    families, latest = _families(records), np.full(len(records), -np.inf)
+    np.maximum.at(latest, families[finished], records["submit"][finished])
+    current = under_way[records["submit"][under_way] >= latest[families[under_way]]]
+    until = records["start"] + np.nan_to_num(records["requested_time"], nan=np.inf) + LOST_SECONDS
+    return {
+        tuple(int(records[name][j]) for name in _FAMILY): (records["start"][j], until[j])
+        for j in current[np.argsort(-records["start"][current])]
     }

@@ -22,6 +22,7 @@ from kernreg.lazy import cached_property
 
 # A group of similar jobs: its level, then its value in each of that level's columns.
 Key = tuple[Any, ...]
+EVERY_JOB = "all jobs"  # how the loosest group is described
 
 PRODUCTION_FEATURES = ("file_size", "event_size", "hs06", "events", "luminosity", "multiplicity")
 BATCH_FEATURES = ("requested_time", "requested_memory", "cpus", "nodes", "tasks")
@@ -144,7 +145,7 @@ class Likeness:
 
     def describe(self, key: Key) -> str:
         named = zip(self.levels[key[0]], key[1:], strict=True)
-        return ", ".join(f"{n}={value}" for n, value in named if value is not None) or "all jobs"
+        return ", ".join(f"{n}={value}" for n, value in named if value is not None) or EVERY_JOB
 
     def basis(self, key: Key) -> str:
         named = dict(zip(self.levels[key[0]], key[1:], strict=True))

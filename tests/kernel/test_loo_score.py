@@ -170,3 +170,12 @@ def test_bad_input_names_the_cause(change, cause):
 def test_hours_of_work_are_refused_at_once():
     with pytest.raises(ValueError, match=r"hours.*sample"):
         loo_score(np.zeros((5_000_000, 1)), np.zeros(5_000_000), bandwidth=1, n_jobs=1)
+
+
+@pytest.mark.parametrize("labels", [[0, 1, 2], [-2, 0.5, 0.25], [2**30, 2**30 + 1, 2**30 + 2]])
+def test_any_numbers_may_label_categories(labels):
+    X, y = awkward_table(71)
+    expected = loo_score(X, y, bandwidth=0.4, nominal=NOMINAL)
+    X[:, 1] = np.array(labels)[X[:, 1].astype(int)]
+    score = loo_score(X, y, bandwidth=0.4, nominal=NOMINAL, tol=1e-4)
+    assert score == pytest.approx(expected, rel=1e-4)

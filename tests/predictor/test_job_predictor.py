@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from predictor.job_logs import GIB, HOUR, T0, around, busy_log, series
 
-from kernreg import DataWarning, InputError, JobPredictor, synthetic_jobs
+from kernreg import DataWarning, InputError, JobPredictor, replay, synthetic_jobs
 
 JOB = {"user": "ada", "name": "fit", "cpus": 1}
 METHODS = ["history", "mle", "linear"]
@@ -294,3 +294,27 @@ def test_auto_chooses_by_the_columns():
     bare = production[["job_id", "production", "time_per_event"]][:50]
     assert JobPredictor().observe(bare).method_ == "mle"
     assert JobPredictor().observe(busy_log(20)).method_ == "history"
+
+
+@pytest.mark.parametrize("method", ["mle", "linear"])
+def test_the_lhcb_methods_take_a_running_job_as_a_lower_bound(method):
+    predictor = JobPredictor(method).observe(series(around(600, 50)))
+    before, start = ask(predictor), T0 + 50 * 4 * HOUR
+    running = {"job_id": "r", "state": "running", "submit": start, "start": start}
+    predictor.observe(JOB | running | {"requested_time": 9 * HOUR}, now=start + 10)
+    assert ask(predictor) == before
+    assert predictor.predict(JOB, now=start + 5 * HOUR)["runtime_request"] > 5 * HOUR
+    assert predictor.predict(JOB, now=start + 100 * HOUR)["runtime_request"] == before
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_stranger_keeps_their_own_limit(method):
+    predictor = JobPredictor(method).observe(series(around(600, 50), requested_time=HOUR))
+    assert ask(predictor, user="new", name="other", cpus=512, requested_time=2e5) >= 2e5
+
+
+def test_the_risk_holds_while_run_times_keep_growing():
+    growth = 2 ** (np.arange(5000) / 700)
+    runtimes = np.random.default_rng(0).lognormal(6, 1, 5000) * growth
+    log = series(runtimes, every=500, user=[f"user{i % 7}" for i in range(5000)])
+    assert replay(log, search=False).scores["killed"] <= 0.055
