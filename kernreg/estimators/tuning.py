@@ -11,7 +11,7 @@ import numpy as np
 from kernreg import progress
 from kernreg.compute.blocks import Space
 from kernreg.compute.criteria import STEPSS, Task
-from kernreg.compute.kernels import GAUSSIAN, HYPERBOLA, UNIFORM
+from kernreg.compute.kernels import GAUSSIAN, HYPERBOLA, PRUNABLE, UNIFORM
 from kernreg.compute.rows import Rows
 from kernreg.estimators.genes import Genome
 from kernreg.estimators.reach import Reach
@@ -37,6 +37,7 @@ class Effort(NamedTuple):
     patience: int
     polish: int
     thorough: bool = True
+    banded: bool = False  # confine most runs to a band of narrow kernels
 
 
 def _effort(rows: int, task: Task, sampled: bool) -> Effort:
@@ -48,7 +49,7 @@ def _effort(rows: int, task: Task, sampled: bool) -> Effort:
         return Effort(1, 16, 5, 3, 8) if sampled else Effort(1, 12, 2, 2, 12, thorough=False)
     # STEPSS leads towards nearest neighbours, where the score is a staircase like the uniform's.
     if task.kernel == UNIFORM or (task.criterion == STEPSS and task.kernel != HYPERBOLA):
-        return Effort(26, 24, 40, 6, 6)
+        return Effort(18, 24, 40, 6, 6, banded=task.kernel in PRUNABLE)
     return Effort(8, 20, 8, 4, 30)
 
 
@@ -100,7 +101,7 @@ class Tuner:
     def _evolve(self, rows: Rows, previous: np.ndarray | None) -> Optimum:
         genome, objective, size = self._genome, self._all_pairs(rows), len(rows.heads)
         options = _effort(size, self._task, size < self._size)._asdict()
-        restarts = options.pop("restarts")
+        restarts, banded = options.pop("restarts"), options.pop("banded")
         affordable = self._affordable_steps(size * size / 2)
         options["polish"] = min(options["polish"], affordable + 1)
         options["thorough"] &= affordable >= 12
@@ -114,7 +115,7 @@ class Tuner:
             if restart >= max(restarts * 5 // 6, 2):  # the last runs breed the earlier winners
                 winners = [run.genes for run in sorted(runs, key=lambda run: run.score)[:6]]
                 starts = self._around(winners, len(starts), 0.4)
-            elif restart >= 6:
+            elif banded and restart >= 2:
                 # Between smooth kernels and the nearest-neighbour limit lie narrow basins, which
                 # a free run leaves for either side.
                 top = genome.neutral + self._rng.uniform(8.5, 12)
