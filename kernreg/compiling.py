@@ -60,6 +60,8 @@ def _neighbours_and_distances() -> None:
     model.explain(X.head(1))
     for tol in (0, 1e-2):  # one for each precision
         loo_score(X.to_numpy(), y, bandwidth=1, tol=tol)
+    many = np.resize(X, (3000, 2))  # enough rows for a pass to be cut into pieces
+    loo_score(many, many[:, 0], bandwidth=1, tol=1e-2)
     pairwise_distances(X)
 
 

@@ -18,7 +18,7 @@ AFTER_A_KILL = 1.5  # the next job like it gets at least this many times the lim
 
 _AIM = 0.9  # of the risk, as verdicts come late and kills come in bursts
 _AIM_IN_BLOCKS = 0.9  # of that again, for methods that meet a shift a whole block late
-_DEBT_FREE, _REPAYMENT_JOBS, _LEAST_AIM = 0.9, 200.0, 0.1
+_DEEPEST_DEBT, _LEAST_AIM = 10.0, 0.1  # so many kills bring the aim down to this share of the risk
 _FIRST_STEP = 2.0
 _LEAST_STEP = 0.015
 # Kills that a still higher level leaves are surprises, for which steady jobs should not pay.
@@ -45,9 +45,9 @@ def judge(
     state[STEPS] += 1
     state[TYPICAL] += (value - state[TYPICAL]) / min(state[STEPS], _TYPICAL_JOBS)
     step = max(_LEAST_STEP, _FIRST_STEP / np.sqrt(state[STEPS] + 8)) * np.sqrt(0.05 / risk)
-    # Kills beyond the risk so far are a debt: under a lasting drift, the level alone lags.
-    debt = max(state[EXCEEDED] - _DEBT_FREE * risk * state[CHECKED], 0.0)
-    aim = max(_AIM * risk - debt / _REPAYMENT_JOBS, _LEAST_AIM * risk)
+    # Kills beyond the aim so far are a debt: under a lasting drift, the level alone lags.
+    debt = max(state[EXCEEDED] - _AIM * risk * state[CHECKED], 0.0)
+    aim = risk * max(_AIM - debt / _DEEPEST_DEBT, _LEAST_AIM)
     level = state[LEVEL] + step * (exceeded - aim)
     state[LEVEL] = min(max(level, _LOWEST), _HIGHEST - np.log2(risk))
 

@@ -49,7 +49,7 @@ def _effort(rows: int, task: Task, sampled: bool) -> Effort:
         return Effort(1, 16, 5, 3, 8) if sampled else Effort(1, 12, 2, 2, 12, thorough=False)
     # STEPSS leads towards nearest neighbours, where the score is a staircase like the uniform's.
     if task.kernel == UNIFORM or (task.criterion == STEPSS and task.kernel != HYPERBOLA):
-        return Effort(18, 24, 40, 6, 6, banded=task.kernel in PRUNABLE)
+        return Effort(21, 24, 40, 6, 6, banded=task.kernel in PRUNABLE)
     return Effort(8, 20, 8, 4, 30)
 
 
