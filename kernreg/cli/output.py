@@ -40,7 +40,7 @@ def figure(value: Any) -> str:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return "-"
     if isinstance(value, float):
-        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e13 else f"{value:.4g}"
+        return f"{value:,.0f}" if 1e3 <= abs(value) < 1e13 else f"{value:.4g}"
     return f"{value:,}" if type(value) is int else plain(value)
 
 

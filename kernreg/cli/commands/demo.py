@@ -32,7 +32,7 @@ def demo(
         report = " --report report.html" if can_plot else ""
         _run(f"replay synthetic.parquet --method linear --method mle --every 100{report}")
 
-        say("\n3. A request for one more synthetic job, which 5% of such jobs will exceed.")
+        say("\n3. A request for one more synthetic job, at a risk of 5%.")
         _run("fit synthetic.parquet -o synthetic.kr")
         job = "--set job_type=DataReconstruction --set events=15000 --set file_size=900M"
         _run(f"request synthetic.kr --format dirac {job}")
