@@ -99,11 +99,11 @@ class Index:
         weights: np.ndarray,
         bandwidths: np.ndarray,
         task: Task,
-    ) -> tuple[np.ndarray, int]:
-        """The figures of `criteria` (metrics × points × 4), and how many rows were weighed."""
+    ) -> np.ndarray:
+        """The figures of `criteria` (metrics × points × 4)."""
         outcomes = np.empty((len(bandwidths), len(points), 4))
         span = (self._limits[1] - self._limits[0]) / self.scale.unit
-        visits = estimate(
+        estimate(
             self._tiles(0),
             self._tiles(1),
             self.space,
@@ -118,7 +118,7 @@ class Index:
         )
         estimates = self.scale.origin + self.scale.unit * outcomes[..., ESTIMATE]
         outcomes[..., ESTIMATE] = estimates
-        return outcomes, visits * LANES
+        return outcomes
 
     def neighbours(
         self, points: np.ndarray, twins: np.ndarray, metric: tuple[np.ndarray, float], task: Task

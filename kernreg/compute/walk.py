@@ -237,8 +237,8 @@ def estimate(
     points: np.ndarray,
     slots: np.ndarray,
     outcomes: np.ndarray,
-) -> int:
-    """Fill outcomes[c, i] for each point i under each metric c; return the leaves visited.
+) -> None:
+    """Fill outcomes[c, i] for each point i under each metric c.
 
     A point with a slot (not -1) is the training row there, and is left out. `span` is the range of
     the packed targets. Float32 is tried first, wherever it may keep `tol`.
@@ -248,7 +248,6 @@ def estimate(
     narrow_values, narrow_factors = np.empty(m, np.float32), np.empty(2 * m, np.float32)
     scratch, narrow_scratch = scratch_for(exact), scratch_for(fast)
     budget, lifted = _PRUNING_SHARE * task.tol * span, lift(kernel, True)
-    visits = 0
     for i in range(len(points)):
         arrange(points, i, space, values)
         complete, own = complete_for(values, space), slots[i]
@@ -271,22 +270,19 @@ def estimate(
             floor *= others * lifted
             weight, weighted, squared, peak = 0.0, 0.0, 0.0, 1.0
             if floor < np.inf:
-                weight, weighted, squared, visited = walk(
+                weight, weighted, squared, _ = walk(
                     fast, quick, kernel, doubt, h, budget, floor, narrow_scratch
                 )
-                visits += visited
             if floor < weight < np.inf and abs(weighted) < np.inf:
                 weight, weighted, squared = weight / lifted, weighted / lifted, squared / lifted**2
             else:
                 set_factors(space, weights[c], 1.0, False, factors)
                 nearest = find_nearest(exact, careful, scratch)
-                weight, weighted, squared, visited = walk(
+                weight, weighted, squared, _ = walk(
                     exact, careful, kernel, nearest, h, budget, 1.0, scratch
                 )
-                visits += visited
                 peak = weight_at(kernel, nearest, h)
             record(outcomes[c, i], weight, weighted, squared - weight**2 / others, peak, twins)
-    return visits
 
 
 @inner

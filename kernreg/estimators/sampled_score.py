@@ -25,7 +25,7 @@ class SampledScore:
     def outcomes(self, weights: np.ndarray, bandwidths: np.ndarray) -> np.ndarray:
         def estimate(span: tuple[int, int]) -> np.ndarray:
             points, slots = self.rows.points[slice(*span)], self._slots[slice(*span)]
-            return self.index.outcomes(points, slots, weights, bandwidths, self._task)[0]
+            return self.index.outcomes(points, slots, weights, bandwidths, self._task)
 
         size = min(max(int(4e8 / self._everyone / len(bandwidths)), 1), 128)
         return np.hstack(run_chunks(estimate, spans(len(self._slots), size), self._n_jobs))

@@ -68,9 +68,7 @@ class Smoother:
 
         def estimate(span: tuple[int, int]) -> None:
             chosen = order[slice(*span)]
-            outcomes, _ = index.outcomes(
-                points[chosen], np.full(len(chosen), -1), *metric, self.task
-            )
+            outcomes = index.outcomes(points[chosen], np.full(len(chosen), -1), *metric, self.task)
             out[chosen] = outcomes[0, :, ESTIMATE]
 
         run_chunks(estimate, self._chunks(len(points), n_jobs), n_jobs, "Predicting")
