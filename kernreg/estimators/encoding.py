@@ -192,7 +192,9 @@ def factorise(column: Column) -> tuple[np.ndarray, list[str]]:
         codes, values = pd.factorize(column)
     except TypeError as error:
         raise TypeError(f"every argument must be a string or a number: {error}") from error
-    return codes, [value if type(value) is str else _text(value) for value in values.tolist()]
+    return codes, [
+        value if type(value) is str else category_text(value) for value in values.tolist()
+    ]
 
 
 def _positions(known: list[str]) -> dict[str, int]:
@@ -208,7 +210,8 @@ def _place(row: Any) -> str:
     return f"row {row} (counting from 0)"
 
 
-def _text(value: Any) -> str:
+def category_text(value: Any) -> str:
+    """A blank among whole numbers makes pandas store floats; user 7 must not become "7.0"."""
     whole = isinstance(value, float | np.floating) and float(value).is_integer()
     return str(int(value) if whole else value)
 

@@ -16,6 +16,7 @@ from kernreg.estimators.kernel_regressor import KernelRegressor
 from kernreg.estimators.linear import LinearEstimator
 from kernreg.estimators.mle import MLEEstimator
 from kernreg.estimators.model_file import State, Storable
+from kernreg.estimators.settings import require_count
 
 METHODS: dict[str, Any] = {
     "kernel": KernelRegressor,
@@ -45,9 +46,7 @@ class GroupedRegressor(Storable, RegressorMixin, BaseEstimator):
     def fit(self, X: Any, y: Any) -> Self:
         features, groups = self._split(X)
         targets = read_target(y, len(features))
-        if len(targets) < 2:
-            found = "1 sample (a single row)" if len(targets) else "no rows"
-            raise InputError(f"the table has {found}, and at least 2 are needed")
+        require_count(len(targets), 2)
         sample = np.concatenate([fallback_share(rows, len(groups)) for rows in groups.values()])
         fallback = learn_group(self._blank(), features.take(sample), targets[sample], self.n_jobs)
         return self._take(self._learn(features, targets, groups, {}, refit=False), fallback)

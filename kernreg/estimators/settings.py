@@ -74,8 +74,12 @@ def require_rows(points: np.ndarray, least: int) -> None:
         raise InputError(
             f"found 0 feature(s) (shape={points.shape}) while a minimum of 1 is required."
         )
-    if len(points) < least:
-        found = "1 sample (a single row)" if len(points) == 1 else "no rows"
+    require_count(len(points), least)
+
+
+def require_count(rows: int, least: int) -> None:
+    if rows < least:
+        found = "1 sample (a single row)" if rows == 1 else "no rows"
         raise InputError(f"the table has {found}, and at least {least} are needed")
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 
 from kernreg import progress
 from kernreg.errors import InputError, warn
+from kernreg.estimators.encoding import category_text
 from kernreg.estimators.running_fit import DEFAULT_THRESHOLD, check_threshold
 from kernreg.jobs import distribution, feature_study
 from kernreg.jobs.drift import Drift
@@ -176,9 +177,7 @@ def _groups(keys: pd.DataFrame) -> list[tuple[dict[str, str | None], np.ndarray]
 
 
 def _label(value: Any) -> str | None:
-    if pd.isna(value):
-        return None
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+    return None if pd.isna(value) else category_text(value)
 
 
 def _study(

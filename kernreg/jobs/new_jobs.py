@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from kernreg.errors import InputError
+from kernreg.estimators.encoding import category_text
 from kernreg.jobs.history import History
 from kernreg.jobs.records import known_codes, numbers, seconds
 from kernreg.jobs.table import COLUMNS, column_key, production_name
@@ -98,8 +99,7 @@ def _is_missing(value: Any) -> bool:
 def _label(name: str, value: Any) -> str | None:
     if _is_missing(value):
         return None
-    whole = isinstance(value, float | np.floating) and float(value).is_integer()
-    text = str(int(value)) if whole else str(value)
+    text = category_text(value)
     return production_name(text) if name == "production" else text
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from kernreg.errors import InputError, warn
-from kernreg.estimators.encoding import Encoding, factorise, quoted
+from kernreg.estimators.encoding import Encoding, category_text, factorise, quoted
 from kernreg.jobs.table import (
     NODE_COLUMNS,
     OUTCOME_COLUMNS,
@@ -223,5 +223,5 @@ def _number(name: str, value: Any) -> float:
 def _text(name: str, value: Any) -> str | None:
     if value is None or value is pd.NA or value != value or value == "":
         return None
-    text = str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+    text = category_text(value)
     return production_name(text) if name == "production" else text

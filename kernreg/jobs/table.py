@@ -14,6 +14,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from kernreg.errors import InputError, warn
+from kernreg.estimators.encoding import category_text
 from kernreg.jobs.states import FINAL_STATES, STATES, UNFINISHED_STATES, state_name
 
 __all__ = [
@@ -236,18 +237,11 @@ def _relabel(column: "pd.Series[Any]", label: Any) -> "pd.Series[Any]":
     return pd.Series(labels.take(codes, allow_fill=True), name=column.name)
 
 
-def _label(value: object) -> str:
-    """A blank among whole numbers makes pandas store floats; user 7 must not become "7.0"."""
-    if isinstance(value, float | np.floating) and float(value).is_integer():
-        return str(int(value))
-    return str(value)
-
-
 def _text(column: "pd.Series[Any]") -> "pd.Series[Any]":
     if isinstance(column.dtype, pd.StringDtype) or column.dtype.kind in "iu":
         text = column.astype(_TEXT)
     else:
-        text = _relabel(column, _label)
+        text = _relabel(column, category_text)
     blank = text == ""
     return text.mask(blank) if blank.any() else text
 
