@@ -15,19 +15,21 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
+from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core.caching import NullCache
-from numba.core.compiler import CompileResult
-from numba.core.serialize import dumps
 
 from kernreg.files import replacing
 
 _FOLDER = Path(__file__).parent
 _DIGEST_BYTES = hashlib.sha256().digest_size
-_IMPORTS = re.compile(rb"^from kernreg\.compute(?:\.(\w+)| import (\([^)]*|.*))", re.MULTILINE)
+_PACKAGE = "kernreg.compute"
+_IMPORTS = re.compile(r"^[ \t]*(?:from ([\w.]+) )?import (\([^)]*|.*)", re.MULTILINE)
+# How a change in Numba's private interface shows. It must cost a compilation, and no more.
+_CHANGED_INTERFACE = (ImportError, AttributeError, TypeError, KeyError)
 
 _log = logging.getLogger(__name__)
 
@@ -50,16 +52,38 @@ def writable_folder() -> Path | None:
     return None
 
 
-class DiskCache(NullCache):
-    """Raises OSError for a function without a source file, as in a frozen program."""
+def attach_cache(kernel: Any) -> None:
+    """Cache a Numba dispatcher on disk, unless it has no source file, as in a frozen program."""
+    with suppress(OSError, *_CHANGED_INTERFACE):
+        kernel._cache = DiskCache(kernel.py_func, kernel._cache)
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+
+class DiskCache:
+    """Stands in for a dispatcher's null cache, to which it leaves all but loading and saving."""
+
+    def __init__(self, function: Callable[..., Any], null_cache: Any) -> None:
         source = Path(function.__code__.co_filename)
+        self._null_cache = null_cache
         self._name = f"{source.stem}.{function.__name__}"
         # Taken at import: after an upgrade under a running process, the file holds other code.
-        self._source = _source_digest(source)
+        self._source = function.__module__, _source_digest(source)
 
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._null_cache, name)
+
+    def load_overload(self, *arguments: Any, **options: Any) -> Any:
+        with suppress(*_CHANGED_INTERFACE):
+            if (result := self._load(*arguments, **options)) is not None:
+                return result
+        _log.debug("compiling %s", self._name)
+        return None
+
+    def save_overload(self, *arguments: Any, **options: Any) -> None:
+        with suppress(*_CHANGED_INTERFACE):
+            self._save(*arguments, **options)
+
+    def _load(self, sig: Any, target_context: Any) -> Any:
+        rebuild = import_module("numba.core.compiler").CompileResult._rebuild
         target_context.refresh()
         for folder in cache_folders():
             with suppress(OSError):
@@ -67,14 +91,13 @@ class DiskCache(NullCache):
                 digest, payload = entry[:_DIGEST_BYTES], entry[_DIGEST_BYTES:]
                 if hashlib.sha256(payload).digest() == digest:
                     # Numba's serialised code, as trusted as the .pyc files beside it.
-                    return CompileResult._rebuild(target_context, *pickle.loads(payload))
-        _log.debug("compiling %s", self._name)
+                    return rebuild(target_context, *pickle.loads(payload))
         return None
 
-    def save_overload(self, sig: Any, cres: Any) -> None:
+    def _save(self, sig: Any, cres: Any) -> None:
         if cres.library.has_dynamic_globals:
             return
-        payload = dumps(cres._reduce())
+        payload = import_module("numba.core.serialize").dumps(cres._reduce())
         for folder in cache_folders():
             with suppress(OSError):
                 folder.mkdir(parents=True, exist_ok=True)
@@ -91,9 +114,25 @@ class DiskCache(NullCache):
 
 @cache
 def _source_digest(source: Path) -> str:
-    """Covers a file and the kernel files that it imports, at any depth."""
+    """Covers a file and the files of this package that it imports, at any depth."""
+    reached, waiting = {source}, [source]
+    while waiting:
+        imported = _read_source(waiting.pop())[1] - reached
+        reached |= imported
+        waiting += imported
+    return hashlib.sha256(b"".join(_read_source(path)[0] for path in sorted(reached))).hexdigest()
+
+
+@cache
+def _read_source(source: Path) -> tuple[bytes, set[Path]]:
+    """A file's digest, and the files of this package that its import statements name."""
     text = source.read_bytes()
-    names = re.findall(rb"\w+", b" ".join(part for m in _IMPORTS.findall(text) for part in m))
-    imported = (_FOLDER / f"{name.decode()}.py" for name in names)
-    digests = [_source_digest(path) for path in imported if path.exists()]
-    return hashlib.sha256(text + "".join(digests).encode()).hexdigest()
+    folders = source.parent.relative_to(_FOLDER).parts if source.is_relative_to(_FOLDER) else ()
+    modules = set()
+    for parent, names in _IMPORTS.findall(text.decode()):
+        prefix = f"{resolve_name(parent, '.'.join([_PACKAGE, *folders]))}." if parent else ""
+        modules |= {prefix[:-1], *(prefix + name for name in re.findall(r"[\w.]+", names))}
+    ours = [name.split(".")[2:] for name in modules if name.startswith(f"{_PACKAGE}.")]
+    stems = [_FOLDER.joinpath(*parts) for parts in ours]
+    files = {path for stem in stems for path in (Path(f"{stem}.py"), stem / "__init__.py")}
+    return hashlib.sha256(text).digest(), {path for path in files if os.path.isfile(path)}

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, TypeVar, overload
 
 import numba
@@ -11,7 +10,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import is_jitted
 from numpy.typing import ArrayLike, DTypeLike
 
-from kernreg.compute.cache import DiskCache
+from kernreg.compute.cache import attach_cache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -39,8 +38,7 @@ def compiled(function: Any = None, /, *, fastmath: bool = True, inline: bool = F
         flags = _SAFE_FASTMATH if fastmath else False
         kernel = _njit(function, fastmath=flags, forceinline=inline)
         if is_jitted(kernel):
-            with suppress(OSError):
-                kernel._cache = DiskCache(function)
+            attach_cache(kernel)
         return kernel
 
     return decorate if function is None else decorate(function)

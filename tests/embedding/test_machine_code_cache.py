@@ -112,6 +112,39 @@ def test_a_damaged_or_outdated_entry_is_compiled_again(install):
     assert install.call() == COMPILED.replace("4", "6")
 
 
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "from kernreg.compute.deep.deeper.step import STEP",
+        "from kernreg.compute.deep.deeper import (\n    step,\n)\nSTEP = step.STEP",
+        "import kernreg.compute.deep.deeper.step as step\nSTEP = step.STEP",
+        "from .deeper.step import STEP",
+    ],
+)
+def test_an_edit_in_a_nested_package_reaches_its_callers(install, statement):
+    deeper = install.compute / "deep" / "deeper"
+    deeper.mkdir(parents=True)
+    (deeper / "step.py").write_text("STEP = 1\n")
+    (deeper.parent / "__init__.py").write_text(statement)
+    part = install.compute / "part.py"
+    part.write_text("from .deep import STEP\n" + part.read_text().replace("x + 1", "x + STEP"))
+    assert [install.call(), install.call()] == [COMPILED, LOADED]
+    (deeper / "step.py").write_text("STEP = 2\n")
+    assert install.call() == COMPILED.replace("4", "6")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "del numba.core.compiler.CompileResult._rebuild, numba.core.compiler.CompileResult._reduce",
+        "numba.core.compiler.CompileResult._rebuild = lambda: None",
+    ],
+)
+def test_a_change_in_numbas_private_interface_only_costs_a_compilation(install, change):
+    install.call()
+    assert install.call(f"import numba.core.compiler; {change}") == COMPILED
+
+
 @in_a_fresh_process
 def test_after_kernreg_compile_no_command_needs_another_kernel():
     from contextlib import redirect_stderr, redirect_stdout
