@@ -1,7 +1,6 @@
 """Kernel regression behind scikit-learn's estimator protocol."""
 
 import warnings
-from dataclasses import asdict
 from typing import Any, Self
 
 import numpy as np
@@ -226,14 +225,15 @@ class KernelRegressor(Storable, RegressorMixin, BaseEstimator):
             "parameters": storable_parameters(self.get_params(deep=False), self._encoding),
             "encoding": self._encoding.to_state(),
             "smoother": self._smoother.to_state(),
-            "findings": asdict(self._findings),
+            "findings": self._findings.to_state(),
         }
 
     @classmethod
     def _from_state(cls, state: State) -> Self:
         encoding = Encoding.from_state(state["encoding"])
         smoother = Smoother.from_state(state["smoother"], encoding.nominal)
-        return cls(**state["parameters"])._take(encoding, smoother, Findings(**state["findings"]))
+        findings = Findings.from_state(state["findings"])
+        return cls(**state["parameters"])._take(encoding, smoother, findings)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_smoother")

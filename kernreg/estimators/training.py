@@ -13,6 +13,7 @@ from kernreg.compute.rows import Rows, number_distinct
 from kernreg.estimators.choices import choose_leave_out, choose_logs, choose_trend
 from kernreg.estimators.encoding import Encoding
 from kernreg.estimators.genes import Genome
+from kernreg.estimators.model_file import State
 from kernreg.estimators.plan import Plan
 from kernreg.estimators.sampled_score import SampledScore
 from kernreg.estimators.scoring import Passes, Scores
@@ -31,6 +32,29 @@ class Findings:
     mean_rmse: float
     left_out: np.ndarray  # the target and its leave-one-out estimate, for some of the rows
     searched_rows: int
+
+    def to_state(self) -> State:
+        return {
+            "leave_out": self.leave_out,
+            "log_features": self.log_features,
+            "history": self.history,
+            "loo_rmse": self.loo_rmse,
+            "mean_rmse": self.mean_rmse,
+            "left_out": self.left_out,
+            "searched_rows": self.searched_rows,
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> "Findings":
+        return cls(
+            leave_out=state["leave_out"],
+            log_features=state["log_features"],
+            history=state["history"],
+            loo_rmse=state["loo_rmse"],
+            mean_rmse=state["mean_rmse"],
+            left_out=state["left_out"],
+            searched_rows=state["searched_rows"],
+        )
 
 
 def train(

@@ -42,7 +42,11 @@ class Trend:
 
     def to_state(self) -> State:
         return {
-            **self.terms._asdict(),
+            "starts": self.terms.starts,
+            "knots": self.terms.knots,
+            "place_starts": self.terms.place_starts,
+            "places": self.terms.places,
+            "nominal": self.terms.nominal,
             "coefficients": self.coefficients,
             "optimism": self.optimism,
         }

@@ -1,12 +1,19 @@
 """A lasting shift in what jobs need, and the job at which it began."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import astuple, dataclass
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
+from kernreg.estimators.model_file import State
 from kernreg.jobs.similar import Key
+
+# The keys in a model file, in the order of the fields of `Drift`.
+_STORED_KEYS = (
+    *("group", "job_id", "run", "trigger", "noticed_job_id", "delay", "before", "after"),
+    *("position", "noticed_position"),
+)
 
 
 class Alarm(NamedTuple):
@@ -56,6 +63,13 @@ class Drift:
             f"{self.group}: {self.after / self.before - 1:+.0%} from job {job} on"
             f"{f' ({where})' if where else ''}, noticed after {self.delay:,} results"
         )
+
+    def to_state(self) -> State:
+        return dict(zip(_STORED_KEYS, astuple(self), strict=True))
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        return cls(*(state[key] for key in _STORED_KEYS))
 
 
 def job_labels(jobs: pd.DataFrame, rows: Any) -> list[JobLabel]:

@@ -10,6 +10,7 @@ from kernreg.estimators.running_fit import stored_array
 from kernreg.jobs.similar import Key, Likeness, Rows
 
 MAX_GROUPS = 20_000
+_STORED_ARRAYS = ("moments", "models", "watches", "errors", "tallies")  # in the order of `Groups`
 
 
 class GroupStore:
@@ -55,7 +56,10 @@ class GroupStore:
         self._lines = {key: line for line, key in enumerate(keys)}
 
     def to_state(self) -> State:
-        arrays = {name: a[: len(self.keys)].copy() for name, a in self.arrays._asdict().items()}
+        arrays = {
+            name: array[: len(self.keys)].copy()
+            for name, array in zip(_STORED_ARRAYS, self.arrays, strict=True)
+        }
         return {"keys": [list(key) for key in self.keys], **arrays}
 
     @classmethod
@@ -67,7 +71,7 @@ class GroupStore:
             raise ValueError("a group of similar jobs has no valid level")
         arrays = (
             stored_array(state, name, (len(keys), *blank.shape[1:]), blank.dtype)
-            for name, blank in store.arrays._asdict().items()
+            for name, blank in zip(_STORED_ARRAYS, store.arrays, strict=True)
         )
         store._hold(keys, Groups(*arrays))
         return store

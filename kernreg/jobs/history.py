@@ -166,7 +166,15 @@ class History:
         return jobs[list(dict.fromkeys([*by, "jobs", *jobs.columns]))].reset_index(drop=True)
 
     def to_state(self) -> State:
-        return vars(self) | {"records": self.records.to_state(), "seen": self.seen.to_state()}
+        return {
+            "records": self.records.to_state(),
+            "seen": self.seen.to_state(),
+            "clock": self.clock,
+            "timed": self.timed,
+            "jobs": self.jobs,
+            "virtual_memory": self.virtual_memory,
+            "synthetic": self.synthetic,
+        }
 
     @classmethod
     def from_state(cls, state: State) -> Self:

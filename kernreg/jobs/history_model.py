@@ -23,6 +23,18 @@ _FIRST_SEARCH = 500
 _LONGEST_WITHOUT_SEARCH = 100_000
 _JOBS_AT_ONCE = 50_000  # Ctrl-C is seen between kernel calls
 
+# The keys in a model file, in the order of `Weights` and of the numbers in `Settings`.
+_STORED_WEIGHTS = (
+    *("user", "group", "name", "queue", "limit", "other_limit", "cpus", "pause", "user_lag"),
+    *("shape_lag", "hour", "age", "position", "same_user", "spread", "similar", "failed"),
+    *("running", "running_position", "crowding", "name_crowding", "user_crowding"),
+    *("length_bonus", "follow_limit", "follow_cpus"),
+)
+_STORED_RULES = (
+    *("cap", "risk", "absolute_error", "tail_share", "tail_weight", "tail_scale", "tail_spread"),
+    *("own_limit", "unfamiliar", "staleness", "own_scale", "most_scale", "rerun", "most_risk"),
+)
+
 
 @dataclass(frozen=True)
 class HistoryModel:
@@ -97,10 +109,14 @@ class HistoryModel:
 
     def to_state(self) -> State:
         """The settings are stored whole, so that other defaults would not change an old model."""
-        weights = {name: getattr(self.settings, name)._asdict() for name in ("estimate", "request")}
+        estimate, request, *rules = self.settings
         return {
             "calibration": self.calibration,
-            "settings": self.settings._asdict() | weights,
+            "settings": {
+                "estimate": dict(zip(_STORED_WEIGHTS, estimate, strict=True)),
+                "request": dict(zip(_STORED_WEIGHTS, request, strict=True)),
+                **dict(zip(_STORED_RULES, rules, strict=True)),
+            },
             "genes": self.genes,
             "results": self.results,
             "search_history": self.search_history,
@@ -109,8 +125,8 @@ class HistoryModel:
     @classmethod
     def from_state(cls, state: State, options: Options, records: Records) -> Self:
         stored = state["settings"]
-        weights = [_numbers(stored[name], Weights._fields) for name in ("estimate", "request")]
-        rest = _numbers(stored, Settings._fields[2:])
+        weights = [_numbers(stored[name], _STORED_WEIGHTS) for name in ("estimate", "request")]
+        rest = _numbers(stored, _STORED_RULES)
         return cls(
             options,
             HistoryIndex(records, options.target),

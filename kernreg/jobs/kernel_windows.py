@@ -153,7 +153,16 @@ class KernelWindows:
     def to_state(self) -> State:
         return {
             "windows": [
-                {**vars(w), "name": name, "model": None if w.model is None else w.model._to_state()}
+                {
+                    "table": w.table,
+                    "model": None if w.model is None else w.model._to_state(),
+                    "used": w.used,
+                    "seen": w.seen,
+                    "next_search": w.next_search,
+                    "unfitted": w.unfitted,
+                    "ratios": w.ratios,
+                    "name": name,
+                }
                 for name, w in self._windows.items()
             ]
         }

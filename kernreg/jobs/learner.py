@@ -1,7 +1,6 @@
 """The LHCb paper's estimators on job tables: learn from similar jobs, and recover from drift."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -237,14 +236,22 @@ class Learner:
             "run_conditions": list(self.likeness.run_conditions),
             "groups": self._store.to_state(),
             "kernel": None if self._kernel is None else self._kernel.to_state(),
-            "drift_events": [asdict(event) for event in self.drift_events],
+            "drift_events": [event.to_state() for event in self.drift_events],
             "last_alarms": [list(alarm) for alarm in self._last_alarms],
             "open_onsets": [[at, *label] for at, label in self._open_onsets.items()],
         }
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        learner = cls(state["target"], state["method"], **state["options"])
+        options = state["options"]
+        learner = cls(
+            state["target"],
+            state["method"],
+            node_columns=options["node_columns"],
+            drift=options["drift"],
+            features=options["features"],
+            random_state=options["random_state"],
+        )
         names = (tuple(map(str, state[key])) for key in ("features", "run_conditions"))
         learner._start(Likeness(state["ladder"], *names))
         learner._store = GroupStore.from_state(state["groups"], learner.likeness)
@@ -253,7 +260,7 @@ class Learner:
         learner.jobs_seen = int(state["jobs_seen"])
         if not 0 <= learner.jobs_seen < 2**53:
             raise ValueError("the count of jobs is out of range")
-        learner.drift_events = [Drift(**event) for event in state["drift_events"]]
+        learner.drift_events = [Drift.from_state(event) for event in state["drift_events"]]
         learner._last_alarms = [(family, int(at)) for family, at in state["last_alarms"]]
         learner._open_onsets = {int(at): JobLabel(*label) for at, *label in state["open_onsets"]}
         if not learner._open_onsets.keys() >= set(open_onsets(learner._store.arrays.watches)):

@@ -36,7 +36,7 @@ class SeenJobs:
         return type(self)(keys[kept], ends[kept], newest_dropped if timed else self.horizon)
 
     def to_state(self) -> State:
-        return dict(vars(self))
+        return {"keys": self.keys, "ends": self.ends, "horizon": self.horizon}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
