@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.harness import best_of, duration, markdown_table
 from kernreg import KernelRegressor
-from kernreg.jobs.scheduling import schedule
+from kernreg.machines.scheduling import schedule
 
 TASK = ["Workflow", "Task", "TaskInputSize", "WorkflowInputSize"]
 WORKFLOWS = ("atacseq", "bacass", "chipseq", "eager", "methylseq")

@@ -8,8 +8,8 @@ import pytest
 from benchmarks.harness import best_of, duration, markdown_table, times
 from benchmarks.lightgbm_replay import fit, lag_features, lightgbm_replay
 from kernreg import JobPredictor, read_jobs, replay
-from kernreg.jobs.history import History
-from kernreg.jobs.scores import Scorer
+from kernreg.jobs.evaluation.scores import Scorer
+from kernreg.jobs.store import History
 
 LOGS = {
     "CEA-Curie": "logs/CEA-Curie-*",

@@ -9,7 +9,7 @@ import pytest
 from benchmarks.harness import best_of, markdown_table
 from benchmarks.record_states import STATES_TABLE
 from kernreg import KernelRegressor
-from kernreg.jobs.machine import MACHINE_COLUMNS
+from kernreg.machines.state import MACHINE_COLUMNS
 
 FIGURE = Path(__file__).parent.parent / "docs" / "states.png"
 SIZES = (50, 100, 130, 180, 230)

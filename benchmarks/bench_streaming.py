@@ -7,7 +7,7 @@ import pytest
 
 import kernreg
 from benchmarks.harness import best_of, duration, markdown_table, times
-from kernreg.jobs.synthetic import FEATURES
+from kernreg.workload.synthetic import FEATURES
 
 ROWS, RIVER_ROWS, K = 2_000_000, 50_000, 100
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import kernreg
-from kernreg.files import replacing
+from kernreg.common.files import replacing
 from kernreg.report import plot_accumulated_error
 
 PICTURE = Path(__file__).parent.parent / "docs" / "picture.png"

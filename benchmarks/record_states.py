@@ -24,8 +24,8 @@ from pathlib import Path
 
 import psutil
 
-from kernreg.jobs.machine import machine_state
-from kernreg.jobs.recording import record_run
+from kernreg.machines.recording import record_run
+from kernreg.machines.state import machine_state
 
 STATES_TABLE = Path(__file__).parent.parent / "kernreg" / "data" / "machine-states.csv"
 

@@ -4,21 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from kernreg.errors import DataWarning, InputError
-    from kernreg.estimators.functions import loo_score, pairwise_distances
+    from kernreg.common.errors import DataWarning, InputError
     from kernreg.estimators.grouped import GroupedRegressor
-    from kernreg.estimators.kernel_regressor import KernelRegressor
-    from kernreg.estimators.linear import LinearEstimator
-    from kernreg.estimators.mle import MLEEstimator
-    from kernreg.estimators.prequential import prequential
+    from kernreg.estimators.kernel.functions import loo_score, pairwise_distances
+    from kernreg.estimators.kernel.regressor import KernelRegressor
+    from kernreg.estimators.streaming.linear import LinearEstimator
+    from kernreg.estimators.streaming.mle import MLEEstimator
+    from kernreg.estimators.streaming.prequential import prequential
     from kernreg.formats.reading import read_jobs
-    from kernreg.jobs.analysis import analyze
-    from kernreg.jobs.machine import machine_state
-    from kernreg.jobs.placement import place
+    from kernreg.jobs.evaluation.replay import replay
     from kernreg.jobs.predictor import JobPredictor
-    from kernreg.jobs.replay import replay
-    from kernreg.jobs.synthetic import synthetic_jobs
     from kernreg.loading import load
+    from kernreg.machines.placement import place
+    from kernreg.machines.state import machine_state
+    from kernreg.workload.analysis import analyze
+    from kernreg.workload.synthetic import synthetic_jobs
 
 __version__ = "0.1.0"
 
@@ -44,23 +44,23 @@ __all__ = [
 
 # Imported on first use: Numba, pandas and scikit-learn take seconds to load.
 _HOMES = {
-    "DataWarning": "errors",
+    "DataWarning": "common.errors",
     "GroupedRegressor": "estimators.grouped",
-    "InputError": "errors",
+    "InputError": "common.errors",
     "JobPredictor": "jobs.predictor",
-    "KernelRegressor": "estimators.kernel_regressor",
-    "LinearEstimator": "estimators.linear",
-    "MLEEstimator": "estimators.mle",
-    "analyze": "jobs.analysis",
+    "KernelRegressor": "estimators.kernel.regressor",
+    "LinearEstimator": "estimators.streaming.linear",
+    "MLEEstimator": "estimators.streaming.mle",
+    "analyze": "workload.analysis",
     "load": "loading",
-    "loo_score": "estimators.functions",
-    "machine_state": "jobs.machine",
-    "pairwise_distances": "estimators.functions",
-    "place": "jobs.placement",
-    "prequential": "estimators.prequential",
+    "loo_score": "estimators.kernel.functions",
+    "machine_state": "machines.state",
+    "pairwise_distances": "estimators.kernel.functions",
+    "place": "machines.placement",
+    "prequential": "estimators.streaming.prequential",
     "read_jobs": "formats.reading",
-    "replay": "jobs.replay",
-    "synthetic_jobs": "jobs.synthetic",
+    "replay": "jobs.evaluation.replay",
+    "synthetic_jobs": "workload.synthetic",
 }
 
 

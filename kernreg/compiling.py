@@ -9,18 +9,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from kernreg import progress
+from kernreg.common import progress
+from kernreg.common.errors import InputError, collected_warnings
 from kernreg.compute.cache import cache_folders, writable_folder
-from kernreg.errors import InputError, collected_warnings
-from kernreg.estimators.functions import loo_score, pairwise_distances
-from kernreg.estimators.kernel_regressor import KernelRegressor
-from kernreg.estimators.linear import LinearEstimator
-from kernreg.estimators.mle import MLEEstimator
-from kernreg.estimators.prequential import prequential
-from kernreg.jobs.analysis import analyze
+from kernreg.estimators.kernel.functions import loo_score, pairwise_distances
+from kernreg.estimators.kernel.regressor import KernelRegressor
+from kernreg.estimators.streaming.linear import LinearEstimator
+from kernreg.estimators.streaming.mle import MLEEstimator
+from kernreg.estimators.streaming.prequential import prequential
+from kernreg.jobs.evaluation.replay import replay
 from kernreg.jobs.predictor import JobPredictor
-from kernreg.jobs.replay import replay
-from kernreg.jobs.synthetic import synthetic_jobs
+from kernreg.workload.analysis import analyze
+from kernreg.workload.synthetic import synthetic_jobs
 
 _ROWS = 300
 

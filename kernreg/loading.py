@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from kernreg.errors import InputError
-from kernreg.estimators.model_file import State, read_model
-from kernreg.files import PathLike
+from kernreg.common.errors import InputError
+from kernreg.common.files import PathLike
+from kernreg.common.model_file import State, read_model
 
 # Imported on demand, so that opening a job model does not load scikit-learn.
 _KINDS = {
-    "kernel": ("estimators.kernel_regressor", "KernelRegressor"),
+    "kernel": ("estimators.kernel.regressor", "KernelRegressor"),
     "grouped": ("estimators.grouped", "GroupedRegressor"),
-    "mle": ("estimators.mle", "MLEEstimator"),
-    "linear": ("estimators.linear", "LinearEstimator"),
+    "mle": ("estimators.streaming.mle", "MLEEstimator"),
+    "linear": ("estimators.streaming.linear", "LinearEstimator"),
     "jobs": ("jobs.predictor", "JobPredictor"),
 }
 

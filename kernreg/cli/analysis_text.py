@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from kernreg.cli.output import figure, plain, print_table, say
 
 if TYPE_CHECKING:
-    from kernreg.jobs.analysis import Analysis, TargetAnalysis
+    from kernreg.workload.analysis import Analysis, TargetAnalysis
 
 _TITLES = {
     "time_per_event": "Time per event",

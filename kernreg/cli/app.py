@@ -16,7 +16,7 @@ import typer
 from kernreg import __version__
 from kernreg.cli.interrupts import ending_promptly
 from kernreg.cli.output import note
-from kernreg.errors import DataWarning
+from kernreg.common.errors import DataWarning
 
 COMMANDS = (
     "demo",

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from kernreg.errors import InputError
+from kernreg.common.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd

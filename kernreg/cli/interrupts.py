@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from kernreg.files import discard_drafts
+from kernreg.common.files import discard_drafts
 
 _GRACE = 0.4  # seconds
 _STOPS = (signal.SIGINT, signal.SIGTERM)

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from kernreg.cli.inputs import Reading
-from kernreg.errors import InputError
+from kernreg.common.errors import InputError
 
 Scheduler = Annotated[
     str | None,

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 from typer import Option
 
 from kernreg.cli.output import note, progress_bar
-from kernreg.errors import InputError
-from kernreg.files import check_destination
+from kernreg.common.errors import InputError
+from kernreg.common.files import check_destination
 
 ReportPath = Annotated[
     Path | None, Option("--report", metavar="OUT.html", help="Also write a page with plots.")

@@ -22,7 +22,7 @@ from typing import Any
 
 import numba
 
-from kernreg.files import replacing
+from kernreg.common.files import replacing
 
 _FOLDER = Path(__file__).parent
 _DIGEST_BYTES = hashlib.sha256().digest_size

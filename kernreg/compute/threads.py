@@ -15,8 +15,8 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeVar
 
-from kernreg import progress
-from kernreg.errors import InputError
+from kernreg.common import progress
+from kernreg.common.errors import InputError
 
 Chunk = TypeVar("Chunk")
 Result = TypeVar("Result")

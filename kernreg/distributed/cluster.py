@@ -11,8 +11,8 @@ import dask
 from distributed import Client, KilledWorker, LocalCluster, default_client
 
 from kernreg import __version__
+from kernreg.common.errors import InputError, warn
 from kernreg.compute.threads import usable_cores
-from kernreg.errors import InputError, warn
 
 # Dask's own default is a long wait for a mistyped address; any other setting is the user's.
 _DASK_PATIENCE, _PATIENCE = "30s", "10s"

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from distributed import Client
 
+from kernreg.common.errors import InputError, warn
 from kernreg.distributed.cluster import plain_failures, ready_client
 from kernreg.distributed.groups import fit_fallback, group_tasks
 from kernreg.distributed.lessons import plan_lessons, tally
@@ -16,10 +17,10 @@ from kernreg.distributed.search import spread_over
 from kernreg.distributed.streaming import streaming_tasks
 from kernreg.distributed.survey import Survey, survey
 from kernreg.distributed.tasks import results, task
-from kernreg.errors import InputError, warn
 from kernreg.estimators.encoding import Encoding
 from kernreg.estimators.grouped import METHODS, GroupedRegressor
-from kernreg.estimators.kernel_regressor import KernelRegressor
+from kernreg.estimators.kernel.regressor import KernelRegressor
+from kernreg.formats.cells.names import match_columns
 from kernreg.formats.model_columns import (
     Columns,
     Skips,
@@ -28,7 +29,6 @@ from kernreg.formats.model_columns import (
     origin_of,
     require_examples,
 )
-from kernreg.formats.names import match_columns
 
 Model = TypeVar("Model")
 

@@ -9,12 +9,12 @@ from dask.delayed import Delayed
 from distributed import Client
 from sklearn.base import clone
 
+from kernreg.common.errors import collected_warnings
 from kernreg.distributed.cluster import thread_count
 from kernreg.distributed.lessons import Examples, Lesson, joined
 from kernreg.distributed.messages import about_group
 from kernreg.distributed.partitions import Part, Partitions
 from kernreg.distributed.tasks import post, task, unpack
-from kernreg.errors import collected_warnings
 from kernreg.estimators.grouped import group_rows, learn_group
 
 # Groups are fitted in bundles: enough to keep all threads busy, few enough to be cheap to send.

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
 
-from kernreg.errors import InputError
-from kernreg.formats.cells import counted
+from kernreg.common.errors import InputError
+from kernreg.formats.cells.sheet import counted
 
 _COUNT = re.compile(r"(\d[\d,]*) (?:(such \w+?|row|job)s?\b(?![^']*' is not)|(?=negative))")
 _OUT_OF = re.compile(r"(skipped )?([\d,]+ (?:row|job)s? of )[\d,]+")

@@ -13,14 +13,14 @@ import pandas as pd
 from dask.delayed import Delayed
 from distributed import Client
 
+from kernreg.common.errors import InputError, collected_warnings
 from kernreg.compute.threads import spans
 from kernreg.distributed import pieces
 from kernreg.distributed.cluster import thread_count
 from kernreg.distributed.pieces import Piece
 from kernreg.distributed.tasks import post, task, unpack
-from kernreg.errors import InputError, collected_warnings
 from kernreg.estimators.encoding import as_frame
-from kernreg.formats.names import match_columns
+from kernreg.formats.cells.names import match_columns
 from kernreg.formats.reading import read_table, read_table_and_original
 
 _LEAST_ROWS = 10_000

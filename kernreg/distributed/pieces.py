@@ -10,13 +10,15 @@ from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
 
-from kernreg import progress
-from kernreg.formats import limits, parquet, swf
-from kernreg.formats.cells import Batch, Sheet
-from kernreg.formats.delimited import DelimitedSheet
+from kernreg.common import progress
+from kernreg.formats import limits
+from kernreg.formats.cells.sheet import Batch, Sheet
+from kernreg.formats.containers import parquet
+from kernreg.formats.containers.delimited import DelimitedSheet
+from kernreg.formats.containers.layout import BLANKS, Layout
+from kernreg.formats.containers.source import Source, open_source
 from kernreg.formats.detection import CONTAINERS, _files_in, open_file, open_folder
-from kernreg.formats.layout import BLANKS, Layout
-from kernreg.formats.source import Source, open_source
+from kernreg.formats.logs import swf
 
 PIECE_ROWS = 250_000
 PIECE_BYTES = 32 * limits.MIB

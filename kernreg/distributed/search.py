@@ -8,7 +8,7 @@ import numpy as np
 from distributed import Client, Future
 
 from kernreg.distributed.tasks import post, unpack
-from kernreg.estimators.scoring import Passes, Spread
+from kernreg.estimators.kernel.tuning.scoring import Passes, Spread
 
 
 def spread_over(client: Client) -> Spread:

@@ -7,12 +7,12 @@ from typing import Any
 from dask.delayed import Delayed
 from sklearn.base import clone
 
+from kernreg.common.model_file import State
 from kernreg.compute.threads import spans
 from kernreg.distributed.lessons import Examples, Lesson
 from kernreg.distributed.messages import about_group, rows_counted_from
 from kernreg.distributed.partitions import Part, Partitions
 from kernreg.distributed.tasks import task
-from kernreg.estimators.model_file import State
 
 _MERGED_AT_ONCE = 8
 

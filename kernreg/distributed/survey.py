@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from distributed import Client
 
+from kernreg.common.errors import warn
 from kernreg.distributed.messages import added_up
 from kernreg.distributed.partitions import Part, Partitions
 from kernreg.distributed.tasks import results
-from kernreg.errors import warn
-from kernreg.formats.names import listed
+from kernreg.formats.cells.names import listed
 
 
 class Survey(NamedTuple):

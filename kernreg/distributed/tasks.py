@@ -10,9 +10,9 @@ import dask
 from dask.delayed import Delayed
 from distributed import Client, Future
 
-from kernreg import progress
+from kernreg.common import progress
+from kernreg.common.errors import collected_warnings
 from kernreg.compute.threads import one_thread, spans
-from kernreg.errors import collected_warnings
 
 _PARCEL_BYTES = 8_000_000  # Dask warns of a task above 10 MB
 

@@ -1,1 +1,1 @@
-"""Regression on tables, and the model file; knows nothing of jobs."""
+"""Regression on tables; knows nothing of jobs."""

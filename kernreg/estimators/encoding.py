@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from kernreg.errors import InputError
-from kernreg.estimators.model_file import State
+from kernreg.common.errors import InputError
+from kernreg.common.model_file import State
 
 UNSEEN = -1.0  # the code of a category that training did not have
 LARGEST = 1e300  # beyond this a difference could overflow

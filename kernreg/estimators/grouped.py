@@ -8,15 +8,15 @@ import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.exceptions import NotFittedError
 
-from kernreg import progress
+from kernreg.common import progress
+from kernreg.common.errors import InputError
+from kernreg.common.model_file import State, Storable
 from kernreg.compute.threads import run_chunks
-from kernreg.errors import InputError
 from kernreg.estimators.encoding import Encoding, as_frame, factorise, read_target
-from kernreg.estimators.kernel_regressor import KernelRegressor
-from kernreg.estimators.linear import LinearEstimator
-from kernreg.estimators.mle import MLEEstimator
-from kernreg.estimators.model_file import State, Storable
-from kernreg.estimators.settings import require_count
+from kernreg.estimators.kernel.regressor import KernelRegressor
+from kernreg.estimators.kernel.settings import require_count
+from kernreg.estimators.streaming.linear import LinearEstimator
+from kernreg.estimators.streaming.mle import MLEEstimator
 
 METHODS: dict[str, Any] = {
     "kernel": KernelRegressor,

@@ -1,1 +1,1 @@
-"""One module for each format read or written."""
+"""Reading job logs and tables, and writing tables and requests."""

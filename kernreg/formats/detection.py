@@ -9,20 +9,21 @@ from pathlib import Path, PurePath
 
 import pandas as pd
 
-from kernreg import progress
-from kernreg.errors import InputError, warn
-from kernreg.formats import bookkeeping, htcondor, nextflow, parquet, snakemake, swf
-from kernreg.formats.bookkeeping_xml import report_sheet
-from kernreg.formats.cells import Sheet, counted
-from kernreg.formats.delimited import DelimitedSheet
-from kernreg.formats.fixed_width import FixedWidthSheet, find_dashes
-from kernreg.formats.job_sheets import is_eagle
-from kernreg.formats.json_text import is_json, json_records
-from kernreg.formats.layout import find_layout
-from kernreg.formats.records import RecordSheet
-from kernreg.formats.sacct_fields import is_sacct, mend, sacct_layout
-from kernreg.formats.sacct_json import is_sacct_job, sacct_rows
-from kernreg.formats.source import Source, open_source
+from kernreg.common import progress
+from kernreg.common.errors import InputError, warn
+from kernreg.formats.cells.sheet import Sheet, counted
+from kernreg.formats.containers import parquet
+from kernreg.formats.containers.delimited import DelimitedSheet
+from kernreg.formats.containers.fixed_width import FixedWidthSheet, find_dashes
+from kernreg.formats.containers.json_text import is_json, json_records
+from kernreg.formats.containers.layout import find_layout
+from kernreg.formats.containers.record_sheet import RecordSheet
+from kernreg.formats.containers.source import Source, open_source
+from kernreg.formats.logs import bookkeeping, htcondor, nextflow, snakemake, swf
+from kernreg.formats.logs.bookkeeping_xml import report_sheet
+from kernreg.formats.logs.job_sheets import is_eagle
+from kernreg.formats.logs.sacct_fields import is_sacct, mend, sacct_layout
+from kernreg.formats.logs.sacct_json import is_sacct_job, sacct_rows
 
 FORMATS = (
     *("csv", "parquet", "jsonl", "sacct", "htcondor", "swf"),

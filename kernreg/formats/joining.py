@@ -5,10 +5,10 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from kernreg.errors import InputError, warn
-from kernreg.formats.cells import counted
-from kernreg.formats.names import find_column, listed, quoted
-from kernreg.formats.text import as_text, series
+from kernreg.common.errors import InputError, warn
+from kernreg.formats.cells.names import find_column, listed, quoted
+from kernreg.formats.cells.sheet import counted
+from kernreg.formats.cells.text import as_text, series
 from kernreg.jobs.table import OUTCOME_COLUMNS, has_values, is_job_table, production_name
 
 _LIKELY_KEYS = ("job_id", "run", "production")

@@ -2,7 +2,7 @@
 
 import psutil
 
-from kernreg.errors import InputError
+from kernreg.common.errors import InputError
 
 MIB = 2**20
 

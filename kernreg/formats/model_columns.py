@@ -5,11 +5,16 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from kernreg.errors import InputError, warn
+from kernreg.common.errors import InputError, warn
 from kernreg.estimators.encoding import Encoding, quoted, read_target
-from kernreg.formats.names import column_key, match_columns
-from kernreg.jobs.synthetic import is_synthetic
-from kernreg.jobs.table import ID_COLUMNS, OUTCOME_COLUMNS, default_features, is_job_table
+from kernreg.formats.cells.names import column_key, match_columns
+from kernreg.jobs.table import (
+    ID_COLUMNS,
+    OUTCOME_COLUMNS,
+    default_features,
+    is_job_table,
+    is_synthetic,
+)
 
 
 class Columns(NamedTuple):

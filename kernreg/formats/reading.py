@@ -11,16 +11,16 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from kernreg.errors import InputError, warn
-from kernreg.formats import htcondor, job_sheets, nextflow, sacct, snakemake
-from kernreg.formats.cells import Cells, Column, Sheet, counted
-from kernreg.formats.collecting import collect
+from kernreg.common.errors import InputError, warn
+from kernreg.formats.cells.collecting import collect
+from kernreg.formats.cells.names import find_column, listed, match_columns
+from kernreg.formats.cells.plain import original_table, plain_table
+from kernreg.formats.cells.sheet import Cells, Column, Sheet, counted
+from kernreg.formats.containers.source import open_source
 from kernreg.formats.detection import FORMATS, open_file, open_folder
-from kernreg.formats.job_columns import job_columns, job_frame, with_core_columns
 from kernreg.formats.joining import join_table
-from kernreg.formats.names import find_column, listed, match_columns
-from kernreg.formats.plain import original_table, plain_table
-from kernreg.formats.source import open_source
+from kernreg.formats.logs import htcondor, job_sheets, nextflow, sacct, snakemake
+from kernreg.formats.logs.job_columns import job_columns, job_frame, with_core_columns
 from kernreg.jobs.table import (
     COLUMNS,
     TEXT_COLUMNS,

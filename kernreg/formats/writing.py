@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from kernreg import progress
-from kernreg.errors import InputError
-from kernreg.files import PathLike, replacing
+from kernreg.common import progress
+from kernreg.common.errors import InputError
+from kernreg.common.files import PathLike, replacing
 from kernreg.jobs.table import NUMBER_COLUMNS, is_job_table
 
 _ROWS_AT_ONCE = 100_000

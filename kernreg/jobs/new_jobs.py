@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from kernreg.errors import InputError
+from kernreg.common.errors import InputError
 from kernreg.estimators.encoding import category_text
-from kernreg.jobs.history import History
 from kernreg.jobs.records import known_codes, numbers, seconds
+from kernreg.jobs.store import History
 from kernreg.jobs.table import COLUMNS, column_key, production_name
 
 _LABELS = ("user", "group", "name", "queue", "job_type", "production")

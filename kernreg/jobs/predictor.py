@@ -8,15 +8,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from kernreg.compute.history_calibration import CHECKED, EXCEEDED
-from kernreg.compute.history_layout import BASIS, ESTIMATE, NO_LABEL, REQUEST, SILENT, SUPPORT
+from kernreg.common.errors import InputError
+from kernreg.common.model_file import State, Storable
+from kernreg.compute.requests.calibration import CHECKED, EXCEEDED
+from kernreg.compute.requests.codes import BASIS, ESTIMATE, NO_EVIDENCE, NO_LABEL, REQUEST, SUPPORT
 from kernreg.compute.threads import usable_cores
-from kernreg.errors import InputError
-from kernreg.estimators.model_file import State, Storable
 from kernreg.jobs import new_jobs
-from kernreg.jobs.history import Arrival, History, Observed
-from kernreg.jobs.history_model import HistoryModel
-from kernreg.jobs.methods import (
+from kernreg.jobs.methods.choice import (
     DEFAULT_MEMORY_RISK,
     DEFAULT_RISK,
     METHODS,
@@ -26,9 +24,11 @@ from kernreg.jobs.methods import (
     check_targets,
     choose_method,
 )
+from kernreg.jobs.methods.history.model import HistoryModel
+from kernreg.jobs.methods.protocol import BASES, Options
 from kernreg.jobs.records import LIMITS, TARGETS
+from kernreg.jobs.store import Arrival, History, Observed
 from kernreg.jobs.table import as_job_table
-from kernreg.jobs.target_model import BASES, Options
 
 __all__ = ["METHODS", "JobPredictor"]
 
@@ -185,7 +185,7 @@ class JobPredictor(Storable):
             return old
         for target in self.targets or TARGETS:
             model = old.get(target)
-            if model is None and (records.evidence(target)[1] == SILENT).all():
+            if model is None and (records.evidence(target)[1] == NO_EVIDENCE).all():
                 continue
             if method == "history":
                 model = model or HistoryModel.untaught(self._options(target))
@@ -270,7 +270,9 @@ class JobPredictor(Storable):
 def _model_class(method: str) -> Any:
     if method == "history":
         return HistoryModel
-    from kernreg.jobs.learner_model import LearnerModel  # a batch log's model starts without it
+    from kernreg.jobs.methods.productions.model import (
+        LearnerModel,  # a batch log's model starts without it
+    )
 
     return LearnerModel
 

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from kernreg.compute.history_layout import FAILED, KILLED, MEASURED, NO_LABEL, SILENT
-from kernreg.estimators.model_file import State
+from kernreg.common.model_file import State
+from kernreg.compute.requests.codes import FAILED, KILLED, MEASURED, NO_EVIDENCE, NO_LABEL
 from kernreg.jobs.states import STATES
 from kernreg.jobs.timeline import end_times
 
@@ -148,7 +148,7 @@ class Records:
             )
         outcomes = np.where(completed, MEASURED, np.where(killed, KILLED, FAILED)).astype(np.int32)
         silent = ~(values > 0)
-        outcomes[silent], values[silent] = SILENT, np.nan
+        outcomes[silent], values[silent] = NO_EVIDENCE, np.nan
         return values, outcomes
 
     def _last_alike(self, values: np.ndarray, counted: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from kernreg.errors import InputError, warn
+from kernreg.common.errors import InputError, warn
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from kernreg.estimators.model_file import State
+from kernreg.common.model_file import State
 
 MOST_KEYS = 500_000
 

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from kernreg.errors import InputError, warn
+from kernreg.common.errors import InputError, warn
 from kernreg.estimators.encoding import category_text
 from kernreg.jobs.states import FINAL_STATES, STATES, UNFINISHED_STATES, state_name
 
@@ -35,6 +35,7 @@ __all__ = [
     "default_features",
     "has_values",
     "is_job_table",
+    "is_synthetic",
     "job_keys",
     "memory_is_virtual",
     "names_jobs",
@@ -122,6 +123,14 @@ def has_values(jobs: pd.DataFrame, column: str) -> bool:
 def memory_is_virtual(jobs: pd.DataFrame) -> bool:
     """Whether any job's `memory` is address space rather than resident memory."""
     return "memory_is_virtual" in jobs.columns and bool(jobs["memory_is_virtual"].any())
+
+
+def is_synthetic(jobs: pd.DataFrame) -> bool:
+    """Whether any row comes from `synthetic_jobs`."""
+    return any(
+        column in jobs and bool(jobs[column].astype("str").str.startswith(label).any())
+        for column, label in (("origin", "synthetic"), ("job_id", "synthetic-"))
+    )
 
 
 def default_features(jobs: pd.DataFrame, *, node: bool = True) -> list[str]:

@@ -2,12 +2,12 @@
 
 from contextlib import suppress
 
-from kernreg.jobs.analysis import Analysis, GroupAnalysis, TargetAnalysis
 from kernreg.report import sections
 from kernreg.report.page import Page, name
 from kernreg.report.results import NothingToShow, group_label, job_quantity
 from kernreg.report.units import UNKNOWN, Quantity, compared, counted, listed, percent
 from kernreg.report.workload_plots import plot_by_run, plot_distribution
+from kernreg.workload.analysis import Analysis, GroupAnalysis, TargetAnalysis
 
 _MOST_DETAILED = 16  # for all targets together, which bounds the size of the page
 _WORTH_MENTIONING = 0.05

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernreg.errors import InputError
+from kernreg.common.errors import InputError
 from kernreg.estimators.encoding import as_frame, read_target
-from kernreg.jobs.replay import Replay
+from kernreg.jobs.evaluation.replay import Replay
 from kernreg.report.results import NothingToShow
 
 _MOST_ROWS = 20_000

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
-from kernreg.jobs.replay import Replay
+from kernreg.jobs.evaluation.replay import Replay
 from kernreg.report import replay_plots, sections, workload_plots
 from kernreg.report.estimates import pairs_of
 from kernreg.report.page import Page

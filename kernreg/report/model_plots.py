@@ -8,7 +8,7 @@ from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
-from kernreg.errors import InputError
+from kernreg.common.errors import InputError
 from kernreg.report import canvas
 from kernreg.report.estimates import Pairs, pairs_of
 from kernreg.report.results import (

@@ -8,7 +8,8 @@ from importlib.resources import files
 
 from matplotlib.figure import Figure
 
-from kernreg import __version__, progress
+from kernreg import __version__
+from kernreg.common import progress
 from kernreg.report.canvas import png
 from kernreg.report.results import NothingToShow
 from kernreg.report.units import readable

@@ -8,8 +8,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from kernreg.jobs.drift import Drift
-from kernreg.jobs.replay import Replay
+from kernreg.jobs.evaluation.replay import Replay
+from kernreg.jobs.methods.productions.drift import Drift
 from kernreg.report import canvas
 from kernreg.report.results import NothingToShow, job_quantity, kind_of, synthetic
 from kernreg.report.units import percent

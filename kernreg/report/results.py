@@ -5,14 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernreg.compute.history_layout import NO_LABEL
-from kernreg.errors import InputError
-from kernreg.jobs.analysis import Analysis, GroupAnalysis, TargetAnalysis
+from kernreg.common.errors import InputError
+from kernreg.compute.requests.codes import NO_LABEL
+from kernreg.jobs.evaluation.replay import Replay
 from kernreg.jobs.records import LABELS, LIMITS
-from kernreg.jobs.replay import Replay
-from kernreg.jobs.synthetic import is_synthetic
-from kernreg.jobs.table import has_values, memory_is_virtual
+from kernreg.jobs.table import has_values, is_synthetic, memory_is_virtual
 from kernreg.report.units import Quantity, listed
+from kernreg.workload.analysis import Analysis, GroupAnalysis, TargetAnalysis
 
 REGRESSORS = ("kernel", "grouped", "linear", "mle")
 _CALLED = {

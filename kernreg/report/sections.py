@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from kernreg.jobs.distribution import GaussianFit, Histogram
-from kernreg.jobs.drift import Drift
+from kernreg.jobs.methods.productions.drift import Drift
 from kernreg.report import model_plots, workload_plots
 from kernreg.report.canvas import LONGEST_LABEL
 from kernreg.report.estimates import Pairs
 from kernreg.report.model_plots import ThetaRow
 from kernreg.report.page import Page, name
 from kernreg.report.units import UNKNOWN, Quantity, counted, listed, number, percent
+from kernreg.workload.distribution import GaussianFit, Histogram
 
 THETA_NOTE = (
     "θ is how much the estimate rises when the feature is one standard deviation above its mean. "

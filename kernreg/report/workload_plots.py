@@ -9,10 +9,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from kernreg.errors import InputError
-from kernreg.jobs import distribution
-from kernreg.jobs.distribution import GaussianFit, Histogram, RunPoint
-from kernreg.jobs.drift import Drift
+from kernreg.common.errors import InputError
+from kernreg.jobs.methods.productions.drift import Drift
 from kernreg.report import canvas
 from kernreg.report.estimates import learnt_targets
 from kernreg.report.replay_plots import mark_drift, shifts_of
@@ -29,6 +27,8 @@ from kernreg.report.results import (
     target_of,
 )
 from kernreg.report.units import Quantity, percent
+from kernreg.workload import distribution
+from kernreg.workload.distribution import GaussianFit, Histogram, RunPoint
 
 MOST_USERS = 10
 _MOST_QUANTILES = 20_000

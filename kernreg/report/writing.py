@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from kernreg.errors import InputError
-from kernreg.files import PathLike, check_destination, replacing
+from kernreg.common.errors import InputError
+from kernreg.common.files import PathLike, check_destination, replacing
 from kernreg.report.analysis_page import analysis_page
 from kernreg.report.job_pages import predictor_page, replay_page
 from kernreg.report.model_page import model_page

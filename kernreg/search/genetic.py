@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kernreg import progress
+from kernreg.common import progress
 from kernreg.search.local import descend
 from kernreg.search.objective import Objective, Optimum, evaluate
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kernreg import progress
+from kernreg.common import progress
 from kernreg.search.objective import Objective, Optimum, evaluate
 
 _PROBE = 1 / 80  # of a gene's span: wide, to see past rounding and the steps of a rough objective

@@ -14,7 +14,7 @@ from every_kind import answers, batch_jobs, fit_every_kind, task_runs
 from hosting import PATIENCE, ROOT, in_a_fresh_process
 
 import kernreg
-from kernreg import progress
+from kernreg.common import progress
 
 
 def fitted_answers(seed):

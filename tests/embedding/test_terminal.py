@@ -21,7 +21,7 @@ STUCK = """
 import hashlib
 from kernreg.cli.interrupts import ending_promptly
 from kernreg.cli.output import progress_bar
-from kernreg.files import replacing
+from kernreg.common.files import replacing
 with ending_promptly(), progress_bar(), replacing("model") as file:
     print("stuck", flush=True)
     hashlib.pbkdf2_hmac("sha512", b"", b"", 2**31 - 1, 256)

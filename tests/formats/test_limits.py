@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from format_examples import TEXT_FILES, report
 
-from kernreg.errors import DataWarning, InputError
+from kernreg.common.errors import DataWarning, InputError
 from kernreg.formats import limits
 from kernreg.formats.reading import read_jobs, read_table_and_original
 

@@ -5,7 +5,7 @@ import pytest
 from format_examples import SACCT
 
 from kernreg import read_jobs
-from kernreg.errors import InputError
+from kernreg.common.errors import InputError
 from kernreg.formats import writing
 from kernreg.formats.reading import read_table, read_table_and_original
 from kernreg.formats.writing import write_table

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from kernreg import machine_state
-from kernreg.jobs import machine
+from kernreg.machines import state as machine
 
 GIB = 1 << 30
 

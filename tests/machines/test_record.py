@@ -9,10 +9,10 @@ import sys
 import pytest
 
 from kernreg import read_jobs
-from kernreg.jobs.machine import MACHINE_COLUMNS
-from kernreg.jobs.recording import RECORD_COLUMNS, record_run
-from kernreg.jobs.running import run_measured
 from kernreg.jobs.table import default_features
+from kernreg.machines.process import run_measured
+from kernreg.machines.recording import RECORD_COLUMNS, record_run
+from kernreg.machines.state import MACHINE_COLUMNS
 
 MIB = 1 << 20
 KERNREG = [sys.executable, "-c", "from kernreg.cli.app import main; main()"]
@@ -125,7 +125,7 @@ def test_the_recorder_ends_by_the_commands_signal(table, number, state):
 
 def test_concurrent_recorders_lose_no_rows(table):
     code = (
-        "import sys, pathlib; from kernreg.jobs import recording\n"
+        "import sys, pathlib; from kernreg.machines import recording\n"
         "print(flush=True); input()\n"
         "for n in range(200): recording._append(pathlib.Path(sys.argv[1]), {'job_id': n})"
     )

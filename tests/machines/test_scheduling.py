@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from kernreg.jobs.scheduling import schedule
+from kernreg.machines.scheduling import schedule
 
 
 def unlimited(times, slots):

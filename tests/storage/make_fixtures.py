@@ -1,6 +1,6 @@
 """Write a saved model of each kind, with its answers, for the current format version.
 
-    PYTHONPATH=tests python tests/storage/make_fixtures.py
+    PYTHONPATH=tests/support python tests/storage/make_fixtures.py
 
 Run it once, when the format version is raised. The folders of released versions never change: they
 stand for the files that users have. All data is synthetic.
@@ -13,7 +13,7 @@ from every_kind import batch_jobs, task_runs
 from saved_models import FOLDER, answers, teach
 
 import kernreg
-from kernreg.estimators.model_file import FORMAT_VERSION
+from kernreg.common.model_file import FORMAT_VERSION
 
 
 def regressors():

@@ -19,7 +19,7 @@ from saved_models import FOLDER, SAVED, answers, case_of, teach
 
 import kernreg
 from kernreg import InputError
-from kernreg.estimators import model_file
+from kernreg.common import model_file
 
 each_model = pytest.mark.parametrize("path", SAVED, ids=lambda p: f"{p.parent.name}-{p.stem}")
 SMALL = FOLDER / "v1" / "mle.kernreg"

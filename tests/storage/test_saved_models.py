@@ -7,7 +7,7 @@ import pytest
 from saved_models import FOLDER, SAVED, answers, case_of, teach
 
 import kernreg
-from kernreg.estimators.model_file import FORMAT_VERSION
+from kernreg.common.model_file import FORMAT_VERSION
 from kernreg.jobs.predictor import METHODS
 from kernreg.loading import _KINDS
 

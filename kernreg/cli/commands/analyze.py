@@ -45,7 +45,7 @@ def analyze(
     reading: Reading,
 ) -> None:
     """Show how run time and memory are spread, and which features explain them."""
-    from kernreg.jobs import analysis
+    from kernreg.workload import analysis
 
     check_report(report, jobs)
     columns = _split(by)

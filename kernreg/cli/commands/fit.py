@@ -11,8 +11,8 @@ from kernreg.cli.on_dask import Scheduler, cluster, file_of, refuse_job_logs
 from kernreg.cli.output import note, print_json, progress_bar
 from kernreg.cli.reporting import ReportPath, check_report, save_report
 from kernreg.cli.summaries import print_summary, summarise
-from kernreg.errors import InputError
-from kernreg.files import check_destination, locked
+from kernreg.common.errors import InputError
+from kernreg.common.files import check_destination, locked
 
 Names = list[str] | None
 
@@ -102,7 +102,7 @@ def _refuse(options: dict[str, Any], where: str) -> None:
 
 def _blank(method: str, kernel_options: dict[str, Any], seed: int) -> Any:
     from kernreg.estimators.grouped import METHODS
-    from kernreg.estimators.settings import choice, read_task
+    from kernreg.estimators.kernel.settings import choice, read_task
 
     choice(method, list(METHODS), "--method with --target")
     if method != "kernel":

@@ -30,7 +30,7 @@ def generate(
 ) -> None:
     """Write a synthetic LHCb-like workload, to try the other commands on."""
     from kernreg.formats.writing import write_chunks
-    from kernreg.jobs.synthetic import synthetic_jobs
+    from kernreg.workload.synthetic import synthetic_jobs
 
     chunks = synthetic_jobs(
         jobs,

@@ -7,8 +7,8 @@ import typer
 
 from kernreg.cli.inputs import Reading, reads_tables
 from kernreg.cli.output import print_json, print_table, progress_bar, say
-from kernreg.files import check_destination
-from kernreg.jobs.quantities import readable_duration
+from kernreg.common.files import check_destination
+from kernreg.common.units import readable_duration
 
 
 @reads_tables
@@ -31,8 +31,8 @@ def place(
 
     from kernreg.formats.model_columns import Columns
     from kernreg.formats.writing import write_table
-    from kernreg.jobs import placement
     from kernreg.loading import load
+    from kernreg.machines import placement
 
     with progress_bar():
         fitted = load(model)

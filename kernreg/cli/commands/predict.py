@@ -8,8 +8,8 @@ from typer import Argument, Option
 from kernreg.cli.inputs import Reading, reads_tables
 from kernreg.cli.on_dask import Scheduler, cluster, file_of, refuse_job_logs
 from kernreg.cli.output import progress_bar
-from kernreg.errors import InputError, warn
-from kernreg.files import check_destination
+from kernreg.common.errors import InputError, warn
+from kernreg.common.files import check_destination
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -67,14 +67,14 @@ def predict(
 
 
 def _this_machine() -> dict[str, Any]:
-    from kernreg.jobs.machine import machine_state
+    from kernreg.machines.state import machine_state
 
     return dict(machine_state())
 
 
 def _check_machine(model: Any, machine: dict[str, Any]) -> None:
+    from kernreg.formats.cells.names import find_column
     from kernreg.formats.model_columns import Columns
-    from kernreg.formats.names import find_column
 
     inputs = Columns.of(model).inputs
     if machine and not any(find_column(name, inputs) for name in machine):
@@ -118,7 +118,7 @@ def _estimate(
 
 def _only_values(model: Any, inputs: list[str], machine: dict[str, Any]) -> dict[str, str]:
     """What --here cannot measure, where training had one value only, such as the task's name."""
-    from kernreg.formats.names import find_column
+    from kernreg.formats.cells.names import find_column
 
     encoding = getattr(model, "_encoding", None)
     known = dict(zip(encoding.labels, encoding.categories, strict=True)) if encoding else {}

@@ -27,8 +27,8 @@ def record(
     ] = None,
 ) -> None:
     """Run a command and append its time and memory, and the machine's state, to a table."""
-    from kernreg.jobs.recording import record_run
-    from kernreg.jobs.running import UnstartableError
+    from kernreg.machines.process import UnstartableError
+    from kernreg.machines.recording import record_run
 
     try:
         status = record_run(command, output, name=name).exit_status

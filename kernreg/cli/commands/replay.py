@@ -12,7 +12,7 @@ from kernreg.cli.output import note, plain, print_json, print_table, progress_ba
 from kernreg.cli.reporting import ReportPath, check_report, save_report
 
 if TYPE_CHECKING:
-    from kernreg.jobs.replay import Replay
+    from kernreg.jobs.evaluation.replay import Replay
 
 _UNITS = {"runtime": ("s", 1), "memory": ("MiB", 2**20), "time_per_event": ("HS06 s", 1)}
 _MOST_LINES = 10
@@ -70,9 +70,8 @@ def replay(
 ) -> None:
     """Predict each job of a log from what was known at its submission, and score that."""
     from kernreg.formats.writing import write_table
-    from kernreg.jobs.replay import replay as replay_jobs
-    from kernreg.jobs.synthetic import is_synthetic
-    from kernreg.jobs.table import memory_is_virtual
+    from kernreg.jobs.evaluation.replay import replay as replay_jobs
+    from kernreg.jobs.table import is_synthetic, memory_is_virtual
 
     check_report(report, jobs, output=predictions)
     with progress_bar():

@@ -10,8 +10,8 @@ import typer
 
 from kernreg.cli.inputs import Reading, reads_tables
 from kernreg.cli.output import print_json, say
-from kernreg.errors import InputError, warn
-from kernreg.jobs.quantities import parse_duration, parse_size
+from kernreg.common.errors import InputError, warn
+from kernreg.common.units import parse_duration, parse_size
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,8 +9,8 @@ import kernreg
 from kernreg.cli.inputs import Reading, reads_tables
 from kernreg.cli.on_dask import Scheduler, cluster, file_of, refuse_job_logs
 from kernreg.cli.output import plain, print_json, progress_bar, say
-from kernreg.errors import InputError, warn
-from kernreg.files import locked
+from kernreg.common.errors import InputError, warn
+from kernreg.common.files import locked
 
 
 @reads_tables

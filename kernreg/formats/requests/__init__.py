@@ -8,7 +8,7 @@ with amounts rounded up to its own units) and `document(requests)` (the text to 
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
-from kernreg.errors import InputError
+from kernreg.common.errors import InputError
 from kernreg.formats.requests import dirac, htcondor, nextflow, slurm, snakemake
 from kernreg.jobs.requests import Request, Scheduler, warn_about
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from kernreg.errors import InputError
+from kernreg.common.errors import InputError
 from kernreg.jobs.requests import Request
 
 # Control characters, line separators, text-direction overrides and lone surrogates.

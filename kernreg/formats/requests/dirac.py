@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from kernreg.errors import InputError
+from kernreg.common.errors import InputError
 from kernreg.formats.requests.common import paragraphs, printable, remarks
 from kernreg.jobs.requests import Request, Scheduler, round_up
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from kernreg.errors import InputError
+from kernreg.common.errors import InputError
 from kernreg.formats.requests.common import comment, paragraphs, printable
 from kernreg.jobs.requests import MIB, Request, Scheduler, round_up
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from kernreg.errors import InputError
+from kernreg.common.errors import InputError
 from kernreg.formats.requests.common import by_name, comment, printable
 from kernreg.jobs.requests import MINUTE, Request, Scheduler, round_up
 

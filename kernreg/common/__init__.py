@@ -1,0 +1,1 @@
+"""What every package needs: errors, progress, files, units, text and validation."""

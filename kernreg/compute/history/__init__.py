@@ -1,0 +1,1 @@
+"""The `history` method: neighbours from a job log, and answers from neighbours."""

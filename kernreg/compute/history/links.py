@@ -1,0 +1,194 @@
+"""Threads a history, sorted by end time, into lists that can be read as of any submission.
+
+Each job points to the next older one in its lists, and remembers the heads of those lists when it
+was submitted. A forecast starts from those heads, so it cannot reach a later result.
+"""
+
+import numpy as np
+
+from kernreg.compute.history.layout import (
+    ANYONE,
+    FAILURES,
+    LISTS,
+    NO_JOB,
+    NOT_LISTED,
+    SAME_SHAPE,
+    SAME_USER,
+    SIMILAR,
+    SPREAD,
+    STARTED,
+    UNKNOWN,
+    Integer,
+    Record,
+)
+from kernreg.compute.history.rough_math import F, rough_log2
+from kernreg.compute.jit import compiled
+from kernreg.compute.requests.codes import FAILED, NO_EVIDENCE, NO_LABEL
+
+# A result joins the SPREAD list if it was submitted this far from the last one that did, or after
+# this many others.
+_SPREAD_SECONDS = 1800.0
+_SPREAD_JOBS = 24
+
+_EMPTY_SLOT = 0
+_ANYONE_SLOT = 1
+_FIRST_USER_SLOT = 2
+_SLOTS_A_USER = 4
+
+
+@compiled(inline=True)
+def _mix(key: int, part: Integer) -> int:
+    return (key * 1_000_003 + int(part)) & (2**42 - 1)
+
+
+@compiled(inline=True)
+def _keys(job: Record) -> tuple[int, int]:
+    """Hashes for the job's SAME_SHAPE and SIMILAR lists."""
+    size = _mix(_mix(1, F(job["limit"]).view(np.int32)), F(job["cpus"]).view(np.int32))
+    shape = _mix(_mix(size, job["user"]), job["name"])
+    return shape, size if job["name"] == NO_LABEL else _mix(2, job["name"])
+
+
+@compiled(fastmath=False)
+def logarithm(amount: float) -> np.float32:
+    return F(np.log2(amount)) if amount > 0 else UNKNOWN
+
+
+@compiled(inline=True)
+def describe(job: Record, submissions: np.ndarray, j: int) -> None:
+    """Copy column j of a matrix with the rows of SUBMISSION."""
+    job["submit"] = submissions[0, j]
+    job["user"], job["group"] = submissions[1, j], submissions[2, j]
+    job["name"], job["queue"] = submissions[3, j], submissions[4, j]
+    job["limit"] = logarithm(submissions[5, j])
+    job["other_limit"] = logarithm(submissions[6, j])
+    job["cpus"] = logarithm(submissions[7, j])
+
+
+@compiled
+def pack(
+    jobs: np.ndarray,
+    submissions: np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
+    values: np.ndarray,
+    outcomes: np.ndarray,
+) -> np.ndarray:
+    """Fill the JOB records, and return the keys of their lists."""
+    keys = np.empty(2 * len(ends), np.int64)
+    for j in range(len(jobs)):
+        job = jobs[j]
+        describe(job, submissions, j)
+        job["start"], job["end"] = starts[j], ends[j]
+        job["value"], job["outcome"] = logarithm(values[j]), outcomes[j]
+        keys[2 * j], keys[2 * j + 1] = _keys(job)
+    return keys
+
+
+@compiled(inline=True)
+def _keyed_slot(key: int, keys: np.ndarray, first: int) -> int:
+    low, count = 0, len(keys)
+    while count > 1:
+        half = count // 2
+        low += half if keys[low + half] <= key else 0
+        count -= half
+    return first + low if count and keys[low] == key else _EMPTY_SLOT
+
+
+@compiled
+def look_up(
+    job: Record,
+    now: float,
+    jobs: np.ndarray,
+    keys: np.ndarray,
+    heads: np.ndarray,
+    submitted: np.ndarray,
+) -> None:
+    """Note in `job` its lists and how they stand. `submitted` is each user's last submit time."""
+    shape, similar = _keys(job)
+    first_keyed = _FIRST_USER_SLOT + _SLOTS_A_USER * len(submitted)
+    own = _FIRST_USER_SLOT + _SLOTS_A_USER * job["user"]
+    slot, newest = job["slot"], job["newest"]
+    slot[SAME_SHAPE] = _keyed_slot(shape, keys, first_keyed)
+    slot[SIMILAR] = _keyed_slot(similar, keys, first_keyed)
+    slot[ANYONE] = _ANYONE_SLOT
+    slot[SAME_USER], slot[SPREAD], slot[FAILURES], slot[STARTED] = own, own + 1, own + 2, own + 3
+    for kind in range(LISTS):
+        newest[kind] = heads[slot[kind]]
+
+    latest = max(newest[SAME_USER], newest[FAILURES])
+    job["user_lag"] = UNKNOWN if latest == NO_JOB else jobs[latest]["value"]
+    latest = newest[SAME_SHAPE]
+    job["shape_lag"] = UNKNOWN if latest == NO_JOB else jobs[latest]["value"]
+    if np.isnan(job["submit"]):
+        # It is taken to keep the user's pace; right at `now`, the latest result would be all.
+        latest = newest[SAME_USER]
+        due = now if latest == NO_JOB else jobs[latest]["submit"] + 2.0 ** jobs[latest]["pause"]
+        job["submit"] = max(due, now)
+    pause = min(max(job["submit"] - submitted[job["user"]], 0.0), 1e6)
+    job["pause"] = rough_log2(F(10 + pause))
+    job["hour"] = 24 * (job["submit"] / 86400 - np.floor(job["submit"] / 86400))
+
+
+@compiled(inline=True)
+def _push(job: Record, j: Integer, kind: Integer, heads: np.ndarray) -> None:
+    slot = job["slot"][kind]
+    job["previous"][kind] = heads[slot]
+    heads[slot] = j
+
+
+@compiled(inline=True)
+def _start(jobs: np.ndarray, j: int, heads: np.ndarray) -> None:
+    slot = jobs[j]["slot"][STARTED]
+    while heads[slot] != NO_JOB and jobs[heads[slot]]["end"] <= jobs[j]["start"]:
+        heads[slot] = jobs[heads[slot]]["previous"][STARTED]
+    _push(jobs[j], j, STARTED, heads)
+
+
+@compiled(inline=True)
+def _finish(jobs: np.ndarray, j: Integer, heads: np.ndarray, passed_over: np.ndarray) -> None:
+    job = jobs[j]
+    if job["outcome"] == FAILED:
+        _push(job, j, FAILURES, heads)
+    elif job["outcome"] != NO_EVIDENCE:
+        for kind in (SAME_SHAPE, SAME_USER, SIMILAR, ANYONE):
+            _push(job, j, kind, heads)
+        last = heads[job["slot"][SPREAD]]
+        if (
+            last == NO_JOB
+            or abs(job["submit"] - jobs[last]["submit"]) > _SPREAD_SECONDS
+            or passed_over[job["user"]] >= _SPREAD_JOBS
+        ):
+            _push(job, j, SPREAD, heads)
+            passed_over[job["user"]] = 0
+        else:
+            job["previous"][SPREAD] = NOT_LISTED
+            passed_over[job["user"]] += 1
+
+
+@compiled
+def link(
+    jobs: np.ndarray, by_submit: np.ndarray, by_start: np.ndarray, keys: np.ndarray, users: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fill in the lists; return their final heads and each user's last submit time.
+
+    Every job must start no earlier than it is submitted and end later. A job that has not ended
+    has an infinite `end`; `by_start` holds only jobs that started.
+    """
+    heads = np.full(_FIRST_USER_SLOT + _SLOTS_A_USER * users + len(keys), NO_JOB, np.int32)
+    submitted = np.full(users, -np.inf)
+    passed_over = np.zeros(users, np.int32)
+    ended, started = np.int64(0), 0
+    for position in range(len(jobs) + 1):
+        now = jobs[by_submit[position]]["submit"] if position < len(jobs) else 1e300
+        while ended < len(jobs) and jobs[ended]["end"] <= now:
+            _finish(jobs, ended, heads, passed_over)
+            ended += 1
+        while started < len(by_start) and jobs[by_start[started]]["start"] < now:
+            _start(jobs, by_start[started], heads)
+            started += 1
+        if position < len(jobs):
+            job = jobs[by_submit[position]]
+            look_up(job, now, jobs, keys, heads, submitted)
+            submitted[job["user"]] = now
+    return heads, submitted

@@ -1,0 +1,256 @@
+"""Collects a job's neighbours from the history, and weighs them."""
+
+from typing import Any
+
+import numpy as np
+
+from kernreg.compute.history.layout import (
+    ANYONE,
+    CAPACITY,
+    DEPTH,
+    FAILURES,
+    NO_JOB,
+    NOT_LISTED,
+    SAME_SHAPE,
+    SAME_USER,
+    SIMILAR,
+    SPREAD,
+    STARTED,
+    UNKNOWN,
+    Integer,
+    Record,
+    Weights,
+)
+from kernreg.compute.history.rough_math import F, padded, rough_exp2, rough_log2
+from kernreg.compute.jit import compiled
+from kernreg.compute.requests.codes import FAILED, KILLED, NO_LABEL
+
+_LOG_POSITION = np.log2(np.arange(1, CAPACITY + 2)).astype(np.float32)
+_FRESH_SECONDS = F(200)  # age begins to matter from about here
+_ANYONE_HANDICAP = F(2)  # on top of SIMILAR's
+_NEAR_LIMIT = F(-0.3)  # a job that used 80% of its limit would use most of any limit
+_MOST_PASSED = 64  # ended jobs, in the search for running ones
+LOST_SECONDS = 2 * 86400.0  # this far past its limit, a job is not running: its record is stale
+
+
+@compiled(inline=True)
+def _copy(job: Record, near: Record, n: Integer, source: Integer, position: int) -> None:
+    near["user"][n] = job["user"]
+    near["group"][n] = job["group"]
+    near["name"][n] = job["name"]
+    near["queue"][n] = job["queue"]
+    near["outcome"][n] = job["outcome"]
+    near["limit"][n] = job["limit"]
+    near["other_limit"][n] = job["other_limit"]
+    near["cpus"][n] = job["cpus"]
+    near["value"][n] = job["value"]
+    near["pause"][n] = job["pause"]
+    near["user_lag"][n] = job["user_lag"]
+    near["shape_lag"][n] = job["shape_lag"]
+    near["hour"][n] = job["hour"]
+    near["age"][n] = near["origin"] - job["submit"]
+    near["source"][n] = source
+    near["position"][n] = _LOG_POSITION[position]
+
+
+@compiled(inline=True)
+def _walk(query: Record, jobs: np.ndarray, near: Record, n: Integer, kind: Integer) -> Any:
+    """Add the jobs of one list that no earlier list gave, from place n on; return the new n."""
+    j, oldest = query["newest"][kind], len(jobs)
+    for position in range(DEPTH[kind]):
+        if j < 0:
+            break
+        job = jobs[j]
+        taken = False
+        for earlier in range(kind if kind < FAILURES else 0):
+            listed = job["slot"][earlier] == query["slot"][earlier]
+            listed &= earlier != SPREAD or job["previous"][SPREAD] != NOT_LISTED
+            taken |= listed & (j >= near["oldest"][earlier])
+        if not taken:
+            _copy(job, near, n, kind, position)
+            n += 1
+        oldest, j = j, job["previous"][kind]
+    near["oldest"][kind] = oldest
+    return n
+
+
+@compiled
+def gather_finished(query: Record, jobs: np.ndarray, near: Record) -> None:
+    """Fill `near` with the results and failures that were known when `query` was submitted."""
+    newest, last = query["newest"], near["newest"]
+    # Jobs come in bursts, in which the user's own results are often still those of the last call.
+    if (
+        near["own"] == 0
+        or last[SAME_SHAPE] != newest[SAME_SHAPE]
+        or last[SAME_USER] != newest[SAME_USER]
+    ):
+        last[SAME_SHAPE], last[SAME_USER] = newest[SAME_SHAPE], newest[SAME_USER]
+        latest = newest[ANYONE] if newest[SAME_USER] == NO_JOB else newest[SAME_USER]
+        near["origin"] = query["submit"] if latest == NO_JOB else jobs[latest]["submit"]
+        near["same_shape"] = n = _walk(query, jobs, near, np.int64(0), SAME_SHAPE)
+        n = _walk(query, jobs, near, n, SAME_USER)
+        near["own"] = _walk(query, jobs, near, n, SPREAD)
+    n = _walk(query, jobs, near, np.int64(near["own"]), SIMILAR)
+    near["results"] = n = _walk(query, jobs, near, n, ANYONE)
+    near["finished"] = _walk(query, jobs, near, n, FAILURES)
+    _count_names(query, near)
+
+
+@compiled(inline=True)
+def _count_names(query: Record, near: Record) -> None:
+    same_name = own_same_name = np.int32(0)
+    name_age = F(np.inf)
+    for k in range(near["results"] if query["name"] != NO_LABEL else 0):
+        same = near["name"][k] == query["name"]
+        same_name += same
+        own = same & (near["user"][k] == query["user"])
+        own_same_name += own
+        name_age = min(name_age, near["age"][k]) if own else name_age
+    near["name_age"] = max(name_age, F(0)) if own_same_name else F(0)
+    near["same_name"], near["own_same_name"] = same_name, own_same_name
+
+
+@compiled
+def gather_running(query: Record, jobs: np.ndarray, near: Record, now: float) -> np.float32:
+    """Add the user's running jobs, each as a lower bound: the time from its start until `now`.
+
+    Returns the greatest bound among those like the query that are no older than the latest result.
+    """
+    n, j, passed, longest = near["finished"], query["newest"][STARTED], 0, UNKNOWN
+    while j >= 0 and n - near["finished"] < DEPTH[STARTED] and passed < _MOST_PASSED:
+        job = jobs[j]
+        elapsed = now - job["start"]
+        lost = elapsed > LOST_SECONDS and job["limit"] != UNKNOWN
+        if job["end"] <= now or (lost and elapsed > LOST_SECONDS + rough_exp2(job["limit"])):
+            passed += 1
+        elif elapsed > 0:
+            _copy(job, near, n, STARTED, n - near["finished"])
+            near["value"][n], near["outcome"][n] = rough_log2(F(elapsed)), FAILED
+            if job["submit"] >= near["origin"] and _alike(query, job):
+                longest = max(longest, near["value"][n])
+            n += 1
+        j = job["previous"][STARTED]
+    near["count"] = n
+    return longest
+
+
+@compiled(inline=True)
+def _alike(query: Record, job: Record) -> bool:
+    same_size = query["cpus"] == UNKNOWN or query["cpus"] == job["cpus"]
+    return bool(job["user"] == query["user"] and job["name"] == query["name"] and same_size)
+
+
+@compiled(inline=True)
+def _size_difference(doublings: np.float32) -> np.float32:
+    return min(abs(doublings), F(4)) + F(doublings != 0)
+
+
+@compiled(inline=True)
+def _handicap(source: int, w: Weights) -> np.float32:
+    handicap = F(source == SAME_USER) * F(w.same_user) + F(source == SPREAD) * F(w.spread)
+    handicap += F(source == SIMILAR) * F(w.similar)
+    handicap += F(source == ANYONE) * (F(w.similar) + _ANYONE_HANDICAP)
+    handicap += F(source == FAILURES) * F(w.failed) + F(source == STARTED) * F(w.running)
+    return handicap
+
+
+@compiled
+def weigh(
+    query: Record,
+    near: Record,
+    w: Weights,
+    wait: np.float32,
+    capped: bool,
+    least_by_cpus: np.float32,
+) -> None:
+    """Set each neighbour's `weight`, and its value as `scaled` to the query's size.
+
+    `wait` is added to every age. What the query does not state makes no difference, nor does a
+    limit that a neighbour lacks. Processors move a value by no less than `least_by_cpus`.
+    """
+    user, group, name, queue = query["user"], query["group"], query["name"], query["queue"]
+    limit, other_limit, cpus = query["limit"], query["other_limit"], query["cpus"]
+    pause, hour = query["pause"], query["hour"]
+    user_lag, shape_lag = query["user_lag"], query["shape_lag"]
+    crowding = F(w.crowding) * _LOG_POSITION[near["same_shape"]]
+    name_crowding = F(w.name_crowding) * _LOG_POSITION[near["own_same_name"]]
+    # Being more recent than the last run of this program does not make another one relevant.
+    fresh = _FRESH_SECONDS + wait
+    name_crowding += F(w.age) * rough_log2((fresh + near["name_age"]) / fresh)
+    count = near["count"]
+    bonus = F(w.length_bonus) / F(1 + count - near["finished"])
+    by_user = F(w.user) + F(w.user_crowding) * _LOG_POSITION[near["own"]]
+    by_group = F(w.group) * F(group != NO_LABEL)
+    by_name = (F(w.name) + name_crowding) * F(name != NO_LABEL)
+    by_queue = F(w.queue) * F(queue != NO_LABEL)
+    by_limit = F(w.limit) * F(limit != UNKNOWN)
+    by_other_limit = F(w.other_limit) * F(other_limit != UNKNOWN)
+    by_cpus = F(w.cpus) * F(cpus != UNKNOWN)
+    # Without a cap the limits may be our own earlier requests, which must not pull values down.
+    follow = F(w.follow_limit)
+    follow_near_limit = F(1) if capped else follow
+    least_change = F(-100) if capped else F(0)
+    reference = near["value"][0]
+
+    for k in range(padded(count)):
+        value = near["value"][k]
+        more_limit, more_cpus = limit - near["limit"][k], cpus - near["cpus"][k]
+        more_limit = more_limit if near["limit"][k] != UNKNOWN else F(0)
+        other = near["other_limit"][k]
+        lag = abs(near["shape_lag"][k] - shape_lag)
+        running = F(near["source"][k] == STARTED)
+        hours = abs(hour - near["hour"][k])
+        distance = (
+            by_user * F(near["user"][k] != user)
+            + by_group * F(near["group"][k] != group)
+            + by_name * F(near["name"][k] != name)
+            + by_queue * F(near["queue"][k] != queue)
+            + by_limit * _size_difference(more_limit)
+            + by_other_limit * F((other != other_limit) & (other != UNKNOWN))
+            + by_cpus * _size_difference(more_cpus)
+            + crowding * F((more_limit != 0) | (more_cpus != 0))
+            + F(w.pause) * abs(near["pause"][k] - pause)
+            + F(w.user_lag) * min(abs(near["user_lag"][k] - user_lag), F(6))
+            + F(w.shape_lag) * (min(lag, F(6)) + min(F(24) * lag, F(6)))
+            + F(w.hour) * min(hours, F(24) - hours)
+            + F(w.age) * rough_log2(F(1) + max(near["age"][k] + wait, F(0)) / _FRESH_SECONDS)
+            + (F(w.position) + F(w.running_position) * running) * near["position"][k]
+            + _handicap(near["source"][k], w)
+        )
+        more_limit = max(more_limit, least_change) if abs(more_limit) < F(100) else F(0)
+        more_cpus = more_cpus if abs(more_cpus) < F(100) else F(0)
+        power = follow_near_limit if value - near["limit"][k] > _NEAR_LIMIT else follow
+        scaled = value + power * more_limit + max(F(w.follow_cpus) * more_cpus, least_by_cpus)
+        # The bonus is threefold within a sixteenth of the limit.
+        length = scaled - reference + F(2) * min(max(scaled - limit, F(-4)), F(0))
+        near["scaled"][k] = scaled if k < count else reference
+        near["weight"][k] = rough_exp2(bonus * length - distance) if k < count else F(0)
+
+
+@compiled(inline=True)
+def latest_kill(query: Record, jobs: np.ndarray) -> np.float32:
+    """The value of the user's latest result like this one, if its limit or ours was too small."""
+    for kind in (SAME_USER, SIMILAR, SAME_SHAPE):
+        if query["newest"][kind] != NO_JOB:
+            job = jobs[query["newest"][kind]]
+            if _alike(query, job):
+                killed = job["outcome"] == KILLED or job["exceeded"]
+                return job["value"] if killed else UNKNOWN
+    return UNKNOWN
+
+
+@compiled(inline=True)
+def unfamiliarity(query: Record, near: Record) -> np.float32:
+    """The chance that a job exceeds all n results of its name, 1 / (n + 1).
+
+    A new name is a new program only as far as names recur: some sites name every job anew.
+    """
+    if query["name"] == NO_LABEL or near["same_name"] > 0:
+        return F(1) / F(1 + (near["results"] if query["name"] == NO_LABEL else near["same_name"]))
+    recurring = 0
+    for k in range(near["results"]):
+        for other in range(max(k - 8, 0), k):
+            if near["name"][other] == near["name"][k]:
+                recurring += 1
+                break
+    return F(recurring / near["results"])

@@ -1,0 +1,1 @@
+"""Kernel regression: distances, kernels, criteria, leave-one-out and the trend."""

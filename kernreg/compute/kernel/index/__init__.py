@@ -1,0 +1,1 @@
+"""The tile index, with which a query skips most training rows."""

@@ -1,0 +1,302 @@
+"""One query against the index: visit leaves until those left cannot move the estimate by `tol`.
+
+Skipped rows change an estimate e by Σ K (y − e) / S. A box's *pull* bounds its part of that sum.
+Boxes are visited while their pull is above a threshold, which falls until the rest is small enough.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kernreg.compute.jit import compiled, inlined, inner
+from kernreg.compute.kernel.blocks import (
+    Space,
+    arrange,
+    complete_for,
+    set_factors,
+    squared_distances,
+)
+from kernreg.compute.kernel.criteria import Task, record, remaining
+from kernreg.compute.kernel.index.boxes import Tiles, least_distances, masses
+from kernreg.compute.kernel.kernels import (
+    HYPERBOLA,
+    lift,
+    plain_weights,
+    relative_weights,
+    single_limits,
+    unit_length,
+    weight_at,
+)
+from kernreg.compute.simd import (
+    LANES,
+    Vector,
+    bits,
+    filled,
+    first_lane,
+    fma,
+    greatest,
+    is_single,
+    least,
+    load,
+    minimum,
+    select,
+    store,
+    total,
+)
+
+_PRUNING_SHARE = 0.6  # of `tol`; float32 may use the rest
+
+
+class Query(NamedTuple):
+    values: np.ndarray  # packed, in the precision of the tiles
+    factors: np.ndarray
+    complete: int
+    numeric: int
+    own: int  # the slot of a left-out row, or -1
+    twins: float  # the rows that remain in that slot
+    value: float  # and their mean target
+
+
+class Scratch(NamedTuple):
+    regions: np.ndarray  # a figure for each region
+    leaves: np.ndarray  # a figure for each leaf of each opened region
+    opened: np.ndarray
+    visited: np.ndarray
+
+
+@compiled(fastmath=False)
+def scratch_for(tiles: Tiles) -> Scratch:
+    regions, dtype = len(tiles.leaves), tiles.blocks.dtype
+    return Scratch(
+        np.empty(len(tiles.regions) * LANES, dtype),
+        np.empty(regions * LANES, dtype),
+        np.empty(regions, np.int64),
+        np.empty(len(tiles.blocks), np.int64),
+    )
+
+
+@inlined
+def leaf_distances(tiles: Tiles, leaf: int, query: Query) -> Vector:
+    return squared_distances(
+        tiles.blocks, leaf, query.values, query.complete, query.numeric, query.factors
+    )
+
+
+@inlined
+def _box_distances(boxes: np.ndarray, block: int, query: Query) -> Vector:
+    nearest = least_distances(
+        boxes, block, query.values, query.complete, query.numeric, query.factors
+    )
+    return select(masses(boxes, block) > 0.0, nearest, np.inf)
+
+
+@inlined
+def _weights(kernel: int, squared: Vector, anchor: float, bandwidth: float) -> Vector:
+    """`anchor` is the doubt in float32, and the nearest row's D² in float64."""
+    if is_single(squared):
+        return plain_weights(kernel, squared, anchor)
+    return relative_weights(kernel, squared, anchor, bandwidth)[0]
+
+
+@inner
+def _store_pulls(
+    boxes: np.ndarray,
+    block: int,
+    query: Query,
+    kernel: int,
+    anchor: float,
+    bandwidth: float,
+    into: np.ndarray,
+    at: int,
+) -> float:
+    mass = masses(boxes, block)
+    weights = _weights(kernel, _box_distances(boxes, block, query), anchor, bandwidth)
+    pulls = select(mass > 0.0, minimum(weights * mass, 1e30), 0.0)  # a doubtful box pulls hard
+    store(into, at * LANES, pulls)
+    return greatest(pulls)
+
+
+@inner
+def find_nearest(tiles: Tiles, query: Query, scratch: Scratch) -> float:
+    """The least D² to any row that is not left out: nearest boxes first."""
+    for block in range(len(tiles.regions)):
+        store(scratch.regions, block * LANES, _box_distances(tiles.regions, block, query))
+    nearest = np.inf
+    while True:
+        region, bound = -1, nearest
+        for block in range(len(tiles.regions)):
+            bounds = load(scratch.regions, block * LANES)
+            if least(bounds) < bound:
+                bound = least(bounds)
+                region = block * LANES + first_lane(bits(bounds == bound))
+        if region < 0:
+            return nearest
+        scratch.regions[region] = np.inf
+        store(scratch.leaves, 0, _box_distances(tiles.leaves, region, query))
+        while least(load(scratch.leaves, 0)) < nearest:
+            bounds = load(scratch.leaves, 0)
+            lane = first_lane(bits(bounds == least(bounds)))
+            scratch.leaves[lane] = np.inf
+            leaf = tiles.first_leaves[region] + lane
+            counts, _ = remaining(tiles.blocks, leaf, query.own, query.twins, query.value)
+            squared = select(counts > 0.0, leaf_distances(tiles, leaf, query), np.inf)
+            nearest = min(nearest, least(squared))
+
+
+@inner
+def walk(
+    tiles: Tiles,
+    query: Query,
+    kernel: int,
+    anchor: float,
+    bandwidth: float,
+    budget: float,
+    floor: float,
+    scratch: Scratch,
+) -> tuple[float, float, float, int]:
+    """Σ k, Σ k y and Σ k² over enough leaves that the rest move the estimate by at most `budget`.
+
+    Also how many leaves were visited; `scratch.visited` lists them. Σ k below `floor` is of no use
+    to the caller, so it is not worked out closely.
+    """
+    strongest = 0.0
+    for block in range(len(tiles.regions)):
+        pull = _store_pulls(
+            tiles.regions, block, query, kernel, anchor, bandwidth, scratch.regions, block
+        )
+        strongest = max(strongest, pull)
+    threshold = strongest / (8 * LANES) if budget else 0.0
+    weight = weighted = squared = 0.0
+    opened = visited = 0
+    while True:
+        skipped = filled(tiles.blocks, 0.0)
+        for block in range(len(tiles.regions)):
+            pulls = load(scratch.regions, block * LANES)
+            lanes, pulls = bits(pulls > threshold), select(pulls > threshold, 0.0, pulls)
+            store(scratch.regions, block * LANES, pulls)
+            skipped = skipped + pulls
+            while lanes:
+                region = block * LANES + first_lane(lanes)
+                lanes &= lanes - 1
+                _store_pulls(
+                    tiles.leaves, region, query, kernel, anchor, bandwidth, scratch.leaves, opened
+                )
+                scratch.opened[opened] = region
+                opened += 1
+        done = visited
+        for at in range(opened):
+            pulls = load(scratch.leaves, at * LANES)
+            lanes, pulls = bits(pulls > threshold), select(pulls > threshold, 0.0, pulls)
+            store(scratch.leaves, at * LANES, pulls)
+            skipped = skipped + pulls
+            while lanes:
+                scratch.visited[visited] = tiles.first_leaves[scratch.opened[at]] + first_lane(
+                    lanes
+                )
+                lanes &= lanes - 1
+                visited += 1
+        rest = total(skipped)
+        for start in range(done, visited, 64):  # short sums, as they may be float32
+            leaves = start, min(start + 64, visited)
+            sums = _weigh_leaves(tiles, query, kernel, anchor, bandwidth, scratch.visited, leaves)
+            weight, weighted, squared = weight + sums[0], weighted + sums[1], squared + sums[2]
+        stray = abs(weighted / weight - tiles.middle) / tiles.typical if weight > 0 else 1.0
+        allowed = budget * max(weight, floor) / max(stray, 1.0)
+        if rest <= allowed or weight != weight or threshold == 0:
+            return weight, weighted, squared, visited
+        threshold = min(threshold, rest) * min(max(0.8 * allowed / rest, 1 / 256), 0.6)
+
+
+@inner
+def _weigh_leaves(
+    tiles: Tiles,
+    query: Query,
+    kernel: int,
+    anchor: float,
+    bandwidth: float,
+    visited: np.ndarray,
+    span: tuple[int, int],
+) -> tuple[float, float, float]:
+    weight = weighted = squared = filled(tiles.blocks, 0.0)
+    for at in range(span[0], span[1]):
+        leaf = visited[at]
+        k = _weights(kernel, leaf_distances(tiles, leaf, query), anchor, bandwidth)
+        counts, totals = remaining(tiles.blocks, leaf, query.own, query.twins, query.value)
+        if kernel == HYPERBOLA:
+            k = select(counts > 0.0, k, 0.0)  # a left-out row sits on the pole
+        weight, weighted = fma(k, counts, weight), fma(k, totals, weighted)
+        squared = fma(k * k, counts, squared)
+    return total(weight), total(weighted), total(squared)
+
+
+@compiled(fastmath=False)
+def estimate(
+    exact: Tiles,
+    fast: Tiles,
+    space: Space,
+    weights: np.ndarray,
+    bandwidths: np.ndarray,
+    task: Task,
+    span: float,
+    everyone: float,
+    points: np.ndarray,
+    slots: np.ndarray,
+    outcomes: np.ndarray,
+) -> None:
+    """Fill outcomes[c, i] for each point i under each metric c.
+
+    A point with a slot (not -1) is the training row there, and is left out. `span` is the range of
+    the packed targets. Float32 is tried first, wherever it may keep `tol`.
+    """
+    m, kernel = len(space.order), task.kernel
+    values, factors = np.empty(m), np.empty(2 * m)
+    narrow_values, narrow_factors = np.empty(m, np.float32), np.empty(2 * m, np.float32)
+    scratch, narrow_scratch = scratch_for(exact), scratch_for(fast)
+    budget, lifted = _PRUNING_SHARE * task.tol * span, lift(kernel, True)
+    for i in range(len(points)):
+        arrange(points, i, space, values)
+        complete, own = complete_for(values, space), slots[i]
+        others, twins, value = everyone, 0.0, 0.0
+        if own >= 0:
+            count = exact.blocks[own // LANES, m, own % LANES]
+            twins = 0.0 if task.together else count - 1
+            value = exact.blocks[own // LANES, m + 1, own % LANES] / count
+            others += twins - count
+        for p in range(m):
+            centred = (values[p] - space.centre[p]) * space.per_unit[p]
+            narrow_values[p] = centred if p < space.numeric else values[p]
+        careful = Query(values, factors, complete, space.numeric, own, twins, value)
+        quick = Query(narrow_values, narrow_factors, complete, space.numeric, own, twins, value)
+        for c in range(len(bandwidths)):
+            h = bandwidths[c]
+            set_factors(space, weights[c], unit_length(kernel, h), True, narrow_factors)
+            size = _size(narrow_values, narrow_factors, space.numeric)
+            doubt, floor = single_limits(kernel, size, m, (1 - _PRUNING_SHARE) * task.tol)
+            floor *= others * lifted
+            weight, weighted, squared, peak = 0.0, 0.0, 0.0, 1.0
+            if floor < np.inf:
+                weight, weighted, squared, _ = walk(
+                    fast, quick, kernel, doubt, h, budget, floor, narrow_scratch
+                )
+            if floor < weight < np.inf and abs(weighted) < np.inf:
+                weight, weighted, squared = weight / lifted, weighted / lifted, squared / lifted**2
+            else:
+                set_factors(space, weights[c], 1.0, False, factors)
+                nearest = find_nearest(exact, careful, scratch)
+                weight, weighted, squared, _ = walk(
+                    exact, careful, kernel, nearest, h, budget, 1.0, scratch
+                )
+                peak = weight_at(kernel, nearest, h)
+            record(outcomes[c, i], weight, weighted, squared - weight**2 / others, peak, twins)
+
+
+@inner
+def _size(values: np.ndarray, factors: np.ndarray, numeric: int) -> float:
+    """The norm of a scaled query, enlarged where a factor is too large for float32."""
+    squared = 0.0
+    for p in range(len(values)):
+        squared += 1e-12 * factors[len(values) + p]
+        if p < numeric and values[p] == values[p]:
+            squared += np.float64(values[p] * factors[p]) ** 2
+    return math.sqrt(squared)

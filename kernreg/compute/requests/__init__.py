@@ -1,0 +1,1 @@
+"""What all job methods share: outcomes, calibration and the rules of thumb."""

@@ -1,0 +1,1 @@
+"""Running moments, least squares, drift sums and the models of groups."""

@@ -1,0 +1,1 @@
+"""KernelRegressor, and the functions on distances."""

@@ -1,0 +1,109 @@
+"""The distance matrix and the leave-one-out score, for arrays and frames."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from kernreg.common.errors import InputError
+from kernreg.compute.jit import read_only
+from kernreg.compute.kernel.blocks import Space
+from kernreg.compute.kernel.distances import fill_distances
+from kernreg.compute.kernel.leave_one_out import AllPairs
+from kernreg.compute.kernel.rows import Rows, is_encoded
+from kernreg.compute.threads import usable_cores
+from kernreg.estimators.encoding import LARGEST, Encoding, positions_of, read_target
+from kernreg.estimators.kernel.settings import (
+    read_bandwidth,
+    read_task,
+    read_weights,
+    refuse_hours,
+    require_rows,
+)
+
+
+def pairwise_distances(
+    X: Any,
+    Y: Any = None,
+    *,
+    weights: Any = None,
+    nominal: Iterable[int | str] | None = None,
+    out: np.ndarray | None = None,
+    n_jobs: int | None = None,
+) -> np.ndarray:
+    """D = sqrt(Σ w_p d_p²) between each row of `X` and each row of `Y` (by default `X`).
+
+    d_p is |x − y| over the column's range in `X` for a number, and 0 or 1 for a nominal value.
+    Missing against present is 1, and both missing is 0. The result is float64, or is written to
+    `out`, which may be float32 or a `numpy.memmap`.
+    """
+    encoding, left = Encoding.learn_and_encode(X, nominal)
+    require_rows(left, 1)
+    right = left if Y is None else encoding.encode(Y, "the first table")
+    values = read_weights(weights, encoding)
+    shape = (len(left), len(right))
+    if out is None:
+        out = _allocate(shape)
+    elif not isinstance(out, np.ndarray) or out.dtype.kind != "f" or not out.flags.writeable:
+        raise InputError("out must be a writable array of floats")
+    elif out.shape != shape:
+        raise InputError(f"out has the shape {out.shape}, but the distances have {shape}")
+    if len(right):
+        fill_distances(left, right, Space.of(left, encoding.nominal), values, out, n_jobs)
+    return out
+
+
+def _allocate(shape: tuple[int, int]) -> np.ndarray:
+    import psutil
+
+    needed, available = 8 * shape[0] * shape[1], psutil.virtual_memory().available
+    if needed > available:
+        raise InputError(
+            f"a {shape[0]:,} × {shape[1]:,} distance matrix needs {needed / 2**30:,.1f} GiB of "
+            f"memory and {available / 2**30:,.1f} GiB is free: pass a numpy.memmap as `out`, or "
+            "pass Y in parts (loo_score and KernelRegressor need no matrix)"
+        )
+    return np.empty(shape)
+
+
+def loo_score(
+    X: Any,
+    y: Any,
+    *,
+    bandwidth: float,
+    criterion: str = "stepss",
+    kernel: str = "exponential_quadratic",
+    weights: Any = None,
+    nominal: Iterable[int | str] | None = None,
+    tol: float = 0.0,
+    n_jobs: int | None = None,
+) -> float:
+    """The leave-one-out `criterion` ("stepss", "press_star" or "press") of kernel regression.
+
+    `tol=0` is float64 throughout. `tol>0` allows float32 wherever that keeps each estimate within
+    tol × (max y − min y) of the exact one. A zero denominator or an overflow scores infinity.
+    """
+    task = read_task(kernel, criterion, tol)
+    encoding, points = _for_one_pass(X, nominal)
+    require_rows(points, 2)
+    rows = Rows.unmerged(points, read_target(y, len(points)))
+    space = Space.of(points, encoding.nominal)
+    metric = space.metric(read_weights(weights, encoding), read_bandwidth(bandwidth))
+    refuse_hours(
+        len(points) ** 2 / (8 if tol else 2),
+        points.shape[1],
+        n_jobs,
+        "score a sample of the rows, or let KernelRegressor search, which samples by itself",
+    )
+    if n_jobs is not None:
+        usable_cores(n_jobs)  # rejects a bad value even where one thread does all
+    return AllPairs(rows, space, task, n_jobs).score(*metric)
+
+
+def _for_one_pass(X: Any, nominal: Iterable[int | str] | None) -> tuple[Encoding, np.ndarray]:
+    """An array that suits the kernels is used as it is: encoding would slow a small pass."""
+    if type(X) is np.ndarray and X.ndim == 2 and X.dtype == np.float64:
+        nominal = positions_of(nominal, None, X.shape[1], "nominal")
+        if is_encoded(points := read_only(X), np.array(list(nominal), np.int64), LARGEST):
+            return Encoding(None, [[] if p in nominal else None for p in range(X.shape[1])]), points
+    return Encoding.learn_and_encode(X, nominal)

@@ -1,0 +1,93 @@
+"""Checks of the arguments that kernel regression takes, and of what a call would cost."""
+
+import math
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from kernreg.common.errors import InputError
+from kernreg.compute.kernel.criteria import CRITERIA, PRESS_STAR, Task
+from kernreg.compute.kernel.kernels import HYPERBOLA, KERNELS
+from kernreg.compute.threads import usable_cores
+from kernreg.estimators.encoding import Encoding, positions_of, quoted
+
+# A cautious rate for one core in float64: feature comparisons a second.
+_COMPARISONS_A_SECOND = 8e9
+_LONGEST_HOURS = 1
+
+
+def choice(value: Any, options: Sequence[str], argument: str) -> int:
+    if not isinstance(value, str) or value not in options:
+        raise InputError(f"{argument} must be one of {quoted(options)}, not {value!r}")
+    return options.index(value)
+
+
+def read_task(kernel: Any, criterion: Any, tol: Any) -> Task:
+    if not isinstance(tol, Real) or not 0 <= float(tol) < 1:
+        raise InputError(f"tol must be at least 0 and below 1, not {tol!r}")
+    codes = choice(kernel, KERNELS, "kernel"), choice(criterion, CRITERIA, "criterion")
+    if codes == (HYPERBOLA, PRESS_STAR):
+        raise InputError(
+            "PRESS* is undefined for the hyperbola kernel, whose weight at distance 0 is "
+            "infinite: use STEPSS (criterion 'stepss') or PRESS"
+        )
+    return Task(*codes, together=False, tol=float(tol))
+
+
+def read_bandwidth(bandwidth: Any) -> float:
+    if not isinstance(bandwidth, Real) or not 0 < float(bandwidth) < math.inf:
+        raise InputError(f"bandwidth must be a finite number above 0, not {bandwidth!r}")
+    return float(bandwidth)
+
+
+def read_weights(weights: Any, encoding: Encoding) -> np.ndarray:
+    """One weight a feature, from a sequence or by column name; None gives all ones."""
+    count = len(encoding.categories)
+    if weights is None:
+        return np.ones(count)
+    if encoding.names and hasattr(weights, "keys") and not isinstance(weights, Mapping):
+        named = all(isinstance(key, str) for key in weights.index)
+        weights = dict(weights) if named else weights
+    if isinstance(weights, Mapping):
+        positions_of(weights, encoding.names, count, "weights")
+        if absent := [name for name in encoding.labels if name not in weights]:
+            raise InputError(f"weights has no entry for {quoted(absent)}")
+        weights = [weights[name] for name in encoding.labels]
+    try:
+        values = np.array(weights, dtype=np.float64)
+    except (TypeError, ValueError):
+        raise InputError(f"weights must be numbers, not {weights!r}") from None
+    if values.shape != (count,):
+        raise InputError(f"weights must hold one number for each of the {count} features")
+    if not (usable := (values >= 0) & (values < np.inf)).all():
+        p = int(usable.argmin())
+        raise InputError(
+            f"weights must be finite and not negative, but {encoding.labels[p]!r} has {values[p]}"
+        )
+    return values
+
+
+def require_rows(points: np.ndarray, least: int) -> None:
+    if points.shape[1] == 0:
+        raise InputError(
+            f"found 0 feature(s) (shape={points.shape}) while a minimum of 1 is required."
+        )
+    require_count(len(points), least)
+
+
+def require_count(rows: int, least: int) -> None:
+    if rows < least:
+        found = "1 sample (a single row)" if rows == 1 else "no rows"
+        raise InputError(f"the table has {found}, and at least {least} are needed")
+
+
+def refuse_hours(pairs: float, features: int, n_jobs: int | None, way_out: str) -> None:
+    """Say so before a call starts that has to compare `pairs` of rows for hours."""
+    hours = pairs * (features + 8) / _COMPARISONS_A_SECOND / 3600
+    if hours > _LONGEST_HOURS and (hours := hours / usable_cores(n_jobs)) > _LONGEST_HOURS:
+        raise InputError(
+            f"this call would compare {pairs:.2g} pairs of rows, which may take {hours:,.1f} "
+            f"hours here: {way_out}"
+        )

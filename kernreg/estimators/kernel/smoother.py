@@ -1,0 +1,221 @@
+"""A fitted kernel regression on encoded rows: its training rows, its metric and its index."""
+
+from typing import Self
+
+import numpy as np
+
+from kernreg.common.errors import InputError
+from kernreg.common.model_file import State
+from kernreg.compute.jit import read_only
+from kernreg.compute.kernel.blocks import Space
+from kernreg.compute.kernel.criteria import ESTIMATE, Task
+from kernreg.compute.kernel.index.growable import Shelf
+from kernreg.compute.kernel.index.neighbours import weighted_quantiles
+from kernreg.compute.kernel.index.tiles import Index
+from kernreg.compute.kernel.kernels import KERNELS, PRUNABLE
+from kernreg.compute.kernel.rows import Rows, chain_twins, number_distinct
+from kernreg.compute.threads import run_chunks, spans
+from kernreg.estimators.kernel.settings import read_bandwidth, read_task, refuse_hours
+from kernreg.estimators.kernel.transforms import Transforms
+
+_CHUNK_PAIRS = 3e8  # if nothing can be pruned, a chunk still ends soon after Ctrl-C
+
+
+class Smoother:
+    def __init__(
+        self,
+        features: np.ndarray,
+        targets: np.ndarray,
+        transforms: Transforms,
+        space: Space,
+        weights: np.ndarray,
+        bandwidth: float,
+        task: Task,
+    ) -> None:
+        self.features, self.targets = Shelf(features), Shelf(targets)
+        self.transforms, self.space, self.task = transforms, space, task
+        self.weights, self.bandwidth = weights, bandwidth
+        self.metric = space.metric(weights, bandwidth)
+        # What the index is built from, so that a loaded model gives the same bits.
+        self._sorting, self._run_starts = self.metric[0], [0]
+        self._signed = bool(targets.min() < 0)
+        self._built: tuple[Index, Shelf, Shelf] | None = None
+
+    def adopt(self, index: Index, residuals: np.ndarray, groups: np.ndarray) -> None:
+        """Take the index of all rows from the fit, which has the parts at hand."""
+        self._sorting = index.weights
+        self._built = index, Shelf(residuals), Shelf(chain_twins(groups))
+
+    def append(self, features: np.ndarray, targets: np.ndarray, n_jobs: int | None) -> None:
+        size = len(self.targets)
+        # Like a binary counter: a run is sorted anew only together with as many rows again.
+        start, starts = size, list(self._run_starts)
+        while len(starts) > 1 and start - starts[-1] <= 2 * (size + len(targets) - start):
+            start = starts.pop()
+        built, self._built = self._built, None  # if interrupted, the next query builds afresh
+        self.features.put(size, features)
+        self.targets.put(size, targets)
+        self._run_starts = [*starts, start]
+        self._signed |= bool(targets.min() < 0)
+        if built:
+            self._built = self._index_run(built, start, len(self.targets), n_jobs)
+
+    def estimates(self, features: np.ndarray, n_jobs: int | None) -> np.ndarray:
+        index, points = self._parts(n_jobs)[0], self.transforms.points(features)
+        weights, bandwidth = self.metric
+        metric, out = (weights[None], np.array([bandwidth])), np.empty(len(points))
+        order = index.nearby_order(points, n_jobs)
+
+        def estimate(span: tuple[int, int]) -> None:
+            chosen = order[slice(*span)]
+            outcomes = index.outcomes(points[chosen], np.full(len(chosen), -1), *metric, self.task)
+            out[chosen] = outcomes[0, :, ESTIMATE]
+
+        run_chunks(estimate, self._chunks(len(points), n_jobs), n_jobs, "Predicting")
+        return self.restore(points, out, n_jobs)
+
+    def quantiles(self, features: np.ndarray, levels: np.ndarray, n_jobs: int | None) -> np.ndarray:
+        index, residuals, twins = self._parts(n_jobs)
+        points, out = self.transforms.points(features), np.empty((len(features), len(levels)))
+        values, levels = read_only(residuals.values), read_only(levels)
+
+        def select(span: tuple[int, int]) -> None:
+            found = index.neighbours(points[slice(*span)], twins.values, self.metric, self.task)
+            for i, (rows, coefficients) in enumerate(found, span[0]):
+                weighted_quantiles(
+                    values, rows, coefficients, levels, self.transforms.optimism, out[i]
+                )
+
+        run_chunks(select, self._chunks(len(points), n_jobs, slower=10), n_jobs, "Predicting")
+        return self.restore(points, out, n_jobs)
+
+    def restore(self, points: np.ndarray, residuals: np.ndarray, n_jobs: int | None) -> np.ndarray:
+        """In the target's units. A trend must not take a time or a size below 0."""
+        values = self.transforms.restore(points, residuals, n_jobs)
+        return values if self._signed else np.maximum(values, 0)
+
+    def strongest(
+        self, features: np.ndarray, count: int, n_jobs: int | None
+    ) -> list[tuple[np.ndarray, np.ndarray, float]]:
+        """For each query: the rows that weigh most, their coefficients, and 1 / Σ b² over all."""
+        index, _, twins = self._parts(n_jobs)
+        task, found = self.task._replace(tol=min(self.task.tol, 1e-12)), []
+        for rows, b in index.neighbours(
+            self.transforms.points(features), twins.values, self.metric, task
+        ):
+            kept = np.flatnonzero(b >= np.partition(b, -min(count, len(b)))[-min(count, len(b))])
+            kept = kept[np.lexsort((rows[kept], -b[kept]))][:count]
+            found.append((rows[kept], b[kept], 1 / float((b * b).sum())))
+        return found
+
+    def _chunks(self, queries: int, n_jobs: int | None, slower: int = 1) -> list[tuple[int, int]]:
+        rows = len(self.targets) * slower
+        if not (self.task.tol and self.task.kernel in PRUNABLE):
+            refuse_hours(
+                rows * queries,
+                len(self.weights),
+                n_jobs,
+                "fit with the exponential_quadratic kernel and tol above 0, which skip far rows, "
+                "or predict the table in parts",
+            )
+        return spans(queries, min(max(int(_CHUNK_PAIRS / rows), 1), 1024))
+
+    def _parts(self, n_jobs: int | None) -> tuple[Index, Shelf, Shelf]:
+        """The index, the residuals and the chains of twins; not stored, but built on first use."""
+        built = self._built
+        if built is None:
+            stops = [*self._run_starts[1:], len(self.targets)]
+            built = self._index_run(None, 0, stops[0], n_jobs)
+            for start, stop in zip(self._run_starts[1:], stops[1:], strict=True):
+                built = self._index_run(built, start, stop, n_jobs)
+            self._built = built
+        return built
+
+    def _index_run(
+        self, built: tuple[Index, Shelf, Shelf] | None, start: int, stop: int, n_jobs: int | None
+    ) -> tuple[Index, Shelf, Shelf]:
+        points = self.transforms.points(self.features.values[start:stop])
+        residuals = self.transforms.residuals(points, self.targets.values[start:stop], n_jobs)
+        if not (np.abs(residuals) < 1e307).all():  # the kernels would find no neighbour at all
+            raise InputError("the model is damaged: its trend overflows on its own rows")
+        groups = number_distinct(points)
+        rows = Rows.merged(points, residuals, groups)
+        if built is None:
+            index = Index(rows, self.space, self._sorting, n_jobs)
+            return index, Shelf(residuals), Shelf(chain_twins(groups))
+        built[0].add_run(rows, start, n_jobs)
+        built[1].put(start, residuals)
+        built[2].put(start, chain_twins(groups))
+        return built
+
+    def __getstate__(self) -> State:
+        return vars(self) | {"_built": None}  # the index suits this processor only
+
+    def to_state(self) -> State:
+        return {
+            "features": self.features.values,
+            "targets": self.targets.values[: len(self.features)],
+            "transforms": self.transforms.to_state(),
+            "space": {
+                "order": self.space.order,
+                "complete": self.space.complete,
+                "numeric": self.space.numeric,
+                "centre": self.space.centre,
+                "per_unit": self.space.per_unit,
+                "farthest": self.space.farthest,
+            },
+            "weights": self.weights,
+            "bandwidth": self.bandwidth,
+            "kernel": KERNELS[self.task.kernel],
+            "tol": self.task.tol,
+            "sorting": self._sorting,
+            "run_starts": self._run_starts,
+        }
+
+    @classmethod
+    def from_state(cls, state: State, nominal: np.ndarray) -> Self:
+        features, targets, weights, sorting = (
+            np.ascontiguousarray(state[name], np.float64)
+            for name in ("features", "targets", "weights", "sorting")
+        )
+        starts = [int(start) for start in state["run_starts"]]
+        if not (
+            targets.ndim == 1
+            and features.shape == (len(targets), len(nominal))
+            and weights.shape == sorting.shape == nominal.shape
+            and starts[0] == 0
+            and (np.diff([*starts, len(targets)]) > 0).all()
+            and np.isfinite(targets).all()
+            and not np.isinf(features).any()
+            and ((weights >= 0) & (weights < np.inf)).all()
+        ):
+            raise ValueError("the training rows do not match the features")
+        smoother = cls(
+            features,
+            targets,
+            Transforms.from_state(state["transforms"], nominal),
+            _checked_space(state["space"], nominal),
+            weights,
+            read_bandwidth(state["bandwidth"]),
+            read_task(state["kernel"], "press", state["tol"]),
+        )
+        smoother._sorting, smoother._run_starts = sorting, starts
+        return smoother
+
+
+def _checked_space(state: State, nominal: np.ndarray) -> Space:
+    space = Space(
+        np.array(state["order"], np.int64),
+        int(state["complete"]),
+        int(state["numeric"]),
+        np.array(state["centre"], np.float64),
+        np.array(state["per_unit"], np.float64),
+    )
+    if not (
+        sorted(space.order.tolist()) == list(range(len(nominal)))
+        and 0 <= space.complete <= space.numeric == (~nominal).sum()
+        and space.centre.shape == space.per_unit.shape == nominal.shape
+        and np.isfinite([space.centre, space.per_unit]).all()
+    ):
+        raise ValueError("the ranges do not match the features")
+    return space

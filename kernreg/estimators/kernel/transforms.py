@@ -1,0 +1,60 @@
+"""What is done to features and target before smoothing, and undone after: logs and the trend."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from kernreg.common.model_file import State
+from kernreg.estimators.kernel.trend import Trend
+
+_LARGEST_LOG = 700.0
+
+
+@dataclass(frozen=True)
+class Transforms:
+    floors: (
+        np.ndarray
+    )  # for each feature, the least value whose log is taken; 0 if it is not logged
+    target_floor: float = 0.0  # the same for the target
+    trend: Trend | None = None
+
+    @property
+    def optimism(self) -> float:
+        return self.trend.optimism if self.trend else 1.0
+
+    def points(self, features: np.ndarray) -> np.ndarray:
+        if not self.floors.any():
+            return features
+        points = features.copy()
+        for start in range(0, len(points), 8192):  # in pieces that stay in the cache
+            for p in np.flatnonzero(self.floors):
+                column = points[start : start + 8192, p]
+                column[:] = np.log(np.maximum(column, self.floors[p]))
+        return points
+
+    def values(self, targets: np.ndarray) -> np.ndarray:
+        return np.log(np.maximum(targets, self.target_floor)) if self.target_floor else targets
+
+    def residuals(self, points: np.ndarray, targets: np.ndarray, n_jobs: int | None) -> np.ndarray:
+        """The quantity that is smoothed."""
+        values = self.values(targets)
+        return values - self.trend(points, n_jobs) if self.trend else values
+
+    def restore(self, points: np.ndarray, residuals: np.ndarray, n_jobs: int | None) -> np.ndarray:
+        """Back to the target's units; `residuals` has a row for each point."""
+        values = (residuals.T + self.trend(points, n_jobs)).T if self.trend else residuals
+        return np.exp(np.clip(values, -_LARGEST_LOG, _LARGEST_LOG)) if self.target_floor else values
+
+    def to_state(self) -> State:
+        trend = self.trend and self.trend.to_state()
+        return {"floors": self.floors, "target_floor": self.target_floor, "trend": trend}
+
+    @classmethod
+    def from_state(cls, state: State, nominal: np.ndarray) -> Self:
+        floors = np.asarray(state["floors"], np.float64)
+        every = np.append(floors, float(state["target_floor"]))
+        if floors.shape != nominal.shape or not ((every >= 0) & (every < np.inf)).all():
+            raise ValueError("the log scales do not match the features")
+        trend = state["trend"] and Trend.from_state(state["trend"], nominal)
+        return cls(floors, float(state["target_floor"]), trend)

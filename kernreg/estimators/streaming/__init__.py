@@ -1,0 +1,1 @@
+"""The LHCb paper's MLE and linear estimators."""

@@ -1,0 +1,95 @@
+"""The LHCb paper's naive estimator: the maximum-likelihood Gaussian of the target."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from kernreg.common.errors import InputError
+from kernreg.common.model_file import State
+from kernreg.estimators.streaming.base import StreamingEstimator, check_lengths
+from kernreg.estimators.streaming.running_fit import RunningFit, check_probability, decay_of
+from kernreg.estimators.streaming.sketches import ValueHistogram
+
+
+class MLEEstimator(StreamingEstimator):
+    """Predicts the mean of the targets seen, in constant memory. `X` is ignored and may be None.
+
+    `half_life` is the number of rows after which a row counts half; None never forgets.
+    After fitting: `n_` (rows seen), `mean_` and `std_` (which divides by n).
+    """
+
+    _kind = "mle"
+
+    def __init__(self, half_life: float | None = None) -> None:
+        self.half_life = half_life
+
+    def predict(self, X: Any = None) -> np.ndarray:
+        """The mean, once for each row of `X`, or once if there is none."""
+        check_is_fitted(self)
+        return np.full(_count_rows(X), self.mean_)
+
+    def predict_quantile(self, X: Any, q: Any) -> np.ndarray:
+        """The value that a new target stays below with probability `q`; a column for each `q`.
+
+        It is read from a histogram of the targets, not from the Gaussian: memory is skewed.
+        """
+        check_is_fitted(self)
+        quantile = self._histogram.quantile(check_probability(q))
+        return np.full((_count_rows(X), *quantile.shape), quantile)
+
+    def _learn(self, X: Any, y: np.ndarray, afresh: bool) -> None:
+        decay = decay_of(self.half_life)
+        if X is not None:
+            check_lengths(_count_rows(X), y)
+        width = X.shape[1] if len(getattr(X, "shape", ())) == 2 else None
+        known = None if afresh else getattr(self, "n_features_in_", None)
+        if None not in (width, known) and width != known:  # a sign that tables were mixed up
+            raise InputError(
+                f"X has {width} features, but MLEEstimator is expecting {known} features as input"
+            )
+        fit = RunningFit.empty(0) if afresh else self._fit
+        histogram = ValueHistogram() if afresh else self._histogram
+        self._adopt(fit.updated(np.empty((len(y), 0)), y, decay), histogram.updated(y, decay))
+        if width is not None:
+            self.n_features_in_ = width
+        elif afresh:
+            self.__dict__.pop("n_features_in_", None)
+
+    def _absorb(self, other: Self) -> None:
+        if not self.__sklearn_is_fitted__():
+            self._adopt(other._fit, other._histogram)
+            return
+        decay = decay_of(self.half_life)
+        histogram = self._histogram.merged(other._histogram, other.n_, decay)
+        self._adopt(self._fit.merged(other._fit, decay), histogram)
+
+    def _adopt(self, fit: RunningFit, histogram: ValueHistogram) -> None:
+        self._fit, self._histogram = fit, histogram
+        self.n_ = fit.rows
+        self.mean_, self.std_ = float(fit.means[-1]), float(fit.stds[-1])
+
+    def _to_state(self) -> State:
+        return {**self._fitted_state(), "histogram": self._histogram.to_state()}
+
+    @classmethod
+    def _from_state(cls, state: State) -> Self:
+        model = cls(**state["parameters"])
+        fit = RunningFit.from_state(state["fit"], 0)
+        model._adopt(fit, ValueHistogram.from_state(state["histogram"]))
+        return model
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.regressor_tags.poor_score = True
+        tags.no_validation = tags.input_tags.sparse = True
+        return tags
+
+
+def _count_rows(X: Any) -> int:
+    if X is None:
+        return 1
+    shape = X.shape if hasattr(X, "shape") else np.asarray(X, dtype=object).shape
+    if not shape:
+        raise InputError(f"X must be a table with a row for each prediction, or None, not {X!r}")
+    return int(shape[0])

@@ -1,0 +1,143 @@
+"""The numerical core of the streaming estimators, free of scikit-learn."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from kernreg.common.errors import InputError
+from kernreg.common.model_file import State
+from kernreg.compute.jit import read_only
+from kernreg.compute.streaming import least_squares, moments
+from kernreg.compute.streaming.moments import COMOMENT, MEAN, ORIGIN, WEIGHT
+
+# The share of the largest |θ| that makes the same choices as both of the paper's tables.
+DEFAULT_THRESHOLD = 0.2
+
+
+class LinearFit(NamedTuple):
+    """θ is on z-scored features; `model` is what the kernels predict with."""
+
+    model: np.ndarray
+    full_theta: np.ndarray
+    theta: np.ndarray
+    selected: np.ndarray
+    coef: np.ndarray
+    intercept: float
+
+
+@dataclass(frozen=True)
+class RunningFit:
+    """The moments of all rows so far. Every update returns a new one, so none can fail halfway."""
+
+    moments: np.ndarray
+    rows: int = 0
+
+    @classmethod
+    def empty(cls, n_features: int) -> Self:
+        return cls(moments.empty_moments(n_features))
+
+    @property
+    def n_features(self) -> int:
+        return int(self.moments.shape[1]) - 1
+
+    @property
+    def weight(self) -> float:
+        return float(self.moments[WEIGHT, -1, -1])
+
+    @property
+    def means(self) -> np.ndarray:
+        """Of each feature (NaN if never present), and last of the target."""
+        return np.asarray(self.moments[ORIGIN, 0] + self.moments[MEAN].diagonal())
+
+    @property
+    def stds(self) -> np.ndarray:
+        return np.asarray(np.sqrt(self.moments[COMOMENT].diagonal() / self.weight))
+
+    def updated(self, X: np.ndarray, y: np.ndarray, decay: float = 1.0) -> Self:
+        state = self.moments.copy()
+        moments.add_rows(state, read_only(X), read_only(y), decay)
+        return type(self)(check_finite(state), self.rows + len(y))
+
+    def merged(self, later: Self, decay: float = 1.0) -> Self:
+        state = self.moments.copy()
+        state[[WEIGHT, COMOMENT]] *= decay**later.rows
+        moments.merge(state, later.moments.copy())
+        return type(self)(check_finite(state), self.rows + later.rows)
+
+    def reordered(self, columns: list[int]) -> Self:
+        """With these columns in this order; the last stays the target."""
+        state = np.ascontiguousarray(self.moments[:, columns][:, :, columns])
+        state[ORIGIN] = 0
+        state[ORIGIN, 0] = self.moments[ORIGIN, 0, columns]
+        return type(self)(state, self.rows)
+
+    def linear(self, threshold: float) -> LinearFit:
+        p = self.n_features
+        model = np.zeros((3, p))
+        least_squares.fit_model(self.moments.copy(), threshold, model, least_squares.workspace(p))
+        coef = model[least_squares.SLOPE].copy()
+        size = np.abs(model[least_squares.FULL_THETA])
+        return LinearFit(
+            model,
+            full_theta=model[least_squares.FULL_THETA] / np.sqrt(self.weight),
+            theta=model[least_squares.THETA] / np.sqrt(self.weight),
+            selected=size >= threshold * size.max(initial=0),
+            coef=coef,
+            intercept=float(self.means[-1] - np.nansum(coef * self.means[:-1])),
+        )
+
+    def predict(self, model: np.ndarray, X: np.ndarray) -> np.ndarray:
+        return least_squares.predict_rows(self.moments.copy(), model.copy(), read_only(X))
+
+    def to_state(self) -> State:
+        return {"moments": self.moments, "rows": self.rows}
+
+    @classmethod
+    def from_state(cls, state: State, n_features: int) -> Self:
+        shape = (4, n_features + 1, n_features + 1)
+        fit = cls(check_finite(stored_array(state, "moments", shape)), int(state["rows"]))
+        if not (fit.rows > 0 and fit.weight > 0 and np.isfinite(fit.means[-1])):
+            raise ValueError("the moments hold no rows")
+        return fit
+
+
+def check_finite(state: np.ndarray) -> np.ndarray:
+    if not np.isfinite(state[:ORIGIN]).all() or np.isinf(state[ORIGIN]).any():
+        raise InputError("the values are too large: their squares overflow; use a larger unit")
+    return state
+
+
+def stored_array(state: State, name: str, shape: tuple[int, ...], dtype: Any = float) -> np.ndarray:
+    """A copy of an array from a model file, whose shape the kernels can trust."""
+    array = np.array(state[name], dtype=dtype, order="C")
+    if array.shape != shape:
+        raise ValueError(f"{name} has the shape {array.shape}, not {shape}")
+    return array
+
+
+def decay_of(half_life: float | None) -> float:
+    """The factor by which each new row multiplies the weight of all before it."""
+    if half_life is None:
+        return 1.0
+    if not _is_number(half_life) or not half_life > 0:
+        raise InputError(f"half_life must be a positive number of rows or None, not {half_life!r}")
+    return float(0.5 ** (1 / half_life))
+
+
+def check_threshold(threshold: float) -> float:
+    if not _is_number(threshold) or not 0 <= threshold <= 1:
+        raise InputError(f"threshold must be a number from 0 to 1, not {threshold!r}")
+    return float(threshold)
+
+
+def check_probability(q: Any) -> np.ndarray:
+    levels = np.asarray(q)
+    if levels.dtype.kind not in "iuf" or levels.ndim > 1 or not np.all((levels > 0) & (levels < 1)):
+        raise InputError(f"q must lie between 0 and 1, both excluded, not {q!r}")
+    return levels.astype(float)
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)

@@ -1,0 +1,182 @@
+"""Cells as points in time. A time with a zone becomes UTC; one without stays as it is."""
+
+import re
+from collections.abc import Mapping
+from datetime import date
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from kernreg.common.errors import InputError, warn
+from kernreg.formats.cells.names import quoted
+from kernreg.formats.cells.numbers import Parsed, numbers_of, parse_cells, parse_numbers
+from kernreg.formats.cells.sheet import Column, Floats, among, blanked, floats, matches
+from kernreg.formats.cells.shortcuts import first_bytes
+from kernreg.formats.cells.text import as_text
+
+Times = NDArray[np.datetime64]
+
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_ZONE_HOURS = {"z": 0, "utc": 0, "gmt": 0, "cet": 1, "cest": 2}
+_DATES = [
+    r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
+    r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)(?=t)",
+    r"(?P<day>\d\d?)\.(?P<month>\d\d?)\.(?P<year>\d{4}|\d\d)",
+    r"(?P<first>\d\d?)[-/](?P<second>\d\d?)[-/](?P<year>\d{4}|\d\d)",
+    r"(?P<day>\d\d?)\.?[- ]?(?P<month>[a-z]{3,9})\.?,?[- ]?(?P<year>\d{4}|\d\d)",
+    r"(?P<month>[a-z]{3,9})\.? +(?P<day>\d\d?),? (?P<year>\d{4})",
+]
+_TIME = (
+    r"(?:[t ,_-]{1,3}(?P<hour>\d\d?)[:.]?(?P<minute>\d\d)(?:[:.]?(?P<seconds>\d\d(?:[.,]\d+)?))?"
+    r" ?(?P<half>[ap]m)? ?(?P<zone>z|utc|gmt|cet|cest)?(?P<offset>[+-]\d\d(?::?\d\d)?)?)?"
+)
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},? )?"
+_SPELLINGS = [re.compile(_WEEKDAY + spelling + _TIME, re.ASCII) for spelling in _DATES] + [
+    # As `date` prints it.
+    re.compile(_WEEKDAY + r"(?P<month>[a-z]{3}) +(?P<day>\d\d?)" + _TIME + r" (?P<year>\d{4})")
+]
+_EITHER_ORDER = r"^\s*(?P<first>\d\d?)[-/](?P<second>\d\d?)[-/]\d\d"
+_EPOCH = date(1970, 1, 1).toordinal()
+_SPREADSHEET_EPOCH = 25569  # 1970-01-01 as a spreadsheet counts days
+_LAST_SECOND = 253402300799  # of the year 9999
+
+
+def times(columns: Mapping[str, Column | None]) -> dict[str, Times]:
+    """Read the time columns of one file together, since any may show whether the day is first."""
+    present = {name: column for name, column in columns.items() if column is not None}
+    result = {name: _iso_times(column.values) for name, column in present.items()}
+    others = {name: column for name, column in present.items() if result[name] is None}
+    day_first = _day_first([column for column in others.values() if column.is_text])
+    for name, column in others.items():
+        if column.is_text:
+            parsed = parse_cells(column, partial(_seconds_of, column=column, day_first=day_first))
+        else:
+            seconds = _from_numbers(parse_numbers(column).values, column)
+            parsed = Parsed(column, seconds, np.zeros(len(seconds), bool))
+        result[name] = from_seconds(parsed.checked("a time such as 2024-01-31 14:05:00"))
+    return {name: values for name, values in result.items() if values is not None}
+
+
+def from_seconds(seconds: Floats) -> Times:
+    """Seconds since 1970 as times; NaT for NaN and for what is outside the calendar."""
+    known = (seconds > -3e9) & (seconds < _LAST_SECOND)
+    result = np.round(np.where(known, seconds, 0) * 1e6).astype(np.int64).view("datetime64[us]")
+    result[~known] = np.datetime64("NaT")
+    return result
+
+
+def _iso_times(values: Any) -> Times | None:
+    """The usual case, at Arrow's speed."""
+    if pa.types.is_temporal(values.type):
+        attempts = [pa.timestamp("us", getattr(values.type, "tz", None))]
+    elif pa.types.is_large_string(values.type):
+        first = first_bytes(values)
+        if (worded := (first > ord("9")) | (first == ord("-"))).any():
+            worded[worded] = among(values.filter(worded), ("Unknown", "None", "NaT", "-"))
+        values = blanked(values, worded)
+        attempts = [pa.timestamp("us"), pa.timestamp("us", "UTC")]
+    else:
+        return None
+    for kind in attempts:
+        try:
+            values.slice(0, 100).cast(kind, safe=False)  # failures are slow, so fail early
+            return np.array(values.cast(kind, safe=False).to_numpy(), "datetime64[us]")
+        except pa.ArrowException:
+            continue
+    return None
+
+
+def _day_first(columns: list[Column]) -> bool:
+    if not columns or columns[0].sheet.date_order:
+        return not columns or columns[0].sheet.date_order == "dmy"
+    orders: dict[bool, str] = {}
+    doubt = None
+    for column in columns:
+        parts = pc.extract_regex(as_text(column.values), _EITHER_ORDER)
+        first, second = (floats(pc.struct_field(parts, part)) for part in ("first", "second"))
+        for day_first, days, months in ((True, first, second), (False, second, first)):
+            if (proof := (days > 12) & (months <= 12)).any():
+                orders[day_first] = _example(column, int(proof.argmax()))
+        if doubt is None and (differ := np.abs(first - second) > 0).any():
+            doubt = _example(column, int(differ.argmax()))
+    way_out = "Pass --date-order dmy or --date-order mdy (date_order= in Python)"
+    if len(orders) == 2:
+        raise InputError(
+            f"{orders[True]} has the day first, but {orders[False]} the month. {way_out}"
+        )
+    if doubt and not orders:
+        raise InputError(f"{doubt} could have the day or the month first. {way_out}")
+    return True in orders
+
+
+def _example(column: Column, row: int) -> str:
+    return f"{column.at(row)}: {quoted(column.values[row].as_py())}"
+
+
+def _seconds_of(words: Any, column: Column, day_first: bool) -> Floats:
+    numeric = matches(words, r"^-?\d+([.,]\d+)?([eE][+-]?\d+)?$|^[1-9]\d?\d?([,. ]\d{3})+$")
+    seconds = np.full(len(words), np.nan)
+    counts = _from_numbers(numbers_of(words.filter(numeric), column), column)
+    seconds[numeric] = np.nan_to_num(counts, nan=-np.inf)  # "never" is understood, not stray
+    seconds[~numeric] = [
+        np.nan if word is None else _spelt_seconds(word, day_first)
+        for word in pc.ascii_lower(words.filter(~numeric)).to_pylist()
+    ]
+    return seconds
+
+
+def _from_numbers(values: Floats, column: Column) -> Floats:
+    """Seconds since 1970, from seconds or finer units, a spreadsheet's days, or 20240131[1405]."""
+    known = values[values > 0]
+    if not len(known):
+        return np.full(len(values), np.nan)
+    low, typical, high = known.min(), np.median(known), known.max()
+    if low >= 32874 and high <= 73051 and high - low < 7300:  # 1990 to 2100
+        warn(f"{column.sheet.name}, column {column.name!r}: read as a spreadsheet's serial dates")
+        return np.where(values > 0, np.round((values - _SPREADSHEET_EPOCH) * 86400), np.nan)
+    for clock in (1, 1e4, 1e6):  # the digits after the date: none, HHMM or HHMMSS
+        if low >= 19900101 * clock and high < 21001232 * clock:
+            stamps = (f"{value * (1e6 / clock):.0f}" for value in values)
+            spelt = np.array([_spelt_seconds(f"{s[:8]}t{s[8:]}", True) for s in stamps])
+            if np.count_nonzero(~np.isnan(spelt)) == len(known):
+                return spelt
+    per_second = next((10.0**k for k in (9, 6, 3) if typical > 1e8 * 10.0**k), 1.0)
+    # Beside real dates 0 means "never"; in a log that counts from its own start it is a time.
+    return np.where(values > 0 if typical > 1e8 else values >= 0, values / per_second, np.nan)
+
+
+def _spelt_seconds(word: str, day_first: bool) -> float:
+    found = next(filter(None, (spelling.fullmatch(word) for spelling in _SPELLINGS)), None)
+    if found is None:
+        return np.nan
+    parts = found.groupdict()
+    if "first" in parts:
+        parts["day"], parts["month"] = (parts["first"], parts["second"])[:: 1 if day_first else -1]
+    year = int(parts["year"])
+    if len(parts["year"]) == 2:
+        year += 1900 if year >= 69 else 2000
+    try:
+        name = parts["month"]
+        month = int(name) if name.isdigit() else _MONTHS.index(name[:3]) + 1
+        days = date(year, month, int(parts["day"])).toordinal() - _EPOCH
+    except ValueError:
+        return np.nan
+    return days * 86400 + _seconds_of_day(parts)
+
+
+def _seconds_of_day(parts: Mapping[str, Any]) -> float:
+    hour, minute = int(parts["hour"] or 0), int(parts["minute"] or 0)
+    seconds = float((parts["seconds"] or "0").replace(",", "."))
+    if hour > (12 if parts["half"] else 24) or minute > 59 or seconds >= 61:
+        return np.nan
+    if parts["half"]:
+        hour = hour % 12 + (12 if parts["half"] == "pm" else 0)
+    hour -= _ZONE_HOURS.get(parts["zone"], 0)
+    if offset := parts["offset"]:
+        minutes = int(offset[1:3]) * 60 + int(offset[3:].lstrip(":") or 0)
+        minute -= minutes if offset[0] == "+" else -minutes
+    return hour * 3600 + minute * 60 + seconds

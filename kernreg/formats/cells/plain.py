@@ -1,0 +1,176 @@
+"""Columns that we know nothing about: numbers where they hold numbers, else text."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kernreg.common.errors import warn
+from kernreg.formats.cells.names import is_unnamed
+from kernreg.formats.cells.numbers import Parsed, parse_numbers, plain_numbers
+from kernreg.formats.cells.quantities import parse_durations, parse_sizes
+from kernreg.formats.cells.sheet import Cells, Column, blanked, counted, floats, matches
+from kernreg.formats.cells.text import as_text, categories, series, tidy, words
+
+_SAMPLE = 500
+_MOST_STRAYS = 0.05
+_PADDED = r"^\s*[+-]?0\d+\s*$"
+_WITH_A_UNIT = r"^\p{Sc} ?[\d.,]+$|^[\d.,]+ (\pL{1,3}|\p{Sc})$"
+_QUANTITIES = (
+    (r"^\s*(\d+(-| days?,? ))?\d+:\d\d:\d\d(\.\d+)?\s*$", parse_durations, "seconds"),
+    (r"^\s*(\d+(\.\d+)? ?(ms|s|sec|min|h|d) ?|\d+m )+\s*$", parse_durations, "seconds"),
+    (r"^\s*\d+(\.\d+)? ?[KMGT]i?B\s*$", parse_sizes, "bytes"),
+)
+
+
+def plain_table(cells: Cells, text: Collection[str], numeric: Collection[str]) -> pd.DataFrame:
+    """A frame of the cells, which are released one column at a time."""
+    columns = {}
+    for name in list(cells.columns):
+        values = typed(cells.columns.pop(name), text=name in text, numeric=name in numeric)
+        pa.default_memory_pool().release_unused()
+        if not is_filler(name, values):
+            columns[name] = values
+    return frame_of(columns, cells.rows)
+
+
+def original_table(cells: Cells, text: Collection[str]) -> pd.DataFrame:
+    """A frame of the cells from which nothing is lost, to write them out again."""
+    columns = {
+        name: as_written(column, text=name in text)
+        for name, column in cells.columns.items()
+        if not (is_unnamed(name) and column.values.null_count == cells.rows)
+    }
+    return frame_of(columns, cells.rows)
+
+
+def frame_of(columns: dict[str, Any], rows: int) -> pd.DataFrame:
+    """A frame that shares the columns' memory."""
+    return pd.DataFrame(columns, index=pd.RangeIndex(rows), copy=False)
+
+
+def is_filler(name: str, values: "pd.Series[Any]") -> bool:
+    """Whether this is an empty unnamed column, or the row numbers that pandas and R write."""
+    if not is_unnamed(name):
+        return False
+    if name.endswith(" 1") and values.dtype.kind == "i" and values.is_unique:
+        warn("the first column has no name and is taken for row numbers")
+        return True
+    return bool(values.isna().all())
+
+
+def typed(column: Column, *, text: bool = False, numeric: bool = False) -> "pd.Series[Any]":
+    """The column as numbers or text, with a warning wherever that is a matter of judgement."""
+    if text:
+        return series(categories(column))
+    if not column.is_text:
+        return _from_arrow(column.values)
+    sample = _sample(column)
+    for pattern, parse, unit in _QUANTITIES:
+        if len(sample) and matches(sample, pattern).mean() > 0.9:
+            warn(f"{column.sheet.name}, column {column.name!r}: read in {unit}")
+            return pd.Series(parse(column).checked(f"an amount of {unit}", _advice(column)))
+    if numeric:
+        parsed = parse_numbers(column)
+        parsed.checked("a number")
+        return _number_series(parsed)
+    if len(sample) and matches(sample, _WITH_A_UNIT).mean() > 0.9:
+        warn(f"{column.sheet.name}, column {column.name!r}: read as categories, for its units")
+    if not column.sheet.cells_are_text or not _could_be_numbers(sample):
+        return series(categories(column))
+    parsed = parse_numbers(column)
+    strays, understood = int(parsed.stray.sum()), parsed.understood
+    if strays > understood or not understood:
+        return series(categories(column))
+    if strays > max(1, _MOST_STRAYS * understood) or strays == understood:
+        warn(
+            f"{parsed.first_stray()} is not a number; with {counted(strays, 'such value')} the "
+            f"column is read as categories, though {understood:,} are numbers"
+        )
+        return series(categories(column))
+    if _is_code(parsed, _MOST_STRAYS):
+        return series(categories(column))
+    parsed.checked("a number", _advice(column))
+    return _number_series(parsed)
+
+
+def as_written(column: Column, *, text: bool = False) -> "pd.Series[Any]":
+    """The column as numbers if every cell is one, else as the text it was. Never a warning."""
+    if not column.is_text:
+        return _from_arrow(column.values)
+    if not text and column.sheet.cells_are_text and _could_be_numbers(_sample(column)):
+        if (numbers := plain_numbers(column.values, column.sheet)) is not None:
+            return _from_arrow(numbers)
+        parsed = parse_numbers(column)
+        whole_cells = not (parsed.stray.any() or matches(column.values, "%").any())
+        if whole_cells and parsed.understood and not _is_code(parsed, 0):
+            return _number_series(parsed)
+    return series(tidy(column.values))
+
+
+def _advice(column: Column) -> str:
+    return f" (--text {column.name!r} reads the column as categories)"
+
+
+def _sample(column: Column) -> Any:
+    """Cells from all over the column, without the missing ones."""
+    rows = len(column.values)
+    if rows <= _SAMPLE:
+        return words(column).drop_null()
+    run = _SAMPLE // 50
+    starts = np.linspace(0, rows - run, 50).astype(int)
+    chunks = [chunk for start in starts for chunk in column.values.slice(start, run).chunks]
+    return words(column.holding(pa.chunked_array([pa.concat_arrays(chunks)]))).drop_null()
+
+
+def _could_be_numbers(sample: Any) -> bool:
+    numeric = matches(sample, r"^[\pN\s\pZ.,'’%eE+−-]+$") & ~matches(sample, r"\d-\d")  # noqa: RUF001
+    return len(sample) < 20 or bool(numeric.mean() > 0.3)
+
+
+def _is_code(parsed: Parsed, share: float) -> bool:
+    """Whether numbers would spoil the digits: by leading zeros, or by being too many."""
+    cells = parsed.column.values
+    if matches(cells, _PADDED).sum() > share * parsed.understood:
+        return True
+    if not (np.abs(parsed.values) >= 2**53).any() or _whole(parsed) is not None:
+        return False
+    return bool(matches(cells, r"^\s*-?\d{16,}\s*$").any())
+
+
+def _whole(parsed: Parsed) -> Any:
+    """The cells as exact 64-bit integers, if that is how they are written."""
+    known = ~np.isnan(parsed.values)
+    if not known.any() or (parsed.values != np.floor(parsed.values))[known].any():
+        return None
+    try:
+        return blanked(pc.ascii_trim_whitespace(parsed.column.values), ~known).cast(pa.int64())
+    except pa.ArrowInvalid:
+        return None
+
+
+def _number_series(parsed: Parsed) -> "pd.Series[Any]":
+    whole = _whole(parsed)
+    return pd.Series(parsed.values, copy=False) if whole is None else _from_arrow(whole)
+
+
+def _from_arrow(values: Any) -> "pd.Series[Any]":
+    kind = values.type
+    empty = values.null_count == len(values)
+    if empty or kind == pa.float64() or pa.types.is_decimal(kind):
+        numbers = np.full(len(values), np.nan) if empty else floats(values)
+        return pd.Series(numbers, copy=False)
+    if pa.types.is_binary(kind) or pa.types.is_large_binary(kind):
+        return series(as_text(values))
+    if pa.types.is_duration(kind):
+        return values.to_pandas().dt.total_seconds()
+    if pa.types.is_integer(kind):
+        filled = values.fill_null(0) if values.null_count else values
+        numbers = np.concatenate([chunk.to_numpy() for chunk in filled.chunks])
+        if not values.null_count:
+            return pd.Series(numbers, copy=False)
+        return pd.Series(pd.arrays.IntegerArray(numbers, values.is_null().to_numpy()))
+    return pd.Series(values.to_pandas(), copy=True)

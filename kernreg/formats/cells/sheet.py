@@ -1,0 +1,233 @@
+"""What every tabular format is read into: columns of cells that remember where they came from.
+
+A `Sheet` is a header and batches of rows. Its cells are text, except in Parquet. The modules
+`numbers`, `quantities`, `dates` and `text` turn a `Column` into values.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from kernreg.common.errors import InputError, warn
+from kernreg.jobs.table import column_key
+
+TEXT = pa.large_string()
+WORTH_THREADS = 50_000  # rows
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+Lines = range | NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some rows, and the line on which each begins."""
+
+    table: Any
+    lines: Lines
+
+    def filter(self, keep: Mask) -> "Batch":
+        """The rows where `keep` is true."""
+        if keep.all():
+            return self
+        return Batch(self.table.filter(keep), line_array(self.lines)[keep])
+
+
+@dataclass
+class Sheet:
+    """A table in a file. Subclasses provide the rows."""
+
+    name: str
+    header: list[str]
+    separator: str = ""
+    decimal: str | None = "."  # None where the file leaves it open
+    date_order: str | None = None
+    units: dict[str, str] = field(default_factory=dict)
+    cells_are_text: bool = True  # False where the file says which columns are numbers
+    row_word: str = "line"
+    row_labels: Sequence[str] | None = None  # where each row is a file of its own
+
+    def batches(self, names: Sequence[str]) -> Iterator[Batch]:
+        """The rows, with the named columns only."""
+        raise NotImplementedError
+
+    def place(self, line: int) -> str:
+        """A row's position, for a message."""
+        if self.row_labels is not None:
+            return self.row_labels[line]
+        return f"{self.name}, {self.row_word} {line}"
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column's cells, as a chunked Arrow array."""
+
+    name: str
+    values: Any
+    sheet: Sheet
+    lines: Sequence[Lines]
+
+    @property
+    def is_text(self) -> bool:
+        """False if the cells have been typed already."""
+        return bool(self.values.type == TEXT)
+
+    def at(self, row: int) -> str:
+        """A cell's position, for a message."""
+        for lines in self.lines:
+            if row < len(lines):
+                return f"{self.sheet.place(int(lines[row]))}, column {self.name!r}"
+            row -= len(lines)
+        raise IndexError(row)
+
+    def holding(self, values: Any) -> "Column":
+        """The same rows with other values."""
+        return replace(self, values=values)
+
+
+class Cells:
+    """Columns of equal length, which remember whether a format has made use of them."""
+
+    def __init__(self, sheet: Sheet, values: Mapping[str, Any], lines: Sequence[Lines]) -> None:
+        self.sheet = sheet
+        self.rows = sum(map(len, lines))
+        self.threads = None if self.rows > WORTH_THREADS else 1
+        self.columns = {name: Column(name, cells, sheet, lines) for name, cells in values.items()}
+        self._by_key = {column_key(name): name for name in reversed(self.columns)}
+        self._used: set[str] = set()
+
+    @classmethod
+    def of(cls, sheet: Sheet, names: Sequence[str], batches: Iterable[Batch]) -> "Cells":
+        """The named columns of some batches."""
+        batches = list(batches)
+        values = {name: joined([batch.table[name] for batch in batches]) for name in names}
+        return cls(sheet, values, [batch.lines for batch in batches])
+
+    def peek(self, *names: str) -> Column | None:
+        """The first of these columns that is there, in any letter case."""
+        for name in names:
+            if column_key(name) in self._by_key:
+                return self.columns[self._by_key[column_key(name)]]
+        return None
+
+    def use(self, *names: str) -> Column | None:
+        """Like `peek`, and the column is no longer among the `unused`."""
+        column = self.peek(*names)
+        if column is not None:
+            self._used.add(column.name)
+        return column
+
+    def unused(self) -> list[Column]:
+        """The source's other columns."""
+        return [column for name, column in self.columns.items() if name not in self._used]
+
+
+class Skipped:
+    """Counts the rows that a reader cannot use, and reports them at the end."""
+
+    def __init__(self, source: str) -> None:
+        self._source = source
+        self._count = 0
+        self._first = ""
+
+    def add(self, line: int, reason: str, count: int = 1) -> None:
+        """Leave out the row that begins on this line."""
+        self._count += count
+        self._first = self._first or f"line {line}: {reason}"
+
+    def give_up_if_hopeless(self, kept: int) -> None:
+        """End a long read early when most of the input is unusable."""
+        if self._count > max(kept, 10_000):
+            self.report(kept)
+
+    def report(self, kept: int) -> None:
+        """A warning, or an error if the file is more wrong than right."""
+        if self._count > kept:
+            raise InputError(
+                f"{self._source}: {counted(self._count, 'row')} of {self._count + kept:,} "
+                f"cannot be read; the first is {self._first}"
+            )
+        if self._count:
+            warn(
+                f"{self._source}: skipped {counted(self._count, 'row')} of "
+                f"{self._count + kept:,}; the first is {self._first}"
+            )
+
+
+def counted(count: Any, noun: str) -> str:
+    """Such as "1 row" or "2,000 rows"."""
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def line_array(lines: Lines) -> NDArray[np.int64]:
+    """Line numbers as an array."""
+    return np.arange(lines.start, lines.stop) if isinstance(lines, range) else lines
+
+
+def joined(parts: Sequence[Any]) -> Any:
+    """Chunked arrays of one type, end to end, without a copy."""
+    chunks = [chunk for part in parts for chunk in part.chunks]
+    return pa.chunked_array(chunks, parts[0].type if parts else TEXT)
+
+
+def mask(flags: Any) -> Mask:
+    """Arrow booleans as a NumPy array, with null as false."""
+    known = flags.fill_null(False) if flags.null_count else flags
+    array = known.combine_chunks() if isinstance(known, pa.ChunkedArray) else known
+    if not len(array):
+        return np.empty(0, bool)
+    bits = np.unpackbits(np.frombuffer(array.buffers()[1], np.uint8), bitorder="little")
+    return bits[array.offset : array.offset + len(array)].view(bool)
+
+
+def matches(values: Any, pattern: str) -> Mask:
+    """Where the text matches a regular expression (RE2, so in linear time)."""
+    return mask(pc.match_substring_regex(values, pattern))
+
+
+def among(values: Any, words: Iterable[str]) -> Mask:
+    """Where the text is one of the words."""
+    return mask(pc.is_in(values, pa.array(list(words), TEXT)))
+
+
+def blanked(values: Any, where: Mask) -> Any:
+    """The values, with null in some places."""
+    return pc.if_else(where, pa.scalar(None, values.type), values) if where.any() else values
+
+
+def distinct(values: Any) -> tuple[Any, NDArray[np.int32]]:
+    """The distinct values, and each cell's index among them; -1 for null."""
+    if isinstance(values, pa.Array):
+        values = pa.chunked_array([values])
+    encoded = values.dictionary_encode().chunks
+    if not encoded:
+        return pa.array([], values.type), np.empty(0, np.int32)
+    codes = np.concatenate([chunk.indices.fill_null(-1).to_numpy() for chunk in encoded])
+    return encoded[-1].dictionary, codes
+
+
+def floats(values: Any) -> Floats:
+    """Arrow numbers as a new float64 array, with NaN for null."""
+    chunks = values.chunks if isinstance(values, pa.ChunkedArray) else [values]
+    parts = [
+        chunk.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) for chunk in chunks
+    ]
+    return np.concatenate([np.empty(0), *parts])
+
+
+def first_known(*choices: Floats) -> Floats:
+    """In each place, the first value that is not NaN."""
+    result = choices[0]
+    for choice in choices[1:]:
+        if (unknown := np.isnan(result)).any():
+            result = np.where(unknown, choice, result)
+    return result
+
+
+def positive(values: Floats) -> Floats:
+    """NaN in place of zero and below."""
+    return np.where(values > 0, values, np.nan) if (values <= 0).any() else values

@@ -1,0 +1,131 @@
+"""Cells as text: the same word always spelt the same way, and null for "missing"."""
+
+import unicodedata
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kernreg.common.errors import warn
+from kernreg.formats.cells.names import quoted
+from kernreg.formats.cells.sheet import (
+    TEXT,
+    Column,
+    among,
+    blanked,
+    distinct,
+    floats,
+    mask,
+    matches,
+)
+from kernreg.formats.cells.shortcuts import is_tidy
+from kernreg.formats.writing import FORMULA
+
+# Case matters here: "none" and "unknown" are often real categories.
+_MISSING_TEXT = (
+    *("", "-", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT"),
+    *("NULL", "null", "(null)", "None", "\\N"),
+)
+# Among numbers and dates, in any letter case.
+MISSING_VALUE = (
+    *(word.lower() for word in _MISSING_TEXT),
+    *("--", "---", ".", "\N{EN DASH}", "\N{EM DASH}", "n.a.", "n/d", "-nan", "nil", "#na"),
+    *("missing", "unknown", "undefined", "unlimited", "partition_limit", "invalid"),
+)
+# A no-break space, accents and Korean letters that are stored apart, and the signs for units.
+_SPELT_TWO_WAYS = r"[\x{a0}\pM\x{1100}-\x{11ff}\x{2126}-\x{212b}]"
+_MOST_COMPARED = 1000
+_BOOLEANS = ("true", "false")
+_STR = pd.StringDtype("pyarrow", na_value=np.nan)
+
+
+def as_text(values: Any) -> Any:
+    """Typed cells spelt as in a CSV file, so that 7, 7.0 and "7" are one category."""
+    if values.type == TEXT:
+        return values
+    if pa.types.is_floating(values.type):
+        numbers = floats(values)
+        whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2**63)
+        digits = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(TEXT)
+        return blanked(pc.if_else(whole, digits, values.cast(TEXT)), np.isnan(numbers))
+    try:
+        return values.cast(TEXT)
+    except pa.ArrowException:  # lists, structures, bytes
+        words = [None if value is None else str(value) for value in values.to_pylist()]
+        return pa.chunked_array([pa.array(words, TEXT)])
+
+
+def relabel(values: Any, label: Callable[[str], str | None]) -> Any:
+    """Apply a function to each distinct word."""
+    words, codes = distinct(values)
+    labels = pa.array([label(word) for word in words.to_pylist()], TEXT)
+    return pa.chunked_array([labels.take(pa.array(codes, mask=codes < 0))])
+
+
+def tidy(values: Any) -> Any:
+    """Without surrounding blanks or a formula guard, and with accents and spaces in one form."""
+    if is_tidy(values):
+        return values
+    values = _without_formula_guard(values)
+    if mask(pc.string_is_ascii(values)).sum() + values.null_count == len(values):
+        return pc.ascii_trim_whitespace(values)
+    if matches(values, _SPELT_TWO_WAYS).any():
+        return relabel(values, tidy_word)
+    return pc.utf8_trim_whitespace(values)
+
+
+def tidy_word(word: str) -> str:
+    """See `tidy`."""
+    return unicodedata.normalize("NFC", word).replace("\N{NO-BREAK SPACE}", " ").strip()
+
+
+def _without_formula_guard(values: Any) -> Any:
+    """Undo the apostrophe that keeps a spreadsheet from evaluating a cell."""
+    if not mask(pc.starts_with(values, "'")).any():
+        return values
+    guarded = matches(values, "^'" + FORMULA)
+    return pc.if_else(guarded, pc.utf8_slice_codeunits(values, 1), values)
+
+
+def words(column: Column, *, missing: tuple[str, ...] = _MISSING_TEXT) -> Any:
+    """The column as categories, in Arrow. Booleans are spelt as Python spells them."""
+    written = as_text(column.values)
+    values = tidy(written)
+    if values is written:  # so no cell is empty
+        missing = tuple(word for word in missing if word)
+    if missing:
+        values = blanked(values, among(values, missing))
+    known = mask(values.is_valid())
+    if known.any() and values[int(known.argmax())].as_py().lower() in _BOOLEANS:
+        spelt = pc.ascii_capitalize(values)
+        if among(spelt, ("True", "False")).sum() == known.sum():
+            return spelt
+    return values
+
+
+def categories(column: Column) -> Any:
+    """`words`, with a warning if a rare one looks like a slip for a common one."""
+    values = words(column)
+    if len(pc.unique(values.slice(0, 2 * _MOST_COMPARED))) > _MOST_COMPARED:
+        return values
+    counts = pc.value_counts(values.drop_null())[:_MOST_COMPARED].to_pylist()
+    commonest: dict[str, tuple[str, int]] = {}
+    for entry in sorted(counts, key=lambda entry: -entry["counts"]):
+        word, count = entry["values"], entry["counts"]
+        key = unicodedata.normalize("NFKC", word).casefold().rstrip(".")
+        usual, usual_count = commonest.setdefault(key, (word, count))
+        if usual != word and count <= max(1, usual_count / 50):
+            warn(
+                f"{column.at(int(among(values, [word]).argmax()))}: {quoted(word)} and "
+                f"{quoted(usual)} are different categories; spell them alike if they are one"
+            )
+            break
+    return values
+
+
+def series(values: Any) -> "pd.Series[Any]":
+    """Arrow text as a pandas column, without a copy."""
+    return pd.Series(_STR.__from_arrow__(values))

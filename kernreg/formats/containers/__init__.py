@@ -1,0 +1,1 @@
+"""From files to sheets of cells: text tables, JSON and Parquet."""

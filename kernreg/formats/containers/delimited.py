@@ -1,0 +1,164 @@
+"""CSV and its relatives. Arrow splits the regular lines; the odd ones are looked at one by one."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kernreg.common.errors import warn
+from kernreg.compute.threads import run_chunks, usable_cores
+from kernreg.formats import limits
+from kernreg.formats.cells.names import unique_names
+from kernreg.formats.cells.sheet import (
+    TEXT,
+    Batch,
+    Sheet,
+    Skipped,
+    among,
+    counted,
+    line_array,
+    matches,
+)
+from kernreg.formats.cells.shortcuts import first_bytes
+from kernreg.formats.containers.layout import BLANKS, Layout
+from kernreg.formats.containers.source import Source
+from kernreg.formats.containers.splitting import Record, Split, Splitter
+
+# Turns the lines that have the wrong number of fields into rows, where a format knows how.
+Mender = Callable[[list[Record]], list[Record]]
+
+_TOTAL = r"(?i)^\s*((grand )?totals?|summe|gesamt):?\s*$"
+_MOST_THREADS = 8  # each holds two blocks
+
+
+class DelimitedSheet(Sheet):
+    """A table with a separator between its fields."""
+
+    def __init__(self, source: Source, layout: Layout, mend: Mender | None = None) -> None:
+        limits.check_columns(len(layout.header), source.name)
+        header = unique_names(layout.header, source.name, repeats_allowed=not layout.quoted)
+        units = dict(zip(header, layout.units, strict=False))
+        super().__init__(source.name, header, layout.separator, layout.decimal, units=units)
+        self._source = source
+        self._layout = layout
+        self._mend = mend
+        self._separator = "\t" if layout.separator == BLANKS else layout.separator
+        self._reported = False
+
+    def batches(self, names: Sequence[str]) -> Iterator[Batch]:
+        """The rows, without blank ones, repeats of the header and a final row of totals."""
+        skipped, kept = Skipped(self.name), 0
+        # The outer columns show which rows may be blank, totals or the header again.
+        read = list(dict.fromkeys([self.header[0], *names, self.header[-1]]))
+        last = None
+        for batch in self._parsed(read, skipped):
+            skipped.give_up_if_hopeless(kept + len(batch.lines))
+            if len(batch.lines):
+                if last is not None:
+                    yield last
+                last = batch
+                kept += len(batch.lines)
+        if last is not None:
+            if self._layout.quoted and _ends_in_totals(last):
+                skipped.add(int(last.lines[-1]), "a row of totals")
+                last = Batch(last.table.slice(0, len(last.lines) - 1), last.lines[:-1])
+                kept -= 1
+            yield last
+        if not self._reported:
+            self._reported = True
+            self._report_preamble()
+            skipped.report(kept)
+
+    def _report_preamble(self) -> None:
+        if self._layout.titles:
+            warn(f"{self.name}: skipped {counted(self._layout.titles, 'line')} above the header")
+        if self._layout.units:
+            warn(f"{self.name}, line {self._layout.lines_above}: read as a row of units")
+
+    def _parsed(self, names: list[str], skipped: Skipped) -> Iterator[Batch]:
+        splitter = Splitter(self._separator, self._layout.quoted, self.header, names)
+        line, unfinished = self._layout.lines_above + 1, b""
+        blocks = self._blocks_of_rows()
+        while some := list(itertools.islice(blocks, 2 * min(usable_cores(), _MOST_THREADS))):
+            splits = run_chunks(splitter.regular, some, n_jobs=len(some) // 2 or 1)
+            for block, split in zip(some, splits, strict=True):
+                data = unfinished + block
+                if unfinished or split is None:
+                    split = splitter.line_by_line(data, more_follows=True)
+                yield self._without_fillers(self._batch(split, line, names, skipped), data, line)
+                line, unfinished = line + split.line_count, split.unfinished
+        if unfinished:
+            split = splitter.line_by_line(unfinished, more_follows=False)
+            yield self._without_fillers(self._batch(split, line, names, skipped), unfinished, line)
+
+    def _blocks_of_rows(self) -> Iterator[bytes]:
+        above = self._layout.lines_above
+        for block in self._source.blocks():
+            if above:
+                *dropped, block = block.split(b"\n", above)
+                above -= len(dropped)
+            if self._layout.separator == BLANKS:
+                block = b"\n".join(b"\t".join(line.split()) for line in block.split(b"\n"))
+            yield block
+
+    def _batch(self, split: Split, line: int, names: list[str], skipped: Skipped) -> Batch:
+        lines = range(line, line + split.line_count)
+        if split.table is not None and not split.records:
+            return Batch(split.table, lines)
+        records = [(line + index, fields) for index, fields in split.records]
+        others = self._from_records(records, names, skipped)
+        if split.table is None:
+            return others
+        regular = np.delete(line_array(lines), [index for index, _ in split.records])
+        numbers = np.concatenate([regular, line_array(others.lines)])
+        order = np.argsort(numbers, kind="stable")
+        return Batch(pa.concat_tables([split.table, others.table]).take(order), numbers[order])
+
+    def _from_records(self, records: list[Record], names: list[str], skipped: Skipped) -> Batch:
+        width = len(self.header)
+        odd = [record for record in records if len(record[1]) != width]
+        rows = [record for record in records if len(record[1]) == width]
+        for number, fields in self._mend(odd) if self._mend else odd:
+            if len(fields) >= width and not "".join(fields[width:]).strip():
+                rows.append((number, fields))
+            elif "".join(fields).strip() and not fields[0].startswith("```"):
+                reason = f"{counted(len(fields), 'field')} where the header has {width}"
+                skipped.add(number, reason)
+        rows.sort(key=lambda record: record[0])
+        positions = {name: position for position, name in enumerate(self.header)}
+        columns = {
+            name: pa.array([fields[positions[name]] or None for _, fields in rows], TEXT)
+            for name in names
+        }
+        return Batch(pa.table(columns), np.array([number for number, _ in rows], np.int64))
+
+    def _without_fillers(self, batch: Batch, data: bytes, first_line: int) -> Batch:
+        """Drop rows of blanks and dashes, and the header where exports were joined end to end."""
+        first, last = (batch.table[name] for name in (self.header[0], self.header[-1]))
+        starts = [*range(ord(" ") + 1), ord("-"), *self._layout.header[0].encode()[:1]]
+        if not np.isin(first_bytes(first), starts, kind="table").any():
+            return batch
+        first = pc.ascii_trim_whitespace(first).fill_null("")
+        suspect = among(first, ["", "-", self._layout.header[0]])
+        if not suspect.any():
+            return batch
+        last = pc.ascii_trim_whitespace(last).fill_null("")
+        header = among(first, self._layout.header[:1]) & among(last, self._layout.header[-1:])
+        header &= bool(self._layout.header[0] or self._layout.header[-1])
+        blank = suspect & ~header & among(last, ["", "-"])
+        if blank.any():  # the columns that were not read must be blank too
+            lines = pc.split_pattern(pa.array([data], TEXT), "\n").flatten()
+            filler = rf'^[\s"\-\x{{{ord(self._separator):x}}}]*$' if self.header[1:] else r"^\s*$"
+            blank[blank] = matches(lines.take(line_array(batch.lines)[blank] - first_line), filler)
+        return batch.filter(~(blank | header))
+
+
+def _ends_in_totals(batch: Batch) -> bool:
+    if len(batch.lines) < 3:
+        return False
+    for column in batch.table.columns:
+        if column[-1].is_valid:
+            return bool(matches(column[-1:], _TOTAL)[0]) and matches(column, _TOTAL).sum() == 1
+    return False

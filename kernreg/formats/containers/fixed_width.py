@@ -1,0 +1,93 @@
+"""A listing whose columns are marked by a line of dashes below the header, as sacct prints it."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kernreg.compute.threads import run_chunks
+from kernreg.formats import limits
+from kernreg.formats.cells.names import unique_names
+from kernreg.formats.cells.sheet import TEXT, Batch, Sheet, Skipped, among, blanked, mask
+from kernreg.formats.cells.shortcuts import first_bytes
+from kernreg.formats.containers.source import Source
+
+_DASHES = re.compile(r"^(?P<names>[^\n]*)\n(?P<dashes>-{2,}+(?: -++)*+) *$", re.MULTILINE)
+_HEADER_WITHIN = 20_000  # characters
+
+
+def find_dashes(head: str) -> re.Match[str] | None:
+    """The header and the line of dashes."""
+    for found in _DASHES.finditer(head[:_HEADER_WITHIN]):
+        if " " in found["dashes"] and found["names"].strip():
+            return found
+    return None
+
+
+class FixedWidthSheet(Sheet):
+    """A table cut at fixed positions."""
+
+    def __init__(self, source: Source, found: re.Match[str]) -> None:
+        self._spans = [dashes.span() for dashes in re.finditer("-+", found["dashes"])]
+        limits.check_columns(len(self._spans), source.name)
+        names = [found["names"][start:stop].strip() for start, stop in self._spans]
+        super().__init__(source.name, unique_names(names, source.name, repeats_allowed=True), " ")
+        self._source = source
+        self._lines_above = source.head.count("\n", 0, found.end()) + 1
+        self._fillers = ["", "```", found["names"].rstrip(), found["dashes"]]
+        self._reported = False
+
+    def batches(self, names: Sequence[str]) -> Iterator[Batch]:
+        """The rows whose gaps are where the header has them."""
+        skipped, kept, first = Skipped(self.name), 0, 1
+        spans = dict(zip(self.header, self._spans, strict=True))
+        for block in self._source.blocks():
+            numbers = np.arange(first, first + block.count(b"\n"))
+            first += len(numbers)
+            if block.isspace():
+                continue
+            lines = pc.split_pattern(pa.array([block[:-1]], TEXT), "\n").flatten()
+            lines = pc.ascii_rtrim_whitespace(lines)
+            is_data = (numbers > self._lines_above) & ~among(lines, self._fillers)
+            lines, numbers = lines.filter(is_data), numbers[is_data]
+            raw = lines.cast(pa.large_binary())
+            # Slurm pads to a number of bytes, an editor to a number of characters.
+            by_bytes = self._aligned(raw, pc.binary_slice)
+            by_characters = ~by_bytes
+            by_characters[~by_bytes] = self._aligned(
+                lines.filter(~by_bytes), pc.utf8_slice_codeunits
+            )
+            good = by_bytes | by_characters
+            if not good.all():
+                line, count = int(numbers[~good][0]), int((~good).sum())
+                skipped.add(line, "its fields do not line up with the header", count)
+                raw, lines, by_bytes = raw.filter(good), lines.filter(good), by_bytes[good]
+            cut = partial(_cut, blanked(raw, ~by_bytes), None if by_bytes.all() else lines)
+            columns = run_chunks(cut, map(spans.get, names), None if len(lines) > 1000 else 1)
+            kept += int(good.sum())
+            skipped.give_up_if_hopeless(kept)
+            yield Batch(pa.table(columns, names=names), numbers[good])
+        if not self._reported:
+            self._reported = True
+            skipped.report(kept)
+
+    def _aligned(self, lines: Any, cut: Any) -> Any:
+        aligned = np.ones(len(lines), bool)
+        blank = pa.array(["", " "], lines.type)
+        for _, stop in self._spans:
+            aligned &= mask(pc.is_in(cut(lines, stop, stop + 1), blank))
+        last = self._spans[-1][1]
+        return aligned & mask(pc.is_in(cut(lines, last, last + 2), blank))
+
+
+def _cut(raw: Any, lines: Any, span: Any) -> Any:
+    """One column: from `raw` by bytes and, where that is null, from `lines` by characters."""
+    cells = pc.binary_slice(raw, *span).view(TEXT)
+    if lines is not None:
+        cells = pc.coalesce(cells, pc.utf8_slice_codeunits(lines, *span))
+    cells = pc.ascii_trim_whitespace(cells)
+    return blanked(cells, first_bytes(cells) == 0)

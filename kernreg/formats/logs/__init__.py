@@ -1,0 +1,1 @@
+"""What each scheduler's records mean, in the job table's terms."""

@@ -1,0 +1,93 @@
+"""LHCb Bookkeeping reports: one XML file for each step of a job."""
+
+from collections.abc import Iterable
+from typing import Any
+from xml.parsers import expat
+
+from kernreg.common.errors import InputError, warn
+from kernreg.formats import limits
+from kernreg.formats.cells.sheet import counted
+from kernreg.formats.containers.record_sheet import RecordSheet
+from kernreg.formats.containers.source import Source
+
+
+def report_sheet(name: str, sources: Iterable[Source]) -> RecordSheet:
+    """One row for each report. A few damaged files among many are counted and left out."""
+    reports: dict[tuple[tuple[str, Any], ...], str] = {}
+    problems = []
+    copies = 0
+    for source in sources:
+        try:
+            fields = tuple(_read_report(source).items())
+        except InputError as problem:
+            problems.append(problem)
+            continue
+        copies += fields in reports
+        reports.setdefault(fields, source.name)
+    if len(problems) > len(reports):
+        raise problems[0]
+    if problems:
+        warn(f"{name}: skipped {counted(len(problems), 'file')}; the first: {problems[0]}")
+    if copies:
+        warn(f"{name}: skipped {counted(copies, 'report')} that another file repeats exactly")
+    sheet = RecordSheet(name, enumerate(map(dict, reports)), ignore_case=True)
+    sheet.row_labels = list(reports.values())
+    return sheet
+
+
+def _read_report(source: Source) -> dict[str, Any]:
+    """The job's parameters. Those of output files, such as FileSize, are not the job's."""
+    fields: dict[str, Any] = {"InputFiles": 0, "OutputFiles": 0}
+    depth = 0
+
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        nonlocal depth
+        depth += 1
+        if depth > limits.NESTING:
+            raise InputError(f"{source.name} nests more than {limits.NESTING} levels, the limit")
+        if depth == 1:
+            if tag != "Job":
+                raise InputError(f"{source.name} is XML, but not a Bookkeeping <Job> report")
+            fields.update({k: v for k, v in attributes.items() if k.startswith("Config")})
+        elif depth == 2 and tag == "TypedParameter" and attributes.get("Name"):
+            fields[attributes["Name"]] = attributes.get("Value")
+            limits.check_columns(len(fields), source.name)
+        elif depth == 2 and tag in ("InputFile", "OutputFile"):
+            fields[tag + "s"] = int(fields[tag + "s"]) + 1
+
+    def end(tag: str) -> None:
+        nonlocal depth
+        depth -= 1
+
+    def doctype(name: str, system: str | None, public: str | None, has_subset: bool) -> None:
+        if has_subset:
+            raise InputError(
+                f"{source.name} declares XML entities or other markup in its DOCTYPE, which "
+                "kernreg never expands; real reports only name book.dtd"
+            )
+
+    # Expat opens no file itself: without an external entity handler, book.dtd is never read.
+    content = _content(source)
+    parser = expat.ParserCreate("utf-8" if content.startswith(b"\xef\xbb\xbf") else None)
+    parser.StartElementHandler, parser.EndElementHandler = start, end
+    parser.StartDoctypeDeclHandler = doctype
+    try:
+        parser.Parse(content, True)
+    except InputError:
+        raise
+    except (expat.ExpatError, LookupError, ValueError) as error:
+        raise InputError(f"{source.name} is not well-formed XML: {error}") from None
+    return fields
+
+
+def _content(source: Source) -> bytes:
+    """The report's bytes, marked as UTF-8 where an editor has made its declaration untrue."""
+    content = b""
+    for chunk in source.chunks(limits.MIB):
+        content += chunk
+        if len(content) > limits.XML_REPORT_BYTES:
+            size = limits.XML_REPORT_BYTES // limits.MIB
+            raise InputError(f"{source.name} is larger than {size} MiB, the limit for a report")
+    if source.wide_encoding is None:
+        return content.lstrip()
+    return content.decode(source.wide_encoding, errors="replace").lstrip().encode("utf-8-sig")

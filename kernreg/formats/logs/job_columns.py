@@ -1,0 +1,158 @@
+"""From cells to the job table: the parser for each of our columns, and the source's others."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kernreg.common.errors import InputError, warn
+from kernreg.compute.threads import run_chunks
+from kernreg.formats.cells.dates import times
+from kernreg.formats.cells.names import is_unnamed, quoted
+from kernreg.formats.cells.numbers import numbers
+from kernreg.formats.cells.plain import as_written, frame_of
+from kernreg.formats.cells.quantities import durations, sizes, stated_bytes, stated_seconds
+from kernreg.formats.cells.sheet import TEXT, Cells, Column, Floats, counted, mask, matches
+from kernreg.formats.cells.text import as_text, categories, relabel, series, words
+from kernreg.jobs.table import (
+    COLUMNS,
+    CORE_COLUMNS,
+    ID_COLUMNS,
+    STATES,
+    TEXT_COLUMNS,
+    TIME_COLUMNS,
+    column_key,
+    state_name,
+)
+
+_DURATIONS = ("runtime", "cpu_time", "requested_time")
+_SIZES = ("memory", "requested_memory", "file_size", "event_size")
+_NUMBERED = ("job_id", "user", "group", "queue", "production", "array_index")
+_OUR_KEYS = {column_key(name) for name in COLUMNS}
+
+
+def job_columns(found: Mapping[str, Column]) -> dict[str, Any]:
+    """Parse columns that have been matched with our names."""
+    moments = times({name: found.get(name) for name in TIME_COLUMNS})
+    columns = {
+        name: moments[name] if name in moments else _job_column(name, column)
+        for name, column in found.items()
+    }
+    for name in _NUMBERED:
+        # HTCondor's ids, which come with a cluster, really do end in ".0".
+        if name in columns and not (name == "job_id" and "cluster" in columns):
+            columns[name] = _without_point_zero(columns[name])
+    return columns
+
+
+def _without_point_zero(labels: Any) -> Any:
+    """pandas writes whole numbers as 7.0 once their column has a blank."""
+    known = len(labels) - labels.null_count
+    if mask(pc.ends_with(labels, ".0")).sum() < known or not matches(labels, r"^\d+\.0$").any():
+        return labels
+    return pc.utf8_slice_codeunits(labels, 0, -2)
+
+
+def _job_column(name: str, column: Column) -> Any:
+    if name == "state":
+        return states(column)
+    if name in ID_COLUMNS and name in TEXT_COLUMNS:
+        return words(column)
+    if name in TEXT_COLUMNS or name == "memory_is_virtual":
+        return categories(column)
+    if name in _DURATIONS:
+        return durations(column, unit=stated_seconds(column))
+    if name in _SIZES:
+        return sizes(column, unit=stated_bytes(column))
+    return numbers(column)
+
+
+def states(column: Column) -> Any:
+    """Our name for each state. A word that we do not know is no success, so it counts as failed."""
+    written = as_text(column.values)
+    names = relabel(written, state_name)
+    if names.null_count == written.null_count:
+        return names
+    written = words(column)
+    unknown = mask(names.is_null()) & mask(written.is_valid())
+    if unknown.any():
+        row, count = int(unknown.argmax()), int(unknown.sum())
+        problem = f"{column.at(row)}: {quoted(written[row].as_py())} is not a job state"
+        if 2 * count > len(written) - written.null_count:
+            raise InputError(
+                f"{problem}; use {', '.join(STATES)}, or give the column another name with "
+                f"--column NAME={column.name}"
+            )
+        warn(f"{problem}; {counted(count, 'such job')} taken as failed")
+        return with_state(names, unknown, "failed")
+    return names
+
+
+def read_or_nan(cells: Cells, parse: Callable[..., Floats], *names: str, **options: Any) -> Floats:
+    """The values of the first of these columns that is there, or NaN throughout."""
+    column = cells.use(*names)
+    return np.full(cells.rows, np.nan) if column is None else parse(column, **options)
+
+
+def text_or_null(cells: Cells, *names: str, missing: tuple[str, ...] = ("",)) -> Any:
+    """The text of the first of these columns that is there, or null throughout."""
+    column = cells.use(*names)
+    if column is None:
+        return pa.chunked_array([pa.nulls(cells.rows, TEXT)])
+    return words(column, missing=missing)
+
+
+def job_frame(columns: Mapping[str, Any], rows: int) -> pd.DataFrame:
+    """A frame from Arrow text and NumPy arrays."""
+    arrow = (pa.Array, pa.ChunkedArray)
+    return frame_of(
+        {name: series(v) if isinstance(v, arrow) else v for name, v in columns.items()}, rows
+    )
+
+
+def log_frame(
+    cells: Cells, ours: Mapping[str, Any], features: Collection[str] = ()
+) -> pd.DataFrame:
+    """Our columns, then those that the format did not use, which are features only if listed."""
+    unused = [column for column in cells.unused() if not is_unnamed(column.name)]
+    values = run_chunks(as_written, unused, cells.threads)
+    others = {kept_name(column.name): v for column, v in zip(unused, values, strict=True)}
+    frame = job_frame({**ours, **others}, cells.rows)
+    listed = {column_key(name) for name in features}
+    frame.attrs["unlisted"] = tuple(name for name in others if column_key(name) not in listed)
+    return frame
+
+
+def with_core_columns(jobs: pd.DataFrame) -> pd.DataFrame:
+    """The job table with our columns first, and null ones for the core columns that it lacks."""
+    # Shared between the absent columns; pandas copies one before anything is written to it.
+    nulls = {
+        **dict.fromkeys(CORE_COLUMNS, pd.Series(index=jobs.index, dtype="float64")),
+        **dict.fromkeys(TEXT_COLUMNS, series(pa.nulls(len(jobs), TEXT))),
+        **dict.fromkeys(TIME_COLUMNS, pd.Series(index=jobs.index, dtype="datetime64[us]")),
+    }
+    names = [name for name in (*COLUMNS, *jobs.columns) if name in jobs or name in CORE_COLUMNS]
+    complete = frame_of(
+        {name: (jobs if name in jobs else nulls)[name] for name in names}, len(jobs)
+    )
+    complete.attrs = jobs.attrs
+    return complete
+
+
+def kept_name(name: str) -> str:
+    """A source column's name, changed if it would pass for one of ours."""
+    return f"source_{name}" if column_key(name) in _OUR_KEYS else name
+
+
+def virtual_where(memory: Floats) -> dict[str, Any]:
+    """The columns for a source that has no resident memory, but address space."""
+    known = memory > 0
+    return {"memory": memory, "memory_is_virtual": known} if known.any() else {}
+
+
+def with_state(current: Any, where: Any, state: str) -> Any:
+    """The states, changed in some places."""
+    return pc.if_else(where, pa.scalar(state, TEXT), current)

@@ -1,0 +1,125 @@
+"""Job tables in CSV, Parquet or JSON Lines, under our column names or Bookkeeping's."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import pandas as pd
+
+from kernreg.common.errors import InputError
+from kernreg.formats.cells.names import BOOKKEEPING_NAMES
+from kernreg.formats.cells.plain import is_filler, typed
+from kernreg.formats.cells.quantities import without_unit
+from kernreg.formats.cells.sheet import Cells, Column
+from kernreg.formats.cells.text import relabel, words
+from kernreg.formats.logs import bookkeeping
+from kernreg.formats.logs.job_columns import job_columns, job_frame, kept_name
+from kernreg.jobs.table import COLUMNS, NUMBER_COLUMNS, column_key, state_name
+
+_COMMON_NAMES = {
+    "submit_time": "submit",
+    "start_time": "start",
+    "end_time": "end",
+    "status": "state",
+}
+# NREL's Eagle. Its mem_req has no confirmed unit, so it stays a source column.
+_EAGLE_NAMES = {
+    "account": "group",
+    "partition": "queue",
+    "wallclock_req": "requested_time",
+    "nodes_req": "nodes",
+    "processors_req": "cpus",
+    "array_pos": "array_index",
+}
+# DIRAC's job parameters. Among them, Memory(MB) and Memory(kB) are the node's.
+_DIRAC_NAMES = {"TotalCPUTime(s)": "cpu_time", "CPUNormalizationFactor": "hs06"}
+# Which jobs succeeded, and whether they are synthetic.
+ALWAYS_READ = ("state", "origin")
+# What to read besides a wanted column, in case it has to be derived.
+DERIVED_FROM = {
+    "runtime": ("start", "end"),
+    "time_per_event": ("hs06", "cpu_time", "events"),
+    "state": (),
+}
+
+
+def is_eagle(header: Sequence[str]) -> bool:
+    """Whether this is the header of NREL's published job data."""
+    return {"wallclockreq", "submittime"} <= set(map(column_key, header))
+
+
+def our_names(header: Sequence[str], renamed: Mapping[str, str], kind: str) -> dict[str, str]:
+    """The name that each of the file's columns has in the job table.
+
+    `renamed` maps the file's names to the user's choices, which come before anything we guess.
+    """
+    by_key = {column_key(name): name for name in COLUMNS}
+    names = {name: by_key.get(column_key(ours), ours) for name, ours in renamed.items()}
+    chosen = set(names.values())
+    for name in header:
+        ours = by_key.get(column_key(name))
+        # Bookkeeping's Name and JobId belong to a step, not to the job.
+        stepwise = kind == "bookkeeping" and name.isalpha() and ours in ("name", "job_id")
+        if ours is not None and name not in names and ours not in chosen and not stepwise:
+            if ours in names.values():
+                raise InputError(f"two columns stand for {ours!r}; pick one with --column {ours}=")
+            names[name] = ours
+    aliases = _COMMON_NAMES | _DIRAC_NAMES
+    aliases |= _EAGLE_NAMES if kind == "eagle" else BOOKKEEPING_NAMES
+    by_their_key = {column_key(name): name for name in header}
+    for theirs, ours in aliases.items():
+        if (match := by_their_key.get(column_key(theirs))) and ours not in names.values():
+            names.setdefault(match, ours)
+    from_dirac = any(column_key(name) in by_their_key for name in _DIRAC_NAMES)
+    for name in header:
+        ours = by_key.get(column_key(without_unit(name)))
+        if from_dirac and ours == "memory":
+            continue
+        if ours in NUMBER_COLUMNS and ours not in names.values():
+            names.setdefault(name, ours)
+    return {name: names.get(name) or kept_name(name) for name in header}
+
+
+def needed_for(wanted: Collection[str], names: Mapping[str, str]) -> list[str]:
+    """The file's columns from which the wanted ones are made."""
+    keys = {column_key(name) for name in (*wanted, *ALWAYS_READ)}
+    for derived, inputs in DERIVED_FROM.items():
+        if column_key(derived) in keys:
+            keys |= set(map(column_key, inputs))
+    return [name for name, ours in names.items() if {column_key(name), column_key(ours)} & keys]
+
+
+def _holds_states(column: Column) -> bool:
+    """A column called `status` may as well hold exit codes, or anything else."""
+    written = words(column)
+    return bool(2 * relabel(written, state_name).null_count <= len(written) + written.null_count)
+
+
+def job_table(
+    cells: Cells,
+    names: Mapping[str, str],
+    kind: str,
+    text: Collection[str],
+    numeric: Collection[str],
+) -> pd.DataFrame:
+    """The cells under our names, in the file's order."""
+    status = cells.peek("status")
+    if status and names[status.name] == "state" and not _holds_states(status):
+        names = {**names, status.name: status.name}
+    found = {
+        names[name]: column for name, column in cells.columns.items() if names[name] in COLUMNS
+    }
+    if "memory" in found and column_key(found["memory"].name) == "wnmemory":
+        columns = bookkeeping.memory(found.pop("memory")) | job_columns(found)
+    else:
+        columns = job_columns(found)
+    for name, column in cells.columns.items():
+        if names[name] not in COLUMNS:
+            values = typed(column, text=name in text, numeric=name in numeric)
+            if not is_filler(name, values):
+                columns[names[name]] = values
+    order = {names[name]: None for name in cells.columns if names[name] in columns} | columns
+    frame = job_frame(order, cells.rows)
+    if kind == "bookkeeping" or cells.peek("TCK", "TotalLuminosity", "TotalLumonosity"):
+        frame = bookkeeping.without_defaults(frame)
+    if kind == "eagle":
+        frame.attrs["unlisted"] = tuple(name for name in frame.columns if name not in COLUMNS)
+    return bookkeeping.finish(frame) if kind == "bookkeeping" else frame

@@ -1,0 +1,1 @@
+"""What a predictor would have done on a log: the replay and its scores."""

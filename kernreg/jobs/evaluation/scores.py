@@ -1,0 +1,95 @@
+"""Scores a replay's estimates and requests, beside the users' own and two rules of thumb."""
+
+import numpy as np
+
+from kernreg.compute.requests.baselines import rules_of_thumb
+from kernreg.compute.requests.codes import MEASURED
+from kernreg.jobs.records import Records
+
+_WARM_UP = 5  # the first fifth of the jobs is not scored
+
+
+class Scorer:
+    """Its arrays, and those that it is given, have one value for each job, by submission.
+
+    A job that its request would have killed runs again under its own limit (without one, under
+    what it needed), and both count as reserved.
+    """
+
+    def __init__(self, records: Records, by_submit: np.ndarray, target: str) -> None:
+        values, outcomes = records.evidence(target)
+        known = (records[target] > 0) & np.isfinite(records["end"])
+        if target == "time_per_event":  # a job that stopped early has not read all its events
+            known &= outcomes == MEASURED
+        known, values, limits = (a[by_submit] for a in (known, values, records.limits(target)))
+        self.actual = np.where(known, values, np.nan)
+        # Where stating a limit is the rule, the few jobs without one give nothing to compare with.
+        if target == "runtime" and 2 * (known & (limits > 0)).sum() > known.sum():
+            known &= limits > 0
+        usable = np.flatnonzero(known)
+        user, submit, end = (records[name][by_submit[usable]] for name in ("user", "submit", "end"))
+        rules = rules_of_thumb(user, values[usable], submit, end, np.argsort(end, kind="stable"))
+        warm_up = len(usable) // _WARM_UP
+        self.scored = usable[warm_up:]
+        self._values, self._limits = values[self.scored], limits[self.scored]
+        self._cpus = np.nan_to_num(records["cpus"][by_submit[self.scored]], nan=1)
+        # A scheduler enforces the time limit, so no more time than that is ever needed.
+        ceiling = self._limits if target == "runtime" else np.nan
+        self._needed = np.fmin(self._values, ceiling)
+        self._rerun = np.fmax(self._limits, self._needed)
+        self._last_two, self._percentile = (
+            np.where(np.isnan(rule[warm_up:]), self._limits, np.fmin(rule[warm_up:], ceiling))
+            for rule in rules
+        )
+        self._target = target
+
+    def scores(self, estimates: np.ndarray, requests: np.ndarray) -> dict[str, float]:
+        """Where a rule or a user has no number for a job, it is given ours."""
+        estimate, request = estimates[self.scored], requests[self.scored]
+        answered = ~np.isnan(estimate + request)
+        count = int(answered.sum())
+
+        def mean(values: np.ndarray) -> float:
+            return float(values.sum(where=answered) / count) if count else np.nan
+
+        def errors(guess: np.ndarray) -> tuple[float, float]:
+            guess = np.where(np.isnan(guess), estimate, guess)
+            error = np.abs(guess - self._values)
+            return mean(error), 1 - mean(error / np.maximum(guess, self._values))
+
+        def costs(asked: np.ndarray) -> tuple[float, np.ndarray]:
+            asked = np.where(np.isnan(asked), request, asked)
+            killed = asked < self._needed
+            return mean(killed), asked + killed * self._rerun
+
+        mae, accuracy = errors(estimate)
+        mae_last_two, accuracy_last_two = errors(self._last_two)
+        killed, reserved = costs(request)
+        killed_by_rule, reserved_by_rule = costs(self._percentile)
+        scores = {
+            "jobs": count,
+            "mae": mae,
+            "rmse": float(np.sqrt(mean((estimate - self._values) ** 2))),
+            "accuracy": accuracy,
+            "killed": killed,
+            "reserved": mean(reserved),
+            "mae_last_two": mae_last_two,
+            "accuracy_last_two": accuracy_last_two,
+            "killed_percentile_rule": killed_by_rule,
+            "reserved_percentile_rule": mean(reserved_by_rule),
+            "mae_vs_last_two": _ratio(mae, mae_last_two),
+            "reserved_vs_percentile_rule": _ratio(mean(reserved), mean(reserved_by_rule)),
+        }
+        if 2 * (self._limits > 0).sum() > len(self._limits):
+            scores["mae_users"], scores["accuracy_users"] = errors(self._limits)
+            scores["killed_users"], reserved_by_users = costs(self._limits)
+            scores["reserved_users"] = mean(reserved_by_users)
+            scores["reserved_vs_users"] = _ratio(scores["reserved"], scores["reserved_users"])
+            if self._target == "runtime":
+                saved = mean((reserved_by_users - reserved) * self._cpus) * count
+                scores["core_hours_saved"] = saved / 3600
+        return scores
+
+
+def _ratio(ours: float, theirs: float) -> float:
+    return ours / theirs if theirs > 0 else np.nan

@@ -1,0 +1,1 @@
+"""The ways to predict one target of a job, behind one Protocol."""

@@ -1,0 +1,1 @@
+"""The `history` method, for batch logs."""

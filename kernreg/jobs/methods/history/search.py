@@ -1,0 +1,120 @@
+"""Fits the job-log kernel's weights to a site, on jobs whose results are already known."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from kernreg.common import progress
+from kernreg.compute.history.layout import Settings, Weights
+from kernreg.compute.requests.codes import (
+    BASIS,
+    ESTIMATE,
+    FAILED,
+    NO_BASIS,
+    NO_EVIDENCE,
+    PRICE,
+    REQUEST,
+)
+from kernreg.compute.threads import run_chunks
+from kernreg.jobs.methods.history.index import HistoryIndex
+from kernreg.search.genetic import minimise
+
+_LATEST_JOBS = 20_000  # a trimmed history still holds all of these
+_SAMPLE = 4000
+_POPULATION, _GENERATIONS = 24, 6
+_PERIODS = 3  # genes are judged by the worst of these, so a gain must be a lasting one
+_REACH = 2.0
+# A gene must gain this share of the loss for each unit that it leaves its default, and more on few
+# jobs: smaller gains are luck, or belong to a burst that will not return.
+_TOLL, _TOLL_IN_JOBS = 0.003, 4.0
+
+# A gene doubles or halves these weights, for the estimate and the request alike...
+_SCALED = (
+    ("user", "group", "queue", "other_limit"),
+    ("name", "name_crowding"),
+    ("limit",),
+    ("cpus",),
+    ("pause", "hour"),
+    ("user_lag", "shape_lag"),
+    ("age", "position"),
+)
+# ...or moves these exponents by a step, within their natural range.
+_SHIFTED = {"follow_limit": (0.4, 0, 1), "follow_cpus": (0.5, -1, 1), "length_bonus": (0.06, 0, 1)}
+GENES = len(_SCALED) + len(_SHIFTED)
+
+
+class Found(NamedTuple):
+    genes: np.ndarray
+    history: list[float]
+
+
+def expressed(genes: np.ndarray, defaults: np.ndarray) -> np.ndarray:
+    """The weights that the genes stand for; all zeros are the defaults."""
+    weights = defaults.copy()
+    for names, gene in zip(_SCALED, genes, strict=False):
+        weights[:, [Weights._fields.index(name) for name in names]] *= 2**gene
+    for (name, (step, low, high)), gene in zip(
+        _SHIFTED.items(), genes[len(_SCALED) :], strict=True
+    ):
+        column = weights[:, Weights._fields.index(name)]
+        # A shift keeps the ratio of the two rows, so one that is off for requests stays off.
+        share = column / column[0] if column[0] else 1.0
+        column[:] = np.clip(column + step * gene * np.minimum(share, 1), low, high)
+    return weights
+
+
+def search_genes(
+    index: HistoryIndex,
+    known: int,
+    settings_of: Callable[[np.ndarray], Settings],
+    calibration: np.ndarray,
+    start: np.ndarray,
+    seed: int | None,
+    n_jobs: int | None,
+) -> Found:
+    """The genes that would have served best for the latest of the first `known` jobs to end."""
+    latest = np.arange(max(known - _LATEST_JOBS, 0), known)
+    latest = latest[index.outcomes[latest] != NO_EVIDENCE]
+    sample = np.sort(np.random.default_rng(seed).permutation(latest)[:_SAMPLE])
+    plain = index.rehearse(sample, settings_of(np.zeros(GENES)), calibration)
+    informed = plain[:, BASIS] != NO_BASIS
+    sample, plain = sample[informed], plain[informed]
+    if len(sample) < _PERIODS:
+        return Found(start, [])
+    actual, price = index.values[sample], plain[:, PRICE]
+    needed = np.fmin(actual, index.limits[sample]) if settings_of(start).cap else actual
+    counted = index.outcomes[sample] != FAILED  # a crash must not speak for lower requests
+
+    def losses(forecasts: np.ndarray) -> np.ndarray:
+        estimate, request = forecasts[:, ESTIMATE], forecasts[:, REQUEST]
+        error = np.abs(estimate - actual)
+        killed = request < needed
+        cost = request * (counted | killed) + price * killed
+        each = np.array([error, error / np.maximum(estimate, actual), cost])
+        return np.array([part.mean(axis=1) for part in np.array_split(each, _PERIODS, axis=1)])
+
+    # A floor, or rounding errors would count when the defaults are already exact.
+    floors = 1e-3 * np.array([actual.mean(), 1, actual.mean()])
+    baseline = losses(plain) + floors
+
+    def score(genes: np.ndarray) -> float:
+        ratios = (
+            losses(index.rehearse(sample, settings_of(genes), calibration)) + floors
+        ) / baseline
+        return float(
+            ratios.mean(axis=1).max() + (_TOLL + _TOLL_IN_JOBS / len(sample)) * abs(genes).sum()
+        )
+
+    with progress.listening(None):
+        best = minimise(
+            lambda population: np.array(run_chunks(score, population, n_jobs)),
+            np.full(GENES, -_REACH),
+            np.full(GENES, _REACH),
+            starts=[np.zeros(GENES), start, *np.eye(GENES), *-np.eye(GENES)],
+            seed=seed,
+            population=_POPULATION,
+            generations=_GENERATIONS,
+            polish=0,
+        )
+    return Found(best.genes, best.history)

@@ -1,0 +1,1 @@
+"""The methods `mle`, `linear` and `kernel`, on groups of similar jobs."""

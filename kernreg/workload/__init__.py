@@ -1,0 +1,1 @@
+"""Whole workloads: their analysis, and synthetic ones."""

@@ -1,0 +1,218 @@
+"""Workload analysis, after sections 2 and 3 of the LHCb paper."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kernreg.common import progress
+from kernreg.common.errors import InputError, warn
+from kernreg.estimators.encoding import category_text
+from kernreg.estimators.streaming.running_fit import DEFAULT_THRESHOLD, check_threshold
+from kernreg.jobs.methods.productions.drift import Drift
+from kernreg.jobs.methods.productions.hierarchy import (
+    feature_matrix,
+    named_features,
+    numeric_features,
+    successes,
+)
+from kernreg.jobs.methods.productions.learner import Learner
+from kernreg.jobs.table import (
+    as_job_table,
+    column_key,
+    default_features,
+    has_values,
+    is_synthetic,
+    memory_is_virtual,
+)
+from kernreg.workload import distribution, feature_study
+
+UNITS = {"time_per_event": "HS06 s", "runtime": "s", "cpu_time": "s", "memory": "bytes"}
+_MOST_SHIFTS = 20
+
+
+@dataclass(frozen=True)
+class TargetAnalysis:
+    """One quantity in one group, over the `jobs` that succeeded and have a value above 0."""
+
+    target: str
+    unit: str
+    jobs: int
+    percentiles: dict[int, float]
+    gaussian: distribution.GaussianFit
+    histogram: distribution.Histogram
+    outliers: distribution.Outliers
+    correlations: list[feature_study.Correlation]
+    explained: dict[str, float]  # share of the variance, by each column of categories
+    theta: feature_study.ThetaTable | None
+    by_run: list[distribution.RunPoint]
+    drift: list[Drift]
+
+
+@dataclass(frozen=True)
+class GroupAnalysis:
+    """The jobs that agree in the `by` columns. A target that none of them has is absent."""
+
+    name: str
+    key: dict[str, str | None]
+    jobs: int
+    targets: dict[str, TargetAnalysis]
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """What `analyze` found. Its size does not grow with the number of jobs."""
+
+    jobs: int
+    unsuccessful: int  # jobs that failed or have not ended, and are left out
+    without_value: dict[str, int]  # jobs that succeeded and lack a target
+    synthetic: bool
+    virtual_memory: bool
+    by: list[str]
+    targets: list[str]
+    groups: list[GroupAnalysis]
+    omitted_groups: int  # the smallest, beyond `max_groups`
+
+    def to_dict(self) -> dict[str, Any]:
+        """Nested dicts, lists, numbers and text."""
+        return asdict(self)
+
+
+def analyze(
+    jobs: Any,
+    by: str | Sequence[str] | None = None,
+    *,
+    targets: str | Sequence[str] | None = None,
+    features: Sequence[str] | None = None,
+    threshold: float = DEFAULT_THRESHOLD,
+    max_groups: int = 50,
+) -> Analysis:
+    """Distributions, outliers, correlations and the θ table of the jobs that succeeded.
+
+    `by` names any columns, or "year". By default LHCb jobs are split by job type and year, and
+    other logs not at all. The default `targets` are time per event (without it, run time) and
+    memory; the default `features` are the numbers that describe a job and its node.
+    """
+    jobs = as_job_table(jobs)
+    threshold = check_threshold(threshold)
+    if not isinstance(max_groups, Integral) or max_groups < 1:
+        raise InputError(f"max_groups must be at least 1, not {max_groups!r}")
+    chosen = _targets(jobs, targets)
+    numbers = list(numeric_features(jobs) if features is None else named_features(jobs, features))
+    categories = [name for name in default_features(jobs) if jobs[name].dtype.kind not in "iuf"]
+
+    succeeded = jobs[jobs["state"] == "completed"]
+    keys = _group_columns(succeeded, by)
+    groups = _groups(keys)
+    largest = set(sorted(range(len(groups)), key=lambda g: -len(groups[g][1]))[:max_groups])
+    analysed: list[GroupAnalysis] = []
+    for number in sorted(largest):
+        key, rows = groups[number]
+        members = succeeded.iloc[rows]
+        studies = (_study(members, target, numbers, categories, threshold) for target in chosen)
+        name = ", ".join(f"{c}={'unknown' if v is None else v}" for c, v in key.items())
+        found = {study.target: study for study in studies if study is not None}
+        analysed.append(GroupAnalysis(name or "all jobs", key, len(rows), found))
+        progress.report("Analysing", len(analysed), len(largest))
+    return Analysis(
+        jobs=len(jobs),
+        unsuccessful=len(jobs) - len(succeeded),
+        without_value={t: int(np.isnan(successes(succeeded, t)).sum()) for t in chosen},
+        synthetic=is_synthetic(jobs),
+        virtual_memory=memory_is_virtual(jobs),
+        by=list(keys.columns),
+        targets=chosen,
+        groups=analysed,
+        omitted_groups=len(groups) - len(analysed),
+    )
+
+
+def _targets(jobs: pd.DataFrame, wanted: str | Sequence[str] | None) -> list[str]:
+    present = [name for name in UNITS if not np.isnan(successes(jobs, name)).all()]
+    if not present:
+        raise InputError("nothing to analyse: no job has succeeded with a known time or memory")
+    if not wanted:
+        times = [name for name in present if name != "memory"]
+        return times[:1] + [name for name in present if name == "memory"]
+    names = list(dict.fromkeys([wanted] if isinstance(wanted, str) else wanted))
+    for name in names:
+        if name not in present:
+            raise InputError(f"cannot analyse {name!r}; these jobs have {', '.join(present)}")
+    return names
+
+
+def _group_columns(jobs: pd.DataFrame, by: str | Sequence[str] | None) -> pd.DataFrame:
+    columns = {column_key(name): (str(name), jobs[name]) for name in jobs.columns}
+    years = pd.Series(np.nan, index=jobs.index)
+    for name in ("submit", "start", "end"):
+        if name in jobs:
+            years = years.fillna(jobs[name].dt.year)
+    if years.notna().any():
+        columns.setdefault("year", ("year", years))
+    if by is None:
+        lhcb = has_values(jobs, "job_type") or has_values(jobs, "time_per_event")
+        usual = [columns[key] for key in ("jobtype", "year") if lhcb and key in columns]
+        return pd.DataFrame({n: c for n, c in usual if c.notna().any()}, index=jobs.index)
+    keys = pd.DataFrame(index=jobs.index)
+    for wanted in [by] if isinstance(by, str) else by:
+        if column_key(wanted) not in columns:
+            known = ", ".join(name for name, column in columns.values() if column.notna().any())
+            raise InputError(f"cannot group by {wanted!r}; these jobs have {known}")
+        name, keys[name] = columns[column_key(wanted)]
+        if keys[name].isna().all():
+            warn(f"no job that succeeded has a value in column {name!r}")
+    return keys
+
+
+def _groups(keys: pd.DataFrame) -> list[tuple[dict[str, str | None], np.ndarray]]:
+    """Each group's values and rows, sorted by value."""
+    if keys.shape[1] == 0:
+        return [({}, np.arange(len(keys)))]
+    numbers = keys.groupby(list(keys.columns), dropna=False).ngroup().to_numpy()
+    order = np.argsort(numbers, kind="stable")
+    starts = np.flatnonzero(np.diff(numbers[order], prepend=-1))
+    values = keys.iloc[order[starts]].to_dict("records")
+    return [
+        ({name: _label(value) for name, value in key.items()}, rows)
+        for key, rows in zip(values, np.split(order, starts[1:]), strict=True)
+    ]
+
+
+def _label(value: Any) -> str | None:
+    return None if pd.isna(value) else category_text(value)
+
+
+def _study(
+    jobs: pd.DataFrame, target: str, numbers: list[str], categories: list[str], threshold: float
+) -> TargetAnalysis | None:
+    jobs = jobs[~np.isnan(successes(jobs, target))]
+    if len(jobs) == 0:
+        return None
+    y = jobs[target].to_numpy(np.float64)
+    features = [name for name in numbers if jobs[name].min() < jobs[name].max()]
+    X = feature_matrix(jobs, features)
+    fit = distribution.gaussian_fit(y)
+    percentiles = np.percentile(y, distribution.PERCENTILES).tolist()
+    # In a batch log users change their work all the time, which is no news.
+    watched = has_values(jobs, "run") or has_values(jobs, "production")
+    return TargetAnalysis(
+        target,
+        UNITS[target],
+        len(y),
+        percentiles=dict(zip(distribution.PERCENTILES, percentiles, strict=True)),
+        gaussian=fit,
+        histogram=distribution.histogram(y, fit),
+        outliers=distribution.outliers(y, jobs),
+        correlations=feature_study.correlations(X, y, features),
+        explained={
+            name: feature_study.explained_by(jobs[name], y)
+            for name in categories
+            if jobs[name].nunique() > 1
+        },
+        theta=feature_study.theta_table(X, y, features, threshold),
+        by_run=distribution.by_run(y, jobs),
+        drift=Learner(target, "mle").observe(jobs)[:_MOST_SHIFTS] if watched else [],
+    )

@@ -1,0 +1,187 @@
+"""Every job counts once, the history is bounded, and a predictor can be stored and shared."""
+
+import copy
+import pickle
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pandas as pd
+import pytest
+from predictor.job_logs import HOUR, T0, around, busy_log, series
+
+import kernreg
+from kernreg import InputError, JobPredictor
+from kernreg.common.model_file import write_model
+from kernreg.jobs import seen_jobs
+from kernreg.jobs import store as history
+from kernreg.jobs.states import STATES
+
+JOB = {"user": "ada", "name": "fit", "cpus": 1}
+QUERIES = busy_log(25, seed=9).drop(columns="submit")
+
+
+def test_overlapping_exports_equal_one_export():
+    log = busy_log(400)
+    whole = JobPredictor().observe(log)
+    parts = JobPredictor().observe(log, now=log["submit"][150])
+    unfinished = ((log["submit"] <= log["submit"][150]) & (log["end"] > log["submit"][150])).sum()
+    parts.observe(log[100:].assign(unused=1), now=log["submit"][150])
+    assert parts.last_observed_[:2] == (0, 0)
+    parts.observe(log)
+    assert parts.last_observed_.replaced == unfinished > 0
+    assert parts.summary() == whole.summary()
+    assert parts.observe(log[::-1]).last_observed_ == (0, 0, 400, 0)
+    assert parts.predict(QUERIES).equals(whole.predict(QUERIES))
+
+
+def test_a_record_is_only_replaced_by_a_later_one():
+    final = series([600]).iloc[0].to_dict()
+    running = final | {"state": "running", "end": None, "runtime": 100}
+    pending = running | {"state": "pending", "start": None, "runtime": None}
+    predictor = JobPredictor()
+    steps = [pending, pending, running, pending, running, final, running, final]
+    counts = [predictor.observe(record).last_observed_[:3].index(1) for record in steps]
+    assert counts == [0, 2, 1, 2, 2, 1, 2, 2]  # added, replaced or known
+    assert predictor.summary()["jobs"] == predictor.summary()["kept"] == 1
+    assert JobPredictor().observe([running, final]).last_observed_ == (1, 0, 1, 0)
+
+
+def test_rows_that_share_an_id_in_one_table_are_distinct_jobs():
+    twins = series([60, 70, 80], every=0).assign(job_id=7)
+    predictor = JobPredictor().observe(twins).observe(twins)
+    assert predictor.summary()["jobs"] == 3
+
+
+def test_rows_with_no_id_and_no_time_are_appended():
+    predictor = JobPredictor()
+    for runtime in [100] * 5 + [900] * 12:
+        predictor.observe(JOB | {"runtime": runtime})
+    assert predictor.last_observed_ == (1, 0, 0, 1)
+    assert predictor.predict(JOB)["runtime_estimate"] == pytest.approx(900, rel=0.01)
+
+
+def test_the_history_is_bounded_and_still_knows_rare_users_and_old_jobs(monkeypatch, tmp_path):
+    for name, value in {"MOST_RECORDS": 500, "_AFTER_TRIMMING": 400, "_NEWEST": 200}.items():
+        monkeypatch.setattr(history, name, value)
+    monkeypatch.setattr(seen_jobs, "MOST_KEYS", 1000)
+    rare = series(around(2 * HOUR, 5), user="rare")
+    predictor = JobPredictor(search=False).observe(rare)
+    for first in range(5, 3005, 600):
+        names = [f"run{number}" for number in range(first, first + 600)]
+        predictor.observe(series(around(30, 600), first, name=names))
+    assert (predictor.summary()["jobs"], predictor.summary()["kept"]) == (3005, 400)
+    state = predictor._to_state()["history"]
+    assert len(state["records"]["labels"]) <= 402
+    assert len(state["seen"]["keys"]) <= 1000
+    assert predictor.observe(rare).last_observed_.known == 5
+    answer = predictor.predict(JOB | {"user": "rare"})
+    assert answer["basis"] == "own"
+    assert answer["runtime_estimate"] == pytest.approx(2 * HOUR, rel=0.1)
+
+
+def test_recurring_jobs_are_described_by_their_latest_run():
+    names = ["a", "b", "b", "once", "a", "b"]
+    predictor = JobPredictor().observe(series([60] * 6, name=names, cpus=[1, 2, 3, 4, 5, 6]))
+    groups = predictor.recurring()
+    assert groups[["user", "name", "jobs", "cpus"]].values.tolist() == [
+        ["ada", "b", 3, 6],
+        ["ada", "a", 2, 5],
+    ]
+    assert groups["queue"].isna().all()
+    assert (predictor.predict(groups)["basis"] == "own").all()
+    assert JobPredictor().recurring().empty
+
+
+@pytest.mark.parametrize("method", ["history", "linear"])
+def test_a_stored_predictor_answers_and_learns_as_the_original(method, tmp_path):
+    log = busy_log(700).assign(memory_is_virtual=True)
+    original = JobPredictor(method, risk=0.1, cap=True).observe(log, now=log["submit"][600])
+    original.save(tmp_path / "site.model")
+    copies = [kernreg.load(tmp_path / "site.model"), pickle.loads(pickle.dumps(original))]
+    answers, later = original.predict(QUERIES), original.observe(log).predict(QUERIES)
+    for predictor in copies:
+        assert predictor.virtual_memory_
+        assert predictor.predict(QUERIES).equals(answers)
+        assert predictor.observe(log).predict(QUERIES).equals(later)
+
+
+def test_an_untaught_predictor_can_be_stored(tmp_path):
+    JobPredictor().observe(pd.DataFrame()).save(tmp_path / "empty.model")
+    assert kernreg.load(tmp_path / "empty.model").predict(JOB)["basis"] == "none"
+
+
+@pytest.mark.parametrize(
+    "column, damage",
+    [
+        ("user", lambda values: values + 1000),
+        ("name", lambda values: -values),
+        ("end", lambda values: values[::-1]),
+        ("submit", lambda values: values * np.nan),
+        ("cpus", lambda values: values[1:]),
+        ("state", lambda values: values.astype(float)),
+    ],
+)
+def test_an_inconsistent_file_is_refused_before_a_kernel_reads_it(column, damage, tmp_path):
+    state = copy.deepcopy(JobPredictor().observe(busy_log(30))._to_state())
+    columns = state["history"]["records"]["columns"]
+    columns[column] = damage(columns[column])
+    write_model(tmp_path / "bad.model", "jobs", state, {})
+    with pytest.raises(InputError, match="damaged"):
+        kernreg.load(tmp_path / "bad.model")
+
+
+def test_a_refused_table_changes_nothing():
+    predictor = JobPredictor().observe(series(around(600, 20)))
+    before = predictor.predict(JOB)
+    with pytest.raises(InputError, match="state"):
+        predictor.observe(series([5, 5], 20, state=["completed", "exploded"]))
+    assert predictor.predict(JOB) == before
+
+
+def test_predict_sees_whole_updates_while_threads_observe():
+    batches = [series(around(600 + 50 * k, 10), 10 * k) for k in range(16)]
+    serial, predictor = JobPredictor(), JobPredictor().observe(batches[0])
+    possible = [serial.observe(batch).predict(JOB) for batch in batches]
+
+    def observe_all():
+        for batch in batches:
+            predictor.observe(batch)
+
+    threads = [threading.Thread(target=observe_all) for _ in range(2)]
+    for thread in threads:
+        thread.start()
+    while any(thread.is_alive() for thread in threads):
+        assert predictor.predict(JOB) in possible
+    assert predictor.predict(JOB) == possible[-1]
+    assert predictor.summary()["jobs"] == 160
+
+
+def test_one_answer_loads_neither_scikit_learn_nor_deap(tmp_path):
+    JobPredictor().observe(series([60, 70])).save(tmp_path / "site.model")
+    script = (
+        f"import sys, kernreg; kernreg.load(sys.argv[1]).predict({JOB}, now={T0});"
+        "print(sorted({'sklearn', 'deap'} & {*sys.modules}))"
+    )
+    command = [sys.executable, "-c", script, tmp_path / "site.model"]
+    assert subprocess.run(command, capture_output=True, text=True, check=True).stdout == "[]\n"
+
+
+@pytest.mark.parametrize("method", ["history", "mle"])
+@pytest.mark.parametrize("seed", range(6))
+def test_ragged_records_give_sane_answers_and_a_loadable_model(method, seed, tmp_path):
+    generator, n = np.random.default_rng(seed), 90
+    log = busy_log(n, seed).assign(state=generator.choice(STATES, n), events=1000.0)
+    for name in ("runtime", "memory", "requested_time", "requested_memory", "cpus"):
+        log[name] *= generator.choice([1, 1, 1, 0, 1e-6, 1e6], n)
+    log["end"] += generator.choice([0, 0, -1e4], n)
+    log = log.mask(generator.random(log.shape) < 0.15)
+    predictor = JobPredictor(method, risk=[1e-4, 0.5][seed % 2], cap=seed < 3)
+    for part in (log[:30], log[20:60].drop(columns=["submit", "start", "end"]), log[50:]):
+        predictor.observe(part, now=None if seed % 3 else T0 + 1e4).save(tmp_path / "m")
+    answers = kernreg.load(tmp_path / "m").predict(log)
+    assert answers.equals(predictor.predict(log))
+    for target in predictor.targets_:
+        estimate, request = answers[f"{target}_estimate"], answers[f"{target}_request"]
+        assert ((estimate > 0) & (estimate <= request) & np.isfinite(request)).all()
