@@ -32,7 +32,7 @@ STATES_TABLE = Path(__file__).parent.parent / "kernreg" / "data" / "machine-stat
 THREADS_PER_CORE = 3
 DUTY_PERIOD = 0.03  # seconds; several fit in the window over which the load is sampled
 BLOCK = 32 << 20
-MOST_MEMORY = 1 << 30
+MAX_MEMORY = 1 << 30
 WORK_SECONDS = 0.2  # of one idle core, whatever the machine
 
 # Shares its work out among one process on each usable core, as a parallel job would.
@@ -93,7 +93,7 @@ def record_states(table: Path, count: int, seed: int) -> None:
     """Append `count` runs to `table`, in random order so that drift cannot pass for an effect."""
     generator = random.Random(seed)
     cores = sorted(os.sched_getaffinity(0))[:2]
-    most_blocks = min(MOST_MEMORY, psutil.virtual_memory().available // 4) // BLOCK
+    most_blocks = min(MAX_MEMORY, psutil.virtual_memory().available // 4) // BLOCK
     command = [sys.executable, "-I", "-S", "-c", APPLICATION, str(rounds_of_work())]
     ballast: list[bytes] = []
     with background(cores) as duties:

@@ -33,10 +33,10 @@ def load(path: PathLike) -> Any:
         raise InputError(f"{path} is damaged: {error} is missing or unknown") from error
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
         raise InputError(f"{path} is damaged: {error}") from error
-    model._notes = notes
+    model.notes = notes
     return model
 
 
 def _restore(kind: str, state: State) -> Any:
     module, name = _KINDS[kind]
-    return getattr(import_module(f"kernreg.{module}"), name)._from_state(state)
+    return getattr(import_module(f"kernreg.{module}"), name).from_state(state)

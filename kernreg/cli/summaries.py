@@ -8,24 +8,24 @@ _GROUPS_SHOWN = 20
 
 
 def summarise(model: Any) -> dict[str, Any]:
-    if model._kind == "jobs":
+    if model.kind == "jobs":
         return dict(model.summary())
-    if model._kind == "grouped":
+    if model.kind == "grouped":
         return {
-            "method": model.fallback_._kind,
+            "method": model.fallback_.kind,
             "rows": model.n_,
             "features": _features(model.fallback_),
             "by": model.by,
             "groups": {key: summarise(group) for key, group in model.models_.items()},
         }
-    summary = {"method": model._kind, "rows": model.n_, "features": _features(model)}
-    if model._kind == "mle":
+    summary = {"method": model.kind, "rows": model.n_, "features": _features(model)}
+    if model.kind == "mle":
         return summary | {"mean": model.mean_, "std": model.std_}
 
     def by_name(values: Any) -> dict[str, Any]:
         return dict(zip(summary["features"], values.tolist(), strict=True))
 
-    if model._kind == "linear":
+    if model.kind == "linear":
         fitted = {"theta": by_name(model.theta_), "coefficients": by_name(model.coef_)}
         return summary | fitted | {"intercept": model.intercept_}
     floors = by_name(model._smoother.transforms.floors)
@@ -43,7 +43,7 @@ def summarise(model: Any) -> dict[str, Any]:
 
 
 def _features(model: Any) -> list[str]:
-    return model._encoding.labels if model._kind != "mle" else []
+    return model._encoding.labels if model.kind != "mle" else []
 
 
 def print_summary(summary: dict[str, Any], target: str | None) -> None:

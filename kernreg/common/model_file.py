@@ -32,20 +32,20 @@ _LONGEST_EMPTY_AXIS = 1 << 20
 class Storable:
     """Gives `save` to a model that can state itself as JSON values and arrays."""
 
-    _kind: ClassVar[str]
+    kind: ClassVar[str]
     # What the command line needs to use the model again, such as the name of the target column.
-    _notes: Mapping[str, Any] = MappingProxyType({})
+    notes: Mapping[str, Any] = MappingProxyType({})
 
-    def _to_state(self) -> State:
+    def to_state(self) -> State:
         raise NotImplementedError
 
     @classmethod
-    def _from_state(cls, state: State) -> Self:
+    def from_state(cls, state: State) -> Self:
         raise NotImplementedError
 
     def save(self, path: PathLike) -> None:
         """Write the model for `kernreg.load`. An old file stays whole until the new one is."""
-        write_model(path, self._kind, self._to_state(), dict(self._notes))
+        write_model(path, self.kind, self.to_state(), dict(self.notes))
 
 
 def write_model(path: PathLike, kind: str, state: State, notes: State) -> None:

@@ -30,8 +30,8 @@ if hasattr(os, "register_at_fork"):
 @overload
 def compiled(function: Function, /) -> Function: ...
 @overload
-def compiled(*, fastmath: bool = True, inline: bool = False) -> Callable[[Function], Function]: ...
-def compiled(function: Any = None, /, *, fastmath: bool = True, inline: bool = False) -> Any:
+def compiled(*, fastmath: bool = False, inline: bool = False) -> Callable[[Function], Function]: ...
+def compiled(function: Any = None, /, *, fastmath: bool = False, inline: bool = False) -> Any:
     """Compile on first call, without the GIL, and cache on disk where that is possible."""
 
     def decorate(function: Any) -> Any:

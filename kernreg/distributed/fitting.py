@@ -64,7 +64,7 @@ def fit(
     choose = partial(
         choose_columns,
         source=name,
-        method=blank._kind,
+        method=blank.kind,
         target=target,
         features=features,
         ignore=ignore,
@@ -90,7 +90,7 @@ def fit(
             else:
                 vars(model).clear()
                 vars(model).update(vars(models[""]))
-    model._notes = {"target": columns.target} | origin
+    model.notes = {"target": columns.target} | origin
     return estimator
 
 
@@ -117,7 +117,7 @@ def update(
             seen = survey(client, partition(client, source), inspect)
             if _report_skips(seen, columns):
                 _extend(client, seen, columns, fitted)
-    fitted._notes = {**fitted._notes, "target": fitted._notes.get("target") or target}
+    fitted.notes = {**fitted.notes, "target": fitted.notes.get("target") or target}
     return model
 
 

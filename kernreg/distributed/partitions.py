@@ -23,7 +23,7 @@ from kernreg.estimators.encoding import as_frame
 from kernreg.formats.cells.names import match_columns
 from kernreg.formats.reading import read_table, read_table_and_original
 
-_LEAST_ROWS = 10_000
+_MIN_ROWS = 10_000
 
 
 class Part(NamedTuple):
@@ -166,7 +166,7 @@ def _posted(client: Client, whole: Part) -> list[Delayed]:
 
 
 def _spans(client: Client, rows: int) -> list[tuple[int, int]]:
-    size = min(max(rows // (2 * thread_count(client)) + 1, _LEAST_ROWS), pieces.PIECE_ROWS)
+    size = min(max(rows // (2 * thread_count(client)) + 1, _MIN_ROWS), pieces.PIECE_ROWS)
     return spans(rows, size) or [(0, 0)]
 
 

@@ -23,7 +23,7 @@ from kernreg.formats.logs import swf
 PIECE_ROWS = 250_000
 PIECE_BYTES = 32 * limits.MIB
 _ROW_BY_ROW = ("table", "eagle")  # in other formats, several rows can make one job
-_MOST_LINES_IN_A_CELL = 1000
+_MAX_LINES_IN_A_CELL = 1000
 
 
 class RowGroup(NamedTuple):
@@ -159,7 +159,7 @@ def _line_ranges(file: IO[bytes], size: int) -> Iterator[tuple[int, int, int]]:
         last = size - start < 1.5 * PIECE_BYTES
         data = file.read(size - start if last else PIECE_BYTES)
         lines, quotes = data.count(b"\n"), data.count(b'"') if b'"' in data else 0
-        for _ in range(0 if last else _MOST_LINES_IN_A_CELL):
+        for _ in range(0 if last else _MAX_LINES_IN_A_CELL):
             line = file.readline(2 * limits.LINE_BYTES)
             lines, quotes = lines + 1, quotes + line.count(b'"')
             if quotes % 2 == 0:

@@ -14,7 +14,7 @@ from kernreg.distributed.messages import about_group, rows_counted_from
 from kernreg.distributed.partitions import Part, Partitions
 from kernreg.distributed.tasks import task
 
-_MERGED_AT_ONCE = 8
+_MERGED_PER_BATCH = 8
 
 # By group. States travel instead of models, which hold room for a full sample however few the rows.
 States = dict[str, State]
@@ -29,7 +29,7 @@ def streaming_tasks(
     while len(level) > 1:
         level = [
             task(partial(_merge, type(blank)), level[start:stop], name="merge")
-            for start, stop in spans(len(level), _MERGED_AT_ONCE)
+            for start, stop in spans(len(level), _MERGED_PER_BATCH)
         ]
     models = task(partial(_models, type(blank)), level[0], name="models")
     return [models], [outcome[1] for outcome in learnt]
@@ -43,7 +43,7 @@ def _learn(blank: Any, lesson: Lesson, part: Part) -> tuple[States, Examples | N
         rows = groups[key]
         share = (features.take(rows), y[rows]) if by else (features, y)
         with about_group(by, key), rows_counted_from(above):
-            states[key] = clone(blank).partial_fit(*share)._to_state()
+            states[key] = clone(blank).partial_fit(*share).to_state()
     if by is None:
         return states, None
     sample = lesson.fallback_rows(groups)
@@ -61,11 +61,11 @@ def _merge(kind: Any, parts: list[States]) -> States:
 def _merged(kind: Any, states: list[State]) -> State:
     if len(states) == 1:
         return states[0]
-    model = kind._from_state(states[0])
+    model = kind.from_state(states[0])
     for state in states[1:]:
-        model.merge(kind._from_state(state))
-    return dict(model._to_state())
+        model.merge(kind.from_state(state))
+    return dict(model.to_state())
 
 
 def _models(kind: Any, states: States) -> tuple[dict[str, Any], list[str]]:
-    return {key: kind._from_state(state) for key, state in states.items()}, []
+    return {key: kind.from_state(state) for key, state in states.items()}, []

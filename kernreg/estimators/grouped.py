@@ -36,7 +36,7 @@ class GroupedRegressor(Storable, RegressorMixin, BaseEstimator):
     sample of every group. After fitting, `models_` maps each group, as text, to its model.
     """
 
-    _kind = "grouped"
+    kind = "grouped"
 
     def __init__(self, by: str | int, estimator: Any = None, n_jobs: int | None = None) -> None:
         self.by = by
@@ -137,20 +137,20 @@ class GroupedRegressor(Storable, RegressorMixin, BaseEstimator):
         if not hasattr(self, "models_"):
             raise NotFittedError("this GroupedRegressor is not fitted yet: call fit first")
 
-    def _to_state(self) -> State:
+    def to_state(self) -> State:
         self._require_fit()
         return {
             "by": self.by,
-            "method": self.fallback_._kind,
-            "fallback": self.fallback_._to_state(),
-            "models": {key: model._to_state() for key, model in self.models_.items()},
+            "method": self.fallback_.kind,
+            "fallback": self.fallback_.to_state(),
+            "models": {key: model.to_state() for key, model in self.models_.items()},
         }
 
     @classmethod
-    def _from_state(cls, state: State) -> Self:
+    def from_state(cls, state: State) -> Self:
         if not isinstance(state["by"], str | int):
             raise ValueError("the column of the groups has no name")
-        restore = METHODS[state["method"]]._from_state
+        restore = METHODS[state["method"]].from_state
         fallback = restore(state["fallback"])
         models = {key: restore(stored) for key, stored in state["models"].items()}
         return cls(state["by"], clone(fallback))._take(models, fallback)

@@ -32,7 +32,7 @@ class Columns(NamedTuple):
         if encoding.names is None:
             raise InputError("this model was fitted on an array, so it has no column names to read")
         nominal = [name for name, yes in zip(encoding.names, encoding.nominal, strict=True) if yes]
-        return cls(model._notes.get("target"), encoding.names, nominal, by)
+        return cls(model.notes.get("target"), encoding.names, nominal, by)
 
     @property
     def inputs(self) -> list[str]:

@@ -18,7 +18,7 @@ from kernreg.common.errors import InputError
 from kernreg.common.files import PathLike, replacing
 from kernreg.jobs.table import NUMBER_COLUMNS, is_job_table
 
-_ROWS_AT_ONCE = 100_000
+_ROWS_PER_BATCH = 100_000
 # Control characters, except tab and line feed, and the marks that reverse the text's direction.
 _CONTROLS = [
     *(chr(code) for code in (*range(9), *range(11, 32), *range(127, 160))),
@@ -84,8 +84,8 @@ def csv_chunks(
     counts = NUMBER_COLUMNS if is_job_table(frame) else ()
     # A lone empty cell would be a blank line, which readers pass over.
     blank = '""' if frame.shape[1] == 1 else ""
-    for first in range(0, len(frame), _ROWS_AT_ONCE):
-        part = frame.iloc[first : first + _ROWS_AT_ONCE]
+    for first in range(0, len(frame), _ROWS_PER_BATCH):
+        part = frame.iloc[first : first + _ROWS_PER_BATCH]
         cells = [
             _cells(column, separator, "" if name in counts else ".0").fill_null(blank)
             for name, column in part.items()

@@ -60,7 +60,7 @@ class JobPredictor(Storable):
         n_jobs: Its threads; None is every core that the process may use.
     """
 
-    _kind = "jobs"
+    kind = "jobs"
 
     def __init__(
         self,
@@ -121,7 +121,9 @@ class JobPredictor(Storable):
                 method = choose_method(table) if self.method == "auto" else self.method
             models = self._learn(before.models, method, history, arrival, table)
             if (trimmed := history.trimmed()) is not history:
-                models = {target: model.on(trimmed.records) for target, model in models.items()}
+                models = {
+                    target: model.reindexed(trimmed.records) for target, model in models.items()
+                }
             self._knowledge = _Knowledge(trimmed, method, models)
             self.last_observed_ = arrival.observed
         return self
@@ -188,10 +190,10 @@ class JobPredictor(Storable):
             if model is None and (records.evidence(target)[1] == NO_EVIDENCE).all():
                 continue
             if method == "history":
-                model = model or HistoryModel.untaught(self._options(target))
+                model = model or HistoryModel.empty(self._options(target))
                 models[target] = model.learn(records, arrived)[0]
             else:
-                model = model or _model_class(method).untaught(self._options(target), method)
+                model = model or _model_class(method).empty(self._options(target), method)
                 models[target] = model.learn(records, arrival.rows, table)
         return models
 
@@ -225,7 +227,7 @@ class JobPredictor(Storable):
         basis = pd.array(BASES, dtype="str").take(first[:, BASIS].astype(int))
         return {**columns, "support": first[:, SUPPORT], "basis": basis}
 
-    def _to_state(self) -> State:
+    def to_state(self) -> State:
         history, method, models = self._knowledge
         return {
             # Threads are the business of the machine that loads the model.
@@ -236,7 +238,7 @@ class JobPredictor(Storable):
         }
 
     @classmethod
-    def _from_state(cls, state: State) -> Self:
+    def from_state(cls, state: State) -> Self:
         predictor = cls(**state["arguments"])
         predictor._restore(state)
         return predictor
@@ -254,7 +256,7 @@ class JobPredictor(Storable):
 
     def __getstate__(self) -> State:
         plain = {name: value for name, value in vars(self).items() if name[0] != "_"}
-        return {"plain": plain | {"_notes": dict(self._notes)}, **self._to_state()}
+        return {"plain": plain | {"notes": dict(self.notes)}, **self.to_state()}
 
     def __setstate__(self, state: State) -> None:
         vars(self).update(state["plain"], _locks={})

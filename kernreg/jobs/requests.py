@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 MINUTE = 60
 MIB = 1 << 20
 # DIRAC's default bounds on CPUTime, in HS06 seconds. It applies them without a word.
-_LEAST_CPU_WORK, _MOST_CPU_WORK = 100, 500_000
+_MIN_CPU_WORK, _MAX_CPU_WORK = 100, 500_000
 
 Row = Mapping[str, Any]
 
@@ -151,13 +151,13 @@ def _warn_of_weak_ground(requests: Sequence[Request]) -> None:
 def _warn_of_clamping(requests: Sequence[Request]) -> None:
     work = [(r.job_id, round_up(r.cpu_work, 1)) for r in requests if r.cpu_work is not None]
     warn_about(
-        [job_id for job_id, amount in work if amount > _MOST_CPU_WORK],
-        f"CPUTime is above {_MOST_CPU_WORK} HS06 s, to which DIRAC by default silently clamps it, "
+        [job_id for job_id, amount in work if amount > _MAX_CPU_WORK],
+        f"CPUTime is above {_MAX_CPU_WORK} HS06 s, to which DIRAC by default silently clamps it, "
         "so the job may land on too short a queue; split it into jobs with fewer events",
     )
     warn_about(
-        [job_id for job_id, amount in work if amount < _LEAST_CPU_WORK],
-        f"CPUTime is below {_LEAST_CPU_WORK} HS06 s, to which DIRAC by default silently clamps it",
+        [job_id for job_id, amount in work if amount < _MIN_CPU_WORK],
+        f"CPUTime is below {_MIN_CPU_WORK} HS06 s, to which DIRAC by default silently clamps it",
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from kernreg.common.model_file import State
 
-MOST_KEYS = 500_000
+MAX_KEYS = 500_000
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,9 @@ class SeenJobs:
         places = np.searchsorted(self.keys, keys[order])
         keys = np.insert(self.keys, places, keys[order])
         ends = np.insert(self.ends, places, ends[order])
-        if len(keys) <= MOST_KEYS:
+        if len(keys) <= MAX_KEYS:
             return type(self)(keys, ends, self.horizon)
-        newest_dropped = float(np.quantile(ends, 1 - 0.9 * MOST_KEYS / len(keys), method="lower"))
+        newest_dropped = float(np.quantile(ends, 1 - 0.9 * MAX_KEYS / len(keys), method="lower"))
         kept = ends > newest_dropped
         return type(self)(keys[kept], ends[kept], newest_dropped if timed else self.horizon)
 

@@ -16,10 +16,10 @@ from kernreg.jobs.states import STATES
 from kernreg.jobs.table import has_values, is_synthetic, job_keys, memory_is_virtual
 from kernreg.jobs.timeline import submit_times
 
-MOST_RECORDS = 50_000
+MAX_RECORDS = 50_000
 _AFTER_TRIMMING = 40_000
 _NEWEST = 20_000  # kept whoever ran them
-_MOST_UNFINISHED = 10_000
+_MAX_UNFINISHED = 10_000
 # Rows without times follow each other at this pace; in a history with times, almost at once.
 _UNTIMED_PACE, _UNTIMED_INSTANT = 600.0, 0.002
 
@@ -134,7 +134,7 @@ class History:
     def trimmed(self) -> Self:
         """Within the bound: the newest jobs, then the latest few of each user's kinds of job."""
         records = self.records
-        if len(records) <= MOST_RECORDS:
+        if len(records) <= MAX_RECORDS:
             return self
         finished = np.isfinite(records["end"])
         sizes = {name: records[name] for name in ("user", "name", "requested_time", "cpus")}
@@ -143,7 +143,7 @@ class History:
         later_own = kinds.groupby(["user", "completed"]).cumcount(ascending=False)
         # An occasional user's jobs, or a nightly one, must outlast a flood of others.
         rank = np.minimum(later_own.to_numpy() / 4, later_alike.to_numpy() + DEPTH[SAME_SHAPE] / 4)
-        for part, count in ((finished, _NEWEST), (~finished, _MOST_UNFINISHED)):
+        for part, count in ((finished, _NEWEST), (~finished, _MAX_UNFINISHED)):
             rank[np.flatnonzero(part)[-count:]] = -1
         kept = np.sort(np.lexsort((-np.arange(len(rank)), rank))[:_AFTER_TRIMMING])
         return replace(self, records=records.take(kept).without_unused_labels())

@@ -18,7 +18,7 @@ Indices = NDArray[np.intp]
 # the plan the same on every machine.
 _PAIRS_A_STEP = 200_000
 _PAIRS_IN_ALL = 40_000_000
-_LEAST_GAIN = 1e-9
+_MIN_GAIN = 1e-9
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ def _improve(times: Floats, machine_of_slot: Indices, slot_of_task: Indices) -> 
         tasks = tasks[np.argsort(-durations[tasks], kind="stable")][:: -(-len(tasks) // affordable)]
         pairs += len(tasks) * (len(times) + len(loads))
         relieved = loads[last] - durations[tasks, None]
-        to_beat = loads[last] * (1 - _LEAST_GAIN)
+        to_beat = loads[last] * (1 - _MIN_GAIN)
 
         moves = np.maximum(relieved, loads + times[tasks][:, machine_of_slot])
         swaps = np.maximum(

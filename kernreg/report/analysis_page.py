@@ -9,7 +9,7 @@ from kernreg.report.units import UNKNOWN, Quantity, compared, counted, listed, p
 from kernreg.report.workload_plots import plot_by_run, plot_distribution
 from kernreg.workload.analysis import Analysis, GroupAnalysis, TargetAnalysis
 
-_MOST_DETAILED = 16  # for all targets together, which bounds the size of the page
+_MAX_DETAILED = 16  # for all targets together, which bounds the size of the page
 _WORTH_MENTIONING = 0.05
 _VERDICTS = {True: "fits", False: "no", None: UNKNOWN}
 
@@ -33,7 +33,7 @@ def analysis_page(analysis: Analysis, title: str | None) -> Page:
                 page.note(f"Left out: {counted(lacking, 'job')} with no {quantity.name} above 0.")
             if target == "memory" and analysis.virtual_memory:
                 page.note("Virtual memory is address space: more than a job really occupies.")
-            detailed = studies[: _MOST_DETAILED // max(len(by_target), 2)]
+            detailed = studies[: _MAX_DETAILED // max(len(by_target), 2)]
             if len(detailed) < len(studies):
                 page.note(f"The {len(detailed)} largest groups follow in detail.")
             for group, study in detailed:

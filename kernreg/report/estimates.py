@@ -9,7 +9,7 @@ from kernreg.estimators.encoding import as_frame, read_target
 from kernreg.jobs.evaluation.replay import Replay
 from kernreg.report.results import NothingToShow
 
-_MOST_ROWS = 20_000
+_MAX_ROWS = 20_000
 
 
 class Pairs(NamedTuple):
@@ -50,8 +50,8 @@ def pairs_of(result: Any, X: Any = None, y: Any = None) -> Pairs:
 
 
 def _kernel_models(model: Any) -> list[Any]:
-    models = list(model.models_.values()) if model._kind == "grouped" else [model]
-    return models if models[0]._kind == "kernel" else []
+    models = list(model.models_.values()) if model.kind == "grouped" else [model]
+    return models if models[0].kind == "kernel" else []
 
 
 def learnt_targets(model: Any) -> np.ndarray | None:
@@ -81,6 +81,6 @@ def _predicted(model: Any, X: Any, y: Any) -> Pairs:
     table = frame if frame is not None else X if isinstance(X, np.ndarray) else np.array(X, object)
     actual = read_target(y, len(table))
     rows = np.arange(len(actual))
-    if len(rows) > _MOST_ROWS:
-        rows = np.sort(np.random.default_rng(0).choice(len(rows), _MOST_ROWS, replace=False))
+    if len(rows) > _MAX_ROWS:
+        rows = np.sort(np.random.default_rng(0).choice(len(rows), _MAX_ROWS, replace=False))
     return Pairs(actual[rows], model.predict(table.take(rows, axis=0)), "given")

@@ -16,7 +16,7 @@ from kernreg.report.results import (
 )
 from kernreg.report.units import Quantity, compared, counted, number, percent
 
-_MOST_JOB_TYPES = 4
+_MAX_JOB_TYPES = 4
 _RIVALS = {
     "_users": "Users' own requests",
     "_last_two": "Mean of the last two jobs",
@@ -42,7 +42,7 @@ def replay_page(result: Replay, title: str | None) -> Page:
     with page.section(f"{quantity.title} by run number"):
         types = workload_plots.job_types(finished_jobs(result, result.target))
         page.figure(workload_plots.plot_by_run(result))
-        for job_type in types[1:_MOST_JOB_TYPES]:
+        for job_type in types[1:_MAX_JOB_TYPES]:
             with suppress(NothingToShow):
                 page.figure(workload_plots.plot_by_run(result, group=job_type))
     with page.section("How close the estimates come"):

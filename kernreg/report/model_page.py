@@ -21,14 +21,14 @@ def model_page(model: Any, X: Any, y: Any, title: str | None) -> Page:
     quantity = model_quantity(model, y)
     quantity = quantity._replace(name=name(quantity.name))
     try:
-        pairs = None if model._kind == "mle" else pairs_of(model, X, y)
+        pairs = None if model.kind == "mle" else pairs_of(model, X, y)
     except NothingToShow:
         pairs = None
     _conclude(page, model, pairs, quantity)
     if pairs is not None:
         with page.section("How close the estimates come"):
             sections.predictions(page, pairs, quantity)
-    if model._kind == "grouped":
+    if model.kind == "grouped":
         _groups(page, model, quantity)
     else:
         _learnt(page, model, quantity, level=2)
@@ -42,11 +42,11 @@ def model_page(model: Any, X: Any, y: Any, title: str | None) -> Page:
 
 
 def _conclude(page: Page, model: Any, pairs: Pairs | None, quantity: Quantity) -> None:
-    grouped = model._kind == "grouped"
-    method = _METHODS[model.fallback_._kind if grouped else model._kind]
+    grouped = model.kind == "grouped"
+    method = _METHODS[model.fallback_.kind if grouped else model.kind]
     groups = f" in {counted(len(model.models_), 'group')} by {name(model.by)}" if grouped else ""
     learnt = f"{method} was fitted to {quantity.name} on {counted(model.n_, 'row')}{groups}."
-    if model._kind == "mle":
+    if model.kind == "mle":
         high = float(model.predict_quantile(None, 0.95)[0])
         page.conclude(
             f"The model predicts {quantity.show(model.mean_)} for every job, with a standard "
@@ -62,7 +62,7 @@ def _conclude(page: Page, model: Any, pairs: Pairs | None, quantity: Quantity) -
 
 
 def _errors(model: Any, pairs: Pairs, quantity: Quantity) -> str:
-    if model._kind == "kernel" and pairs.origin == "left out":
+    if model.kind == "kernel" and pairs.origin == "left out":
         kind, error, naive = "leave-one-out RMSE", model.loo_rmse_, model.mean_rmse_
     else:
         mean = np.average(pairs.actual, weights=pairs.weight)
@@ -76,7 +76,7 @@ def _errors(model: Any, pairs: Pairs, quantity: Quantity) -> str:
 
 def _learnt(page: Page, model: Any, quantity: Quantity, level: int, prefix: str = "") -> None:
     """What one ungrouped model found. Only a page's own model adds to its conclusion."""
-    if model._kind == "linear":
+    if model.kind == "linear":
         with page.section(prefix or "What drives the estimate", level):
             rows = model_plots.theta_of(model)
             if not prefix:
@@ -90,7 +90,7 @@ def _learnt(page: Page, model: Any, quantity: Quantity, level: int, prefix: str 
                 f"The estimate, in {unit}, is {model.intercept_:.6g} plus each feature times its "
                 "coefficient."
             )
-    elif model._kind == "kernel":
+    elif model.kind == "kernel":
         with page.section(prefix or "Which features matter", level):
             finding = sections.weights(page, model, explain=not prefix)
             page.note(_settings(model))
@@ -116,7 +116,7 @@ def _settings(model: Any) -> str:
 def _groups(page: Page, model: Any, quantity: Quantity) -> None:
     groups = sorted(model.models_.items(), key=lambda item: -item[1].n_)
     groups = [(key or "(none)", each) for key, each in groups]
-    kind = model.fallback_._kind
+    kind = model.fallback_.kind
     with page.section(f"Groups by {name(model.by)}"):
         page.say("Each group has a model of its own; a fallback serves groups that are new.")
         described = [_describe(each, quantity) for _, each in groups]
@@ -140,9 +140,9 @@ def _groups(page: Page, model: Any, quantity: Quantity) -> None:
 
 
 def _describe(model: Any, quantity: Quantity) -> dict[str, str]:
-    if model._kind == "mle":
+    if model.kind == "mle":
         return {"Mean": quantity.show(model.mean_), "σ": quantity.show(model.std_)}
-    if model._kind == "linear":
+    if model.kind == "linear":
         return {"Features kept": f"{model.selected_.sum()} of {len(model.selected_)}"}
     gain = 1 - model.loo_rmse_ / model.mean_rmse_ if model.mean_rmse_ > 0 else None
     return {

@@ -25,8 +25,8 @@ from kernreg.report.results import (
 )
 from kernreg.report.units import Quantity, number
 
-_MOST_BARS = 20
-_MOST_DOTS = 5000
+_MAX_BARS = 20
+_MAX_DOTS = 5000
 _DENSITY = LinearSegmentedColormap.from_list("density", ["#dcebf5", canvas.BLUE, "#02243a"])
 _ORIGINS = {"replay": "as replayed", "left out": "each row left out", "given": "on the rows given"}
 
@@ -57,7 +57,7 @@ def draw_predictions(pairs: Pairs, quantity: Quantity, made_up: bool) -> Figure:
         low, high = (both.min() - margin) / size, (both.max() + margin) / size
     # An estimate that a log scale cannot hold stays in sight, at the edge.
     actual, estimate = pairs.actual / size, np.clip(pairs.estimate / size, low, high)
-    if len(actual) <= _MOST_DOTS:
+    if len(actual) <= _MAX_DOTS:
         opacity = 0.8 if len(actual) < 500 else 0.35
         axes.scatter(actual, estimate, 14, canvas.BLUE, alpha=opacity, linewidths=0)
     else:
@@ -110,7 +110,7 @@ def weights_of(result: Any, target: str | None = None) -> dict[str, float]:
 
 
 def draw_weights(weights: dict[str, float], made_up: bool) -> Figure:
-    names = list(weights)[:_MOST_BARS]
+    names = list(weights)[:_MAX_BARS]
     shares = [weights[name] / weights[names[0]] for name in names]
     axes = canvas.bar_chart(names)
     bars = axes.barh(range(len(names)), shares, 0.68, color=canvas.BLUE)
@@ -153,7 +153,7 @@ def theta_of(model: Any) -> list[ThetaRow]:
 
 
 def draw_theta(rows: list[ThetaRow], quantity: Quantity, title: str, made_up: bool) -> Figure:
-    shown = sorted(rows, key=lambda row: -abs(row[1]))[:_MOST_BARS]
+    shown = sorted(rows, key=lambda row: -abs(row[1]))[:_MAX_BARS]
     axes = canvas.bar_chart([name for name, _, _ in shown])
     label = "Change of the estimate"
     size = canvas.linear_axis(axes.xaxis, label, quantity, shown[0][1])

@@ -14,7 +14,7 @@ from kernreg.report.canvas import png
 from kernreg.report.results import NothingToShow
 from kernreg.report.units import readable
 
-_MOST_ROWS = 100
+_MAX_ROWS = 100
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
@@ -76,11 +76,11 @@ class Page:
             return f"<tr>{cells}</tr>"
 
         body = list(rows)
-        lines = "\n".join(line("td", row) for row in body[:_MOST_ROWS])
+        lines = "\n".join(line("td", row) for row in body[:_MAX_ROWS])
         table = f"<table><thead>{line('th', header)}</thead><tbody>\n{lines}\n</tbody></table>"
         self._body.append(f'<div class="table">{table}</div>')
-        if len(body) > _MOST_ROWS:
-            self.note(f"These are the first {_MOST_ROWS} rows of {len(body):,}.")
+        if len(body) > _MAX_ROWS:
+            self.note(f"These are the first {_MAX_ROWS} rows of {len(body):,}.")
 
     def html(self) -> str:
         title = _text(f"{self._subject}: {self._title}" if self._title else self._subject, 200)

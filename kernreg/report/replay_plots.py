@@ -16,7 +16,7 @@ from kernreg.report.units import percent
 
 _COLOURS = {"mle": canvas.ORANGE, "linear": canvas.BLUE, "kernel": canvas.GREEN}
 _POINTS = 1500
-_MOST_MARKS, _MOST_NOTES = 30, 4
+_MAX_MARKS, _MAX_NOTES = 30, 4
 
 
 def plot_accumulated_error(result: Replay) -> Figure:
@@ -58,11 +58,11 @@ def shifts_of(result: Replay) -> Sequence[Drift]:
 def mark_drift(axes: Axes, shifts: Sequence[tuple[float, Drift]]) -> None:
     """A dashed line at each place; among many, at those of the largest shifts."""
     largest = sorted(shifts, key=lambda item: -abs(np.log(item[1].after / item[1].before)))
-    label = "drift begins" if len(shifts) <= _MOST_MARKS else f"the {_MOST_MARKS} largest drifts"
-    for rank, (place, shift) in enumerate(largest[:_MOST_MARKS]):
+    label = "drift begins" if len(shifts) <= _MAX_MARKS else f"the {_MAX_MARKS} largest drifts"
+    for rank, (place, shift) in enumerate(largest[:_MAX_MARKS]):
         named = label if rank == 0 else None
         axes.axvline(place, color=canvas.RED, linestyle="--", linewidth=1, label=named)
-        if len(shifts) <= _MOST_NOTES:
+        if len(shifts) <= _MAX_NOTES:
             axes.annotate(
                 f"drift {shift.after / shift.before - 1:+.0%}",
                 (place, 1),

@@ -32,8 +32,8 @@ class NothingToShow(InputError):
 
 
 def kind_of(result: Any, *accepted: str) -> str:
-    """Models are told by their `_kind`: their classes would import scikit-learn."""
-    kind = {Analysis: "analysis", Replay: "replay"}.get(type(result), getattr(result, "_kind", ""))
+    """Models are told by their `kind`: their classes would import scikit-learn."""
+    kind = {Analysis: "analysis", Replay: "replay"}.get(type(result), getattr(result, "kind", ""))
     if not isinstance(kind, str) or kind not in accepted:
         wanted = ", ".join(_CALLED[each] for each in accepted)
         raise InputError(f"expected one of: {wanted}; got {type(result).__name__}")
@@ -49,7 +49,7 @@ def synthetic(result: Any, X: Any = None) -> bool:
         return result.synthetic
     if isinstance(result, Replay):
         return is_synthetic(result._log.table)
-    marked = result._notes.get("synthetic") or (result._kind == "jobs" and result._synthetic)
+    marked = result.notes.get("synthetic") or (result.kind == "jobs" and result._synthetic)
     return bool(marked) or (isinstance(X, pd.DataFrame) and is_synthetic(X))
 
 
@@ -73,10 +73,10 @@ def job_quantity(result: Any, target: str) -> Quantity:
 
 def model_quantity(model: Any, y: Any = None) -> Quantity:
     """Times are seconds wherever their column has our name; memory is bytes only in a job table."""
-    name = model._notes.get("target") or getattr(y, "name", None)
+    name = model.notes.get("target") or getattr(y, "name", None)
     if not isinstance(name, str) or not name:
         return Quantity("target", None)
-    if name == "memory" and not model._notes.get("job_table"):
+    if name == "memory" and not model.notes.get("job_table"):
         return Quantity(name, None)
     return Quantity.of(name)
 

@@ -61,7 +61,7 @@ def weights(page: Page, result: Any, target: str | None = None, explain: bool = 
 
 def search(page: Page, result: Any, target: str | None = None) -> None:
     shares = model_plots.search_of(result, target)
-    if getattr(result, "_kind", "") == "kernel":
+    if getattr(result, "kind", "") == "kernel":
         caption = "The search tries weights and bandwidths, and scores each by leaving rows out."
     else:
         caption = (
@@ -155,7 +155,7 @@ def over_requests(page: Page, result: Any, target: str) -> str:
         [*header, "Typical job uses"],
         [
             (user, f"{jobs:,}", number(asked), number(left), percent(left / unused), percent(share))
-            for user, jobs, asked, left, share in users.head(workload_plots.MOST_USERS).itertuples()
+            for user, jobs, asked, left, share in users.head(workload_plots.MAX_USERS).itertuples()
         ],
     )
     return finding

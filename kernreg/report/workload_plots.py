@@ -30,8 +30,8 @@ from kernreg.report.units import Quantity, percent
 from kernreg.workload import distribution
 from kernreg.workload.distribution import GaussianFit, Histogram, RunPoint
 
-MOST_USERS = 10
-_MOST_QUANTILES = 20_000
+MAX_USERS = 10
+_MAX_QUANTILES = 20_000
 
 
 def plot_distribution(result: Any, target: str | None = None, group: str | None = None) -> Figure:
@@ -71,10 +71,10 @@ def spread_of(values: np.ndarray) -> tuple[Histogram, GaussianFit]:
 
 def learnt_spread(model: Any) -> tuple[Histogram, GaussianFit]:
     """An MLEEstimator keeps no rows, so evenly spaced quantiles stand in for them."""
-    if model._kind != "mle":
+    if model.kind != "mle":
         values = learnt_targets(model)
         return spread_of(np.empty(0) if values is None else values)
-    count = min(model.n_, _MOST_QUANTILES)
+    count = min(model.n_, _MAX_QUANTILES)
     values = model.predict_quantile(None, np.arange(1, count + 1) / (count + 1))[0]
     histogram, fit = spread_of(values)
     rows = model.n_ / count
@@ -214,7 +214,7 @@ def over_requests(result: Any, target: str | None = None) -> OverRequests:
 
 
 def draw_over_requests(found: OverRequests, made_up: bool) -> Figure:
-    users = found.users[found.users["unused"] > 0].head(MOST_USERS)
+    users = found.users[found.users["unused"] > 0].head(MAX_USERS)
     axes = canvas.bar_chart(users.index.tolist())
     places, unused = range(len(users)), users["unused"]
     axes.barh(places, unused, 0.68, color=canvas.ORANGE, label="requested and not used")

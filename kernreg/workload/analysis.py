@@ -31,7 +31,7 @@ from kernreg.jobs.table import (
 from kernreg.workload import distribution, feature_study
 
 UNITS = {"time_per_event": "HS06 s", "runtime": "s", "cpu_time": "s", "memory": "bytes"}
-_MOST_SHIFTS = 20
+_MAX_SHIFTS = 20
 
 
 @dataclass(frozen=True)
@@ -214,5 +214,5 @@ def _study(
         },
         theta=feature_study.theta_table(X, y, features, threshold),
         by_run=distribution.by_run(y, jobs),
-        drift=Learner(target, "mle").observe(jobs)[:_MOST_SHIFTS] if watched else [],
+        drift=Learner(target, "mle").observe(jobs)[:_MAX_SHIFTS] if watched else [],
     )

@@ -9,7 +9,7 @@ import pandas as pd
 from kernreg.estimators.streaming.running_fit import RunningFit
 
 _HELD_OUT_EVERY = 5
-_MOST_RANKED = 100_000
+_MAX_RANKED = 100_000
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def correlations(X: np.ndarray, y: np.ndarray, features: Sequence[str]) -> list[
     for name, column in zip(features, X.T, strict=True):
         present = ~np.isnan(column)
         x, target = column[present], y[present]
-        step = len(x) // _MOST_RANKED + 1
+        step = len(x) // _MAX_RANKED + 1
         ranks = (pd.Series(values[::step]).rank().to_numpy() for values in (x, target))
         found.append(Correlation(name, len(x), _pearson(x, target), _pearson(*ranks)))
     return found

@@ -19,6 +19,6 @@ def client(shared_client, monkeypatch):
     """Two worker processes, and pieces so small that small tables have many."""
     monkeypatch.setattr(pieces, "PIECE_ROWS", 150)
     monkeypatch.setattr(pieces, "PIECE_BYTES", 6000)
-    monkeypatch.setattr(partitions, "_LEAST_ROWS", 100)
+    monkeypatch.setattr(partitions, "_MIN_ROWS", 100)
     shared_client.wait_for_workers(2, timeout=120)  # an earlier test may have killed one
     return shared_client

@@ -47,7 +47,7 @@ def both(client, run_cli, tmp_path, monkeypatch):
 def assert_same_files(folder, queries):
     models = [kernreg.load(folder / side / "model") for side in ("ours", "single")]
     assert_same_model(*models, queries)
-    assert models[0]._notes == models[1]._notes
+    assert models[0].notes == models[1].notes
     shutil.copy(folder / "single" / "model", folder / "ours" / "model")  # to the last bit
 
 

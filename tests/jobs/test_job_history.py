@@ -63,16 +63,16 @@ def test_rows_with_no_id_and_no_time_are_appended():
 
 
 def test_the_history_is_bounded_and_still_knows_rare_users_and_old_jobs(monkeypatch, tmp_path):
-    for name, value in {"MOST_RECORDS": 500, "_AFTER_TRIMMING": 400, "_NEWEST": 200}.items():
+    for name, value in {"MAX_RECORDS": 500, "_AFTER_TRIMMING": 400, "_NEWEST": 200}.items():
         monkeypatch.setattr(history, name, value)
-    monkeypatch.setattr(seen_jobs, "MOST_KEYS", 1000)
+    monkeypatch.setattr(seen_jobs, "MAX_KEYS", 1000)
     rare = series(around(2 * HOUR, 5), user="rare")
     predictor = JobPredictor(search=False).observe(rare)
     for first in range(5, 3005, 600):
         names = [f"run{number}" for number in range(first, first + 600)]
         predictor.observe(series(around(30, 600), first, name=names))
     assert (predictor.summary()["jobs"], predictor.summary()["kept"]) == (3005, 400)
-    state = predictor._to_state()["history"]
+    state = predictor.to_state()["history"]
     assert len(state["records"]["labels"]) <= 402
     assert len(state["seen"]["keys"]) <= 1000
     assert predictor.observe(rare).last_observed_.known == 5
@@ -124,7 +124,7 @@ def test_an_untaught_predictor_can_be_stored(tmp_path):
     ],
 )
 def test_an_inconsistent_file_is_refused_before_a_kernel_reads_it(column, damage, tmp_path):
-    state = copy.deepcopy(JobPredictor().observe(busy_log(30))._to_state())
+    state = copy.deepcopy(JobPredictor().observe(busy_log(30)).to_state())
     columns = state["history"]["records"]["columns"]
     columns[column] = damage(columns[column])
     write_model(tmp_path / "bad.model", "jobs", state, {})

@@ -136,7 +136,7 @@ def test_the_share_killed_is_in_percent(year_replay):
 
 def test_the_ticks_of_a_log_axis_say_what_they_mark():
     model = kernreg.MLEEstimator().fit(None, np.geomspace(5, 50_000, 100))
-    model._notes = {"target": "runtime"}
+    model.notes = {"target": "runtime"}
     axes = report.plot_distribution(model).axes[0]
     ticks = {tick.get_text(): tick.get_position()[0] for tick in axes.get_xticklabels()}
     assert ticks == {

@@ -32,7 +32,7 @@ def regressors():
     ):
         table = X[columns]
         model.fit(table[fit], y[fit]).partial_fit(table[appended], y[appended])
-        model._notes = {"target": "runtime"}
+        model.notes = {"target": "runtime"}
         yield name, model, queries[columns], table[new].assign(runtime=y[new])
 
 

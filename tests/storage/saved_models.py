@@ -15,7 +15,7 @@ def case_of(path):
 
 def answers(model, case):
     queries = pd.DataFrame(**case["queries"])
-    if model._kind == "jobs":
+    if model.kind == "jobs":
         return model.predict(queries).astype(object).where(pd.notna, None).to_dict("list")
     quantiles = model.predict_quantile(queries, 0.9)
     return {"estimate": model.predict(queries).tolist(), "quantile": quantiles.tolist()}
@@ -23,6 +23,6 @@ def answers(model, case):
 
 def teach(model, case):
     rows = pd.DataFrame(**case["new_rows"])
-    if model._kind == "jobs":
+    if model.kind == "jobs":
         return model.observe(rows)
     return model.partial_fit(rows.drop(columns="runtime"), rows["runtime"])

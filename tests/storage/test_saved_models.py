@@ -57,7 +57,7 @@ def test_the_command_line_updates_it(path, tmp_path, run_cli):
     rows.to_csv(tmp_path / "new.csv", index=False)
     assert run_cli("update", model, tmp_path / "new.csv").exit_code == 0
     updated, expected = kernreg.load(model), teach(kernreg.load(path), case)
-    if updated._kind == "jobs":
+    if updated.kind == "jobs":
         assert updated.summary()["jobs"] == expected.summary()["jobs"]
     else:
         assert updated.n_ == expected.n_ == kernreg.load(path).n_ + len(rows)

@@ -82,7 +82,7 @@ def fit(
                 )
     with locked(output):
         model.save(output)
-    target = model._notes.get("target")
+    target = model.notes.get("target")
     if as_json:
         print_json(_given(target=target) | summarise(model))
     else:
@@ -129,14 +129,14 @@ def _fit_table(
     from kernreg.formats.model_columns import choose_columns, examples, origin_of, require_examples
 
     named = listed(features)
-    if client and (by or estimator._kind != "kernel"):
+    if client and (by or estimator.kind != "kernel"):
         model = GroupedRegressor(by, estimator) if by else estimator
         file = file_of(reading, path)
         return kernreg.distributed.fit(
             model, file, target, features=named, ignore=listed(ignore), client=client
         ), ()
     table = read_for_fit(reading, path, target, named, by)
-    columns = choose_columns(table, path, estimator._kind, target, named, listed(ignore), by)
+    columns = choose_columns(table, path, estimator.kind, target, named, listed(ignore), by)
     X, y = examples(table, path, columns)
     notes = {"target": columns.target} | origin_of(table)
     del table
@@ -148,7 +148,7 @@ def _fit_table(
         )
     else:
         model.fit(X, y)
-    model._notes = notes
+    model.notes = notes
     return model, (X, y)
 
 
@@ -166,7 +166,7 @@ def _fit_job_log(
     if not any(has_values(jobs, name) for name in _SIGNS_OF_A_LOG):
         raise InputError(f"{path} is not a job log: name the column to predict with --target")
     model = JobPredictor(method, **risks, random_state=seed).observe(jobs)
-    model._notes = origin_of(jobs)
+    model.notes = origin_of(jobs)
     if not model.targets_:
         raise InputError(f"{path} has no finished job to learn from; for a table, give --target")
     return model

@@ -37,7 +37,7 @@ def place(
     with progress_bar():
         fitted = load(model)
         text = list(placement.LABEL_COLUMNS)
-        if fitted._kind != "jobs":
+        if fitted.kind != "jobs":
             text += Columns.of(fitted).kinds()["text"]
         tables = (reading.table(path, text=text) for path in (tasks, machines))
         plan = placement.place(fitted, *tables)

@@ -45,14 +45,14 @@ def predict(
 
     with progress_bar():
         fitted = load(model)
-        if fitted._kind == "jobs":
+        if fitted.kind == "jobs":
             refuse_job_logs(scheduler)
         else:
             _check_machine(fitted, machine)
         if table is not None and scheduler is not None:
             _write_in_parts(fitted, reading, table, machine, scheduler, output)
             return
-        if fitted._kind != "jobs":
+        if fitted.kind != "jobs":
             original, added = _estimate(fitted, reading, table, machine)
         elif table is None or here:
             raise InputError(

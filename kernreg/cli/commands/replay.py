@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from kernreg.jobs.evaluation.replay import Replay
 
 _UNITS = {"runtime": ("s", 1), "memory": ("MiB", 2**20), "time_per_event": ("HS06 s", 1)}
-_MOST_LINES = 10
+_MAX_LINES = 10
 
 
 class Target(StrEnum):
@@ -184,7 +184,7 @@ def _print_learning(result: "Replay") -> None:
 def _print_list(title: str, lines: list[str]) -> None:
     if lines:
         say(f"\n{title}")
-    for line in lines[:_MOST_LINES]:
+    for line in lines[:_MAX_LINES]:
         say(f"  {plain(line)}")
-    if len(lines) > _MOST_LINES:
-        say(f"  and {len(lines) - _MOST_LINES:,} more (--json lists them)")
+    if len(lines) > _MAX_LINES:
+        say(f"  and {len(lines) - _MAX_LINES:,} more (--json lists them)")

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
 _DURATIONS = ("requested_time",)
 _SIZES = ("requested_memory", "file_size", "event_size")
-_LEAST_LIKELY_MEMORY = 1 << 20
-_LEAST_LIKELY_TIME = 300  # to sbatch, a bare number is minutes
+_MIN_LIKELY_MEMORY = 1 << 20
+_MIN_LIKELY_TIME = 300  # to sbatch, a bare number is minutes
 
 
 class Format(StrEnum):
@@ -162,7 +162,7 @@ def _value(column: str, text: str) -> str | float:
 
 def _duration(text: str) -> float:
     seconds = parse_duration(text)
-    if text.strip().isdigit() and 0 < seconds < _LEAST_LIKELY_TIME:
+    if text.strip().isdigit() and 0 < seconds < _MIN_LIKELY_TIME:
         warn(f"--set requested_time: {text} without a unit is in seconds; did you mean {text}m?")
     return seconds
 
@@ -172,7 +172,7 @@ def _memory(text: str, flag: str) -> float:
         size = parse_size(text)
     except InputError as error:
         raise InputError(f"{flag}: {error}") from error
-    if 0 < size < _LEAST_LIKELY_MEMORY and not text.strip()[-1].isalpha():
+    if 0 < size < _MIN_LIKELY_MEMORY and not text.strip()[-1].isalpha():
         warn(f"{flag}: {text} without a unit is in bytes; did you mean {text}M or {text}G?")
     return size
 

@@ -33,7 +33,7 @@ def update(
     # Held from reading to writing, so that two updates at once both count.
     with locked(model), progress_bar():
         fitted = load(model)
-        if fitted._kind != "jobs":
+        if fitted.kind != "jobs":
             counts, message = _append(fitted, reading, table, target, scheduler)
         elif target is None:
             refuse_job_logs(scheduler)
@@ -72,7 +72,7 @@ def _append(
             X, y = examples(read_for_update(reading, path, columns), path, columns)
             if len(y):
                 getattr(model, "_update", model.partial_fit)(X, y)
-            model._notes = {**model._notes, "target": model._notes.get("target") or target}
+            model.notes = {**model.notes, "target": model.notes.get("target") or target}
     added = model.n_ - rows_before
     counts = {"appended": added, "rows": model.n_}
     message = f"Appended {added:,} rows, without looking for repeats; the model has {model.n_:,}."

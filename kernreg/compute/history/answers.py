@@ -20,13 +20,13 @@ _PRIOR_WEIGHT = F(0.05)
 _MARGIN = F(0.015)  # a request is at least 1% above the values that it covers
 
 
-@compiled(inline=True)
+@compiled(fastmath=True, inline=True)
 def _bins(near: Record) -> int:
     """BINS, hidden from the compiler, which would unroll a loop over it rather than vectorise."""
     return BINS * int(near["count"] > 0)
 
 
-@compiled(inline=True)
+@compiled(fastmath=True, inline=True)
 def _cheapest(near: Record) -> int:
     """The bin with the least `cost`. Positive floats sort as their bits, which leave room for b."""
     least = np.int32(2**31 - 1)
@@ -36,7 +36,7 @@ def _cheapest(near: Record) -> int:
     return int(least) & (BINS - 1)
 
 
-@compiled(inline=True)
+@compiled(fastmath=True, inline=True)
 def _extremes(near: Record, least_weight: np.float32) -> tuple[np.float32, np.float32]:
     low, high = np.int32(2**30), np.int32(-(2**30))
     for k in range(padded(near["count"])):
@@ -47,7 +47,7 @@ def _extremes(near: Record, least_weight: np.float32) -> tuple[np.float32, np.fl
     return F(low) / _TICKS, F(high) / _TICKS
 
 
-@compiled(inline=True)
+@compiled(fastmath=True, inline=True)
 def _fill_bins(near: Record, origin: np.float32, step: np.float32, first_bound: int) -> None:
     """Add up weights by bin; those from neighbour `first_bound` on count as lower bounds."""
     for entry in range(2 * (BINS + 1)):
@@ -63,7 +63,7 @@ def _fill_bins(near: Record, origin: np.float32, step: np.float32, first_bound: 
         near["mass"][np.uint32(near["bin"][k])] += near["weight"][k]
 
 
-@compiled(inline=True)
+@compiled(fastmath=True, inline=True)
 def _survival(near: Record, tail: np.float32, fall: np.float32) -> None:
     """Set `column[b]` to the chance of a value above bin b.
 
@@ -83,7 +83,7 @@ def _survival(near: Record, tail: np.float32, fall: np.float32) -> None:
         column[b] = surviving
 
 
-@compiled
+@compiled(fastmath=True)
 def estimate(
     near: Record, ceiling: np.float32, error_price: np.float32
 ) -> tuple[np.float32, np.float32]:
@@ -134,7 +134,7 @@ def estimate(
     return centre + offsets / weights, total * total / squares
 
 
-@compiled
+@compiled(fastmath=True)
 def moments(near: Record, ceiling: np.float32) -> tuple[np.float32, np.float32, np.float32]:
     """The results' weighted mean, standard deviation (near 1 if they are few) and weight."""
     total = offsets = squares = F(0)
@@ -150,7 +150,7 @@ def moments(near: Record, ceiling: np.float32) -> tuple[np.float32, np.float32, 
     return reference + mean, np.sqrt(variance), total
 
 
-@compiled
+@compiled(fastmath=True)
 def request(
     near: Record,
     limit: np.float32,

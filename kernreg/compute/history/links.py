@@ -36,12 +36,12 @@ _FIRST_USER_SLOT = 2
 _SLOTS_A_USER = 4
 
 
-@compiled(inline=True)
+@compiled(fastmath=True, inline=True)
 def _mix(key: int, part: Integer) -> int:
     return (key * 1_000_003 + int(part)) & (2**42 - 1)
 
 
-@compiled(inline=True)
+@compiled(fastmath=True, inline=True)
 def _keys(job: Record) -> tuple[int, int]:
     """Hashes for the job's SAME_SHAPE and SIMILAR lists."""
     size = _mix(_mix(1, F(job["limit"]).view(np.int32)), F(job["cpus"]).view(np.int32))
@@ -49,12 +49,12 @@ def _keys(job: Record) -> tuple[int, int]:
     return shape, size if job["name"] == NO_LABEL else _mix(2, job["name"])
 
 
-@compiled(fastmath=False)
+@compiled
 def logarithm(amount: float) -> np.float32:
     return F(np.log2(amount)) if amount > 0 else UNKNOWN
 
 
-@compiled(inline=True)
+@compiled(fastmath=True, inline=True)
 def describe(job: Record, submissions: np.ndarray, j: int) -> None:
     """Copy column j of a matrix with the rows of SUBMISSION."""
     job["submit"] = submissions[0, j]
@@ -65,7 +65,7 @@ def describe(job: Record, submissions: np.ndarray, j: int) -> None:
     job["cpus"] = logarithm(submissions[7, j])
 
 
-@compiled
+@compiled(fastmath=True)
 def pack(
     jobs: np.ndarray,
     submissions: np.ndarray,
@@ -85,7 +85,7 @@ def pack(
     return keys
 
 
-@compiled(inline=True)
+@compiled(fastmath=True, inline=True)
 def _keyed_slot(key: int, keys: np.ndarray, first: int) -> int:
     low, count = 0, len(keys)
     while count > 1:
@@ -95,7 +95,7 @@ def _keyed_slot(key: int, keys: np.ndarray, first: int) -> int:
     return first + low if count and keys[low] == key else _EMPTY_SLOT
 
 
-@compiled
+@compiled(fastmath=True)
 def look_up(
     job: Record,
     now: float,
@@ -130,14 +130,14 @@ def look_up(
     job["hour"] = 24 * (job["submit"] / 86400 - np.floor(job["submit"] / 86400))
 
 
-@compiled(inline=True)
+@compiled(fastmath=True, inline=True)
 def _push(job: Record, j: Integer, kind: Integer, heads: np.ndarray) -> None:
     slot = job["slot"][kind]
     job["previous"][kind] = heads[slot]
     heads[slot] = j
 
 
-@compiled(inline=True)
+@compiled(fastmath=True, inline=True)
 def _start(jobs: np.ndarray, j: int, heads: np.ndarray) -> None:
     slot = jobs[j]["slot"][STARTED]
     while heads[slot] != NO_JOB and jobs[heads[slot]]["end"] <= jobs[j]["start"]:
@@ -145,7 +145,7 @@ def _start(jobs: np.ndarray, j: int, heads: np.ndarray) -> None:
     _push(jobs[j], j, STARTED, heads)
 
 
-@compiled(inline=True)
+@compiled(fastmath=True, inline=True)
 def _finish(jobs: np.ndarray, j: Integer, heads: np.ndarray, passed_over: np.ndarray) -> None:
     job = jobs[j]
     if job["outcome"] == FAILED:
@@ -166,7 +166,7 @@ def _finish(jobs: np.ndarray, j: Integer, heads: np.ndarray, passed_over: np.nda
             passed_over[job["user"]] += 1
 
 
-@compiled
+@compiled(fastmath=True)
 def link(
     jobs: np.ndarray, by_submit: np.ndarray, by_start: np.ndarray, keys: np.ndarray, users: int
 ) -> tuple[np.ndarray, np.ndarray]:

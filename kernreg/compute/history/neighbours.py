@@ -29,11 +29,11 @@ _LOG_POSITION = np.log2(np.arange(1, CAPACITY + 2)).astype(np.float32)
 _FRESH_SECONDS = F(200)  # age begins to matter from about here
 _ANYONE_HANDICAP = F(2)  # on top of SIMILAR's
 _NEAR_LIMIT = F(-0.3)  # a job that used 80% of its limit would use most of any limit
-_MOST_PASSED = 64  # ended jobs, in the search for running ones
+_MAX_PASSED = 64  # ended jobs, in the search for running ones
 LOST_SECONDS = 2 * 86400.0  # this far past its limit, a job is not running: its record is stale
 
 
-@compiled(inline=True)
+@compiled(fastmath=True, inline=True)
 def _copy(job: Record, near: Record, n: Integer, source: Integer, position: int) -> None:
     near["user"][n] = job["user"]
     near["group"][n] = job["group"]
@@ -53,7 +53,7 @@ def _copy(job: Record, near: Record, n: Integer, source: Integer, position: int)
     near["position"][n] = _LOG_POSITION[position]
 
 
-@compiled(inline=True)
+@compiled(fastmath=True, inline=True)
 def _walk(query: Record, jobs: np.ndarray, near: Record, n: Integer, kind: Integer) -> Any:
     """Add the jobs of one list that no earlier list gave, from place n on; return the new n."""
     j, oldest = query["newest"][kind], len(jobs)
@@ -74,7 +74,7 @@ def _walk(query: Record, jobs: np.ndarray, near: Record, n: Integer, kind: Integ
     return n
 
 
-@compiled
+@compiled(fastmath=True)
 def gather_finished(query: Record, jobs: np.ndarray, near: Record) -> None:
     """Fill `near` with the results and failures that were known when `query` was submitted."""
     newest, last = query["newest"], near["newest"]
@@ -96,7 +96,7 @@ def gather_finished(query: Record, jobs: np.ndarray, near: Record) -> None:
     _count_names(query, near)
 
 
-@compiled(inline=True)
+@compiled(fastmath=True, inline=True)
 def _count_names(query: Record, near: Record) -> None:
     same_name = own_same_name = np.int32(0)
     name_age = F(np.inf)
@@ -110,14 +110,14 @@ def _count_names(query: Record, near: Record) -> None:
     near["same_name"], near["own_same_name"] = same_name, own_same_name
 
 
-@compiled
+@compiled(fastmath=True)
 def gather_running(query: Record, jobs: np.ndarray, near: Record, now: float) -> np.float32:
     """Add the user's running jobs, each as a lower bound: the time from its start until `now`.
 
     Returns the greatest bound among those like the query that are no older than the latest result.
     """
     n, j, passed, longest = near["finished"], query["newest"][STARTED], 0, UNKNOWN
-    while j >= 0 and n - near["finished"] < DEPTH[STARTED] and passed < _MOST_PASSED:
+    while j >= 0 and n - near["finished"] < DEPTH[STARTED] and passed < _MAX_PASSED:
         job = jobs[j]
         elapsed = now - job["start"]
         lost = elapsed > LOST_SECONDS and job["limit"] != UNKNOWN
@@ -134,18 +134,18 @@ def gather_running(query: Record, jobs: np.ndarray, near: Record, now: float) ->
     return longest
 
 
-@compiled(inline=True)
+@compiled(fastmath=True, inline=True)
 def _alike(query: Record, job: Record) -> bool:
     same_size = query["cpus"] == UNKNOWN or query["cpus"] == job["cpus"]
     return bool(job["user"] == query["user"] and job["name"] == query["name"] and same_size)
 
 
-@compiled(inline=True)
+@compiled(fastmath=True, inline=True)
 def _size_difference(doublings: np.float32) -> np.float32:
     return min(abs(doublings), F(4)) + F(doublings != 0)
 
 
-@compiled(inline=True)
+@compiled(fastmath=True, inline=True)
 def _handicap(source: int, w: Weights) -> np.float32:
     handicap = F(source == SAME_USER) * F(w.same_user) + F(source == SPREAD) * F(w.spread)
     handicap += F(source == SIMILAR) * F(w.similar)
@@ -154,7 +154,7 @@ def _handicap(source: int, w: Weights) -> np.float32:
     return handicap
 
 
-@compiled
+@compiled(fastmath=True)
 def weigh(
     query: Record,
     near: Record,
@@ -227,7 +227,7 @@ def weigh(
         near["weight"][k] = rough_exp2(bonus * length - distance) if k < count else F(0)
 
 
-@compiled(inline=True)
+@compiled(fastmath=True, inline=True)
 def latest_kill(query: Record, jobs: np.ndarray) -> np.float32:
     """The value of the user's latest result like this one, if its limit or ours was too small."""
     for kind in (SAME_USER, SIMILAR, SAME_SHAPE):
@@ -239,7 +239,7 @@ def latest_kill(query: Record, jobs: np.ndarray) -> np.float32:
     return UNKNOWN
 
 
-@compiled(inline=True)
+@compiled(fastmath=True, inline=True)
 def unfamiliarity(query: Record, near: Record) -> np.float32:
     """The chance that a job exceeds all n results of its name, 1 / (n + 1).
 

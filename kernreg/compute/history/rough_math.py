@@ -7,13 +7,13 @@ from kernreg.compute.jit import compiled
 F = np.float32
 
 
-@compiled(inline=True)
+@compiled(fastmath=True, inline=True)
 def padded(count: int) -> int:
     """Whole vectors are faster than a remainder, so loops run on into neighbours of no weight."""
     return (count + 15) // 16 * 16
 
 
-@compiled(inline=True)
+@compiled(fastmath=True, inline=True)
 def rough_log2(x: np.float32) -> np.float32:
     """Within 0.008 of log2(x), for a positive x."""
     bits = F(x).view(np.int32)
@@ -21,7 +21,7 @@ def rough_log2(x: np.float32) -> np.float32:
     return F(np.int32((bits >> 23) - 127)) + fraction + F(0.3466) * fraction * (F(1) - fraction)
 
 
-@compiled(inline=True)
+@compiled(fastmath=True, inline=True)
 def rough_exp2(x: np.float32) -> np.float32:
     """Within 0.02% of 2^x. It is never 0, so that the nearest of far neighbours still decides."""
     x = min(max(F(x), F(-60)), F(60))

@@ -24,7 +24,13 @@ from kernreg.compute.history.neighbours import (
 )
 from kernreg.compute.history.rough_math import F, rough_exp2, rough_log2
 from kernreg.compute.jit import compiled
-from kernreg.compute.requests.calibration import AFTER_A_KILL, LEVEL, TYPICAL, judge, surprise
+from kernreg.compute.requests.calibration import (
+    AFTER_A_KILL,
+    LEVEL,
+    TYPICAL,
+    surprise,
+    update_level,
+)
 from kernreg.compute.requests.codes import (
     BASIS,
     ESTIMATE,
@@ -42,7 +48,7 @@ _AFTER_A_KILL = F(np.log2(AFTER_A_KILL))
 _LOWEST_CAPPED_LEVEL = -1.0
 
 
-@compiled
+@compiled(fastmath=True)
 def _forecast(
     query: Record,
     own_limit: float,
@@ -89,7 +95,7 @@ def _forecast(
     out[BASIS], out[PRICE] = OWN_BASIS if near["own"] else SIMILAR_BASIS, price
 
 
-@compiled
+@compiled(fastmath=True)
 def forecast_new(
     submissions: np.ndarray,
     now: float,
@@ -117,7 +123,7 @@ def forecast_new(
     return out
 
 
-@compiled
+@compiled(fastmath=True)
 def scan(
     jobs: np.ndarray,
     limits: np.ndarray,
@@ -140,7 +146,9 @@ def scan(
         while judged < len(ended) and jobs[ended[judged]]["end"] <= now:
             j = ended[judged]
             ceiling = limits[j] if settings.cap > 0 else np.nan
-            judge(calibration, requests[j], values[j], jobs[j]["outcome"], ceiling, settings.risk)
+            update_level(
+                calibration, requests[j], values[j], jobs[j]["outcome"], ceiling, settings.risk
+            )
             jobs[j]["exceeded"] = values[j] > requests[j] > 0
             if ceiling > 0:
                 calibration[LEVEL] = max(calibration[LEVEL], _LOWEST_CAPPED_LEVEL)

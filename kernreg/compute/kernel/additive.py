@@ -64,7 +64,7 @@ def _touch(points: np.ndarray, i: int, terms: Terms, which: np.ndarray, share: n
     return count
 
 
-@compiled(fastmath=False)
+@compiled
 def normal_equations(
     points: np.ndarray, heads: np.ndarray, weights: np.ndarray, values: np.ndarray, terms: Terms
 ) -> np.ndarray:
@@ -82,7 +82,7 @@ def normal_equations(
     return gram
 
 
-@compiled(fastmath=False)
+@compiled
 def evaluate(points: np.ndarray, terms: Terms, coefficients: np.ndarray, out: np.ndarray) -> None:
     which, share = np.empty(2 * points.shape[1] + 2, np.uint64), np.empty(2 * points.shape[1] + 2)
     for i in range(len(points)):

@@ -49,7 +49,7 @@ _BAND = 256  # rows summed in the blocks' precision before they are added up in 
 _FLATTEST_SINGLE, _FLATTEST_DOUBLE = 4e-3, 1e-4
 
 
-@compiled(fastmath=False)
+@compiled
 def prepare(
     exact: np.ndarray,
     space: Space,
@@ -78,7 +78,7 @@ def prepare(
     return False, doubt, floor
 
 
-@compiled(fastmath=False)
+@compiled
 def sweep(
     blocks: np.ndarray,
     space: Space,
@@ -187,7 +187,7 @@ def _add_row(
         sums[2, i] += total(squared) * lowered * lowered
 
 
-@compiled(fastmath=False)
+@compiled
 def finish(
     exact: np.ndarray,
     space: Space,
@@ -271,7 +271,7 @@ def _weigh_row(
     return total(weight), total(weighted), total(squared) - total(short) ** 2 / others
 
 
-@compiled(fastmath=False)
+@compiled
 def score_each(
     exact: np.ndarray,
     fast: np.ndarray,

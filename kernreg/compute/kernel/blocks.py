@@ -33,7 +33,7 @@ class Space(NamedTuple):
     def of(cls, points: np.ndarray, nominal: np.ndarray) -> "Space":
         return cls(*_measure(read_only(points), read_only(nominal, np.bool_)))
 
-    def admitting(self, points: np.ndarray) -> "Space":
+    def with_missing_from(self, points: np.ndarray) -> "Space":
         """The same ranges, for more rows, which may have gaps in complete features."""
         has_gaps = np.isnan(points[:, self.order[: self.complete]]).any(axis=0)
         return self._replace(complete=int(has_gaps.argmax())) if has_gaps.any() else self
@@ -58,7 +58,7 @@ class Scale(NamedTuple):
         return cls(min(max(0.0, low), high), math.ldexp(1.0, math.frexp(high - low)[1]))
 
 
-@compiled(fastmath=False)
+@compiled
 def _measure(
     points: np.ndarray, nominal: np.ndarray
 ) -> tuple[np.ndarray, int, int, np.ndarray, np.ndarray]:
@@ -103,7 +103,7 @@ def pack_in_order(rows: Rows, space: Space, scale: Scale) -> np.ndarray:
     return blocks
 
 
-@compiled(fastmath=False)
+@compiled
 def pack(rows: Rows, slots: np.ndarray, space: Space, scale: Scale, blocks: np.ndarray) -> None:
     """Fill float64 blocks. `slots` names the distinct row of each lane; -1 pads."""
     m = len(space.order)
@@ -142,7 +142,7 @@ def arrange(points: np.ndarray, row: int, space: Space, query: np.ndarray) -> No
         query[p] = _packed(points[row, space.order[p]], p, space)
 
 
-@compiled(fastmath=False)
+@compiled
 def narrow(exact: np.ndarray, origin: np.ndarray, factor: np.ndarray, fast: np.ndarray) -> None:
     """Float32 blocks from float64 ones: each line becomes (x − origin) × factor."""
     for block in range(len(exact)):

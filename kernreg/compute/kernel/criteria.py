@@ -48,7 +48,7 @@ def record(
     outcome[FREEDOM] = weight * peak / (1 + weight * peak)
 
 
-@compiled(fastmath=False)
+@compiled
 def criterion_value(
     outcomes: np.ndarray,
     counts: np.ndarray,

@@ -27,7 +27,7 @@ def fill_distances(
     out: np.ndarray,
     n_jobs: int | None,
 ) -> None:
-    space = space.admitting(right)._replace(farthest=np.inf)
+    space = space.with_missing_from(right)._replace(farthest=np.inf)
     blocks = pack_in_order(Rows.unmerged(right, np.zeros(len(right))), space, Scale(0.0, 1.0))
     left, packed = read_only(left), weights[space.order]
     direct = out.dtype == np.float64 and out.flags.c_contiguous
@@ -42,7 +42,7 @@ def fill_distances(
     run_chunks(fill, spans(len(left), max(1, _CHUNK_PAIRS // len(right))), n_jobs)
 
 
-@compiled(fastmath=False)
+@compiled
 def _fill(
     left: np.ndarray, blocks: np.ndarray, space: Space, weights: np.ndarray, out: np.ndarray
 ) -> None:

@@ -5,7 +5,7 @@ import numpy as np
 from kernreg.compute.jit import compiled
 
 
-@compiled
+@compiled(fastmath=True)
 def inverted(matrix: np.ndarray) -> np.ndarray:
     """By Gaussian elimination with partial pivoting, on the matrix and the identity together."""
     n = len(matrix)
@@ -31,7 +31,7 @@ def inverted(matrix: np.ndarray) -> np.ndarray:
     return both[:, n:]
 
 
-@compiled(inline=True)
+@compiled(fastmath=True, inline=True)
 def _subtract(row: np.ndarray, factor: float, other: np.ndarray) -> None:
     if factor != 0.0:
         for j in range(len(row)):

@@ -9,8 +9,8 @@ from kernreg.compute.kernel.rows import Rows
 from kernreg.compute.simd import LANES
 from kernreg.compute.threads import run_chunks, spans, usable_cores
 
-_LEAST_PAIRS = 3_000_000  # a piece must outlast the start of a thread
-_MOST_PAIRS = 200_000_000  # and end soon after Ctrl-C
+_MIN_PAIRS = 3_000_000  # a piece must outlast the start of a thread
+_MAX_PAIRS = 200_000_000  # and end soon after Ctrl-C
 _PIECES = 32
 
 
@@ -29,7 +29,7 @@ class AllPairs:
         )
 
     def score(self, weights: np.ndarray, bandwidth: float) -> float:
-        if len(self.rows.heads) ** 2 <= 2 * _LEAST_PAIRS:  # one piece, so one call will do
+        if len(self.rows.heads) ** 2 <= 2 * _MIN_PAIRS:  # one piece, so one call will do
             return float(self.scores(weights[None], np.array([bandwidth]))[0])
         outcomes = self.outcomes(weights, bandwidth)
         value = criterion_value(outcomes, *self._targets, self._everyone, self.task)
@@ -51,7 +51,7 @@ class AllPairs:
                 aligned((3, TILE), np.float64),
             )
 
-        size = -(-5 * _LEAST_PAIRS // len(self.rows.heads) ** 2)
+        size = -(-5 * _MIN_PAIRS // len(self.rows.heads) ** 2)
         parts = run_chunks(score_some, spans(len(bandwidths), size), self.n_jobs)
         with np.errstate(over="ignore"):
             return np.concatenate(parts) * self.scale.unit * self.scale.unit
@@ -84,7 +84,7 @@ class AllPairs:
             lambda span: finish(
                 self._exact, *setting, single, floor, self._everyone, sums, *span, outcomes
             ),
-            spans(n, max(1, _MOST_PAIRS // 10 // n)),
+            spans(n, max(1, _MAX_PAIRS // 10 // n)),
             self.n_jobs,
         )
         return outcomes
@@ -92,7 +92,7 @@ class AllPairs:
 
 def _strips(n: int) -> list[tuple[int, int]]:
     """Ranges of rows that have about equally many pairs with later rows."""
-    pairs = min(max(n * n // (2 * _PIECES), _LEAST_PAIRS), _MOST_PAIRS)
+    pairs = min(max(n * n // (2 * _PIECES), _MIN_PAIRS), _MAX_PAIRS)
     strips, first = [], 0
     while first < n:
         left = (n - first) ** 2 - 2 * pairs

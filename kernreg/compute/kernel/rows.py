@@ -52,7 +52,7 @@ def number_distinct(points: np.ndarray) -> np.ndarray:
     return groups
 
 
-@compiled(fastmath=False)
+@compiled
 def _number(
     points: np.ndarray,
     raw: np.ndarray,
@@ -93,7 +93,7 @@ def _identical(points: np.ndarray, i: int, j: int) -> bool:
     return True
 
 
-@compiled
+@compiled(fastmath=True)
 def chain_twins(groups: np.ndarray) -> np.ndarray:
     """For each row, how far ahead the next identical row lies; 0 for the last."""
     following = np.zeros(len(groups), np.int32)
@@ -105,7 +105,7 @@ def chain_twins(groups: np.ndarray) -> np.ndarray:
     return gaps
 
 
-@compiled(fastmath=False)
+@compiled
 def least_values(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each column, the least value and the least one above 0; infinite where there is none."""
     lows, positive = np.empty(points.shape[1]), np.empty(points.shape[1])
@@ -119,7 +119,7 @@ def least_values(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return lows, positive
 
 
-@compiled(fastmath=False)
+@compiled
 def is_encoded(points: np.ndarray, nominal: np.ndarray, largest: float) -> bool:
     """Whether no number exceeds `largest`, and categories are codes that float32 tells apart."""
     bad = False

@@ -10,7 +10,7 @@ WINDOW = 192  # of a user's finished jobs
 _PERCENTILE, _MARGIN = 0.95, 1.5
 
 
-@compiled(inline=True)
+@compiled(fastmath=True, inline=True)
 def _rank(ordered: np.ndarray, first: Any, count: Any, value: Any) -> Any:
     """How many of `count` sorted values from `first` on are below `value`."""
     below = 0
@@ -19,7 +19,7 @@ def _rank(ordered: np.ndarray, first: Any, count: Any, value: Any) -> Any:
     return below
 
 
-@compiled(fastmath=False)
+@compiled
 def rules_of_thumb(
     users: np.ndarray, values: np.ndarray, submit: np.ndarray, end: np.ndarray, by_end: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:

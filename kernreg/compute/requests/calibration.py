@@ -18,17 +18,17 @@ AFTER_A_KILL = 1.5  # the next job like it gets at least this many times the lim
 
 _AIM = 0.9  # of the risk, as verdicts come late and kills come in bursts
 _AIM_IN_BLOCKS = 0.9  # of that again, for methods that meet a shift a whole block late
-_DEEPEST_DEBT, _LEAST_AIM = 10.0, 0.1  # so many kills bring the aim down to this share of the risk
+_DEEPEST_DEBT, _MIN_AIM = 10.0, 0.1  # so many kills bring the aim down to this share of the risk
 _FIRST_STEP = 2.0
-_LEAST_STEP = 0.015
+_MIN_STEP = 0.015
 # Kills that a still higher level leaves are surprises, for which steady jobs should not pay.
 _LOWEST, _HIGHEST = -8.0, 5.0
-_MOST_STRETCH = 1.0  # doublings beyond the quantile
+_MAX_STRETCH = 1.0  # doublings beyond the quantile
 _TYPICAL_JOBS = 20_000.0
 
 
-@compiled(fastmath=False)
-def judge(
+@compiled
+def update_level(
     state: np.ndarray, request: float, value: float, outcome: int, ceiling: float, risk: float
 ) -> None:
     """Move the level after one job has ended. No request above `ceiling` was possible."""
@@ -44,21 +44,21 @@ def judge(
         return
     state[STEPS] += 1
     state[TYPICAL] += (value - state[TYPICAL]) / min(state[STEPS], _TYPICAL_JOBS)
-    step = max(_LEAST_STEP, _FIRST_STEP / np.sqrt(state[STEPS] + 8)) * np.sqrt(0.05 / risk)
+    step = max(_MIN_STEP, _FIRST_STEP / np.sqrt(state[STEPS] + 8)) * np.sqrt(0.05 / risk)
     # Kills beyond the aim so far are a debt: under a lasting drift, the level alone lags.
     debt = max(state[EXCEEDED] - _AIM * risk * state[CHECKED], 0.0)
-    aim = risk * max(_AIM - debt / _DEEPEST_DEBT, _LEAST_AIM)
+    aim = risk * max(_AIM - debt / _DEEPEST_DEBT, _MIN_AIM)
     level = state[LEVEL] + step * (exceeded - aim)
     state[LEVEL] = min(max(level, _LOWEST), _HIGHEST - np.log2(risk))
 
 
-@compiled(inline=True)
+@compiled(fastmath=True, inline=True)
 def surprise(state: np.ndarray, risk: float) -> float:
     """1 where kills are about as common as allowed, and less at a site that has had far fewer."""
     return min((state[EXCEEDED] + 2) / (state[STEPS] * risk / 2 + 2), 1.0)
 
 
-@compiled(fastmath=False)
+@compiled
 def stretched(
     estimate: float, quantile: float, level: float, floor: float, ceiling: float
 ) -> float:
@@ -66,12 +66,12 @@ def stretched(
     request = np.nan
     if estimate > 0 and quantile > 0:
         spread = max(np.log2(quantile / estimate), 0.01)
-        stretch = min(spread * 2 ** (level / 3), spread + _MOST_STRETCH)
+        stretch = min(spread * 2 ** (level / 3), spread + _MAX_STRETCH)
         request = max(estimate * 2**stretch, floor)
     return ceiling if ceiling < request else request
 
 
-@compiled(fastmath=False)
+@compiled
 def calibrate_quantiles(
     estimates: np.ndarray,
     quantiles: np.ndarray,
@@ -94,7 +94,9 @@ def calibrate_quantiles(
     for i in range(len(values) + 1):
         while ended < ended_before[i]:
             j = by_end[ended]
-            judge(state, requests[j], values[j], outcomes[j], ceilings[j], _AIM_IN_BLOCKS * risk)
+            update_level(
+                state, requests[j], values[j], outcomes[j], ceilings[j], _AIM_IN_BLOCKS * risk
+            )
             if outcomes[j] in (MEASURED, KILLED):
                 floors[families[j]] = AFTER_A_KILL * values[j] * (outcomes[j] == KILLED)
             ended += 1
@@ -104,7 +106,7 @@ def calibrate_quantiles(
     return requests
 
 
-@compiled(fastmath=False)
+@compiled
 def stretch_all(
     estimates: np.ndarray,
     quantiles: np.ndarray,

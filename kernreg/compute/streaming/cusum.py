@@ -27,7 +27,7 @@ WATCH_SIZE = 22
 _ABSOLUTE_TO_SIGMA = np.sqrt(np.pi / 2)
 
 
-@compiled(fastmath=False)
+@compiled
 def watch_error(
     watch: np.ndarray, value: float, estimate: float, level: float, position: int
 ) -> int:
@@ -61,7 +61,7 @@ def watch_error(
     return -1
 
 
-@compiled(fastmath=False)
+@compiled
 def close_alarm(watch: np.ndarray, chart: int) -> tuple[float, float, float, float]:
     """Start afresh. Returns where the shift began, its rows, and the level before and since."""
     onset, rows = watch[_ONSET + chart], watch[_ROWS + chart]

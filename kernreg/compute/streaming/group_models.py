@@ -53,8 +53,8 @@ def blank_groups(size: int, p: int) -> Groups:
     )
 
 
-@compiled(fastmath=False)
-def teach(
+@compiled
+def update(
     groups: Groups,
     members: np.ndarray,
     X: np.ndarray,
@@ -106,7 +106,7 @@ def teach(
     return alarms[:n_alarms]
 
 
-@compiled(fastmath=False)
+@compiled
 def _refit(groups: Groups, g: int, threshold: float, work: np.ndarray) -> None:
     """Fit the slopes, once there are four rows for each unknown; until then the mean stands."""
     p = groups.models.shape[2]
@@ -115,7 +115,7 @@ def _refit(groups: Groups, g: int, threshold: float, work: np.ndarray) -> None:
         fit_model(groups.moments[g], threshold, groups.models[g], work)
 
 
-@compiled(fastmath=False)
+@compiled
 def _borrow(groups: Groups, members: np.ndarray, level: int) -> None:
     """Start a group with the slopes and the errors of the next looser one that has any.
 
@@ -135,14 +135,14 @@ def _borrow(groups: Groups, members: np.ndarray, level: int) -> None:
     _record_error(groups.errors, groups.tallies, g, 2.0)  # with no error known, expect double
 
 
-@compiled(fastmath=False)
+@compiled
 def _copy(source: np.ndarray, destination: np.ndarray) -> None:
     # Numba takes seconds to compile a slice assignment.
     for i in range(len(source)):
         destination[i] = source[i]
 
 
-@compiled(fastmath=False)
+@compiled
 def _keep_as_prior(groups: Groups, g: int) -> None:
     p = groups.models.shape[2]
     rows = groups.moments[g, WEIGHT, p, p] + groups.tallies[g, BORROWED]
@@ -152,7 +152,7 @@ def _keep_as_prior(groups: Groups, g: int) -> None:
     _thin_errors(groups.errors, groups.tallies, g, _BORROWED_ERRORS)
 
 
-@compiled(fastmath=False)
+@compiled
 def _thin_errors(errors: np.ndarray, tallies: np.ndarray, g: int, weight: float) -> None:
     if tallies[g, ERROR_WEIGHT] > weight:
         for b in range(_BINS):
@@ -160,7 +160,7 @@ def _thin_errors(errors: np.ndarray, tallies: np.ndarray, g: int, weight: float)
         tallies[g, ERROR_WEIGHT] = weight
 
 
-@compiled(fastmath=False)
+@compiled
 def _record_error(errors: np.ndarray, tallies: np.ndarray, g: int, ratio: float) -> None:
     place = np.arcsinh(np.log(ratio) / _FINEST) / _BIN_WIDTH + _BINS / 2
     errors[g, int(min(place, _BINS - 1.0)) if place > 0 else 0] += 1
@@ -169,7 +169,7 @@ def _record_error(errors: np.ndarray, tallies: np.ndarray, g: int, ratio: float)
         _thin_errors(errors, tallies, g, _ERROR_MEMORY / 2)
 
 
-@compiled(fastmath=False)
+@compiled
 def _estimate(
     moments: np.ndarray,
     models: np.ndarray,
@@ -193,7 +193,7 @@ def _estimate(
     return min(max(estimate, _LOWEST * mean), _HIGHEST * mean)
 
 
-@compiled(fastmath=False)
+@compiled
 def _error_quantile(errors: np.ndarray, tallies: np.ndarray, g: int, q: float) -> float:
     """The ratio that the next one stays below with probability q: rank q(n + 1) of n."""
     weight = tallies[g, ERROR_WEIGHT]
@@ -206,7 +206,7 @@ def _error_quantile(errors: np.ndarray, tallies: np.ndarray, g: int, q: float) -
     return 1.0
 
 
-@compiled(fastmath=False)
+@compiled
 def _ceiling(tallies: np.ndarray, members: np.ndarray, row: int, q: float) -> float:
     """The largest target of the tightest group that is big enough for it to lie well above q.
 
@@ -219,7 +219,7 @@ def _ceiling(tallies: np.ndarray, members: np.ndarray, row: int, q: float) -> fl
     return np.inf
 
 
-@compiled(fastmath=False)
+@compiled
 def forecast(
     groups: Groups,
     members: np.ndarray,

@@ -26,13 +26,13 @@ _SCALE, _ROLE = range(2)
 _LEFT_OUT, _WAITING, _SOLVED = 0.0, 1.0, 2.0
 
 
-@compiled(fastmath=False)
+@compiled
 def workspace(p: int) -> np.ndarray:
     """Room for `fit_model` with p features."""
     return np.zeros((3, p + 2, p + 1))
 
 
-@compiled(fastmath=False)
+@compiled
 def fit_model(moments: np.ndarray, threshold: float, model: np.ndarray, work: np.ndarray) -> None:
     """Fit all features, drop those with |θ| < threshold * the largest, and fit the rest."""
     p = model.shape[1]
@@ -64,14 +64,14 @@ def fit_model(moments: np.ndarray, threshold: float, model: np.ndarray, work: np
         model[SLOPE, i] = model[THETA, i] * work[_VECTORS, _SCALE, i]
 
 
-@compiled(inline=True, fastmath=False)
+@compiled(inline=True)
 def _solve(work: np.ndarray, p: int) -> None:
     """Leave θ of the waiting features, and 0 for the others, in the last reduced column."""
     if not _solve_distinct(work, p):
         _solve_any(work, p)
 
 
-@compiled(fastmath=False)
+@compiled
 def _solve_distinct(work: np.ndarray, p: int) -> bool:
     """LDL', which is four times as fast as `_solve_any`. False if features nearly coincide."""
     for i in range(p):
@@ -96,7 +96,7 @@ def _solve_distinct(work: np.ndarray, p: int) -> bool:
     return True
 
 
-@compiled(fastmath=False)
+@compiled
 def _solve_any(work: np.ndarray, p: int) -> None:
     for i in range(p):
         left_out = work[_VECTORS, _ROLE, i] == _LEFT_OUT
@@ -106,7 +106,7 @@ def _solve_any(work: np.ndarray, p: int) -> None:
         _shorten(work, p)
 
 
-@compiled(fastmath=False)
+@compiled
 def _eliminate(work: np.ndarray, p: int) -> bool:
     """Gauss-Jordan with diagonal pivoting. False if collinear features are left waiting.
 
@@ -129,7 +129,7 @@ def _eliminate(work: np.ndarray, p: int) -> bool:
                     work[_REDUCED, i, j] -= factor * work[_REDUCED, pivot, j]
 
 
-@compiled(fastmath=False)
+@compiled
 def _shorten(work: np.ndarray, p: int) -> None:
     """Of all solutions take the shortest, so that collinear features share their slope.
 
@@ -154,7 +154,7 @@ def _shorten(work: np.ndarray, p: int) -> None:
                     work[_REDUCED, i, p] -= work[_REDUCED, i, a] * share
 
 
-@compiled(inline=True, fastmath=False)
+@compiled(inline=True)
 def predict_row(moments: np.ndarray, model: np.ndarray, X: np.ndarray, row: int) -> float:
     """mean(y) + sum of slope * (x - mean(x)); a missing feature counts as its mean."""
     p = model.shape[1]
@@ -166,7 +166,7 @@ def predict_row(moments: np.ndarray, model: np.ndarray, X: np.ndarray, row: int)
     return moments[ORIGIN, 0, p] + total
 
 
-@compiled(fastmath=False)
+@compiled
 def predict_rows(moments: np.ndarray, model: np.ndarray, X: np.ndarray) -> np.ndarray:
     """`predict_row` for every row."""
     out = np.empty(len(X))

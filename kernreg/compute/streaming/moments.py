@@ -31,7 +31,7 @@ def empty_moments(n_features: int) -> np.ndarray:
     return moments
 
 
-@compiled(fastmath=False)
+@compiled
 def fade(moments: np.ndarray, factor: float) -> None:
     """Multiply the weight of every row seen by `factor`."""
     q = moments.shape[1]
@@ -41,7 +41,7 @@ def fade(moments: np.ndarray, factor: float) -> None:
             moments[COMOMENT, i, j] *= factor
 
 
-@compiled(fastmath=False)
+@compiled
 def add_row(moments: np.ndarray, X: np.ndarray, y: np.ndarray, row: int, work: np.ndarray) -> None:
     """Add one row, in which NaN is missing. `work` holds q numbers."""
     q = moments.shape[1]
@@ -57,7 +57,7 @@ def add_row(moments: np.ndarray, X: np.ndarray, y: np.ndarray, row: int, work: n
             _join(moments, i, j, 1.0, work[i], work[j], 0.0)
 
 
-@compiled(inline=True, fastmath=False)
+@compiled(inline=True)
 def _join(
     moments: np.ndarray,
     i: int,
@@ -80,7 +80,7 @@ def _join(
     moments[COMOMENT, i, j] = moments[COMOMENT, j, i] = comoment
 
 
-@compiled(fastmath=False)
+@compiled
 def merge(moments: np.ndarray, other: np.ndarray) -> None:
     """Add the rows that `other` summarises."""
     q = moments.shape[1]
@@ -95,7 +95,7 @@ def merge(moments: np.ndarray, other: np.ndarray) -> None:
                 _join(moments, i, j, other[WEIGHT, i, j], mean_i, mean_j, other[COMOMENT, i, j])
 
 
-@compiled(inline=True, fastmath=False)
+@compiled(inline=True)
 def filled_comoment(moments: np.ndarray, i: int, j: int) -> float:
     """The co-moment of two columns when each missing value is its column's mean."""
     off_i = moments[MEAN, i, j] - moments[MEAN, i, i]
@@ -103,7 +103,7 @@ def filled_comoment(moments: np.ndarray, i: int, j: int) -> float:
     return moments[COMOMENT, i, j] + moments[WEIGHT, i, j] * off_i * off_j
 
 
-@compiled(fastmath=False)
+@compiled
 def tile_buffers(q: int, decay: float) -> tuple[np.ndarray, np.ndarray]:
     """Room for one tile, and the weights of its rows, which rise to 1 and then are 0.
 
@@ -118,7 +118,7 @@ def tile_buffers(q: int, decay: float) -> tuple[np.ndarray, np.ndarray]:
     return room[skip : skip + lines * length].reshape((lines, length)), weights
 
 
-@compiled(fastmath=False)
+@compiled
 def load_tile(
     tile: np.ndarray, moments: np.ndarray, X: np.ndarray, y: np.ndarray, start: int, rows: int
 ) -> None:
@@ -141,7 +141,7 @@ def load_tile(
             tile[j, i] = 0.0
 
 
-@compiled
+@compiled(fastmath=True)
 def add_tile(
     moments: np.ndarray, tile: np.ndarray, rows: int, weights: np.ndarray, decay: float
 ) -> bool:
@@ -175,7 +175,7 @@ def add_tile(
     return True
 
 
-@compiled(fastmath=False)
+@compiled
 def add_rows_singly(
     moments: np.ndarray, X: np.ndarray, y: np.ndarray, start: int, rows: int, decay: float
 ) -> None:
@@ -187,7 +187,7 @@ def add_rows_singly(
         add_row(moments, X, y, row, work)
 
 
-@compiled(fastmath=False)
+@compiled
 def add_rows(moments: np.ndarray, X: np.ndarray, y: np.ndarray, decay: float) -> None:
     """Add every row; each multiplies the weight of all before it by `decay`."""
     tile, weights = tile_buffers(moments.shape[1], decay)
@@ -198,7 +198,7 @@ def add_rows(moments: np.ndarray, X: np.ndarray, y: np.ndarray, decay: float) ->
             add_rows_singly(moments, X, y, start, rows, decay)
 
 
-@compiled(fastmath=False)
+@compiled
 def keep_slopes(moments: np.ndarray, factor: float) -> None:
     """Forget the level, and keep how the columns vary together, at `factor` times its weight.
 

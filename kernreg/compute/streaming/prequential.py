@@ -24,7 +24,7 @@ from kernreg.compute.streaming.moments import (
 )
 
 
-@compiled(fastmath=False)
+@compiled
 def run_blocks(
     moments: np.ndarray,
     X: np.ndarray,
@@ -79,7 +79,7 @@ def run_blocks(
     return shifts[:n_shifts]
 
 
-@compiled(fastmath=False)
+@compiled
 def _predict_tile(
     moments: np.ndarray, model: np.ndarray, tile: np.ndarray, out: np.ndarray, start: int, rows: int
 ) -> bool:
@@ -102,7 +102,7 @@ def _predict_tile(
     return complete
 
 
-@compiled(fastmath=False)
+@compiled
 def running_rmse(y: np.ndarray, predictions: np.ndarray, out: np.ndarray) -> None:
     """The RMSE of all rows up to each one. Rows with a NaN are passed over."""
     total, count = 0.0, 0.0

@@ -10,7 +10,7 @@ _MAGNITUDE = np.uint64(0x7FFFFFFFFFFFFFFF)
 _INFINITY = np.uint64(0x7FF0000000000000)
 
 
-@compiled(inline=True)
+@compiled(fastmath=True, inline=True)
 def _stir(state: np.uint64, bits: np.uint64) -> np.uint64:
     if bits & _MAGNITUDE > _INFINITY:
         bits = _MAGNITUDE  # NaN has many spellings
@@ -18,7 +18,7 @@ def _stir(state: np.uint64, bits: np.uint64) -> np.uint64:
     return state ^ (state >> _HALF)
 
 
-@compiled
+@compiled(fastmath=True)
 def _hash_bits(X: np.ndarray, y: np.ndarray) -> np.ndarray:
     hashes = np.empty(len(y), np.uint64)
     for row in range(len(y)):

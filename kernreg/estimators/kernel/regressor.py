@@ -51,7 +51,7 @@ class KernelRegressor(Storable, RegressorMixin, BaseEstimator):
     n_ : the number of rows learnt
     """
 
-    _kind = "kernel"
+    kind = "kernel"
     _encoding: Encoding
     _smoother: Smoother
     _findings: Findings
@@ -219,7 +219,7 @@ class KernelRegressor(Storable, RegressorMixin, BaseEstimator):
         if not self.__sklearn_is_fitted__():
             raise NotFittedError("this KernelRegressor is not fitted yet: call fit first")
 
-    def _to_state(self) -> State:
+    def to_state(self) -> State:
         self._require_fit()
         return {
             "parameters": storable_parameters(self.get_params(deep=False), self._encoding),
@@ -229,7 +229,7 @@ class KernelRegressor(Storable, RegressorMixin, BaseEstimator):
         }
 
     @classmethod
-    def _from_state(cls, state: State) -> Self:
+    def from_state(cls, state: State) -> Self:
         encoding = Encoding.from_state(state["encoding"])
         smoother = Smoother.from_state(state["smoother"], encoding.nominal)
         findings = Findings.from_state(state["findings"])

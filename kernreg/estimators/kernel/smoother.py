@@ -9,7 +9,7 @@ from kernreg.common.model_file import State
 from kernreg.compute.jit import read_only
 from kernreg.compute.kernel.blocks import Space
 from kernreg.compute.kernel.criteria import ESTIMATE, Task
-from kernreg.compute.kernel.index.growable import Shelf
+from kernreg.compute.kernel.index.growable import GrowableArray
 from kernreg.compute.kernel.index.neighbours import weighted_quantiles
 from kernreg.compute.kernel.index.tiles import Index
 from kernreg.compute.kernel.kernels import KERNELS, PRUNABLE
@@ -32,19 +32,19 @@ class Smoother:
         bandwidth: float,
         task: Task,
     ) -> None:
-        self.features, self.targets = Shelf(features), Shelf(targets)
+        self.features, self.targets = GrowableArray(features), GrowableArray(targets)
         self.transforms, self.space, self.task = transforms, space, task
         self.weights, self.bandwidth = weights, bandwidth
         self.metric = space.metric(weights, bandwidth)
         # What the index is built from, so that a loaded model gives the same bits.
         self._sorting, self._run_starts = self.metric[0], [0]
         self._signed = bool(targets.min() < 0)
-        self._built: tuple[Index, Shelf, Shelf] | None = None
+        self._built: tuple[Index, GrowableArray, GrowableArray] | None = None
 
     def adopt(self, index: Index, residuals: np.ndarray, groups: np.ndarray) -> None:
         """Take the index of all rows from the fit, which has the parts at hand."""
         self._sorting = index.weights
-        self._built = index, Shelf(residuals), Shelf(chain_twins(groups))
+        self._built = index, GrowableArray(residuals), GrowableArray(chain_twins(groups))
 
     def append(self, features: np.ndarray, targets: np.ndarray, n_jobs: int | None) -> None:
         size = len(self.targets)
@@ -120,7 +120,7 @@ class Smoother:
             )
         return spans(queries, min(max(int(_CHUNK_PAIRS / rows), 1), 1024))
 
-    def _parts(self, n_jobs: int | None) -> tuple[Index, Shelf, Shelf]:
+    def _parts(self, n_jobs: int | None) -> tuple[Index, GrowableArray, GrowableArray]:
         """The index, the residuals and the chains of twins; not stored, but built on first use."""
         built = self._built
         if built is None:
@@ -132,8 +132,12 @@ class Smoother:
         return built
 
     def _index_run(
-        self, built: tuple[Index, Shelf, Shelf] | None, start: int, stop: int, n_jobs: int | None
-    ) -> tuple[Index, Shelf, Shelf]:
+        self,
+        built: tuple[Index, GrowableArray, GrowableArray] | None,
+        start: int,
+        stop: int,
+        n_jobs: int | None,
+    ) -> tuple[Index, GrowableArray, GrowableArray]:
         points = self.transforms.points(self.features.values[start:stop])
         residuals = self.transforms.residuals(points, self.targets.values[start:stop], n_jobs)
         if not (np.abs(residuals) < 1e307).all():  # the kernels would find no neighbour at all
@@ -142,7 +146,7 @@ class Smoother:
         rows = Rows.merged(points, residuals, groups)
         if built is None:
             index = Index(rows, self.space, self._sorting, n_jobs)
-            return index, Shelf(residuals), Shelf(chain_twins(groups))
+            return index, GrowableArray(residuals), GrowableArray(chain_twins(groups))
         built[0].add_run(rows, start, n_jobs)
         built[1].put(start, residuals)
         built[2].put(start, chain_twins(groups))

@@ -17,7 +17,7 @@ from kernreg.compute.kernel.inverse import inverted
 from kernreg.compute.kernel.rows import Rows
 from kernreg.compute.threads import run_chunks, spans
 
-_MOST_KNOTS, _MOST_CATEGORIES = 300, 400  # in all; the solve is cubic in their number
+_MAX_KNOTS, _MAX_CATEGORIES = 300, 400  # in all; the solve is cubic in their number
 _CHUNK = 1 << 17
 _SAMPLE = 20_000
 # Penalties on bends and on the size of terms, in rows' worth of evidence; straightest first.
@@ -130,7 +130,7 @@ class TrendFitter:
         for p in np.flatnonzero(trend.terms.nominal):
             terms = trend.terms
             first, last = terms.place_starts[p : p + 2]
-            if last - first <= _MOST_CATEGORIES // terms.nominal.sum():
+            if last - first <= _MAX_CATEGORIES // terms.nominal.sum():
                 continue
             codes = np.nan_to_num(rows.points[rows.heads, p], nan=last - first).astype(np.int64)
             errors = values - trend(rows.points, self._n_jobs)[rows.heads]
@@ -168,8 +168,8 @@ class TrendFitter:
 def _choose_terms(rows: Rows, nominal: np.ndarray) -> Terms:
     n = len(rows.heads)
     sample = rows.points[rows.heads[:: -(-n // _SAMPLE)]]
-    pieces = max(1, min(round(n**0.27), 24, _MOST_KNOTS // max(1, int((~nominal).sum()))))
-    most = _MOST_CATEGORIES // max(1, int(nominal.sum()))
+    pieces = max(1, min(round(n**0.27), 24, _MAX_KNOTS // max(1, int((~nominal).sum()))))
+    most = _MAX_CATEGORIES // max(1, int(nominal.sum()))
     starts, place_starts, knots, places = [1], [0], [np.zeros(1)], [np.empty(0, np.int64)]
     for p, column in enumerate(sample.T):
         present = np.sort(column[~np.isnan(column)])

@@ -34,7 +34,7 @@ class LinearEstimator(StreamingEstimator):
     dropping), `selected_` (a mask), and `coef_` and `intercept_` in the features' own units.
     """
 
-    _kind = "linear"
+    kind = "linear"
 
     def __init__(
         self, threshold: float = DEFAULT_THRESHOLD, half_life: float | None = None
@@ -113,12 +113,12 @@ class LinearEstimator(StreamingEstimator):
         else:
             self.feature_names_in_ = np.array(encoding.names, dtype=object)
 
-    def _to_state(self) -> State:
+    def to_state(self) -> State:
         state = self._fitted_state()
         return {**state, "encoding": self._encoding.to_state(), "sample": self._sample.to_state()}
 
     @classmethod
-    def _from_state(cls, state: State) -> Self:
+    def from_state(cls, state: State) -> Self:
         model, encoding = cls(**state["parameters"]), Encoding.from_state(state["encoding"])
         p = len(encoding.categories)
         fit = RunningFit.from_state(state["fit"], p)

@@ -19,7 +19,7 @@ class MLEEstimator(StreamingEstimator):
     After fitting: `n_` (rows seen), `mean_` and `std_` (which divides by n).
     """
 
-    _kind = "mle"
+    kind = "mle"
 
     def __init__(self, half_life: float | None = None) -> None:
         self.half_life = half_life
@@ -69,11 +69,11 @@ class MLEEstimator(StreamingEstimator):
         self.n_ = fit.rows
         self.mean_, self.std_ = float(fit.means[-1]), float(fit.stds[-1])
 
-    def _to_state(self) -> State:
+    def to_state(self) -> State:
         return {**self._fitted_state(), "histogram": self._histogram.to_state()}
 
     @classmethod
-    def _from_state(cls, state: State) -> Self:
+    def from_state(cls, state: State) -> Self:
         model = cls(**state["parameters"])
         fit = RunningFit.from_state(state["fit"], 0)
         model._adopt(fit, ValueHistogram.from_state(state["histogram"]))

@@ -18,7 +18,7 @@ BINS = 2048
 SAMPLE_ROWS = 4096
 _CHUNK = 1 << 16
 # A row that repeats is sampled once or not at all, so its count is scaled up only this far.
-_MOST_REPEATS = 16
+_MAX_REPEATS = 16
 
 
 def predictive_quantile(
@@ -153,7 +153,7 @@ class RowSample:
         """The quantile over all rows seen of something that has `values` in the sampled rows."""
         weights, latest = self.weights[: self.size], decay ** self.ages[: self.size]
         stands_for = float(np.exp(self._floor(decay)))
-        repeats = np.minimum(weights / np.maximum(latest, 1e-300), _MOST_REPEATS)
+        repeats = np.minimum(weights / np.maximum(latest, 1e-300), _MAX_REPEATS)
         weights = np.maximum(weights, repeats * stands_for) / max(stands_for, 1.0)
         order = np.argsort(values, kind="stable")
         return predictive_quantile(values[order], values[order], weights[order], q)

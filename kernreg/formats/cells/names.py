@@ -7,7 +7,7 @@ from kernreg.common.errors import InputError
 from kernreg.jobs.table import column_key
 
 UNNAMED = "unnamed column"
-_MOST_LISTED = 30
+_MAX_LISTED = 30
 
 # LHCb's names for our columns. Where two mean the same, the earlier one is preferred.
 BOOKKEEPING_NAMES = {
@@ -61,8 +61,8 @@ def match_columns(
 
 def listed(names: Sequence[str]) -> str:
     """Names for a message."""
-    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
-    return ", ".join(quoted(name) for name in names[:_MOST_LISTED]) + more
+    more = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
+    return ", ".join(quoted(name) for name in names[:_MAX_LISTED]) + more
 
 
 def quoted(value: object) -> str:

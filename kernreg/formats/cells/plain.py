@@ -16,7 +16,7 @@ from kernreg.formats.cells.sheet import Cells, Column, blanked, counted, floats,
 from kernreg.formats.cells.text import as_text, categories, series, tidy, words
 
 _SAMPLE = 500
-_MOST_STRAYS = 0.05
+_MAX_STRAYS = 0.05
 _PADDED = r"^\s*[+-]?0\d+\s*$"
 _WITH_A_UNIT = r"^\p{Sc} ?[\d.,]+$|^[\d.,]+ (\pL{1,3}|\p{Sc})$"
 _QUANTITIES = (
@@ -85,13 +85,13 @@ def typed(column: Column, *, text: bool = False, numeric: bool = False) -> "pd.S
     strays, understood = int(parsed.stray.sum()), parsed.understood
     if strays > understood or not understood:
         return series(categories(column))
-    if strays > max(1, _MOST_STRAYS * understood) or strays == understood:
+    if strays > max(1, _MAX_STRAYS * understood) or strays == understood:
         warn(
             f"{parsed.first_stray()} is not a number; with {counted(strays, 'such value')} the "
             f"column is read as categories, though {understood:,} are numbers"
         )
         return series(categories(column))
-    if _is_code(parsed, _MOST_STRAYS):
+    if _is_code(parsed, _MAX_STRAYS):
         return series(categories(column))
     parsed.checked("a number", _advice(column))
     return _number_series(parsed)

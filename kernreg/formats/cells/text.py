@@ -37,7 +37,7 @@ MISSING_VALUE = (
 )
 # A no-break space, accents and Korean letters that are stored apart, and the signs for units.
 _SPELT_TWO_WAYS = r"[\x{a0}\pM\x{1100}-\x{11ff}\x{2126}-\x{212b}]"
-_MOST_COMPARED = 1000
+_MAX_COMPARED = 1000
 _BOOLEANS = ("true", "false")
 _STR = pd.StringDtype("pyarrow", na_value=np.nan)
 
@@ -109,9 +109,9 @@ def words(column: Column, *, missing: tuple[str, ...] = _MISSING_TEXT) -> Any:
 def categories(column: Column) -> Any:
     """`words`, with a warning if a rare one looks like a slip for a common one."""
     values = words(column)
-    if len(pc.unique(values.slice(0, 2 * _MOST_COMPARED))) > _MOST_COMPARED:
+    if len(pc.unique(values.slice(0, 2 * _MAX_COMPARED))) > _MAX_COMPARED:
         return values
-    counts = pc.value_counts(values.drop_null())[:_MOST_COMPARED].to_pylist()
+    counts = pc.value_counts(values.drop_null())[:_MAX_COMPARED].to_pylist()
     commonest: dict[str, tuple[str, int]] = {}
     for entry in sorted(counts, key=lambda entry: -entry["counts"]):
         word, count = entry["values"], entry["counts"]

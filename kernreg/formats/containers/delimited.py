@@ -30,7 +30,7 @@ from kernreg.formats.containers.splitting import Record, Split, Splitter
 Mender = Callable[[list[Record]], list[Record]]
 
 _TOTAL = r"(?i)^\s*((grand )?totals?|summe|gesamt):?\s*$"
-_MOST_THREADS = 8  # each holds two blocks
+_MAX_THREADS = 8  # each holds two blocks
 
 
 class DelimitedSheet(Sheet):
@@ -81,7 +81,7 @@ class DelimitedSheet(Sheet):
         splitter = Splitter(self._separator, self._layout.quoted, self.header, names)
         line, unfinished = self._layout.lines_above + 1, b""
         blocks = self._blocks_of_rows()
-        while some := list(itertools.islice(blocks, 2 * min(usable_cores(), _MOST_THREADS))):
+        while some := list(itertools.islice(blocks, 2 * min(usable_cores(), _MAX_THREADS))):
             splits = run_chunks(splitter.regular, some, n_jobs=len(some) // 2 or 1)
             for block, split in zip(some, splits, strict=True):
                 data = unfinished + block

@@ -16,7 +16,7 @@ from kernreg.formats.cells.sheet import TEXT, Batch, Sheet
 from kernreg.formats.containers.source import Source, spooled
 
 MAGIC = b"PAR1"
-_ROWS_AT_ONCE = 250_000
+_ROWS_PER_BATCH = 250_000
 
 Opener = Callable[[], AbstractContextManager[Source]]
 
@@ -44,7 +44,7 @@ class ParquetSheet(Sheet):
         done = size = 0
         for part in self._parts:
             with _opened(part) as file:
-                for batch in file.iter_batches(_ROWS_AT_ONCE, columns=names, use_threads=False):
+                for batch in file.iter_batches(_ROWS_PER_BATCH, columns=names, use_threads=False):
                     # Not pa.table(batch): each of its columns would keep all the others alive.
                     table = pa.Table.from_batches([batch]).select(names).cast(schema)
                     table.validate(full=True)

@@ -15,7 +15,7 @@ from kernreg.formats.cells.sheet import TEXT, Batch, Sheet
 
 Record = tuple[int, Mapping[str, Any]]  # the line on which it begins, and its fields
 
-_RECORDS_AT_ONCE = 5_000
+_RECORDS_PER_BATCH = 5_000
 
 
 class RecordSheet(Sheet):
@@ -28,7 +28,7 @@ class RecordSheet(Sheet):
         self._batches: list[Batch] = []
         records = iter(records)
         rows = values = 0
-        while some := list(itertools.islice(records, _RECORDS_AT_ONCE)):
+        while some := list(itertools.islice(records, _RECORDS_PER_BATCH)):
             rows += len(some)
             values += sum(len(fields) for _, fields in some)
             self._batches.append(self._batch(some))

@@ -14,8 +14,8 @@ from kernreg.formats.cells.sheet import TEXT
 
 Record = tuple[int, list[str]]  # the line on which it begins and its fields
 
-_MOST_LINES_IN_A_CELL = 1000
-_MOST_ODD_LINES = 20_000
+_MAX_LINES_IN_A_CELL = 1000
+_MAX_ODD_LINES = 20_000
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Splitter:
 
         def set_aside(row: Any) -> str:
             odd.append((row.number - 1, self._fields(row.text, quoted)))
-            return "skip" if len(odd) < _MOST_ODD_LINES else "error"
+            return "skip" if len(odd) < _MAX_ODD_LINES else "error"
 
         try:
             table = arrow_csv.read_csv(
@@ -87,7 +87,7 @@ class Splitter:
         while index < len(lines):
             line, used = lines[index], 1
             if self.quoted and '"' in line:
-                ahead = range(index, min(index + _MOST_LINES_IN_A_CELL, len(lines)))
+                ahead = range(index, min(index + _MAX_LINES_IN_A_CELL, len(lines)))
                 reader = self._reader((lines[i] + "\n" for i in ahead), strict=True)
                 try:
                     fields, used = next(reader), reader.line_num

@@ -50,7 +50,7 @@ _ONLY_SLURM = {
     *("elapsed", "elapsedraw", "timelimit", "timelimitraw", "totalcpu", "cputimeraw", "maxrss"),
     *("maxvmsize", "reqmem", "alloccpus", "reqcpus", "jobidraw", "reqtres", "alloctres", "jobname"),
 }
-_MOST_SPLITS = 2_000
+_MAX_SPLITS = 2_000
 
 
 def is_sacct(header: Sequence[str], separator: str = "|") -> bool:
@@ -129,8 +129,8 @@ def _readings(fields: list[str], keys: list[str], free: list[int]) -> Iterator[l
     if not 0 < surplus < 200:
         return
     ways = itertools.combinations_with_replacement(free, surplus)
-    tried = list(itertools.islice(ways, _MOST_SPLITS + 1))
-    if len(tried) > _MOST_SPLITS:  # too many to try, so only those with one column taking all
+    tried = list(itertools.islice(ways, _MAX_SPLITS + 1))
+    if len(tried) > _MAX_SPLITS:  # too many to try, so only those with one column taking all
         tried = [(position,) * surplus for position in free]
     for owners in tried:
         reading = _merged(fields, owners, len(keys))

@@ -31,7 +31,7 @@ from kernreg.jobs.table import FINAL_STATES
 
 Rows = NDArray[np.int64]
 
-_BATCHES_AT_ONCE = 8
+_BATCHES_IN_FLIGHT = 8
 _ONLY_JOBS_HAVE = ("User", "Partition", "Timelimit", "TimelimitRaw", "Group")
 _STEP_FIELDS = ("MaxRSS", "MaxVMSize", "TRESUsageInMax", "NTasks", "NNodes", "State")
 
@@ -65,7 +65,7 @@ def split_steps(sheet: Sheet) -> tuple[Cells, Steps]:
         return is_step, batch.filter(~is_step), steps.filter(is_step)
 
     batches = (_with_ids(batch, id_name, skipped) for batch in sheet.batches(sheet.header))
-    while some := list(itertools.islice(batches, _BATCHES_AT_ONCE)):
+    while some := list(itertools.islice(batches, _BATCHES_IN_FLIGHT)):
         for is_step, of_jobs, of_steps in run_chunks(split, some):
             flags.append(is_step)
             job_batches.append(of_jobs)

@@ -165,7 +165,7 @@ class _Log:
         count = len(self.records)
         unasked = {f"{options.target}_request": np.full(count, np.nan)}
         records = replace(self.records, columns=self.records.columns | unasked)
-        model, forecasts = HistoryModel.untaught(options).learn(records, np.ones(count, bool))
+        model, forecasts = HistoryModel.empty(options).learn(records, np.ones(count, bool))
         forecasts = forecasts.take(_inverse(self.rows), axis=0)
         return MethodReplay(
             estimate=forecasts[:, ESTIMATE],

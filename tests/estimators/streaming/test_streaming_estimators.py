@@ -255,9 +255,9 @@ def test_a_saved_model_goes_on_as_the_original(kind, tmp_path):
     model.partial_fit(X[5000:], y[5000:])
     np.testing.assert_array_equal(loaded.predict_quantile(X, 0.9), model.predict_quantile(X, 0.9))
 
-    state = model._to_state()
+    state = model.to_state()
     state["fit"]["moments"] = np.ones((4, 2, 9))
-    write_model(tmp_path / "model", model._kind, state, {})
+    write_model(tmp_path / "model", model.kind, state, {})
     with pytest.raises(ValueError, match="shape"):
         kernreg.load(tmp_path / "model")
 

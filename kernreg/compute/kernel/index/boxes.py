@@ -37,7 +37,7 @@ class Tiles(NamedTuple):
     typical: float  # the mean distance of targets from it
 
 
-@compiled(fastmath=False)
+@compiled
 def bound_leaves(
     blocks: np.ndarray, bounds: np.ndarray, middle: float, typical: float, leaves: np.ndarray
 ) -> None:

@@ -5,7 +5,7 @@ import numpy as np
 from kernreg.compute.kernel.blocks import aligned
 
 
-class Shelf:
+class GrowableArray:
     def __init__(self, values: np.ndarray) -> None:
         self._room, self._used = values, len(values)
 
@@ -16,8 +16,8 @@ class Shelf:
     def __len__(self) -> int:
         return self._used
 
-    def __reduce__(self) -> tuple[type["Shelf"], tuple[np.ndarray]]:
-        return Shelf, (self.values,)
+    def __reduce__(self) -> tuple[type["GrowableArray"], tuple[np.ndarray]]:
+        return GrowableArray, (self.values,)
 
     def refill(self, start: int, count: int) -> np.ndarray:
         """Drop all from `start` on, and return `count` places there to be filled."""

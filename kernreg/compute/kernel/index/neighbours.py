@@ -11,7 +11,7 @@ from kernreg.compute.kernel.kernels import relative_weights
 from kernreg.compute.simd import LANES, bits, first_lane, store
 
 
-@compiled(fastmath=False)
+@compiled
 def gather(
     tiles: Tiles,
     heads: np.ndarray,
@@ -58,7 +58,7 @@ def gather(
     return found
 
 
-@compiled(fastmath=False)
+@compiled
 def weighted_quantiles(
     values: np.ndarray,
     rows: np.ndarray,

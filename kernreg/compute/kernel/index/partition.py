@@ -38,7 +38,7 @@ def sort_into_leaves(
     return order, marks
 
 
-@compiled(fastmath=False)
+@compiled
 def _split(
     points: np.ndarray,
     heads: np.ndarray,

@@ -11,7 +11,7 @@ from kernreg.compute.jit import read_only
 from kernreg.compute.kernel.blocks import Scale, Space, aligned, narrow, pack
 from kernreg.compute.kernel.criteria import ESTIMATE, Task
 from kernreg.compute.kernel.index.boxes import Tiles, bound_leaves, bound_regions
-from kernreg.compute.kernel.index.growable import Shelf
+from kernreg.compute.kernel.index.growable import GrowableArray
 from kernreg.compute.kernel.index.neighbours import gather
 from kernreg.compute.kernel.index.partition import REGION, sort_into_leaves
 from kernreg.compute.kernel.index.walk import estimate
@@ -19,7 +19,7 @@ from kernreg.compute.kernel.rows import Rows
 from kernreg.compute.simd import LANES
 from kernreg.compute.threads import run_chunks, spans
 
-_PACKED_AT_ONCE = 4096  # leaves
+_PACKED_PER_BATCH = 4096  # leaves
 _CACHED_ROWS = 20_000
 
 
@@ -36,18 +36,24 @@ class Index:
         self._limits = np.inf, -np.inf
         self._runs: list[tuple[int, int, int]] = []  # the first row, leaf and region of each
         self.size = 0
-        self._blocks = [Shelf(np.empty((0, m + 2, LANES), t)) for t in (np.float64, np.float32)]
-        self._leaves = [Shelf(np.empty((0, 2 * m + 1, LANES), t)) for t in (np.float64, np.float32)]
-        self._regions = Shelf(np.empty((0, 2 * m + 1)))
-        self._first_leaves = Shelf(np.empty(0, np.int64))
-        self.heads = Shelf(np.empty((0, LANES), np.int32))  # the first row in each slot; -1 pads
+        self._blocks = [
+            GrowableArray(np.empty((0, m + 2, LANES), t)) for t in (np.float64, np.float32)
+        ]
+        self._leaves = [
+            GrowableArray(np.empty((0, 2 * m + 1, LANES), t)) for t in (np.float64, np.float32)
+        ]
+        self._regions = GrowableArray(np.empty((0, 2 * m + 1)))
+        self._first_leaves = GrowableArray(np.empty(0, np.int64))
+        self.heads = GrowableArray(
+            np.empty((0, LANES), np.int32)
+        )  # the first row in each slot; -1 pads
         self.add_run(rows, 0, n_jobs)
 
     def add_run(self, rows: Rows, start: int, n_jobs: int | None) -> None:
         """Let `rows`, numbered from `start`, replace all rows from there on."""
         dropped = [run for run in self._runs if run[0] >= start]
         _, leaf, region = dropped[0] if dropped else (0, len(self.heads), len(self._regions))
-        space = self.space.admitting(rows.points) if start else self.space
+        space = self.space.with_missing_from(rows.points) if start else self.space
         slots, bounds = _lay_out(
             *sort_into_leaves(rows.points, rows.heads, space, self.weights, n_jobs)
         )
@@ -61,7 +67,7 @@ class Index:
             pack(rows, slots[part].ravel(), space, self.scale, exact[part])
             narrow(exact[part], origin, factor, fast[part])
 
-        run_chunks(fill, spans(len(slots), _PACKED_AT_ONCE), n_jobs)
+        run_chunks(fill, spans(len(slots), _PACKED_PER_BATCH), n_jobs)
         boxes, fast_boxes = (shelf.refill(region, len(bounds) - 1) for shelf in self._leaves)
         bound_leaves(exact, bounds, self._middle, self._typical, boxes)
         self._regions.put(region, bound_regions(boxes))

@@ -65,7 +65,7 @@ class Scratch(NamedTuple):
     visited: np.ndarray
 
 
-@compiled(fastmath=False)
+@compiled
 def scratch_for(tiles: Tiles) -> Scratch:
     regions, dtype = len(tiles.leaves), tiles.blocks.dtype
     return Scratch(
@@ -230,7 +230,7 @@ def _weigh_leaves(
     return total(weight), total(weighted), total(squared)
 
 
-@compiled(fastmath=False)
+@compiled
 def estimate(
     exact: Tiles,
     fast: Tiles,

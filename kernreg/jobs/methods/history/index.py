@@ -63,7 +63,7 @@ class HistoryIndex:
             self.jobs, self.limits, self.values, submitted, ended, settings, calibration, requests
         )
 
-    def rehearse(self, jobs: np.ndarray, settings: Settings, calibration: np.ndarray) -> np.ndarray:
+    def backtest(self, jobs: np.ndarray, settings: Settings, calibration: np.ndarray) -> np.ndarray:
         """What recorded jobs would have been told at their submission; nothing is learnt."""
         return self.scan(jobs, _NO_JOBS, settings, calibration, np.empty(len(self.jobs)))
 

@@ -22,7 +22,7 @@ from kernreg.jobs.records import Records
 # The weights are searched after this many results, after four times as many, and so on.
 _FIRST_SEARCH = 500
 _LONGEST_WITHOUT_SEARCH = 100_000
-_JOBS_AT_ONCE = 50_000  # Ctrl-C is seen between kernel calls
+_JOBS_PER_BATCH = 50_000  # Ctrl-C is seen between kernel calls
 
 # The keys in a model file, in the order of `Weights` and of the numbers in `Settings`.
 _STORED_WEIGHTS = (
@@ -50,7 +50,7 @@ class HistoryModel:
     search_history: tuple[float, ...] = ()
 
     @classmethod
-    def untaught(cls, options: Options) -> Self:
+    def empty(cls, options: Options) -> Self:
         calibration = np.zeros(CALIBRATION_SIZE)
         calibration[LEVEL] = first_level(options.risk)
         index = HistoryIndex(Records.empty(), options.target)
@@ -73,7 +73,7 @@ class HistoryModel:
         submit_times, end_times = index.submit[submitted], index.end[ended]
 
         searches = index.end[results[self._searches_due(len(results))]]
-        pauses = np.union1d(searches, [*submit_times[::_JOBS_AT_ONCE], np.inf])
+        pauses = np.union1d(searches, [*submit_times[::_JOBS_PER_BATCH], np.inf])
         forecasts = np.full((len(records), FORECAST_COLUMNS), np.nan)
         forecast = judged = 0
         for pause in pauses:
@@ -88,7 +88,7 @@ class HistoryModel:
                 model = model._searched(int(np.searchsorted(index.end, pause, side="right")))
         return replace(model, results=self.results + len(results)), forecasts
 
-    def on(self, records: Records) -> Self:
+    def reindexed(self, records: Records) -> Self:
         return replace(self, index=HistoryIndex(records, self.options.target))
 
     def _searches_due(self, new_results: int) -> np.ndarray:

@@ -77,7 +77,7 @@ def search_genes(
     latest = np.arange(max(known - _LATEST_JOBS, 0), known)
     latest = latest[index.outcomes[latest] != NO_EVIDENCE]
     sample = np.sort(np.random.default_rng(seed).permutation(latest)[:_SAMPLE])
-    plain = index.rehearse(sample, settings_of(np.zeros(GENES)), calibration)
+    plain = index.backtest(sample, settings_of(np.zeros(GENES)), calibration)
     informed = plain[:, BASIS] != NO_BASIS
     sample, plain = sample[informed], plain[informed]
     if len(sample) < _PERIODS:
@@ -100,7 +100,7 @@ def search_genes(
 
     def score(genes: np.ndarray) -> float:
         ratios = (
-            losses(index.rehearse(sample, settings_of(genes), calibration)) + floors
+            losses(index.backtest(sample, settings_of(genes), calibration)) + floors
         ) / baseline
         return float(
             ratios.mean(axis=1).max() + (_TOLL + _TOLL_IN_JOBS / len(sample)) * abs(genes).sum()

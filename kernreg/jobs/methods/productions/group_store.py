@@ -7,7 +7,7 @@ import numpy as np
 from kernreg.common.model_file import State
 from kernreg.compute.streaming.group_models import LATEST, Groups, blank_groups
 from kernreg.estimators.streaming.running_fit import stored_array
-from kernreg.jobs.methods.productions.hierarchy import Key, Likeness, Rows
+from kernreg.jobs.methods.productions.hierarchy import GroupHierarchy, Key, Rows
 
 MAX_GROUPS = 20_000
 _STORED_ARRAYS = ("moments", "models", "watches", "errors", "tallies")  # in the order of `Groups`
@@ -63,10 +63,10 @@ class GroupStore:
         return {"keys": [list(key) for key in self.keys], **arrays}
 
     @classmethod
-    def from_state(cls, state: State, likeness: Likeness) -> Self:
-        store = cls(len(likeness.features))
+    def from_state(cls, state: State, hierarchy: GroupHierarchy) -> Self:
+        store = cls(len(hierarchy.features))
         keys = [tuple(key) for key in state["keys"]]
-        sizes = {level: len(names) + 1 for level, names in enumerate(likeness.levels)}
+        sizes = {level: len(names) + 1 for level, names in enumerate(hierarchy.levels)}
         if any(sizes.get(key[0]) != len(key) for key in keys):
             raise ValueError("a group of similar jobs has no valid level")
         arrays = (

@@ -59,7 +59,7 @@ class Rows(NamedTuple):
 
     X: np.ndarray
     kinds: np.ndarray
-    values: list[tuple[str | None, ...]]  # for each kind, in the order of `Likeness.columns`
+    values: list[tuple[str | None, ...]]  # for each kind, in the order of `GroupHierarchy.columns`
     keys: list[list[Key | None]]  # for each kind, its group at each level
 
     def take(self, index: np.ndarray | slice) -> "Rows":
@@ -67,7 +67,7 @@ class Rows(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Likeness:
+class GroupHierarchy:
     """The ladder of levels and the numeric features that suit a table."""
 
     ladder: str

@@ -16,12 +16,12 @@ from kernreg.common.model_file import State
 from kernreg.estimators.kernel.regressor import KernelRegressor
 from kernreg.estimators.streaming.running_fit import stored_array
 from kernreg.jobs.methods.productions.drift import Alarm
-from kernreg.jobs.methods.productions.hierarchy import Likeness, Rows
+from kernreg.jobs.methods.productions.hierarchy import GroupHierarchy, Rows
 
 WINDOW = 4000
-MOST_WINDOWS = 32
-_LEAST_ROWS, _SEARCH_ROWS, _SEARCH_EVERY = 30, 1500, 50_000
-_KEPT_RATIOS, _RATIOS_AT_ONCE = 2000, 500
+MAX_WINDOWS = 32
+_MIN_ROWS, _SEARCH_ROWS, _SEARCH_EVERY = 30, 1500, 50_000
+_KEPT_RATIOS, _RATIOS_PER_BATCH = 2000, 500
 _CHOICES = ("bandwidth", "weights", "leave_out", "trend", "log_target", "log_features")
 
 
@@ -31,7 +31,7 @@ class _Window:
     model: KernelRegressor | None = None
     used: list[int] = field(default_factory=list)  # the model's columns
     seen: int = 0
-    next_search: int = _LEAST_ROWS
+    next_search: int = _MIN_ROWS
     unfitted: int = 0
     ratios: np.ndarray = field(default_factory=lambda: np.empty(0))  # actual over estimate
 
@@ -44,23 +44,23 @@ class _Window:
 class KernelWindows:
     """A job type with too few jobs has no model, and keeps the linear estimate."""
 
-    def __init__(self, likeness: Likeness, random_state: int | None) -> None:
-        self._likeness, self._random_state = likeness, random_state
-        self._names = [*likeness.features, *likeness.columns]
+    def __init__(self, hierarchy: GroupHierarchy, random_state: int | None) -> None:
+        self._hierarchy, self._random_state = hierarchy, random_state
+        self._names = [*hierarchy.features, *hierarchy.columns]
         self._windows: dict[str | None, _Window] = {}  # the most recently taught comes last
 
-    def teach(self, rows: Rows, y: np.ndarray, position: int, alarms: list[Alarm]) -> None:
+    def update(self, rows: Rows, y: np.ndarray, position: int, alarms: list[Alarm]) -> None:
         table = np.column_stack([self._matrix(rows), y, position + np.arange(len(y))])
-        family = len(self._likeness.features)
+        family = len(self._hierarchy.features)
         shifts = [(table[alarm.noticed - position, family], alarm.began) for alarm in alarms]
         for name, members in self._split(rows):
             window = self._windows.pop(name, None) or _Window(table[:0])
             self._windows[name] = window
             # The end of a long history is learnt apart, to measure errors on it first.
-            if len(members) > _RATIOS_AT_ONCE:
-                self._add(window, table[members[:-_RATIOS_AT_ONCE]], shifts)
-            self._add(window, table[members[-_RATIOS_AT_ONCE:]], shifts)
-        for name in list(self._windows)[:-MOST_WINDOWS]:
+            if len(members) > _RATIOS_PER_BATCH:
+                self._add(window, table[members[:-_RATIOS_PER_BATCH]], shifts)
+            self._add(window, table[members[-_RATIOS_PER_BATCH:]], shifts)
+        for name in list(self._windows)[:-MAX_WINDOWS]:
             del self._windows[name]
 
     def overwrite(self, rows: Rows, qs: np.ndarray, lines: np.ndarray) -> None:
@@ -71,7 +71,7 @@ class KernelWindows:
             if window is not None and window.model is not None:
                 estimates = window.estimates(window.model, matrix[members])
                 ratios = lines[2:, members] / lines[0, members]  # the linear model's, at first
-                if len(window.ratios) >= _LEAST_ROWS:
+                if len(window.ratios) >= _MIN_ROWS:
                     ratios = np.quantile(window.ratios, qs, method="weibull")[:, None]
                 ceiling = np.maximum(2 * estimates, window.table[:, -2].max())
                 lines[0, members] = estimates
@@ -85,14 +85,14 @@ class KernelWindows:
         return {}
 
     def _add(self, window: _Window, new: np.ndarray, shifts: list[tuple[float, int]]) -> None:
-        if window.model is not None and len(new) <= _RATIOS_AT_ONCE:
+        if window.model is not None and len(new) <= _RATIOS_PER_BATCH:
             ratios = new[:, -2] / window.estimates(window.model, new)
             window.ratios = np.append(window.ratios, ratios)[-_KEPT_RATIOS:]
         table = np.concatenate([window.table, new])[-WINDOW:]
         window.seen += len(new)
         window.unfitted += len(new)
         for family, began in shifts:
-            outdated = (table[:, -1] < began) & (table[:, len(self._likeness.features)] == family)
+            outdated = (table[:, -1] < began) & (table[:, len(self._hierarchy.features)] == family)
             if outdated.any():
                 table, window.unfitted = table[~outdated], WINDOW
                 window.next_search = min(window.next_search, window.seen + WINDOW)
@@ -101,7 +101,7 @@ class KernelWindows:
 
     def _update(self, window: _Window, new: np.ndarray) -> None:
         table = window.table
-        if len(table) < _LEAST_ROWS:
+        if len(table) < _MIN_ROWS:
             window.model = None
             return
         if window.model is None or window.seen >= window.next_search:
@@ -122,7 +122,7 @@ class KernelWindows:
         varying = [j for j in range(len(self._names)) if len(np.unique(sample[:, j])) > 1]
         # A run's conditions single out its jobs. The search would reward that, though the next
         # job belongs to a new run, so they act through the trend alone.
-        conditions = [j for j in varying if self._names[j] in self._likeness.run_conditions]
+        conditions = [j for j in varying if self._names[j] in self._hierarchy.run_conditions]
         searched = [j for j in varying if j not in conditions]
         window.used = searched + conditions
         if not searched:
@@ -131,20 +131,20 @@ class KernelWindows:
         return choices | {"weights": [*choices["weights"], *[0.0] * len(conditions)]}
 
     def _fit(self, table: np.ndarray, used: list[int], choices: dict[str, Any]) -> KernelRegressor:
-        nominal = [i for i, j in enumerate(used) if j >= len(self._likeness.features)]
+        nominal = [i for i, j in enumerate(used) if j >= len(self._hierarchy.features)]
         model = KernelRegressor(nominal=nominal, random_state=self._random_state, **choices)
         return model.fit(table[:, used], table[:, -2])
 
     def _matrix(self, rows: Rows) -> np.ndarray:
         kinds, where = np.unique(rows.kinds, return_inverse=True)
-        codes = np.zeros((len(kinds), len(self._likeness.columns)))
+        codes = np.zeros((len(kinds), len(self._hierarchy.columns)))
         for line, kind in zip(codes, kinds.tolist(), strict=True):
             line[:] = [zlib.crc32(ascii(value).encode()) for value in rows.values[kind]]
         return np.column_stack([rows.X, codes[where]])
 
     def _split(self, rows: Rows) -> list[tuple[str | None, np.ndarray]]:
         """The rows of each window."""
-        by_type = self._likeness.columns[0] == "job_type"
+        by_type = self._hierarchy.columns[0] == "job_type"
         kinds: dict[str | None, list[int]] = {}
         for kind in np.unique(rows.kinds).tolist():
             kinds.setdefault(rows.values[kind][0] if by_type else None, []).append(kind)
@@ -155,7 +155,7 @@ class KernelWindows:
             "windows": [
                 {
                     "table": w.table,
-                    "model": None if w.model is None else w.model._to_state(),
+                    "model": None if w.model is None else w.model.to_state(),
                     "used": w.used,
                     "seen": w.seen,
                     "next_search": w.next_search,
@@ -173,10 +173,8 @@ class KernelWindows:
             used = [int(j) for j in stored["used"]]
             if not set(used) <= set(range(len(self._names))):
                 raise ValueError("a kernel model uses a column that is not there")
-            model = (
-                None if stored["model"] is None else KernelRegressor._from_state(stored["model"])
-            )
-            if model is not None and len(table) < _LEAST_ROWS:
+            model = None if stored["model"] is None else KernelRegressor.from_state(stored["model"])
+            if model is not None and len(table) < _MIN_ROWS:
                 raise ValueError("a kernel model has lost its rows")
             seen, search, unfitted = (int(stored[n]) for n in ("seen", "next_search", "unfitted"))
             ratios = stored_array(stored, "ratios", (len(stored["ratios"]),))

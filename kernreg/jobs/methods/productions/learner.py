@@ -16,7 +16,7 @@ from kernreg.compute.streaming.moments import WEIGHT
 from kernreg.estimators.streaming.running_fit import DEFAULT_THRESHOLD, check_probability
 from kernreg.jobs.methods.productions.drift import Alarm, Drift, JobLabel, job_labels
 from kernreg.jobs.methods.productions.group_store import GroupStore
-from kernreg.jobs.methods.productions.hierarchy import Key, Likeness, Rows, successes
+from kernreg.jobs.methods.productions.hierarchy import GroupHierarchy, Key, Rows, successes
 from kernreg.jobs.timeline import submit_order
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ __all__ = ["METHODS", "Drift", "Forecast", "Learner"]
 METHODS = ("mle", "linear", "kernel")
 TARGETS = ("runtime", "time_per_event", "memory", "cpu_time")
 
-_ROWS_AT_ONCE = 4096
+_ROWS_PER_BATCH = 4096
 _KEPT_EVENTS = 100
 # A group with fewer jobs may have missed a shift that a looser group sees.
 _YOUNG_GROUP = 500
@@ -71,7 +71,7 @@ class Learner:
         self.random_state = random_state
         self.jobs_seen = 0
         self.drift_events: list[Drift] = []
-        self.likeness = Likeness("batch", ())  # chosen anew from the first jobs that teach
+        self.hierarchy = GroupHierarchy("batch", ())  # chosen anew from the first jobs that teach
         self._store = GroupStore(0)
         self._kernel: KernelWindows | None = None
         self._last_alarms: list[tuple[str | None, int]] = []
@@ -85,7 +85,7 @@ class Learner:
         if len(order) == 0:
             return []
         first = self.jobs_seen
-        alarms = self.teach(self.prepare(jobs).take(order), y[order])
+        alarms = self.update(self.prepare(jobs).take(order), y[order])
 
         still_open = open_onsets(self._store.arrays.watches)
         named = [*still_open, *(p for alarm in alarms for p in (alarm.began, alarm.noticed))]
@@ -95,7 +95,7 @@ class Learner:
         self._open_onsets = {position: labels[position] for position in still_open}
         events = [
             Drift(
-                self.likeness.describe(alarm.key),
+                self.hierarchy.describe(alarm.key),
                 *labels[alarm.began],
                 labels[alarm.noticed].job_id,
                 alarm.jobs,
@@ -111,7 +111,7 @@ class Learner:
 
     def predict(self, jobs: pd.DataFrame | Mapping[str, Any], q: float = 0.95) -> Forecast:
         """The estimate and its `q` quantile for a job table or one job. Changes nothing."""
-        rows = self.likeness.row(jobs) if isinstance(jobs, Mapping) else self.likeness.rows(jobs)
+        rows = self.hierarchy.row(jobs) if isinstance(jobs, Mapping) else self.hierarchy.rows(jobs)
         qs = np.array([q]) if type(q) is float and 0 < q < 1 else check_probability([q])
         levels, lines = self.forecast(rows, qs)
         basis, similar = self.explain(rows, levels)
@@ -121,27 +121,27 @@ class Learner:
         """The table as `teach` and `forecast` take it; the first one settles the features."""
         if self.jobs_seen == 0:
             features = () if self.method == "mle" else self.features
-            self._start(Likeness.choose(jobs, features, self.node_columns))
-        return self.likeness.rows(jobs)
+            self._start(GroupHierarchy.choose(jobs, features, self.node_columns))
+        return self.hierarchy.rows(jobs)
 
-    def teach(self, rows: Rows, y: np.ndarray) -> list[Alarm]:
+    def update(self, rows: Rows, y: np.ndarray) -> list[Alarm]:
         alarms, first = [], self.jobs_seen
-        for start in range(0, len(y), _ROWS_AT_ONCE):
-            part = slice(start, start + _ROWS_AT_ONCE)
-            alarms += self._teach_groups(rows.take(part), y[part])
+        for start in range(0, len(y), _ROWS_PER_BATCH):
+            part = slice(start, start + _ROWS_PER_BATCH)
+            alarms += self._update_groups(rows.take(part), y[part])
         if self._kernel is not None:
-            self._kernel.teach(rows, y, first, alarms)
+            self._kernel.update(rows, y, first, alarms)
         return alarms
 
     def forecast(self, rows: Rows, qs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The level used for each row (-1: none), and lines of estimates, support and quantiles."""
-        members = self._store.find(rows).reshape(len(rows.X), len(self.likeness.levels))
+        members = self._store.find(rows).reshape(len(rows.X), len(self.hierarchy.levels))
         levels, lines = group_models.forecast(
             self._store.arrays,
             members,
             read_only(rows.X),
-            read_only(self.likeness.reach),
-            read_only(self.likeness.least_jobs, np.int64),
+            read_only(self.hierarchy.reach),
+            read_only(self.hierarchy.least_jobs, np.int64),
             read_only(qs),
         )
         if self._kernel is not None:
@@ -150,15 +150,15 @@ class Learner:
 
     def explain(self, rows: Rows, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each row its basis, and which jobs it was predicted from."""
-        depth = len(self.likeness.levels) + 1
+        depth = len(self.hierarchy.levels) + 1
         cases, where = rows.kinds * depth + levels + 1, np.zeros(len(levels), np.intp)
         if len(cases) > 1:
             where, cases = pd.factorize(cases)
         texts = np.empty((2, len(cases)), dtype=object)
         for i, case in enumerate(cases.tolist()):
             key = rows.keys[case // depth][case % depth - 1] if case % depth else None
-            texts[0, i] = "none" if key is None else self.likeness.basis(key)
-            texts[1, i] = None if key is None else self.likeness.describe(key)
+            texts[0, i] = "none" if key is None else self.hierarchy.basis(key)
+            texts[1, i] = None if key is None else self.hierarchy.describe(key)
         return texts[0, where], texts[1, where]
 
     def weights(self) -> dict[str, float]:
@@ -175,24 +175,24 @@ class Learner:
         )
         rows = moments[line, WEIGHT, -1, -1] + tallies[line, group_models.BORROWED]
         theta = models[line, THETA] / np.sqrt(rows)
-        return dict(zip(self.likeness.features, theta.tolist(), strict=True))
+        return dict(zip(self.hierarchy.features, theta.tolist(), strict=True))
 
-    def _start(self, likeness: Likeness) -> None:
-        self.likeness, self._store = likeness, GroupStore(len(likeness.features))
+    def _start(self, hierarchy: GroupHierarchy) -> None:
+        self.hierarchy, self._store = hierarchy, GroupStore(len(hierarchy.features))
         if self.method == "kernel":
             from kernreg.jobs.methods.productions.kernel_windows import KernelWindows
 
-            self._kernel = KernelWindows(likeness, self.random_state)
+            self._kernel = KernelWindows(hierarchy, self.random_state)
 
-    def _teach_groups(self, rows: Rows, y: np.ndarray) -> list[Alarm]:
+    def _update_groups(self, rows: Rows, y: np.ndarray) -> list[Alarm]:
         members = self._store.find(rows, create=True)
         taught_before = self._store.arrays.tallies[members, group_models.ROWS]
-        raised = group_models.teach(
+        raised = group_models.update(
             self._store.arrays,
             members,
             read_only(rows.X),
             read_only(y),
-            read_only(self.likeness.reach),
+            read_only(self.hierarchy.reach),
             self.jobs_seen,
             DEFAULT_THRESHOLD,
             self.drift,
@@ -203,7 +203,7 @@ class Learner:
             tightest = int(np.argmax(members[row] >= 0))
             earlier = np.count_nonzero(members[:row, tightest] == members[row, tightest])
             young = taught_before[row, tightest] + earlier < _YOUNG_GROUP
-            in_family = self.likeness.columns[0] in self.likeness.levels[level]
+            in_family = self.hierarchy.columns[0] in self.hierarchy.levels[level]
             key: Key = self._store.keys[members[row, level]]
             alarm = Alarm(key, int(began), self.jobs_seen + row, int(jobs), before, after)
             family = rows.values[rows.kinds[row]][0]
@@ -231,9 +231,9 @@ class Learner:
                 "random_state": self.random_state,
             },
             "jobs_seen": self.jobs_seen,
-            "ladder": self.likeness.ladder,
-            "features": list(self.likeness.features),
-            "run_conditions": list(self.likeness.run_conditions),
+            "ladder": self.hierarchy.ladder,
+            "features": list(self.hierarchy.features),
+            "run_conditions": list(self.hierarchy.run_conditions),
             "groups": self._store.to_state(),
             "kernel": None if self._kernel is None else self._kernel.to_state(),
             "drift_events": [event.to_state() for event in self.drift_events],
@@ -253,8 +253,8 @@ class Learner:
             random_state=options["random_state"],
         )
         names = (tuple(map(str, state[key])) for key in ("features", "run_conditions"))
-        learner._start(Likeness(state["ladder"], *names))
-        learner._store = GroupStore.from_state(state["groups"], learner.likeness)
+        learner._start(GroupHierarchy(state["ladder"], *names))
+        learner._store = GroupStore.from_state(state["groups"], learner.hierarchy)
         if learner._kernel is not None and state["kernel"] is not None:
             learner._kernel.restore(state["kernel"])
         learner.jobs_seen = int(state["jobs_seen"])

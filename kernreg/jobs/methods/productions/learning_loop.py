@@ -19,7 +19,7 @@ from kernreg.jobs.methods.productions.learner import Learner
 from kernreg.jobs.table import as_job_table
 from kernreg.jobs.timeline import end_times, submit_order, submit_times
 
-_MOST_STARTS = 1000
+_MAX_STARTS = 1000
 
 
 class Start(NamedTuple):
@@ -93,7 +93,7 @@ def learning_loop(
         block, lesson = slice(start, start + every), taught[learner.jobs_seen : results]
         with progress.listening(None):
             if len(lesson):
-                alarms += [(a, start) for a in learner.teach(rows.take(lesson), y[lesson])]
+                alarms += [(a, start) for a in learner.update(rows.take(lesson), y[lesson])]
             levels[block], lines[:, block] = learner.forecast(rows.take(block), qs)
         progress.report(f"learning ({method})", min(start + every, n), n)
 
@@ -158,7 +158,7 @@ def _locate(
     began = int(recent[split])
     first, last = job_labels(jobs, order[[began, noticed]])
     after = float(y[recent[split:]].mean())
-    group = learner.likeness.describe(alarm.key)
+    group = learner.hierarchy.describe(alarm.key)
     delay = len(recent) - split
     return Drift(group, *first, last.job_id, delay, alarm.before, after, began, noticed)
 
@@ -171,14 +171,14 @@ def _starts(
     similar: np.ndarray,
     support: np.ndarray,
 ) -> list[Start]:
-    likeness = learner.likeness
-    level = max(i for i, names in enumerate(likeness.levels) if likeness.owner in names)
+    hierarchy = learner.hierarchy
+    level = max(i for i, names in enumerate(hierarchy.levels) if hierarchy.owner in names)
     firsts: dict[str, int] = {}
     for position in np.sort(np.unique(rows.kinds, return_index=True)[1]).tolist():
         # A table that names no production still starts a new one with each job type and version.
         key = next(key for key in rows.keys[rows.kinds[position]][level:] if key is not None)
-        firsts.setdefault(likeness.describe(key), position)
-        if len(firsts) == _MOST_STARTS:
+        firsts.setdefault(hierarchy.describe(key), position)
+        if len(firsts) == _MAX_STARTS:
             break
     labels = job_labels(jobs, order[list(firsts.values())])
     return [

@@ -26,7 +26,7 @@ from kernreg.jobs.new_jobs import NewJobs
 from kernreg.jobs.records import LIMITS, Records
 
 _FAMILY = ("user", "name", "job_type", "production")
-_LEAST_BLOCK, _MOST_BLOCKS = 20, 200
+_MIN_BLOCK, _MAX_BLOCKS = 20, 200
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class LearnerModel:
     running: dict[tuple[int, ...], tuple[float, float]]  # since when, and until when believably
 
     @classmethod
-    def untaught(cls, options: Options, method: str) -> Self:
+    def empty(cls, options: Options, method: str) -> Self:
         learner = Learner(options.target, method, random_state=options.random_state)
         return cls(options, learner, np.zeros(CALIBRATION_SIZE), {}, {})
 
@@ -80,7 +80,7 @@ class LearnerModel:
         done = 0
         while done < len(new):
             progress.report(f"Learning {self.options.target}", done, len(new))
-            size = max(_LEAST_BLOCK, min(done // 4, len(new) // _MOST_BLOCKS), min(done // 4, 100))
+            size = max(_MIN_BLOCK, min(done // 4, len(new) // _MAX_BLOCKS), min(done // 4, 100))
             block = slice(done, done + size)
             jobs = table.iloc[rows[new[block]]]
             with progress.listening(None):
@@ -92,9 +92,9 @@ class LearnerModel:
         calibrated(
             records.take(new), estimates, quantiles, order[:-1], order, calibration, self.options
         )
-        return replace(self, learner=learner, calibration=calibration).on(records)
+        return replace(self, learner=learner, calibration=calibration).reindexed(records)
 
-    def on(self, records: Records) -> Self:
+    def reindexed(self, records: Records) -> Self:
         running = _running(records) if self.options.target == "runtime" else {}
         return replace(self, floors=_floors(records, self.options.target), running=running)
 
@@ -104,7 +104,7 @@ class LearnerModel:
     @classmethod
     def from_state(cls, state: State, options: Options, records: Records) -> Self:
         learner = Learner.from_state(state["learner"])
-        return cls(options, learner, stored_vector(state["calibration"]), {}, {}).on(records)
+        return cls(options, learner, stored_vector(state["calibration"]), {}, {}).reindexed(records)
 
 
 def calibrated(
