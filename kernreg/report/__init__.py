@@ -11,9 +11,9 @@ if find_spec("matplotlib") is None:
         "kernreg.report needs matplotlib: pip install 'kernreg-jobs[plot]'", name="matplotlib"
     )
 
-from kernreg.report.model_plots import plot_predictions, plot_search, plot_theta, plot_weights
-from kernreg.report.replay_plots import plot_accumulated_error, plot_risk_curve
-from kernreg.report.workload_plots import plot_by_run, plot_distribution, plot_over_requests
+from kernreg.report.plots.models import plot_predictions, plot_search, plot_theta, plot_weights
+from kernreg.report.plots.replays import plot_accumulated_error, plot_risk_curve
+from kernreg.report.plots.workloads import plot_by_run, plot_distribution, plot_over_requests
 from kernreg.report.writing import write_report
 
 __all__ = [

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from kernreg import __version__
 from kernreg.common import progress
-from kernreg.report.canvas import png
+from kernreg.report.plots.canvas import png
 from kernreg.report.results import NothingToShow
 from kernreg.report.units import readable
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from kernreg.common.errors import InputError
 from kernreg.common.files import PathLike, check_destination, replacing
-from kernreg.report.analysis_page import analysis_page
-from kernreg.report.job_pages import predictor_page, replay_page
-from kernreg.report.model_page import model_page
+from kernreg.report.pages.analysis import analysis_page
+from kernreg.report.pages.jobs import predictor_page, replay_page
+from kernreg.report.pages.model import model_page
 from kernreg.report.results import KINDS, REGRESSORS, kind_of
 
 

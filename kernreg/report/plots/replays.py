@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from kernreg.jobs.evaluation.replay import Replay
 from kernreg.jobs.methods.productions.drift import Drift
-from kernreg.report import canvas
+from kernreg.report.plots import canvas
 from kernreg.report.results import NothingToShow, job_quantity, kind_of, synthetic
 from kernreg.report.units import percent
 

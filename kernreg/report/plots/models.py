@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
 from kernreg.common.errors import InputError
-from kernreg.report import canvas
 from kernreg.report.estimates import Pairs, pairs_of
+from kernreg.report.plots import canvas
 from kernreg.report.results import (
     REGRESSORS,
     NothingToShow,

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from kernreg.estimators.encoding import read_target
-from kernreg.report import model_plots, sections, workload_plots
 from kernreg.report.estimates import Pairs, check_examples, pairs_of
 from kernreg.report.page import Page, name
+from kernreg.report.pages import sections
+from kernreg.report.plots import models, workloads
 from kernreg.report.results import NothingToShow, model_quantity, synthetic
 from kernreg.report.units import Quantity, compared, counted, number, percent
 
@@ -34,9 +35,9 @@ def model_page(model: Any, X: Any, y: Any, title: str | None) -> Page:
         _learnt(page, model, quantity, level=2)
     with page.section(f"How {quantity.name} is spread"):
         if y is None:
-            spread = workload_plots.learnt_spread(model)
+            spread = workloads.learnt_spread(model)
         else:
-            spread = workload_plots.spread_of(read_target(y))
+            spread = workloads.spread_of(read_target(y))
         sections.distribution(page, spread, quantity)
     return page
 
@@ -78,10 +79,10 @@ def _learnt(page: Page, model: Any, quantity: Quantity, level: int, prefix: str 
     """What one ungrouped model found. Only a page's own model adds to its conclusion."""
     if model.kind == "linear":
         with page.section(prefix or "What drives the estimate", level):
-            rows = model_plots.theta_of(model)
+            rows = models.theta_of(model)
             if not prefix:
                 page.conclude(f"The estimate depends on {sections.kept_features(rows)}.")
-                figure = model_plots.draw_theta(rows, quantity, "θ by feature", page.synthetic)
+                figure = models.draw_theta(rows, quantity, "θ by feature", page.synthetic)
                 page.figure(figure, sections.THETA_NOTE)
             slopes = [f"{slope:.4g}" for slope in model.coef_]
             sections.theta_table(page, rows, quantity, {"Coefficient": slopes})

@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 
-from kernreg.report import sections
 from kernreg.report.page import Page, name
+from kernreg.report.pages import sections
+from kernreg.report.plots.workloads import plot_by_run, plot_distribution
 from kernreg.report.results import NothingToShow, group_label, job_quantity
 from kernreg.report.units import UNKNOWN, Quantity, compared, counted, listed, percent
-from kernreg.report.workload_plots import plot_by_run, plot_distribution
 from kernreg.workload.analysis import Analysis, GroupAnalysis, TargetAnalysis
 
 _MAX_DETAILED = 16  # for all targets together, which bounds the size of the page

@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 
 from kernreg.common.errors import InputError
 from kernreg.jobs.methods.productions.drift import Drift
-from kernreg.report import canvas
 from kernreg.report.estimates import learnt_targets
-from kernreg.report.replay_plots import mark_drift, shifts_of
+from kernreg.report.plots import canvas
+from kernreg.report.plots.replays import mark_drift, shifts_of
 from kernreg.report.results import (
     NothingToShow,
     copies_requests,

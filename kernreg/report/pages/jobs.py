@@ -4,9 +4,10 @@ from contextlib import suppress
 from typing import Any
 
 from kernreg.jobs.evaluation.replay import Replay
-from kernreg.report import replay_plots, sections, workload_plots
 from kernreg.report.estimates import pairs_of
 from kernreg.report.page import Page
+from kernreg.report.pages import sections
+from kernreg.report.plots import replays, workloads
 from kernreg.report.results import (
     NothingToShow,
     copies_requests,
@@ -40,11 +41,11 @@ def replay_page(result: Replay, title: str | None) -> Page:
     with page.section("Error over time"):
         _error_over_time(page, result, quantity)
     with page.section(f"{quantity.title} by run number"):
-        types = workload_plots.job_types(finished_jobs(result, result.target))
-        page.figure(workload_plots.plot_by_run(result))
+        types = workloads.job_types(finished_jobs(result, result.target))
+        page.figure(workloads.plot_by_run(result))
         for job_type in types[1:_MAX_JOB_TYPES]:
             with suppress(NothingToShow):
-                page.figure(workload_plots.plot_by_run(result, group=job_type))
+                page.figure(workloads.plot_by_run(result, group=job_type))
     with page.section("How close the estimates come"):
         sections.predictions(page, pairs_of(result), quantity)
     with page.section(f"How {quantity.name} is spread"):
@@ -139,14 +140,14 @@ def _scores(page: Page, result: Replay, quantity: Quantity) -> None:
 
 
 def _risks(page: Page, result: Replay, quantity: Quantity) -> None:
-    curve = replay_plots.risk_curve(result)
+    curve = replays.risk_curve(result)
     page.say(
         "The risk is the share of jobs that you allow to exceed their request. A lower risk kills "
         "fewer jobs and asks for more; a high one pays for reruns."
     )
     unsearched = " The line uses the default weights, and the star the searched ones."
     page.figure(
-        replay_plots.draw_risk_curve(result, curve),
+        replays.draw_risk_curve(result, curve),
         "Lower left is better, and the labels are the risk that was set. Mind that the "
         "vertical axis need not start at 0."
         + unsearched
@@ -163,17 +164,17 @@ def _risks(page: Page, result: Replay, quantity: Quantity) -> None:
 
 def _error_over_time(page: Page, result: Replay, quantity: Quantity) -> None:
     page.figure(
-        replay_plots.plot_accumulated_error(result),
+        replays.plot_accumulated_error(result),
         "The root mean square error of all predictions up to each job. It includes the first "
         "fifth, so it ends a little off the scores.",
     )
-    if shifts := replay_plots.shifts_of(result):
+    if shifts := replays.shifts_of(result):
         page.conclude(sections.drift_finding(shifts, quantity))
         sections.drift_table(page, shifts, quantity)
 
 
 def _spread(page: Page, result: Any, target: str) -> None:
-    spread = workload_plots.spread_of(finished_jobs(result, target)["actual"].to_numpy())
+    spread = workloads.spread_of(finished_jobs(result, target)["actual"].to_numpy())
     sections.distribution(page, spread, job_quantity(result, target))
 
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from kernreg.jobs.methods.productions.drift import Drift
-from kernreg.report import model_plots, workload_plots
-from kernreg.report.canvas import LONGEST_LABEL
 from kernreg.report.estimates import Pairs
-from kernreg.report.model_plots import ThetaRow
 from kernreg.report.page import Page, name
+from kernreg.report.plots import models, workloads
+from kernreg.report.plots.canvas import LONGEST_LABEL
+from kernreg.report.plots.models import ThetaRow
 from kernreg.report.units import UNKNOWN, Quantity, counted, listed, number, percent
 from kernreg.workload.distribution import GaussianFit, Histogram
 
@@ -34,7 +34,7 @@ def closeness(pairs: Pairs) -> str:
 def predictions(page: Page, pairs: Pairs, quantity: Quantity) -> None:
     count = counted(len(pairs.actual), "job" if pairs.origin == "replay" else "row")
     page.say(f"On {count}, {closeness(pairs)}.")
-    figure = model_plots.draw_predictions(pairs, quantity, page.synthetic)
+    figure = models.draw_predictions(pairs, quantity, page.synthetic)
     caption = f"A perfect prediction lies on the line. {_ORIGINS[pairs.origin]}"
     if figure.axes[0].get_yscale() == "log" and (negative := int((pairs.estimate <= 0).sum())):
         caption += f" Along the bottom edge: {counted(negative, 'estimate')} of 0 or less."
@@ -43,7 +43,7 @@ def predictions(page: Page, pairs: Pairs, quantity: Quantity) -> None:
 
 def weights(page: Page, result: Any, target: str | None = None, explain: bool = True) -> str:
     """Returns the finding."""
-    found = model_plots.weights_of(result, target)
+    found = models.weights_of(result, target)
     largest = max(found.values())
     heavy = [name(feature) for feature, weight in found.items() if weight >= largest / 10][:4]
     finding = f"Past jobs count as similar mostly by {listed(heavy)}."
@@ -52,7 +52,7 @@ def weights(page: Page, result: Any, target: str | None = None, explain: bool = 
         "The larger a feature's weight, the closer a past job must be in it to count. A small "
         "weight does not prove a feature useless: another may tell the same."
     )
-    page.figure(model_plots.draw_weights(found, page.synthetic), caption * explain)
+    page.figure(models.draw_weights(found, page.synthetic), caption * explain)
     # The plot shortens long names and spells out what its font lacks.
     if not all(feature.isascii() and len(feature) <= LONGEST_LABEL for feature in found):
         page.table(["Feature", "Weight"], [(f, number(w / largest)) for f, w in found.items()])
@@ -60,7 +60,7 @@ def weights(page: Page, result: Any, target: str | None = None, explain: bool = 
 
 
 def search(page: Page, result: Any, target: str | None = None) -> None:
-    shares = model_plots.search_of(result, target)
+    shares = models.search_of(result, target)
     if getattr(result, "kind", "") == "kernel":
         caption = "The search tries weights and bandwidths, and scores each by leaving rows out."
     else:
@@ -68,7 +68,7 @@ def search(page: Page, result: Any, target: str | None = None) -> None:
             "The latest search of the weights, which begins at the defaults and the last result. "
             "The score joins the error of the estimates and the cost of the requests."
         )
-    page.figure(model_plots.draw_search(shares, page.synthetic), caption)
+    page.figure(models.draw_search(shares, page.synthetic), caption)
 
 
 def theta_table(
@@ -118,13 +118,13 @@ def histogram_note(histogram: Histogram) -> str:
 
 def distribution(page: Page, spread: tuple[Histogram, GaussianFit], quantity: Quantity) -> None:
     page.say(shape(spread[1]))
-    figure = workload_plots.draw_distribution(*spread, quantity, quantity.title, page.synthetic)
+    figure = workloads.draw_distribution(*spread, quantity, quantity.title, page.synthetic)
     page.figure(figure, histogram_note(spread[0]))
 
 
 def over_requests(page: Page, result: Any, target: str) -> str:
     """Returns the finding."""
-    found = workload_plots.over_requests(result, target)
+    found = workloads.over_requests(result, target)
     users, unit = found.users, found.unit
     unused, top = users["unused"].sum(), users.head(min(3, int((users["unused"] > 0).sum())))
     finding = (
@@ -143,7 +143,7 @@ def over_requests(page: Page, result: Any, target: str) -> str:
         if target == "runtime"
         else "Memory is held for as long as a job runs, whether it is used or not."
     )
-    page.figure(workload_plots.draw_over_requests(found, page.synthetic), meaning)
+    page.figure(workloads.draw_over_requests(found, page.synthetic), meaning)
     header = [
         found.by.capitalize(),
         "Jobs",
@@ -155,7 +155,7 @@ def over_requests(page: Page, result: Any, target: str) -> str:
         [*header, "Typical job uses"],
         [
             (user, f"{jobs:,}", number(asked), number(left), percent(left / unused), percent(share))
-            for user, jobs, asked, left, share in users.head(workload_plots.MAX_USERS).itertuples()
+            for user, jobs, asked, left, share in users.head(workloads.MAX_USERS).itertuples()
         ],
     )
     return finding

@@ -1,0 +1,1 @@
+"""Matplotlib figures, by the kind of result that they show."""
