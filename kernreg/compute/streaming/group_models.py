@@ -14,7 +14,7 @@ from kernreg.compute.streaming.cusum import SLOPE_MEMORY, WATCH_SIZE, close_alar
 from kernreg.compute.streaming.least_squares import SLOPE, fit_model, workspace
 from kernreg.compute.streaming.moments import COMOMENT, MEAN, ORIGIN, WEIGHT, add_row, keep_slopes
 
-# Columns of `tallies`: rows taught, rows since the last fit, the position of the latest row, the
+# Columns of `tallies`: rows learnt, rows since the last fit, the position of the latest row, the
 # rows' worth of slopes that are borrowed or from before a shift, the weight of the errors, and the
 # largest target.
 ROWS, UNFITTED, LATEST, BORROWED, ERROR_WEIGHT, LARGEST = range(6)
@@ -31,7 +31,7 @@ _DOWNWARD_REACH = 4.0
 
 
 class Groups(NamedTuple):
-    """The state of all groups, one a line."""
+    """The state of all groups, one a row of each array."""
 
     moments: np.ndarray
     models: np.ndarray
@@ -64,7 +64,7 @@ def update(
     threshold: float,
     drift: bool,
 ) -> np.ndarray:
-    """Learn from rows, the first of which is number `position` of all that were taught.
+    """Learn from rows, the first of which is number `position` of all that were learnt.
 
     `members[row, level]` is the row's group. Returns a line for each alarm: row, level, the
     position where the shift began, its rows so far, and the mean before and since.
@@ -230,7 +230,7 @@ def forecast(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Predict each row from its tightest group that has `least_rows[level]` rows.
 
-    Returns that level (-1: none), and lines of estimates, supports and each quantile.
+    Returns that level (-1: none), and an array (2 + len(qs), n): estimate, support, quantiles.
     """
     moments, models, _, errors, tallies = groups
     n, p = X.shape

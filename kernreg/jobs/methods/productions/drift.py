@@ -16,18 +16,9 @@ _STORED_KEYS = (
 )
 
 
-class Alarm(NamedTuple):
-    """A shift as the learner sees it. Positions count the jobs that had taught it before."""
-
-    key: Key
-    began: int
-    noticed: int
-    jobs: int  # of the group, from the one to the other
-    before: float
-    after: float
-
-
 class JobLabel(NamedTuple):
+    """What tells a person which job is meant."""
+
     job_id: str | None
     run: int | None
     trigger: str | None
@@ -72,8 +63,24 @@ class Drift:
         return cls(*(state[key] for key in _STORED_KEYS))
 
 
+class Alarm(NamedTuple):
+    """A shift as the learner sees it. Positions count the results learnt before."""
+
+    key: Key
+    began: int
+    noticed: int
+    jobs: int  # of the group, from `began` to `noticed`
+    before: float
+    after: float
+
+    def as_drift(self, group: str, first: JobLabel, last: JobLabel) -> Drift:
+        """The shift with its group described, and its first and last jobs named."""
+        _, began, noticed, jobs, before, after = self
+        return Drift(group, *first, last.job_id, jobs, before, after, began, noticed)
+
+
 def job_labels(jobs: pd.DataFrame, rows: Any) -> list[JobLabel]:
-    """What tells a person which job each of these rows is."""
+    """The labels of these rows of a job table."""
     columns = [
         jobs[name].iloc[rows].tolist() if name in jobs else [None] * len(rows)
         for name in JobLabel._fields

@@ -6,14 +6,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from kernreg.common.errors import InputError
 from kernreg.common.model_file import State
 from kernreg.compute.jit import read_only
 from kernreg.compute.streaming import group_models
 from kernreg.compute.streaming.cusum import open_onsets
 from kernreg.compute.streaming.least_squares import THETA
 from kernreg.compute.streaming.moments import WEIGHT
-from kernreg.estimators.streaming.running_fit import DEFAULT_THRESHOLD, check_probability
+from kernreg.estimators.streaming.running_fit import DEFAULT_THRESHOLD
 from kernreg.jobs.methods.productions.drift import Alarm, Drift, JobLabel, job_labels
 from kernreg.jobs.methods.productions.group_store import GroupStore
 from kernreg.jobs.methods.productions.hierarchy import GroupHierarchy, Key, Rows, successes
@@ -21,11 +20,6 @@ from kernreg.jobs.timeline import submit_order
 
 if TYPE_CHECKING:
     from kernreg.jobs.methods.productions.kernel_windows import KernelWindows
-
-__all__ = ["METHODS", "Drift", "Forecast", "Learner"]
-
-METHODS = ("mle", "linear", "kernel")
-TARGETS = ("runtime", "time_per_event", "memory", "cpu_time")
 
 _ROWS_PER_BATCH = 4096
 _KEPT_EVENTS = 100
@@ -60,13 +54,8 @@ class Learner:
         features: Sequence[str] | None = None,
         random_state: int | None = 0,
     ) -> None:
-        if target not in TARGETS:
-            raise InputError(f"the target must be one of {', '.join(TARGETS)}, not {target!r}")
-        if method not in METHODS:
-            raise InputError(f"the method must be one of {', '.join(METHODS)}, not {method!r}")
         self.target, self.method = target, method
         self.node_columns, self.drift = bool(node_columns), bool(drift)
-        features = [features] if isinstance(features, str) else features
         self.features = None if features is None else list(features)
         self.random_state = random_state
         self.jobs_seen = 0
@@ -94,17 +83,8 @@ class Learner:
         labels = self._open_onsets | dict(zip(new, job_labels(jobs, rows), strict=True))
         self._open_onsets = {position: labels[position] for position in still_open}
         events = [
-            Drift(
-                self.hierarchy.describe(alarm.key),
-                *labels[alarm.began],
-                labels[alarm.noticed].job_id,
-                alarm.jobs,
-                alarm.before,
-                alarm.after,
-                alarm.began,
-                alarm.noticed,
-            )
-            for alarm in alarms
+            a.as_drift(self.hierarchy.describe(a.key), labels[a.began], labels[a.noticed])
+            for a in alarms
         ]
         self.drift_events = [*self.drift_events, *events][-_KEPT_EVENTS:]
         return events
@@ -112,13 +92,12 @@ class Learner:
     def predict(self, jobs: pd.DataFrame | Mapping[str, Any], q: float = 0.95) -> Forecast:
         """The estimate and its `q` quantile for a job table or one job. Changes nothing."""
         rows = self.hierarchy.row(jobs) if isinstance(jobs, Mapping) else self.hierarchy.rows(jobs)
-        qs = np.array([q]) if type(q) is float and 0 < q < 1 else check_probability([q])
-        levels, lines = self.forecast(rows, qs)
+        levels, lines = self.forecast(rows, np.array([q]))
         basis, similar = self.explain(rows, levels)
         return Forecast(lines[0], lines[2], lines[1], basis, similar)
 
     def prepare(self, jobs: pd.DataFrame) -> Rows:
-        """The table as `teach` and `forecast` take it; the first one settles the features."""
+        """The table as `update` and `forecast` take it; the first one settles the features."""
         if self.jobs_seen == 0:
             features = () if self.method == "mle" else self.features
             self._start(GroupHierarchy.choose(jobs, features, self.node_columns))
@@ -134,7 +113,7 @@ class Learner:
         return alarms
 
     def forecast(self, rows: Rows, qs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The level used for each row (-1: none), and lines of estimates, support and quantiles."""
+        """Each row's level (-1: none), and (2 + len(qs), n): estimate, support, quantiles."""
         members = self._store.find(rows).reshape(len(rows.X), len(self.hierarchy.levels))
         levels, lines = group_models.forecast(
             self._store.arrays,
@@ -243,15 +222,7 @@ class Learner:
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        options = state["options"]
-        learner = cls(
-            state["target"],
-            state["method"],
-            node_columns=options["node_columns"],
-            drift=options["drift"],
-            features=options["features"],
-            random_state=options["random_state"],
-        )
+        learner = cls(state["target"], state["method"], **state["options"])
         names = (tuple(map(str, state[key])) for key in ("features", "run_conditions"))
         learner._start(GroupHierarchy(state["ladder"], *names))
         learner._store = GroupStore.from_state(state["groups"], learner.hierarchy)

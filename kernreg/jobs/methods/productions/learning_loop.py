@@ -3,16 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from kernreg.common import progress
 from kernreg.common.errors import InputError
-from kernreg.compute.jit import read_only
-from kernreg.compute.streaming.prequential import running_rmse
-from kernreg.estimators.streaming.running_fit import check_probability
 from kernreg.jobs.methods.productions.drift import Alarm, Drift, best_split, job_labels
 from kernreg.jobs.methods.productions.hierarchy import Rows, successes
 from kernreg.jobs.methods.productions.learner import Learner
@@ -33,19 +30,15 @@ class Start(NamedTuple):
 
 @dataclass(frozen=True)
 class LoopResult:
-    """Arrays have one value a job, in input order; `accumulated_error` follows `order`."""
+    """Arrays have shape (n_jobs,), in input order."""
 
     estimate: np.ndarray
     quantile: np.ndarray
     more_quantiles: dict[float, np.ndarray]
     support: np.ndarray
     basis: np.ndarray
-    actual: np.ndarray
-    order: np.ndarray
-    accumulated_error: np.ndarray
     drift: list[Drift]
     similar: list[Start]
-    scores: dict[str, float]
     weights: dict[str, float]
 
 
@@ -57,28 +50,18 @@ def learning_loop(
     every: int = 100,
     q: float = 0.95,
     more_q: Sequence[float] = (),
-    node_columns: bool = False,
-    drift: bool = True,
-    features: Sequence[str] | None = None,
-    random_state: int | None = 0,
+    **options: Any,
 ) -> LoopResult:
     """Predict jobs in blocks of `every`, each from the results known when it began.
 
     Blocks follow the order of submission, and learn from the jobs that had ended when their first
     job was submitted. Without times they follow the file, and learn from all earlier blocks.
+    `options` are those of `Learner`.
     """
     if not isinstance(every, Integral) or every < 1:
         raise InputError(f"every must be a whole number of jobs, at least 1, not {every!r}")
-    qs = check_probability([q, *more_q])
-    jobs = as_job_table(jobs)
-    learner = Learner(
-        target,
-        method,
-        node_columns=node_columns,
-        drift=drift,
-        features=features,
-        random_state=random_state,
-    )
+    qs, jobs = np.array([q, *more_q]), as_job_table(jobs)
+    learner = Learner(target, method, **options)
     actual = successes(jobs, target)
     if np.isnan(actual).all():
         raise InputError(f"no job that succeeded has a {target}, so there is nothing to learn from")
@@ -86,7 +69,7 @@ def learning_loop(
     # From here on, a position is a place in the order of prediction.
     order = submit_order(jobs)
     rows, y, n = learner.prepare(jobs).take(order), actual[order], len(order)
-    taught, known = _lessons(jobs, order, y, min(every, n))
+    taught, known = _results_by_block(jobs, order, y, min(every, n))
     levels, lines = np.empty(n, np.int64), np.empty((2 + len(qs), n))
     alarms: list[tuple[Alarm, int]] = []  # each with the first position predicted after it
     for start, results in zip(range(0, n, every), known.tolist(), strict=True):
@@ -98,9 +81,11 @@ def learning_loop(
         progress.report(f"learning ({method})", min(start + every, n), n)
 
     basis, similar = learner.explain(rows, levels)
-    accumulated = np.empty(n)
-    running_rmse(read_only(y), lines[0], accumulated)
-    events = [_locate(*a, learner, jobs, order, rows, taught, y, lines[0]) for a in alarms]
+    events = []
+    for alarm, noticed in alarms:
+        alarm = _locate(alarm, rows, taught, y, lines[0])._replace(noticed=noticed)
+        labels = job_labels(jobs, order[[alarm.began, noticed]])
+        events.append(alarm.as_drift(learner.hierarchy.describe(alarm.key), *labels))
     back = np.argsort(order)
     return LoopResult(
         estimate=lines[0, back],
@@ -108,20 +93,16 @@ def learning_loop(
         more_quantiles={level: lines[3 + i, back] for i, level in enumerate(more_q)},
         support=lines[1, back],
         basis=basis[back],
-        actual=actual,
-        order=order,
-        accumulated_error=accumulated,
         drift=events,
         similar=_starts(learner, jobs, order, rows, similar, lines[1]),
-        scores={**_scores(y, lines[0], lines[2]), "shifts": len(events)},
         weights=learner.weights(),
     )
 
 
-def _lessons(
+def _results_by_block(
     jobs: pd.DataFrame, order: np.ndarray, y: np.ndarray, every: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The positions that teach, as their results come in, and how many each block knows."""
+    """The positions of results in order of arrival, and how many each block knows."""
     first_block = np.arange(len(order)) // every + 1
     submitted = submit_times(jobs)
     if submitted is not None:
@@ -134,16 +115,8 @@ def _lessons(
 
 
 def _locate(
-    alarm: Alarm,
-    noticed: int,
-    learner: Learner,
-    jobs: pd.DataFrame,
-    order: np.ndarray,
-    rows: Rows,
-    taught: np.ndarray,
-    y: np.ndarray,
-    estimates: np.ndarray,
-) -> Drift:
+    alarm: Alarm, rows: Rows, taught: np.ndarray, y: np.ndarray, estimates: np.ndarray
+) -> Alarm:
     """Jobs end out of order, which blurs a shift; in order of submission its first job is sharp."""
     since = alarm.noticed - alarm.began
     recent = taught[max(alarm.began - 3 * since, 0) : alarm.noticed + 1]
@@ -155,12 +128,8 @@ def _locate(
         errors = y[recent] - alarm.before
     shifted = np.isin(recent, taught[alarm.began : alarm.noticed + 1])
     split = best_split(errors, rising=errors[shifted].mean() > 0)
-    began = int(recent[split])
-    first, last = job_labels(jobs, order[[began, noticed]])
     after = float(y[recent[split:]].mean())
-    group = learner.hierarchy.describe(alarm.key)
-    delay = len(recent) - split
-    return Drift(group, *first, last.job_id, delay, alarm.before, after, began, noticed)
+    return alarm._replace(began=int(recent[split]), jobs=len(recent) - split, after=after)
 
 
 def _starts(
@@ -185,16 +154,3 @@ def _starts(
         Start(group, label.job_id, similar[position], float(support[position]))
         for (group, position), label in zip(firsts.items(), labels, strict=True)
     ]
-
-
-def _scores(y: np.ndarray, estimates: np.ndarray, quantiles: np.ndarray) -> dict[str, float]:
-    scored = ~np.isnan(y - estimates)
-    errors = (y - estimates)[scored]
-    if len(errors) == 0:
-        return {"jobs": 0, "rmse": np.nan, "mae": np.nan, "exceeded": np.nan}
-    return {
-        "jobs": len(errors),
-        "rmse": float(np.sqrt(np.mean(errors**2))),
-        "mae": float(np.mean(np.abs(errors))),
-        "exceeded": float(np.mean(y[scored] > quantiles[scored])),
-    }

@@ -9,11 +9,13 @@ import pytest
 from kernreg import LinearEstimator, prequential, synthetic_jobs
 from kernreg.common.model_file import read_model, write_model
 from kernreg.jobs.methods.productions import group_store
-from kernreg.jobs.methods.productions.learner import METHODS, Learner
+from kernreg.jobs.methods.productions.hierarchy import successes
+from kernreg.jobs.methods.productions.learner import Learner
 from kernreg.jobs.methods.productions.learning_loop import learning_loop
 from kernreg.jobs.table import as_job_table
 
 TARGET = "time_per_event"
+METHODS = ("mle", "linear", "kernel")
 TIMES = ["submit", "start", "end"]
 
 
@@ -27,8 +29,8 @@ def production(n, value, **columns):
     )
 
 
-def rmse(result, rows):
-    return np.sqrt(np.nanmean((result.actual - result.estimate)[rows] ** 2))
+def rmse(result, jobs, rows=slice(None), target=TARGET):
+    return np.sqrt(np.nanmean((successes(jobs, target) - result.estimate)[rows] ** 2))
 
 
 def test_without_times_the_loop_is_the_array_form():
@@ -37,8 +39,6 @@ def test_without_times_the_loop_is_the_array_form():
     result = learning_loop(jobs, TARGET, "linear", drift=False, node_columns=True)
     expected = prequential(LinearEstimator(), jobs[features], jobs[TARGET])
     np.testing.assert_allclose(result.estimate, expected.predictions, rtol=1e-9)
-    np.testing.assert_allclose(result.accumulated_error, expected.accumulated_error, rtol=1e-7)
-    assert result.scores["rmse"] == pytest.approx(expected.accumulated_error[-1])
 
 
 def test_a_block_knows_the_jobs_that_succeeded_and_had_ended_when_it_began():
@@ -53,7 +53,6 @@ def test_a_block_knows_the_jobs_that_succeeded_and_had_ended_when_it_began():
     result = learning_loop(jobs, "runtime", "mle", every=2)
     np.testing.assert_allclose(result.estimate, [14, np.nan, np.nan, 8, 8, 14])
     assert result.support.tolist() == [3, 0, 0, 1, 1, 3]
-    assert result.order.tolist() == [1, 2, 3, 4, 0, 5]
 
 
 @pytest.mark.parametrize("timed", [False, True])
@@ -78,7 +77,7 @@ def test_the_node_is_hidden_unless_asked_for():
     np.testing.assert_array_equal(shuffled.estimate, hidden.estimate)
     shown = learning_loop(jobs, TARGET, node_columns=True)
     naive = learning_loop(jobs, TARGET, "mle")
-    assert shown.scores["rmse"] < 0.95 * hidden.scores["rmse"] < 0.92 * naive.scores["rmse"]
+    assert rmse(shown, jobs) < 0.95 * rmse(hidden, jobs) < 0.92 * rmse(naive, jobs)
     assert shown.weights["hs06"] == pytest.approx(-0.97, abs=0.1)
 
 
@@ -166,10 +165,10 @@ def test_a_shift_is_reported_within_500_jobs_and_recovered_from(method, timed, s
     assert at < event.noticed_position <= at + 500 + in_flight
     assert event.after - event.before == pytest.approx(sign * 3 * 0.72, rel=0.4)
     former, later = slice(40_000, at), slice(at + 1000, at + 2000)
-    assert rmse(result, later) < 1.1 * rmse(result, former)
+    assert rmse(result, jobs, later) < 1.1 * rmse(result, jobs, former)
     never_forgetting = learning_loop(jobs, TARGET, method, drift=False)
     assert never_forgetting.drift == []
-    assert rmse(never_forgetting, later) > 2 * rmse(result, former)
+    assert rmse(never_forgetting, jobs, later) > 2 * rmse(result, jobs, former)
 
 
 @pytest.mark.parametrize("job_type", ["reconstruction", "stripping"])
@@ -178,8 +177,9 @@ def test_a_steady_year_raises_at_most_one_alarm_and_keeps_its_quantiles(job_type
     for method, target in (("mle", TARGET), ("linear", TARGET), ("mle", "memory")):
         result = learning_loop(jobs, target, method, q=0.99, more_q=[0.5])
         assert len(result.drift) <= 1
-        assert result.scores["exceeded"] == pytest.approx(0.01, abs=0.002)
-        assert np.mean(result.actual > result.more_quantiles[0.5]) == pytest.approx(0.5, abs=0.02)
+        actual = successes(jobs, target)
+        assert np.mean(actual > result.quantile) == pytest.approx(0.01, abs=0.002)
+        assert np.mean(actual > result.more_quantiles[0.5]) == pytest.approx(0.5, abs=0.02)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -243,8 +243,8 @@ def test_the_kernel_follows_a_curve_that_the_line_cannot():
     events = rng.uniform(1, 10, 600)
     jobs = pd.DataFrame({"events": events, "runtime": 3 + np.sin(events) + rng.normal(0, 0.1, 600)})
     linear, kernel = (learning_loop(jobs, "runtime", method) for method in ("linear", "kernel"))
-    assert kernel.scores["rmse"] < 0.3 * linear.scores["rmse"]
-    assert kernel.scores["exceeded"] < 0.08
+    assert rmse(kernel, jobs, target="runtime") < 0.3 * rmse(linear, jobs, target="runtime")
+    assert np.mean(jobs["runtime"] > kernel.quantile) < 0.07
     assert list(kernel.weights) == ["events"]
 
 
@@ -253,16 +253,13 @@ def test_the_kernel_forgets_the_jobs_before_a_shift():
     jobs.loc[3500:, TARGET] += 3 * 2.7
     result = learning_loop(jobs, TARGET, "kernel")
     assert len(result.drift) == 1
-    assert rmse(result, slice(4000, 5000)) < 1.1 * rmse(result, slice(1000, 3500))
+    assert rmse(result, jobs, slice(4000, 5000)) < 1.1 * rmse(result, jobs, slice(1000, 3500))
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"every": 0}, "every must"),
-        ({"method": "forest"}, "method must"),
-        ({"target": "events"}, "target must"),
-        ({"q": 1.0}, "q must"),
         ({"features": ["cpu_time"]}, "only after"),
         ({"features": ["pileup"]}, "no column 'pileup'"),
         ({"features": ["version"]}, "categories"),
