@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernreg import InputError
+from kernreg import InputError, read_jobs
 from kernreg.common.units import parse_duration, parse_size, readable_duration, readable_size
 
 
@@ -33,7 +33,7 @@ def test_spellings_of_a_size(text):
 
 @pytest.mark.parametrize("parse", [parse_duration, parse_size])
 @pytest.mark.parametrize(
-    "text", ["", "-5", "nan", "inf", "1,5G", "1h30", "1:30", "4 parsecs", "1:2:3:4"]
+    "text", ["", "-5", "nan", "inf", "1,500G", "1h30", "1:30", "4 parsecs", "1:2:3:4"]
 )
 def test_unclear_amounts_are_refused(parse, text):
     with pytest.raises(InputError, match="write it as"):
@@ -54,3 +54,16 @@ def test_readable_amounts():
     durations = [readable_duration(seconds) for seconds in (12.34, 59.99, 245, 93_784)]
     assert durations == ["12.3 s", "1m 00s", "4m 05s", "26h 03m"]
     assert [readable_size(size) for size in (0, 1023, 3 << 29)] == ["0 B", "1023 B", "1.5 GiB"]
+
+
+@pytest.mark.parametrize(
+    ("column", "parse", "texts"),
+    [
+        ("runtime", parse_duration, ["2-12", "1 day, 2:03:04", "0:90:00", "1,5 h", "1e3s", "7"]),
+        ("memory", parse_size, ["512 bytes", "1,5G", "2Gi", ".5 GB", "1e3K", "7"]),
+    ],
+)
+def test_an_option_and_a_cell_read_alike(tmp_path, column, parse, texts):
+    path = tmp_path / "jobs.csv"
+    path.write_text(f"job_id,{column}\n" + "".join(f'{n},"{t}"\n' for n, t in enumerate(texts)))
+    assert read_jobs(path)[column].tolist() == [parse(text) for text in texts]
