@@ -5,13 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, RegressorMixin, clone
-from sklearn.exceptions import NotFittedError
+from sklearn.base import clone
 
 from kernreg.common import progress
 from kernreg.common.errors import InputError
-from kernreg.common.model_file import State, Storable
+from kernreg.common.model_file import State
 from kernreg.compute.threads import run_chunks
+from kernreg.estimators.base import Regressor
 from kernreg.estimators.encoding import Encoding, as_frame, factorise, read_target
 from kernreg.estimators.kernel.regressor import KernelRegressor
 from kernreg.estimators.kernel.settings import require_count
@@ -28,7 +28,7 @@ _FALLBACK_ROWS = 20_000
 _LARGE_GROUP = 3000  # from here on, threads share a group's work instead of taking a group each
 
 
-class GroupedRegressor(Storable, RegressorMixin, BaseEstimator):
+class GroupedRegressor(Regressor):
     """Fits a copy of `estimator` (by default a KernelRegressor) for each value of the column `by`.
 
     `X` is a frame that holds `by` beside the features. Rows in which it is missing make the group
@@ -44,33 +44,42 @@ class GroupedRegressor(Storable, RegressorMixin, BaseEstimator):
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Learn from the frame `X` (n_rows, n_features + 1) and the targets `y` (n_rows,) alone."""
         features, groups = self._split(X)
         targets = read_target(y, len(features))
         require_count(len(targets), 2)
         sample = np.concatenate([fallback_share(rows, len(groups)) for rows in groups.values()])
-        fallback = learn_group(self._blank(), features.take(sample), targets[sample], self.n_jobs)
-        return self._take(self._learn(features, targets, groups, {}, refit=False), fallback)
+        fallback = learn_group(
+            self.new_estimator(), features.take(sample), targets[sample], self.n_jobs
+        )
+        return self.set_models(self._learn(features, targets, groups, {}, refit=False), fallback)
 
     def partial_fit(self, X: Any, y: Any) -> Self:
         """Pass each group's rows to its model's `partial_fit`, and fit the groups that are new."""
         return self._extend(X, y, refit=False) if hasattr(self, "models_") else self.fit(X, y)
 
     def predict(self, X: Any) -> np.ndarray:
+        """Each row's estimate by the model of its group, of shape (n_rows,)."""
         return self._ask(X, (), lambda model, part: model.predict(part))
 
     def predict_quantile(self, X: Any, q: Any) -> np.ndarray:
+        """Each row's quantiles by the model of its group: (n_rows,) or (n_rows, len(q))."""
         return self._ask(X, np.shape(q), lambda model, part: model.predict_quantile(part, q))
 
-    def _update(self, X: Any, y: Any) -> Self:
+    def update(self, X: Any, y: Any) -> Self:
         """Add rows, and refit the groups that got some."""
-        return self._extend(X, y, refit=True)
+        return self.check_fitted()._extend(X, y, refit=True)
+
+    def feature_labels(self) -> list[str]:
+        """The names of the features in order, without `by`."""
+        return self.check_fitted().fallback_.feature_labels()
 
     def _extend(self, X: Any, y: Any, refit: bool) -> Self:
         features, groups = self._split(X)
         targets = read_target(y, len(features))
         self.fallback_.predict(features.head(1))  # wrong columns fail here, before any change
         changed = self._learn(features, targets, groups, self.models_, refit)
-        return self._take(self.models_ | changed, self.fallback_)
+        return self.set_models(self.models_ | changed, self.fallback_)
 
     def _learn(
         self,
@@ -82,7 +91,7 @@ class GroupedRegressor(Storable, RegressorMixin, BaseEstimator):
     ) -> dict[str, Any]:
         def learn(key: str, n_jobs: int | None) -> Any:
             # A copy, so that a failure in a later group leaves every model as it was.
-            model = copy.deepcopy(known[key]) if key in known else self._blank()
+            model = copy.deepcopy(known[key]) if key in known else self.new_estimator()
             rows = groups[key]
             try:
                 with progress.listening(None):
@@ -98,7 +107,7 @@ class GroupedRegressor(Storable, RegressorMixin, BaseEstimator):
         return dict(zip(small + large, models, strict=True))
 
     def _ask(self, X: Any, shape: tuple[int, ...], question: Any) -> np.ndarray:
-        self._require_fit()
+        self.check_fitted()
         features, groups = self._split(X)
         answers = np.empty((len(features), *shape))
         for done, (key, rows) in enumerate(groups.items()):
@@ -123,22 +132,23 @@ class GroupedRegressor(Storable, RegressorMixin, BaseEstimator):
             )
         return features, group_rows(frame[self.by])
 
-    def _blank(self) -> Any:
+    def new_estimator(self) -> Any:
+        """An unfitted model for one group."""
         if self.estimator is not None and not isinstance(self.estimator, tuple(METHODS.values())):
             raise InputError("estimator must be a KernelRegressor, MLEEstimator or LinearEstimator")
         return KernelRegressor() if self.estimator is None else clone(self.estimator)
 
-    def _take(self, models: dict[str, Any], fallback: Any) -> Self:
+    def set_models(self, models: dict[str, Any], fallback: Any) -> Self:
+        """Become the fit that has these fitted models by group, and this fallback."""
         self.models_, self.fallback_ = dict(sorted(models.items())), fallback
         self.n_ = sum(model.n_ for model in models.values())
         return self
 
-    def _require_fit(self) -> None:
-        if not hasattr(self, "models_"):
-            raise NotFittedError("this GroupedRegressor is not fitted yet: call fit first")
+    _update, _blank, _take = update, new_estimator, set_models  # until their callers have moved
 
     def to_state(self) -> State:
-        self._require_fit()
+        """The model as JSON values and arrays."""
+        self.check_fitted()
         return {
             "by": self.by,
             "method": self.fallback_.kind,
@@ -148,12 +158,13 @@ class GroupedRegressor(Storable, RegressorMixin, BaseEstimator):
 
     @classmethod
     def from_state(cls, state: State) -> Self:
+        """The model that `to_state` describes."""
         if not isinstance(state["by"], str | int):
             raise ValueError("the column of the groups has no name")
         restore = METHODS[state["method"]].from_state
         fallback = restore(state["fallback"])
         models = {key: restore(stored) for key, stored in state["models"].items()}
-        return cls(state["by"], clone(fallback))._take(models, fallback)
+        return cls(state["by"], clone(fallback)).set_models(models, fallback)
 
 
 def group_rows(column: pd.Series) -> dict[str, np.ndarray]:
@@ -176,14 +187,14 @@ def fallback_share(rows: np.ndarray, group_count: int) -> np.ndarray:
 def learn_group(
     model: Any, features: pd.DataFrame, targets: np.ndarray, n_jobs: int | None, refit: bool = False
 ) -> Any:
-    """Teach a blank or a fitted model, whose own thread setting is kept."""
+    """Fit a new model or add rows to a fitted one, whose own thread setting is kept."""
     if not isinstance(model, KernelRegressor):
         return model.partial_fit(features, targets)
     own, model.n_jobs = model.n_jobs, n_jobs
     if not model.__sklearn_is_fitted__():
-        model._fit_rows(features, targets, least=1)
+        model.fit_with(features, targets, min_rows=1)
     elif refit:
-        model._update(features, targets)
+        model.update(features, targets)
     else:
         model.partial_fit(features, targets)
     model.n_jobs = own

@@ -11,7 +11,7 @@ from kernreg.compute.kernel.criteria import Task
 from kernreg.compute.threads import usable_cores
 from kernreg.estimators.encoding import Encoding
 from kernreg.estimators.kernel.settings import choice, read_bandwidth, read_task, read_weights
-from kernreg.estimators.kernel.tuning.scoring import Spread
+from kernreg.estimators.kernel.tuning.scoring import ScorerFactory
 
 
 class Plan(NamedTuple):
@@ -24,7 +24,7 @@ class Plan(NamedTuple):
     log_features: Any
     seed: int
     n_jobs: int
-    spread: Spread | None = None
+    scorer_factory: ScorerFactory | None = None
 
 
 def read_plan(given: dict[str, Any], encoding: Encoding) -> Plan:

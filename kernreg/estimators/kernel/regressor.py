@@ -1,58 +1,52 @@
 """Kernel regression behind scikit-learn's estimator protocol."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.exceptions import DataConversionWarning, NotFittedError
 
 from kernreg.common.errors import InputError, warn
-from kernreg.common.model_file import State, Storable
+from kernreg.common.model_file import State
 from kernreg.compute.kernel.distances import fill_distances
-from kernreg.estimators.encoding import Encoding, read_target
+from kernreg.estimators.base import Regressor, target_vector
+from kernreg.estimators.encoding import Encoding
 from kernreg.estimators.kernel.plan import read_plan, storable_parameters
 from kernreg.estimators.kernel.settings import require_rows
 from kernreg.estimators.kernel.smoother import Smoother
 from kernreg.estimators.kernel.training import Findings, train
-from kernreg.estimators.kernel.tuning.scoring import Spread
+from kernreg.estimators.kernel.tuning.scoring import ScorerFactory
 
 
-class KernelRegressor(Storable, RegressorMixin, BaseEstimator):
+class KernelRegressor(Regressor):
     """Estimates a target as the mean of past rows, weighted by a kernel of their distance.
 
     Whichever of `bandwidth` and `weights` is not given is found by a genetic search on the
     leave-one-out `criterion`. With both given nothing is searched, and every "auto" is off.
 
-    Parameters
-    ----------
-    kernel : "exponential_quadratic", "hyperbola_quadratic", "uniform" or "linear_fraction"
-    criterion : "auto" (PRESS), "press", "press_star" or "stepss"
-    bandwidth : float above 0, optional
-    weights : a number for each feature, in order or by column name, optional
-    nominal : positions or names of further nominal columns; text, boolean and categorical
-        columns are nominal anyway
-    leave_out : "row", "duplicates" (identical rows together) or "auto"
-    trend : True, False or "auto": smooth the residuals of a linear trend
-    log_target : True, False or "auto"
-    log_features : True (every positive numeric column), False, a list of columns, or "auto"
-    tol : estimates stay within tol × the range of the smoothed quantity of the exact ones
-    warm_start : start the search from the last fit's optimum
-    random_state : seed of the search
-    n_jobs : threads; None is every core that the process may use. It changes no result.
+    Args:
+        kernel: "exponential_quadratic", "hyperbola_quadratic", "uniform" or "linear_fraction".
+        criterion: "auto" (PRESS), "press", "press_star" or "stepss".
+        bandwidth: Above 0, in the units of `pairwise_distances`.
+        weights: A number for each feature, in order or by column name.
+        nominal: Positions or names of nominal columns besides text, boolean and categorical ones.
+        leave_out: "row", "duplicates" (identical rows together) or "auto".
+        trend: True, False or "auto": smooth the residuals of an additive trend.
+        log_target: True, False or "auto".
+        log_features: True (every positive numeric column), False, a list of columns, or "auto".
+        tol: Estimates stay within tol × the range of the smoothed quantity of the exact ones.
+        warm_start: Start the search from the last fit's optimum.
+        random_state: The seed of the search.
+        n_jobs: Threads; None is every core that the process may use. It changes no result.
 
-    Attributes
-    ----------
-    bandwidth_, weights_ : the metric; if both were searched, the largest weight is 1
-    leave_out_, trend_, log_target_, log_features_ : what each "auto" chose
-    history_ : the best score by generation; those found on a sample are scaled to meet the later
-    loo_rmse_, mean_rmse_ : the leave-one-out error of the fit, and of the plain mean
-    n_ : the number of rows learnt
+    Attributes:
+        bandwidth_, weights_: The metric; if both were searched, the largest weight is 1.
+        leave_out_, trend_, log_target_, log_features_: What each "auto" chose.
+        history_: The best score by generation; those of a sample are scaled to meet the later.
+        loo_rmse_, mean_rmse_: The leave-one-out RMSE of the fit and of the mean, in y's units.
+        n_: The number of rows learnt.
     """
 
     kind = "kernel"
-    _encoding: Encoding
     _smoother: Smoother
     _findings: Findings
     log_target_: bool
@@ -88,8 +82,25 @@ class KernelRegressor(Storable, RegressorMixin, BaseEstimator):
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Learn from the table `X` (n_rows, n_features) and the targets `y` (n_rows,) alone."""
         nothing_to_search = self.bandwidth is not None and self.weights is not None
-        return self._fit_rows(X, y, least=1 if nothing_to_search else 2)
+        return self.fit_with(X, y, min_rows=1 if nothing_to_search else 2)
+
+    def fit_with(
+        self, X: Any, y: Any, *, min_rows: int = 2, scorer_factory: ScorerFactory | None = None
+    ) -> Self:
+        """`fit`, from as few as `min_rows`, with passes run where `scorer_factory` puts them."""
+        encoding, features = Encoding.learn_and_encode(X, self.nominal)
+        require_rows(features, min_rows)
+        targets = target_vector(y, len(features))
+        return self._train(encoding, features, targets, self.warm_start, scorer_factory)
+
+    def update(self, X: Any, y: Any, *, scorer_factory: ScorerFactory | None = None) -> Self:
+        """Add rows, and refit to all from the last optimum."""
+        encoding = self.check_fitted()._encoding.extended(X)
+        features = np.vstack([self._smoother.features.values, encoding.encode(X)])
+        targets = np.append(self.training_targets(), target_vector(y, len(X)))
+        return self._train(encoding, features, targets, True, scorer_factory)
 
     def partial_fit(self, X: Any, y: Any) -> Self:
         """Add rows, keeping the ranges, trend, metric and choices of the last `fit`."""
@@ -97,7 +108,7 @@ class KernelRegressor(Storable, RegressorMixin, BaseEstimator):
             return self.fit(X, y)
         encoding = self._encoding.extended(X, type(self).__name__)
         features = encoding.encode(X)
-        targets = _targets(y, len(features))
+        targets = target_vector(y, len(features))
         if self.log_target_ and (count := int((targets <= 0).sum())):
             floor = self._smoother.transforms.target_floor
             warn(
@@ -110,13 +121,14 @@ class KernelRegressor(Storable, RegressorMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        features = self._queries(X)
+        """The estimates, of shape (n_rows,). A frame's columns are found by name."""
+        features = self._encode(X)
         return self._smoother.estimates(features, self.n_jobs)
 
     def predict_quantile(self, X: Any, q: Any) -> np.ndarray:
         """The least value that neighbours with a share `q` of the weight do not exceed.
 
-        For a sequence of shares, the result has a column for each.
+        The shape is (n_rows,), or (n_rows, len(q)) for a sequence of shares.
         """
         levels = np.asarray(q)
         if (
@@ -125,7 +137,7 @@ class KernelRegressor(Storable, RegressorMixin, BaseEstimator):
             or not ((levels >= 0) & (levels <= 1)).all()
         ):
             raise InputError(f"q must be a share from 0 to 1, or a list of them, not {q!r}")
-        features = self._queries(X)
+        features = self._encode(X)
         quantiles = self._smoother.quantiles(features, levels.ravel(), self.n_jobs)
         return quantiles if levels.ndim else quantiles[:, 0]
 
@@ -138,7 +150,7 @@ class KernelRegressor(Storable, RegressorMixin, BaseEstimator):
         """
         if not isinstance(k, int | np.integer) or k < 1:
             raise InputError(f"k must be a whole number of at least 1, not {k!r}")
-        features, smoother = self._queries(X), self._smoother
+        features, smoother = self._encode(X), self._smoother
         found = smoother.strongest(features, k, self.n_jobs)
         queries = np.repeat(np.arange(len(found)), [len(rows) for rows, _, _ in found])
         rows = np.array([row for near, _, _ in found for row in near], np.int64)
@@ -162,42 +174,50 @@ class KernelRegressor(Storable, RegressorMixin, BaseEstimator):
         clashes = {name: f"{name}_feature" for name in table.columns}
         return pd.concat([table, described.rename(columns=clashes)], axis="columns")
 
-    def _fit_rows(self, X: Any, y: Any, least: int, spread: Spread | None = None) -> Self:
-        encoding, features = Encoding.learn_and_encode(X, self.nominal)
-        require_rows(features, least)
-        return self._fit_encoded(
-            encoding, features, _targets(y, len(features)), self.warm_start, spread
-        )
+    def training_targets(self) -> np.ndarray:
+        """The targets of all rows learnt, of shape (n_,); not a copy."""
+        return self.check_fitted()._smoother.targets.values
 
-    def _fit_encoded(
+    def left_out_estimates(self) -> tuple[np.ndarray, np.ndarray]:
+        """Targets and their leave-one-out estimates, for up to 4,096 rows of the last fit."""
+        actual, estimates = self.check_fitted()._findings.left_out
+        return actual, estimates
+
+    def logged_features(self) -> list[str]:
+        """The labels of the features that are on a log scale."""
+        labels = self.feature_labels()
+        return [labels[p] for p in np.flatnonzero(self._smoother.transforms.floors)]
+
+    # Until cli/, report/ and distributed/ call the methods above.
+    def _fit_rows(self, X: Any, y: Any, least: int, spread: Any = None) -> Self:
+        return self.fit_with(X, y, min_rows=least, scorer_factory=spread)
+
+    def _update(self, X: Any, y: Any, spread: Any = None) -> Self:
+        return self.update(X, y, scorer_factory=spread)
+
+    _left_out = left_out_estimates
+
+    def _train(
         self,
         encoding: Encoding,
         features: np.ndarray,
         targets: np.ndarray,
         warm: bool,
-        spread: Spread | None,
+        scorer_factory: ScorerFactory | None,
     ) -> Self:
-        plan = read_plan(self.get_params(deep=False), encoding)._replace(spread=spread)
+        plan = read_plan(self.get_params(deep=False), encoding)._replace(
+            scorer_factory=scorer_factory
+        )
         previous = None
         if warm and self.__sklearn_is_fitted__():
             old = self._encoding
             if old.names == encoding.names and np.array_equal(old.nominal, encoding.nominal):
                 previous = self._smoother, self._findings
-        return self._take(encoding, *train(encoding, features, targets, plan, previous))
+        return self._adopt(encoding, *train(encoding, features, targets, plan, previous))
 
-    def _update(self, X: Any, y: Any, spread: Spread | None = None) -> Self:
-        """Add rows, and refit to all from the last optimum."""
-        encoding = self._encoding.extended(X)
-        features = np.vstack([self._smoother.features.values, encoding.encode(X)])
-        targets = np.append(self._smoother.targets.values, read_target(y, len(X)))
-        return self._fit_encoded(encoding, features, targets, warm=True, spread=spread)
-
-    def _take(self, encoding: Encoding, smoother: Smoother, findings: Findings) -> Self:
-        self._encoding, self._smoother, self._findings = encoding, smoother, findings
-        self.n_, self.n_features_in_ = smoother.features.values.shape
-        self.__dict__.pop("feature_names_in_", None)
-        if encoding.names is not None:
-            self.feature_names_in_ = np.array(encoding.names, dtype=object)
+    def _adopt(self, encoding: Encoding, smoother: Smoother, findings: Findings) -> Self:
+        self._set_encoding(encoding)
+        self._smoother, self._findings, self.n_ = smoother, findings, len(smoother.targets)
         self.bandwidth_, self.weights_ = smoother.bandwidth, smoother.weights.copy()
         self.trend_ = smoother.transforms.trend is not None
         self.log_target_ = smoother.transforms.target_floor > 0
@@ -206,21 +226,9 @@ class KernelRegressor(Storable, RegressorMixin, BaseEstimator):
         self.loo_rmse_, self.mean_rmse_ = findings.loo_rmse, findings.mean_rmse
         return self
 
-    def _left_out(self) -> tuple[np.ndarray, np.ndarray]:
-        """Targets and their leave-one-out estimates, for some thousand rows of the last fit."""
-        actual, estimates = self._findings.left_out
-        return actual, estimates
-
-    def _queries(self, X: Any) -> np.ndarray:
-        self._require_fit()
-        return self._encoding.encode(X, type(self).__name__)
-
-    def _require_fit(self) -> None:
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError("this KernelRegressor is not fitted yet: call fit first")
-
     def to_state(self) -> State:
-        self._require_fit()
+        """The model as JSON values and arrays."""
+        self.check_fitted()
         return {
             "parameters": storable_parameters(self.get_params(deep=False), self._encoding),
             "encoding": self._encoding.to_state(),
@@ -230,23 +238,8 @@ class KernelRegressor(Storable, RegressorMixin, BaseEstimator):
 
     @classmethod
     def from_state(cls, state: State) -> Self:
+        """The model that `to_state` describes."""
         encoding = Encoding.from_state(state["encoding"])
         smoother = Smoother.from_state(state["smoother"], encoding.nominal)
         findings = Findings.from_state(state["findings"])
-        return cls(**state["parameters"])._take(encoding, smoother, findings)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_smoother")
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
-        return tags
-
-
-def _targets(y: Any, n: int) -> np.ndarray:
-    targets = read_target(y, n)
-    if np.asarray(y).ndim == 2:
-        message = "A column-vector y was passed when a 1d array was expected"
-        warnings.warn(message, DataConversionWarning, stacklevel=3)
-    return targets
+        return cls(**state["parameters"])._adopt(encoding, smoother, findings)

@@ -94,7 +94,7 @@ def train(
             indexes.append(scorer.index)  # the weights move too little to need another
         return scorer.scores
 
-    placed = plan._replace(spread=plan.spread or here)
+    placed = plan._replace(scorer_factory=plan.scorer_factory or here)
     with progress.portion("Fitting", 0.15, 0.85):
         weights, bandwidth, history = _find_metric(
             rows, space, encoding, task, placed, start, resume
@@ -146,8 +146,8 @@ def _find_metric(
     given = None if plan.weights is None else space.metric(weights, 1.0)[0]
     sample = rows.points[rows.heads[:: -(-len(rows.heads) // 1000)]]
     genome = Genome(sample, space, varying, given, task.kernel)
-    assert plan.spread
-    tuner = Tuner(rows, space, task, genome, plan.seed, plan.spread)
+    assert plan.scorer_factory
+    tuner = Tuner(rows, space, task, genome, plan.seed, plan.scorer_factory)
     previous = None if start is None else genome.genes_of(start)
     best = tuner.resume(previous) if resume and previous is not None else tuner.search(previous)
     packed, bandwidths = genome.metrics(best.genes[None])

@@ -4,7 +4,6 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
 from kernreg.common.errors import InputError
 from kernreg.common.model_file import State
@@ -43,9 +42,9 @@ class LinearEstimator(StreamingEstimator):
         self.half_life = half_life
 
     def predict(self, X: Any) -> np.ndarray:
-        """The estimate for each row. A frame's columns are found by name."""
-        check_is_fitted(self)
-        return self._fit.predict(self._model, self._encoding.encode(X, type(self).__name__))
+        """The estimates, of shape (n_rows,). A frame's columns are found by name."""
+        features = self._encode(X)
+        return self._fit.predict(self._model, features)
 
     def predict_quantile(self, X: Any, q: Any) -> np.ndarray:
         """The value that each row's target stays below with probability `q`; a column for each `q`.
@@ -104,31 +103,24 @@ class LinearEstimator(StreamingEstimator):
 
     def _adopt(self, encoding: Encoding, fit: RunningFit, sample: RowSample) -> None:
         linear = fit.linear(check_threshold(self.threshold))
-        self._encoding, self._fit, self._sample, self._model = encoding, fit, sample, linear.model
-        self.n_, self.n_features_in_ = fit.rows, fit.n_features
+        self._set_encoding(encoding)
+        self._fit, self._sample, self._model, self.n_ = fit, sample, linear.model, fit.rows
         self.theta_, self.full_theta_ = linear.theta, linear.full_theta
         self.selected_, self.coef_, self.intercept_ = linear.selected, linear.coef, linear.intercept
-        if encoding.names is None:
-            self.__dict__.pop("feature_names_in_", None)
-        else:
-            self.feature_names_in_ = np.array(encoding.names, dtype=object)
 
     def to_state(self) -> State:
+        """The model as JSON values and arrays."""
         state = self._fitted_state()
         return {**state, "encoding": self._encoding.to_state(), "sample": self._sample.to_state()}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
+        """The model that `to_state` describes."""
         model, encoding = cls(**state["parameters"]), Encoding.from_state(state["encoding"])
         p = len(encoding.categories)
         fit = RunningFit.from_state(state["fit"], p)
         model._adopt(encoding, fit, RowSample.from_state(state["sample"], p))
         return model
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.string = True  # looked at, and refused by name
-        return tags
 
 
 def _holds_categories(column: Any) -> bool:

@@ -3,7 +3,6 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from kernreg.common.errors import InputError
 from kernreg.common.model_file import State
@@ -26,7 +25,7 @@ class MLEEstimator(StreamingEstimator):
 
     def predict(self, X: Any = None) -> np.ndarray:
         """The mean, once for each row of `X`, or once if there is none."""
-        check_is_fitted(self)
+        self.check_fitted()
         return np.full(_count_rows(X), self.mean_)
 
     def predict_quantile(self, X: Any, q: Any) -> np.ndarray:
@@ -34,9 +33,13 @@ class MLEEstimator(StreamingEstimator):
 
         It is read from a histogram of the targets, not from the Gaussian: memory is skewed.
         """
-        check_is_fitted(self)
+        self.check_fitted()
         quantile = self._histogram.quantile(check_probability(q))
         return np.full((_count_rows(X), *quantile.shape), quantile)
+
+    def feature_labels(self) -> list[str]:
+        """None, as this model uses no feature."""
+        return []
 
     def _learn(self, X: Any, y: np.ndarray, afresh: bool) -> None:
         decay = decay_of(self.half_life)
@@ -70,10 +73,12 @@ class MLEEstimator(StreamingEstimator):
         self.mean_, self.std_ = float(fit.means[-1]), float(fit.stds[-1])
 
     def to_state(self) -> State:
+        """The model as JSON values and arrays."""
         return {**self._fitted_state(), "histogram": self._histogram.to_state()}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
+        """The model that `to_state` describes."""
         model = cls(**state["parameters"])
         fit = RunningFit.from_state(state["fit"], 0)
         model._adopt(fit, ValueHistogram.from_state(state["histogram"]))

@@ -33,4 +33,4 @@ class Passes(NamedTuple):
 
 
 # Decides where passes run; None stands for this machine's threads.
-Spread = Callable[[Passes], Scores]
+ScorerFactory = Spread = Callable[[Passes], Scores]

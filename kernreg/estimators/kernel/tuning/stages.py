@@ -15,7 +15,7 @@ from kernreg.compute.kernel.kernels import GAUSSIAN, HYPERBOLA, PRUNABLE, UNIFOR
 from kernreg.compute.kernel.rows import Rows
 from kernreg.estimators.kernel.tuning.genes import Genome
 from kernreg.estimators.kernel.tuning.reach import Reach
-from kernreg.estimators.kernel.tuning.scoring import Passes, Spread
+from kernreg.estimators.kernel.tuning.scoring import Passes, ScorerFactory
 from kernreg.estimators.kernel.tuning.screening import explained_variance
 from kernreg.search.genetic import minimise
 from kernreg.search.local import descend
@@ -55,9 +55,20 @@ def _effort(rows: int, task: Task, sampled: bool) -> Effort:
 
 class Tuner:
     def __init__(
-        self, rows: Rows, space: Space, task: Task, genome: Genome, seed: int, spread: Spread
+        self,
+        rows: Rows,
+        space: Space,
+        task: Task,
+        genome: Genome,
+        seed: int,
+        scorer_factory: ScorerFactory,
     ) -> None:
-        self._rows, self._space, self._genome, self._spread = rows, space, genome, spread
+        self._rows, self._space, self._genome, self._scorer_factory = (
+            rows,
+            space,
+            genome,
+            scorer_factory,
+        )
         # Scores need fewer digits than estimates: their errors average out.
         self._task = task._replace(tol=max(task.tol, 1e-2) if task.tol else 0.0)
         self._rng = np.random.default_rng(seed)
@@ -91,7 +102,7 @@ class Tuner:
         return np.sort(self._rng.choice(count, min(size, count), replace=False))
 
     def _all_pairs(self, rows: Rows) -> Objective:
-        scores = self._spread(Passes(rows, self._space, self._task))
+        scores = self._scorer_factory(Passes(rows, self._space, self._task))
         genome, size = self._genome, len(rows.heads)
         if not ((self._task.together or size < 20) and self._task.kernel == GAUSSIAN):
             return lambda genes: scores(*genome.metrics(genes))
@@ -169,7 +180,7 @@ class Tuner:
         sorting = genome.metrics(genes[None])[0][0]
         affordable = _PASS_PAIRS / (size * min(1.0, 4 * share) + 1)
         left_out = self._pick(size, int(np.clip(affordable, LEFT_OUT // 4, LEFT_OUT)))
-        scores = self._spread(Passes(rows, self._space, self._task, sorting, left_out))
+        scores = self._scorer_factory(Passes(rows, self._space, self._task, sorting, left_out))
 
         def priced(genes: np.ndarray) -> np.ndarray:
             return scores(*genome.metrics(genes)) * [reach.surcharge(one, size) for one in genes]

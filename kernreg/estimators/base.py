@@ -1,0 +1,58 @@
+"""What every regressor offers, to scikit-learn and to the rest of this package."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.exceptions import DataConversionWarning, NotFittedError
+
+from kernreg.common.model_file import Storable
+from kernreg.estimators.encoding import Encoding, read_target
+
+
+class Regressor(Storable, RegressorMixin, BaseEstimator):
+    """Has `fit`, `partial_fit`, `predict` and `predict_quantile`; once fitted, `n_` rows."""
+
+    n_: int
+    _encoding: Encoding
+
+    def update(self, X: Any, y: Any) -> Self:
+        """Add rows, and bring the whole fit up to date with them, as `kernreg update` does."""
+        return self.partial_fit(X, y)
+
+    def feature_labels(self) -> list[str]:
+        """The names of the features in order: x0, x1, ... if they had none."""
+        return self.check_fitted()._encoding.labels
+
+    def check_fitted(self) -> Self:
+        """Return the model, or raise NotFittedError."""
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"this {type(self).__name__} is not fitted yet: call fit first")
+        return self
+
+    def _set_encoding(self, encoding: Encoding) -> None:
+        self._encoding, self.n_features_in_ = encoding, len(encoding.categories)
+        self.__dict__.pop("feature_names_in_", None)
+        if encoding.names is not None:
+            self.feature_names_in_ = np.array(encoding.names, dtype=object)
+
+    def _encode(self, X: Any) -> np.ndarray:
+        return self.check_fitted()._encoding.encode(X, type(self).__name__)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "n_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+
+def target_vector(y: Any, n_rows: int | None = None) -> np.ndarray:
+    """`read_target`, with the warning that scikit-learn expects for a column vector."""
+    targets = read_target(y, n_rows)
+    if np.asarray(y).ndim == 2:
+        message = "A column-vector y was passed when a 1d array was expected"
+        warnings.warn(message, DataConversionWarning, stacklevel=3)
+    return targets
