@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from kernreg.common.errors import InputError
+from kernreg.common.errors import InputError, Part, Row
 from kernreg.common.model_file import State
 
 UNSEEN = -1.0  # the code of a category that training did not have
@@ -161,7 +161,7 @@ def read_target(y: Any, n: int | None = None) -> np.ndarray:
         raise InputError(f"inconsistent numbers of samples: X has {n} rows and y {len(column)}")
     values = np.array(_numbers(column, label))
     if np.isnan(values).any():
-        raise InputError(f"{label} is missing (NaN) in {_place(np.isnan(values).argmax())}")
+        raise InputError(f"{label} is missing (NaN) in ", *_place(np.isnan(values).argmax()))
     return values
 
 
@@ -206,8 +206,8 @@ def _positions(known: list[str]) -> dict[str, int]:
     return position
 
 
-def _place(row: Any) -> str:
-    return f"row {row} (counting from 0)"
+def _place(row: Any) -> tuple[Part, Part]:
+    return Row(int(row)), " (counting from 0)"
 
 
 def category_text(value: Any) -> str:
@@ -274,7 +274,7 @@ def _numbers(column: Column, label: str) -> np.ndarray:
         values = _parse(pd.Series(column, dtype=object), label)
     if not _is_tame(values):
         row = int((np.abs(values) > LARGEST).argmax())
-        raise InputError(f"{label} holds infinity or too large a value in {_place(row)}")
+        raise InputError(f"{label} holds infinity or too large a value in ", *_place(row))
     return values
 
 
@@ -282,5 +282,5 @@ def _parse(column: pd.Series, label: str) -> np.ndarray:
     values = pd.to_numeric(column, errors="coerce").to_numpy(np.float64, na_value=np.nan)
     for row in np.flatnonzero(np.isnan(values) & column.notna().to_numpy()):
         if not isinstance(value := column.iloc[row], Real):
-            raise InputError(f"{label} must be numeric, but {_place(row)} holds {value!r}")
+            raise InputError(f"{label} must be numeric, but ", *_place(row), f" holds {value!r}")
     return values

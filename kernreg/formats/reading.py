@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from kernreg.common.errors import InputError, warn
+from kernreg.common.errors import Count, InputError, Reasons, Total, warn
 from kernreg.formats.cells.collecting import collect
 from kernreg.formats.cells.names import find_column, listed, match_columns
 from kernreg.formats.cells.plain import original_table, plain_table
-from kernreg.formats.cells.sheet import Cells, Column, Sheet, counted
+from kernreg.formats.cells.sheet import Cells, Column, Sheet
 from kernreg.formats.containers.source import open_source
 from kernreg.formats.detection import FORMATS, open_file, open_folder
 from kernreg.formats.joining import join_table
@@ -260,8 +260,9 @@ def _report_time_per_event(jobs: pd.DataFrame, path: PathLike) -> None:
     reasons = {"no events": "events", "unknown hs06": "hs06", "no CPU time": "cpu_time"}
     counts = {why: (lost & ~(jobs.get(name, unknown) > 0)).sum() for why, name in reasons.items()}
     if lost.any():
-        detail = ", ".join(f"{count:,} with {why}" for why, count in counts.items() if count)
         warn(
-            f"{path}: time_per_event is unknown for {counted(lost.sum(), 'job')} of "
-            f"{len(jobs):,} ({detail})"
+            *(f"{path}: time_per_event is unknown for ", Count(lost.sum(), "job")),
+            *(" of ", Total(len(jobs)), " (", Reasons(counts), ")"),
+            kind="unknown_values",
+            place="time_per_event",
         )

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from kernreg.common.errors import InputError, warn
+from kernreg.common.errors import Count, InputError, Row, warn
 from kernreg.estimators.encoding import category_text
 from kernreg.jobs.states import FINAL_STATES, STATES, UNFINISHED_STATES, state_name
 
@@ -300,8 +300,14 @@ def _numbers(column: "pd.Series[Any]") -> "pd.Series[Any]":
     odd = unknown & ~np.isin(values, (0, -1, -2))
     if odd.any() and column.name != "requested_time":
         warn(
-            f"column {column.name!r}: {odd.sum():,} negative or infinite values are taken as "
-            f"unknown (the first is {values[odd][0]:g}, in row {odd.argmax() + 1})"
+            *(f"column {column.name!r}: ", Count(odd.sum()), " negative or infinite values are "),
+            *(
+                f"taken as unknown (the first is {values[odd][0]:g}, in ",
+                Row(odd.argmax() + 1),
+                ")",
+            ),
+            kind="impossible_values",
+            place=str(column.name),
         )
     return pd.Series(np.where(unknown, np.nan, values), name=column.name)
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kernreg.common.errors import InputError, warn
+from kernreg.common.errors import Count, InputError, warn
 from kernreg.formats.cells.names import quoted
 from kernreg.formats.cells.sheet import (
     Column,
@@ -19,7 +19,6 @@ from kernreg.formats.cells.sheet import (
     Sheet,
     among,
     blanked,
-    counted,
     distinct,
     floats,
     mask,
@@ -69,8 +68,10 @@ class Parsed:
             raise InputError(f"{self.first_stray()} is not {expected}{advice}")
         if strays:
             warn(
-                f"{self.first_stray()} is not {expected}; {counted(strays, 'such value')} "
-                f"taken as missing{advice}"
+                f"{self.first_stray()} is not {expected}; ",
+                *(Count(int(strays), "such value"), f" taken as missing{advice}"),
+                kind="stray_values",
+                place=self.column.name,
             )
         return self.values
 

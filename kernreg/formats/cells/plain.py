@@ -8,11 +8,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kernreg.common.errors import warn
+from kernreg.common.errors import Count, warn
 from kernreg.formats.cells.names import is_unnamed
 from kernreg.formats.cells.numbers import Parsed, parse_numbers, plain_numbers
 from kernreg.formats.cells.quantities import parse_durations, parse_sizes
-from kernreg.formats.cells.sheet import Cells, Column, blanked, counted, floats, matches
+from kernreg.formats.cells.sheet import Cells, Column, blanked, floats, matches
 from kernreg.formats.cells.text import as_text, categories, series, tidy, words
 
 _SAMPLE = 500
@@ -87,8 +87,10 @@ def typed(column: Column, *, text: bool = False, numeric: bool = False) -> "pd.S
         return series(categories(column))
     if strays > max(1, _MAX_STRAYS * understood) or strays == understood:
         warn(
-            f"{parsed.first_stray()} is not a number; with {counted(strays, 'such value')} the "
-            f"column is read as categories, though {understood:,} are numbers"
+            *(f"{parsed.first_stray()} is not a number; with ", Count(strays, "such value")),
+            *(" the column is read as categories, though ", Count(understood), " are numbers"),
+            kind="mixed_column",
+            place=column.name,
         )
         return series(categories(column))
     if _is_code(parsed, _MAX_STRAYS):

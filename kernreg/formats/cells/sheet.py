@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from kernreg.common.errors import InputError, warn
+from kernreg.common.errors import Count, InputError, Total, warn
 from kernreg.jobs.table import column_key
 
 TEXT = pa.large_string()
@@ -153,8 +153,10 @@ class Skipped:
             )
         if self._count:
             warn(
-                f"{self._source}: skipped {counted(self._count, 'row')} of "
-                f"{self._count + kept:,}; the first is {self._first}"
+                *(f"{self._source}: skipped ", Count(self._count, "row")),
+                *(" of ", Total(self._count + kept), f"; the first is {self._first}"),
+                kind="skipped_rows",
+                place=self._source,
             )
 
 

@@ -120,7 +120,9 @@ def categories(column: Column) -> Any:
         if usual != word and count <= max(1, usual_count / 50):
             warn(
                 f"{column.at(int(among(values, [word]).argmax()))}: {quoted(word)} and "
-                f"{quoted(usual)} are different categories; spell them alike if they are one"
+                f"{quoted(usual)} are different categories; spell them alike if they are one",
+                kind="similar_categories",
+                place=column.name,
             )
             break
     return values

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernreg.common.errors import warn
+from kernreg.common.errors import Count, warn
 from kernreg.formats.cells.names import BOOKKEEPING_NAMES, find_column
 from kernreg.formats.cells.numbers import numbers
-from kernreg.formats.cells.sheet import Column, blanked, counted, matches
+from kernreg.formats.cells.sheet import Column, blanked, matches
 from kernreg.formats.logs.job_columns import virtual_where
 from kernreg.jobs.table import as_job_table, column_key
 
@@ -47,8 +47,10 @@ def memory(column: Column) -> dict[str, Any]:
             of_node |= matches(column.values, r"^\s*[1-9]\d*\s*$")
         if of_node.any():
             warn(
-                f"{column.at(int(of_node.argmax()))} describes the node, not the job; the memory "
-                f"of {counted(of_node.sum(), 'such row')} is unknown"
+                f"{column.at(int(of_node.argmax()))} describes the node, not the job; the memory ",
+                *("of ", Count(int(of_node.sum()), "such row"), " is unknown"),
+                kind="node_memory",
+                place=column.name,
             )
         column = column.holding(blanked(column.values, of_node))
     kilobytes = numbers(column)

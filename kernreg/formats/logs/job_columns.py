@@ -8,14 +8,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kernreg.common.errors import InputError, warn
+from kernreg.common.errors import Count, InputError, warn
 from kernreg.compute.threads import run_chunks
 from kernreg.formats.cells.dates import times
 from kernreg.formats.cells.names import is_unnamed, quoted
 from kernreg.formats.cells.numbers import numbers
 from kernreg.formats.cells.plain import as_written, frame_of
 from kernreg.formats.cells.quantities import durations, sizes, stated_bytes, stated_seconds
-from kernreg.formats.cells.sheet import TEXT, Cells, Column, Floats, counted, mask, matches
+from kernreg.formats.cells.sheet import TEXT, Cells, Column, Floats, mask, matches
 from kernreg.formats.cells.text import as_text, categories, relabel, series, words
 from kernreg.jobs.table import (
     COLUMNS,
@@ -86,7 +86,8 @@ def states(column: Column) -> Any:
                 f"{problem}; use {', '.join(STATES)}, or give the column another name with "
                 f"--column NAME={column.name}"
             )
-        warn(f"{problem}; {counted(count, 'such job')} taken as failed")
+        parts = f"{problem}; ", Count(count, "such job"), " taken as failed"
+        warn(*parts, kind="unknown_states", place=column.name)
         return with_state(names, unknown, "failed")
     return names
 
