@@ -37,11 +37,11 @@ def _cheapest(near: Record) -> int:
 
 
 @compiled(fastmath=True, inline=True)
-def _extremes(near: Record, least_weight: np.float32) -> tuple[np.float32, np.float32]:
+def _extremes(near: Record, min_weight: np.float32) -> tuple[np.float32, np.float32]:
     low, high = np.int32(2**30), np.int32(-(2**30))
     for k in range(padded(near["count"])):
         ticks = np.int32(near["scaled"][k] * _TICKS)
-        counts = near["weight"][k] >= least_weight
+        counts = near["weight"][k] >= min_weight
         low = min(low, ticks if counts else np.int32(2**30))
         high = max(high, ticks if counts else np.int32(-(2**30)))
     return F(low) / _TICKS, F(high) / _TICKS
@@ -135,7 +135,7 @@ def estimate(
 
 
 @compiled(fastmath=True)
-def moments(near: Record, ceiling: np.float32) -> tuple[np.float32, np.float32, np.float32]:
+def result_moments(near: Record, ceiling: np.float32) -> tuple[np.float32, np.float32, np.float32]:
     """The results' weighted mean, standard deviation (near 1 if they are few) and weight."""
     total = offsets = squares = F(0)
     reference = near["scaled"][0]
@@ -156,51 +156,51 @@ def request(
     limit: np.float32,
     results: tuple[np.float32, np.float32, np.float32],
     price: np.float32,
-    doubt: np.float32,
-    surprises: np.float32,
+    staleness_factor: np.float32,
+    tail_factor: np.float32,
     unfamiliar: np.float32,
     settings: Settings,
 ) -> np.float32:
-    """The r with the least r + `price` P(y > r), among those with P(y > r) <= `most_risk`.
+    """The r with the least r + `price` P(y > r), among those with P(y > r) <= `max_risk`.
 
-    `results` are their `moments`; failed and running jobs are lower bounds only. `surprises`
-    multiplies the tail's share, and `doubt` the weights of the tail and of the job's own `limit`.
-    `unfamiliar`, from 0 to 1, gives that limit a least share.
+    `results` is from `result_moments`; failed and running jobs are lower bounds only.
+    `tail_factor` multiplies the tail's share, and `staleness_factor` the weights of the tail and
+    of the job's own `limit`. `unfamiliar`, from 0 to 1, gives that limit a minimum share.
     """
     capped = settings.cap > 0 and limit != UNKNOWN
     usual, spread, total = results
     power = F(1) / (F(settings.tail_scale) + F(settings.tail_spread) * spread)
     # A job of a new shape with no limit to fall back on is not one to take more risk with.
     unguarded = limit == UNKNOWN and near["same_shape"] == 0
-    most_risk = F(settings.risk) if unguarded else F(settings.most_risk)
+    max_risk = F(settings.risk) if unguarded else F(settings.max_risk)
     high = max(_extremes(near, _NEGLIGIBLE * total)[1], usual) + F(2) * _MARGIN
     high = min(high, limit) if capped else high
     low = min(usual, high - _MARGIN)
     step = (high - low) / F(BINS - 1)
     _fill_bins(near, low - step - _MARGIN, step, near["results"])
-    tail = surprises * F(settings.tail_share) * total + doubt * F(settings.tail_weight)
+    tail = tail_factor * F(settings.tail_share) * total + staleness_factor * F(settings.tail_weight)
     _survival(near, tail, F(1) - rough_exp2(-power * step))
 
-    at_limit = F(0) if limit == UNKNOWN else doubt * F(settings.own_limit)
+    at_limit = F(0) if limit == UNKNOWN else staleness_factor * F(settings.own_limit)
     at_limit /= at_limit + total
     at_limit = max(at_limit, F(settings.unfamiliar) * unfamiliar * F(limit != UNKNOWN))
     column, cost = near["column"], near["cost"]
     for b in range(_bins(near)):
         value = low + step * F(np.int32(b))
         chance = column[b] * (F(1) - at_limit) + at_limit * F(value < limit)
-        cost[b] = rough_exp2(value) + price * chance if chance <= most_risk else F(np.inf)
+        cost[b] = rough_exp2(value) + price * chance if chance <= max_risk else F(np.inf)
     best = _cheapest(near)
     answer, least = low + step * F(best), cost[best]
 
     # Beyond the bins the tail is Pareto, whose best point has a closed form.
     beyond = max(column[BINS - 1] * (F(1) - at_limit), F(1e-12))
     cheapest = (rough_log2(price * beyond * power) - high) / (F(1) + power)
-    safe = rough_log2(beyond / most_risk) / power + _MARGIN
+    safe = rough_log2(beyond / max_risk) / power + _MARGIN
     far = high + max(cheapest, safe, F(0))
     for value in (far, limit if capped else max(far, limit)):
         chance = beyond * rough_exp2(power * (high - value)) + at_limit * F(value < limit)
         chance = F(0) if capped and value >= limit else chance
         expected = rough_exp2(value) + price * chance
-        if expected < least and (chance <= most_risk or value >= limit):
+        if expected < least and (chance <= max_risk or value >= limit):
             answer, least = value, expected
     return answer

@@ -18,7 +18,7 @@ NOT_LISTED = -2
 # They are NumPy integers, as Numba compiles a callee anew for each plain one.
 SAME_SHAPE = np.int64(0)  # the user's results with this name, limit and processor count
 SAME_USER = np.int64(1)
-SPREAD = np.int64(2)  # the user's, thinned so that a burst cannot hide what came before it
+THINNED = np.int64(2)  # the user's, so few that a burst cannot hide what came before it
 SIMILAR = np.int64(3)  # anyone's with this name or, without names, this limit and size
 ANYONE = np.int64(4)
 FAILURES = np.int64(5)  # the user's; kept apart so that crashes never push results out of reach
@@ -92,9 +92,9 @@ class Weights(NamedTuple):
     hour: float
     age: float  # the exponent of a power law
     position: float  # likewise, of the position in its list
-    # The handicap of each list but SAME_SHAPE.
+    # Added to D for each list but SAME_SHAPE.
     same_user: float
-    spread: float
+    thinned: float
     similar: float
     failed: float
     running: float
@@ -115,7 +115,7 @@ class Settings(NamedTuple):
 
     estimate: Weights
     request: Weights
-    cap: float  # 1 if the job's own limit is the most that it can use, else 0
+    cap: float  # 1 if a job cannot use more than its own limit, else 0
     risk: float
     absolute_error: float  # the weight of absolute against relative error in the estimate
     tail_share: float  # the chance of a value beyond all neighbours...
@@ -126,6 +126,6 @@ class Settings(NamedTuple):
     unfamiliar: float  # its least share, divided by 1 + the number of results with its name
     staleness: float  # the last two weights grow with this power of the time without results
     own_scale: float  # how far the price of a kill follows the job's size rather than the site's
-    most_scale: float  # the site's size counts as at most this many doublings of the job's
+    max_scale: float  # the site's size counts as at most this many doublings of the job's
     rerun: float  # under a cap, a kill also costs this many times the job's own limit
-    most_risk: float  # no job's chance of a kill is above this
+    max_risk: float  # no job's chance of a kill is above this

@@ -15,8 +15,8 @@ from kernreg.compute.history.layout import (
     SAME_SHAPE,
     SAME_USER,
     SIMILAR,
-    SPREAD,
     STARTED,
+    THINNED,
     UNKNOWN,
     Integer,
     Record,
@@ -25,10 +25,10 @@ from kernreg.compute.history.rough_math import F, rough_log2
 from kernreg.compute.jit import compiled
 from kernreg.compute.requests.codes import FAILED, NO_EVIDENCE, NO_LABEL
 
-# A result joins the SPREAD list if it was submitted this far from the last one that did, or after
+# A result joins the THINNED list if it was submitted this far from the last one that did, or after
 # this many others.
-_SPREAD_SECONDS = 1800.0
-_SPREAD_JOBS = 24
+_THINNED_SECONDS = 1800.0
+_THINNED_JOBS = 24
 
 _EMPTY_SLOT = 0
 _ANYONE_SLOT = 1
@@ -112,7 +112,7 @@ def look_up(
     slot[SAME_SHAPE] = _keyed_slot(shape, keys, first_keyed)
     slot[SIMILAR] = _keyed_slot(similar, keys, first_keyed)
     slot[ANYONE] = _ANYONE_SLOT
-    slot[SAME_USER], slot[SPREAD], slot[FAILURES], slot[STARTED] = own, own + 1, own + 2, own + 3
+    slot[SAME_USER], slot[THINNED], slot[FAILURES], slot[STARTED] = own, own + 1, own + 2, own + 3
     for kind in range(LISTS):
         newest[kind] = heads[slot[kind]]
 
@@ -153,16 +153,16 @@ def _finish(jobs: np.ndarray, j: Integer, heads: np.ndarray, passed_over: np.nda
     elif job["outcome"] != NO_EVIDENCE:
         for kind in (SAME_SHAPE, SAME_USER, SIMILAR, ANYONE):
             _push(job, j, kind, heads)
-        last = heads[job["slot"][SPREAD]]
+        last = heads[job["slot"][THINNED]]
         if (
             last == NO_JOB
-            or abs(job["submit"] - jobs[last]["submit"]) > _SPREAD_SECONDS
-            or passed_over[job["user"]] >= _SPREAD_JOBS
+            or abs(job["submit"] - jobs[last]["submit"]) > _THINNED_SECONDS
+            or passed_over[job["user"]] >= _THINNED_JOBS
         ):
-            _push(job, j, SPREAD, heads)
+            _push(job, j, THINNED, heads)
             passed_over[job["user"]] = 0
         else:
-            job["previous"][SPREAD] = NOT_LISTED
+            job["previous"][THINNED] = NOT_LISTED
             passed_over[job["user"]] += 1
 
 

@@ -14,8 +14,8 @@ from kernreg.compute.history.layout import (
     SAME_SHAPE,
     SAME_USER,
     SIMILAR,
-    SPREAD,
     STARTED,
+    THINNED,
     UNKNOWN,
     Integer,
     Record,
@@ -27,7 +27,7 @@ from kernreg.compute.requests.codes import FAILED, KILLED, NO_LABEL
 
 _LOG_POSITION = np.log2(np.arange(1, CAPACITY + 2)).astype(np.float32)
 _FRESH_SECONDS = F(200)  # age begins to matter from about here
-_ANYONE_HANDICAP = F(2)  # on top of SIMILAR's
+_ANYONE_DISTANCE = F(2)  # on top of SIMILAR's
 _NEAR_LIMIT = F(-0.3)  # a job that used 80% of its limit would use most of any limit
 _MAX_PASSED = 64  # ended jobs, in the search for running ones
 LOST_SECONDS = 2 * 86400.0  # this far past its limit, a job is not running: its record is stale
@@ -64,7 +64,7 @@ def _walk(query: Record, jobs: np.ndarray, near: Record, n: Integer, kind: Integ
         taken = False
         for earlier in range(kind if kind < FAILURES else 0):
             listed = job["slot"][earlier] == query["slot"][earlier]
-            listed &= earlier != SPREAD or job["previous"][SPREAD] != NOT_LISTED
+            listed &= earlier != THINNED or job["previous"][THINNED] != NOT_LISTED
             taken |= listed & (j >= near["oldest"][earlier])
         if not taken:
             _copy(job, near, n, kind, position)
@@ -89,7 +89,7 @@ def gather_finished(query: Record, jobs: np.ndarray, near: Record) -> None:
         near["origin"] = query["submit"] if latest == NO_JOB else jobs[latest]["submit"]
         near["same_shape"] = n = _walk(query, jobs, near, np.int64(0), SAME_SHAPE)
         n = _walk(query, jobs, near, n, SAME_USER)
-        near["own"] = _walk(query, jobs, near, n, SPREAD)
+        near["own"] = _walk(query, jobs, near, n, THINNED)
     n = _walk(query, jobs, near, np.int64(near["own"]), SIMILAR)
     near["results"] = n = _walk(query, jobs, near, n, ANYONE)
     near["finished"] = _walk(query, jobs, near, n, FAILURES)
@@ -146,12 +146,12 @@ def _size_difference(doublings: np.float32) -> np.float32:
 
 
 @compiled(fastmath=True, inline=True)
-def _handicap(source: int, w: Weights) -> np.float32:
-    handicap = F(source == SAME_USER) * F(w.same_user) + F(source == SPREAD) * F(w.spread)
-    handicap += F(source == SIMILAR) * F(w.similar)
-    handicap += F(source == ANYONE) * (F(w.similar) + _ANYONE_HANDICAP)
-    handicap += F(source == FAILURES) * F(w.failed) + F(source == STARTED) * F(w.running)
-    return handicap
+def _list_distance(source: int, w: Weights) -> np.float32:
+    distance = F(source == SAME_USER) * F(w.same_user) + F(source == THINNED) * F(w.thinned)
+    distance += F(source == SIMILAR) * F(w.similar)
+    distance += F(source == ANYONE) * (F(w.similar) + _ANYONE_DISTANCE)
+    distance += F(source == FAILURES) * F(w.failed) + F(source == STARTED) * F(w.running)
+    return distance
 
 
 @compiled(fastmath=True)
@@ -161,12 +161,12 @@ def weigh(
     w: Weights,
     wait: np.float32,
     capped: bool,
-    least_by_cpus: np.float32,
+    min_cpu_shift: np.float32,
 ) -> None:
     """Set each neighbour's `weight`, and its value as `scaled` to the query's size.
 
     `wait` is added to every age. What the query does not state makes no difference, nor does a
-    limit that a neighbour lacks. Processors move a value by no less than `least_by_cpus`.
+    limit that a neighbour lacks. Processors move a value by no less than `min_cpu_shift`.
     """
     user, group, name, queue = query["user"], query["group"], query["name"], query["queue"]
     limit, other_limit, cpus = query["limit"], query["other_limit"], query["cpus"]
@@ -189,7 +189,7 @@ def weigh(
     # Without a cap the limits may be our own earlier requests, which must not pull values down.
     follow = F(w.follow_limit)
     follow_near_limit = F(1) if capped else follow
-    least_change = F(-100) if capped else F(0)
+    min_limit_shift = F(-100) if capped else F(0)
     reference = near["value"][0]
 
     for k in range(padded(count)):
@@ -215,13 +215,13 @@ def weigh(
             + F(w.hour) * min(hours, F(24) - hours)
             + F(w.age) * rough_log2(F(1) + max(near["age"][k] + wait, F(0)) / _FRESH_SECONDS)
             + (F(w.position) + F(w.running_position) * running) * near["position"][k]
-            + _handicap(near["source"][k], w)
+            + _list_distance(near["source"][k], w)
         )
-        more_limit = max(more_limit, least_change) if abs(more_limit) < F(100) else F(0)
+        more_limit = max(more_limit, min_limit_shift) if abs(more_limit) < F(100) else F(0)
         more_cpus = more_cpus if abs(more_cpus) < F(100) else F(0)
         power = follow_near_limit if value - near["limit"][k] > _NEAR_LIMIT else follow
-        scaled = value + power * more_limit + max(F(w.follow_cpus) * more_cpus, least_by_cpus)
-        # The bonus is threefold within a sixteenth of the limit.
+        scaled = value + power * more_limit + max(F(w.follow_cpus) * more_cpus, min_cpu_shift)
+        # From limit / 16 up to the limit, the length bonus has three times the slope.
         length = scaled - reference + F(2) * min(max(scaled - limit, F(-4)), F(0))
         near["scaled"][k] = scaled if k < count else reference
         near["weight"][k] = rough_exp2(bonus * length - distance) if k < count else F(0)
@@ -229,7 +229,7 @@ def weigh(
 
 @compiled(fastmath=True, inline=True)
 def latest_kill(query: Record, jobs: np.ndarray) -> np.float32:
-    """The value of the user's latest result like this one, if its limit or ours was too small."""
+    """The value of the user's latest like result if it exceeded a request, else UNKNOWN."""
     for kind in (SAME_USER, SIMILAR, SAME_SHAPE):
         if query["newest"][kind] != NO_JOB:
             job = jobs[query["newest"][kind]]
@@ -241,7 +241,7 @@ def latest_kill(query: Record, jobs: np.ndarray) -> np.float32:
 
 @compiled(fastmath=True, inline=True)
 def unfamiliarity(query: Record, near: Record) -> np.float32:
-    """The chance that a job exceeds all n results of its name, 1 / (n + 1).
+    """1 / (n + 1) for n results with the job's name: the chance that it exceeds them all.
 
     A new name is a new program only as far as names recur: some sites name every job anew.
     """

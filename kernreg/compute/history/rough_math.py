@@ -9,7 +9,7 @@ F = np.float32
 
 @compiled(fastmath=True, inline=True)
 def padded(count: int) -> int:
-    """Whole vectors are faster than a remainder, so loops run on into neighbours of no weight."""
+    """`count` rounded up to whole vectors of 16, which run faster than a remainder."""
     return (count + 15) // 16 * 16
 
 

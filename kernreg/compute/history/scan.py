@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from kernreg.compute.history.answers import estimate, moments, request
+from kernreg.compute.history.answers import estimate, request, result_moments
 from kernreg.compute.history.layout import (
     JOB,
     LIMIT_ROW,
@@ -28,7 +28,7 @@ from kernreg.compute.requests.calibration import (
     AFTER_A_KILL,
     LEVEL,
     TYPICAL,
-    surprise,
+    kill_rate_factor,
     update_level,
 )
 from kernreg.compute.requests.codes import (
@@ -45,7 +45,7 @@ from kernreg.compute.requests.codes import (
 
 _AFTER_A_KILL = F(np.log2(AFTER_A_KILL))
 # Below this the rerun is all of the price, and a lower level would only delay the next rise.
-_LOWEST_CAPPED_LEVEL = -1.0
+_MIN_CAPPED_LEVEL = -1.0
 
 
 @compiled(fastmath=True)
@@ -59,7 +59,7 @@ def _forecast(
     calibration: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """One job's row of the forecast matrix. Jobs count as running until `now`."""
+    """Write one job's FORECAST_COLUMNS into `out`. Jobs count as running until `now`."""
     gather_finished(query, jobs, near)
     if near["results"] == 0:
         out[ESTIMATE], out[REQUEST] = own_limit, own_limit
@@ -73,20 +73,28 @@ def _forecast(
 
     # The request's weights take no note of the time, which a run of crashes would move on.
     # Nor do fewer processors lower it: threads share their memory, and take longer.
-    weigh(query, near, settings.request, F(0), capped, F(0))
-    results = moments(near, ceiling)
+    weigh(query, near, settings.request, wait=F(0), capped=capped, min_cpu_shift=F(0))
+    results = result_moments(near, ceiling)
     usual = results[0]
     typical = rough_log2(F(calibration[TYPICAL])) if calibration[TYPICAL] > 0 else usual
-    scale = min(typical + F(settings.own_scale) * (usual - typical), usual + F(settings.most_scale))
+    scale = min(typical + F(settings.own_scale) * (usual - typical), usual + F(settings.max_scale))
     price = rough_exp2(F(calibration[LEVEL]) + scale)
     price += F(settings.rerun * own_limit) if capped else F(0)
-    doubt = rough_exp2(F(settings.staleness) * rough_log2(F(1) + wait / F(3600)))
-    surprises, unfamiliar = F(surprise(calibration, settings.risk)), unfamiliarity(query, near)
-    asked = request(near, limit, results, price, doubt, surprises, unfamiliar, settings)
+    staleness_factor = rough_exp2(F(settings.staleness) * rough_log2(F(1) + wait / F(3600)))
+    asked = request(
+        near,
+        limit=limit,
+        results=results,
+        price=price,
+        staleness_factor=staleness_factor,
+        tail_factor=F(kill_rate_factor(calibration, settings.risk)),
+        unfamiliar=unfamiliarity(query, near),
+        settings=settings,
+    )
     asked = max(asked, still_running + _AFTER_A_KILL) if still_running > asked else asked
     asked = min(max(asked, latest_kill(query, jobs) + _AFTER_A_KILL), ceiling)
 
-    weigh(query, near, settings.estimate, wait, capped, F(-100))
+    weigh(query, near, settings.estimate, wait=wait, capped=capped, min_cpu_shift=F(-100))
     error_price = F(settings.absolute_error) * rough_exp2(-typical)
     guess, out[SUPPORT] = estimate(near, ceiling, error_price)
     out[REQUEST] = own_limit if asked == limit else np.exp2(np.float64(asked))
@@ -106,9 +114,10 @@ def forecast_new(
     plain_settings: tuple[Any, Any, Any],
     calibration: np.ndarray,
 ) -> np.ndarray:
-    """Forecasts from the whole history; `keys`, `heads` and `submitted` are those of `link`.
+    """Forecasts of shape (m, FORECAST_COLUMNS) for the m columns of `submissions`.
 
-    The settings come as plain tuples, as Numba takes longer to type named ones than to forecast.
+    `keys`, `heads` and `submitted` are those of `link`. The settings come as plain tuples, as Numba
+    takes longer to type named ones than to forecast.
     """
     for_estimate, for_request, rules = plain_settings
     weights = (Weights(*for_estimate), Weights(*for_request))
@@ -140,19 +149,19 @@ def scan(
     With no `ended` jobs the calibration stays as it is.
     """
     out, scratch = np.empty((len(submitted), FORECAST_COLUMNS)), np.zeros(1, NEIGHBOURS)
-    judged = 0
+    n_ended = 0
     for k in range(len(submitted) + 1):
         now = jobs[submitted[k]]["submit"] if k < len(submitted) else 1e300
-        while judged < len(ended) and jobs[ended[judged]]["end"] <= now:
-            j = ended[judged]
+        while n_ended < len(ended) and jobs[ended[n_ended]]["end"] <= now:
+            j = ended[n_ended]
             ceiling = limits[j] if settings.cap > 0 else np.nan
             update_level(
                 calibration, requests[j], values[j], jobs[j]["outcome"], ceiling, settings.risk
             )
             jobs[j]["exceeded"] = values[j] > requests[j] > 0
             if ceiling > 0:
-                calibration[LEVEL] = max(calibration[LEVEL], _LOWEST_CAPPED_LEVEL)
-            judged += 1
+                calibration[LEVEL] = max(calibration[LEVEL], _MIN_CAPPED_LEVEL)
+            n_ended += 1
         if k < len(submitted):
             j = submitted[k]
             _forecast(jobs[j], limits[j], now, jobs, scratch[0], settings, calibration, out[k])

@@ -18,11 +18,12 @@ AFTER_A_KILL = 1.5  # the next job like it gets at least this many times the lim
 
 _AIM = 0.9  # of the risk, as verdicts come late and kills come in bursts
 _AIM_IN_BLOCKS = 0.9  # of that again, for methods that meet a shift a whole block late
-_DEEPEST_DEBT, _MIN_AIM = 10.0, 0.1  # so many kills bring the aim down to this share of the risk
+# After 10 excess kills, the target kill rate falls to 10% of `risk`.
+_MAX_DEBT, _MIN_AIM = 10.0, 0.1
 _FIRST_STEP = 2.0
 _MIN_STEP = 0.015
 # Kills that a still higher level leaves are surprises, for which steady jobs should not pay.
-_LOWEST, _HIGHEST = -8.0, 5.0
+_MIN_LEVEL, _MAX_LEVEL = -8.0, 5.0
 _MAX_STRETCH = 1.0  # doublings beyond the quantile
 _TYPICAL_JOBS = 20_000.0
 
@@ -47,13 +48,13 @@ def update_level(
     step = max(_MIN_STEP, _FIRST_STEP / np.sqrt(state[STEPS] + 8)) * np.sqrt(0.05 / risk)
     # Kills beyond the aim so far are a debt: under a lasting drift, the level alone lags.
     debt = max(state[EXCEEDED] - _AIM * risk * state[CHECKED], 0.0)
-    aim = risk * max(_AIM - debt / _DEEPEST_DEBT, _MIN_AIM)
+    aim = risk * max(_AIM - debt / _MAX_DEBT, _MIN_AIM)
     level = state[LEVEL] + step * (exceeded - aim)
-    state[LEVEL] = min(max(level, _LOWEST), _HIGHEST - np.log2(risk))
+    state[LEVEL] = min(max(level, _MIN_LEVEL), _MAX_LEVEL - np.log2(risk))
 
 
 @compiled(fastmath=True, inline=True)
-def surprise(state: np.ndarray, risk: float) -> float:
+def kill_rate_factor(state: np.ndarray, risk: float) -> float:
     """1 where kills are about as common as allowed, and less at a site that has had far fewer."""
     return min((state[EXCEEDED] + 2) / (state[STEPS] * risk / 2 + 2), 1.0)
 
@@ -114,6 +115,7 @@ def stretch_all(
     floors: np.ndarray,
     ceilings: np.ndarray,
 ) -> np.ndarray:
+    """`stretched` for each of n jobs; every array has shape (n,)."""
     requests = np.empty(len(estimates))
     for i in range(len(requests)):
         requests[i] = stretched(estimates[i], quantiles[i], level, floors[i], ceilings[i])

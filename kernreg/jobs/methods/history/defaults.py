@@ -22,7 +22,7 @@ _WEIGHTS = {
     "age":              (0.4,    0.15),
     "position":         (0.27,   0.45),
     "same_user":        (0.15,   1.25),
-    "spread":           (-0.7,   0.4),
+    "thinned":          (-0.7,   0.4),
     "similar":          (0.45,   1.7),
     "failed":           (0.25,   1.1),
     "running":          (-0.3,   1.1),
@@ -45,9 +45,9 @@ _RULES = {
     "unfamiliar":       (0.5,    0.2),
     "staleness":        (0.04,   0.04),
     "own_scale":        (0.0,    0.7),
-    "most_scale":       (5.0,    3.0),
+    "max_scale":        (5.0,    3.0),
     "rerun":            (1.2,    0.0),
-    "most_risk":        (6.0,    2.0),  # times the overall risk
+    "max_risk":         (6.0,    2.0),  # times the overall risk
 }
 # fmt: on
 # Without a cap, a limit says less about the value, and equal limits must do the cap's work.
@@ -71,7 +71,7 @@ _BY_TARGET = {
 
 
 def default_weights(target: str, cap: bool) -> np.ndarray:
-    """Two rows in the order of `Weights`: the estimate's, and the request's."""
+    """Shape (2, len(Weights._fields)): the estimate's weights, then the request's."""
     pairs = _WEIGHTS | ({} if cap else _UNCAPPED) | _BY_TARGET[target]
     return np.array([pairs[name] for name in Weights._fields]).T.copy()
 
@@ -82,11 +82,12 @@ def first_level(risk: float) -> float:
 
 
 def make_settings(target: str, weights: np.ndarray, risk: float, cap: bool) -> Settings:
+    """The kernels' settings, from `weights` as `default_weights` lays them out."""
     estimate, request = (Weights(*row) for row in weights.astype(float).tolist())
     rules = {name: pair[target != "runtime"] for name, pair in _RULES.items()}
-    rules["most_risk"] = min(rules["most_risk"] * risk, 0.5)
+    rules["max_risk"] = min(rules["max_risk"] * risk, 0.5)
     if cap:
         # The price of a rerun already makes an uncertain job keep its limit, which also bounds a
         # small job's request.
-        rules |= {"unfamiliar": 0.0, "most_scale": 30.0}
+        rules |= {"unfamiliar": 0.0, "max_scale": 30.0}
     return Settings(estimate, request, float(cap), float(risk), **rules)

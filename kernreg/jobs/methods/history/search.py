@@ -24,10 +24,10 @@ _LATEST_JOBS = 20_000  # a trimmed history still holds all of these
 _SAMPLE = 4000
 _POPULATION, _GENERATIONS = 24, 6
 _PERIODS = 3  # genes are judged by the worst of these, so a gain must be a lasting one
-_REACH = 2.0
+_MAX_GENE = 2.0
 # A gene must gain this share of the loss for each unit that it leaves its default, and more on few
 # jobs: smaller gains are luck, or belong to a burst that will not return.
-_TOLL, _TOLL_IN_JOBS = 0.003, 4.0
+_PENALTY, _PENALTY_IN_JOBS = 0.003, 4.0
 
 # A gene doubles or halves these weights, for the estimate and the request alike...
 _SCALED = (
@@ -45,6 +45,8 @@ GENES = len(_SCALED) + len(_SHIFTED)
 
 
 class Found(NamedTuple):
+    """The best genes, and the best score in each generation."""
+
     genes: np.ndarray
     history: list[float]
 
@@ -98,19 +100,19 @@ def search_genes(
     floors = 1e-3 * np.array([actual.mean(), 1, actual.mean()])
     baseline = losses(plain) + floors
 
+    penalty = _PENALTY + _PENALTY_IN_JOBS / len(sample)
+
     def score(genes: np.ndarray) -> float:
         ratios = (
             losses(index.backtest(sample, settings_of(genes), calibration)) + floors
         ) / baseline
-        return float(
-            ratios.mean(axis=1).max() + (_TOLL + _TOLL_IN_JOBS / len(sample)) * abs(genes).sum()
-        )
+        return float(ratios.mean(axis=1).max() + penalty * abs(genes).sum())
 
     with progress.listening(None):
         best = minimise(
             lambda population: np.array(run_chunks(score, population, n_jobs)),
-            np.full(GENES, -_REACH),
-            np.full(GENES, _REACH),
+            np.full(GENES, -_MAX_GENE),
+            np.full(GENES, _MAX_GENE),
             starts=[np.zeros(GENES), start, *np.eye(GENES), *-np.eye(GENES)],
             seed=seed,
             population=_POPULATION,
