@@ -14,7 +14,7 @@ import sys
 import time
 
 
-def _become(command: list[str], unblock: list[int], report: int) -> None:
+def _exec(command: list[str], unblock: list[int], report: int) -> None:
     for ignored_by_python in (_signal.SIGPIPE, _signal.SIGXFSZ):
         _signal.signal(ignored_by_python, _signal.SIG_DFL)
     if _signal.getsignal(_signal.SIGINT) is _signal.default_int_handler:
@@ -37,7 +37,7 @@ def _main() -> None:
     began = time.perf_counter()
     pid = os.fork()
     if pid == 0:
-        _become(sys.argv[3:], unblock, report)
+        _exec(sys.argv[3:], unblock, report)
     os.write(report, f"started {pid}\n".encode())
     _, status, usage = os.wait4(pid, 0)
     wall = time.perf_counter() - began

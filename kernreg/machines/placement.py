@@ -10,9 +10,9 @@ import pandas as pd
 
 from kernreg.common import progress
 from kernreg.common.errors import InputError, warn
-from kernreg.common.units import parse_size, readable_size
-from kernreg.estimators.encoding import Encoding, factorise, quoted
-from kernreg.jobs.table import column_key
+from kernreg.common.text import column_key, listed
+from kernreg.common.units import BYTES_IN, parse_size, readable_size
+from kernreg.estimators.encoding import Encoding, as_frame, factorise
 from kernreg.machines.scheduling import Floats, Indices, schedule
 
 # For each role, the columns that can fill it, in order of preference.
@@ -39,26 +39,24 @@ class Plan:
 def place(model: Any, tasks: Any, machines: Any) -> Plan:
     """Predict every task on every machine, and assign the tasks so that the last ends early.
 
-    `tasks` and `machines` are pandas or polars frames that together hold the features of `model`,
-    which estimates seconds. A machine runs `slots` tasks at once (1 without that column), as long
-    as their `requested_memory` or `memory` fits its `free_memory`, `memory` or `memory_size`.
+    Args:
+        model: Estimates seconds, from features that the two tables hold between them.
+        tasks: A pandas or polars frame. A task needs its `requested_memory` or `memory`.
+        machines: A frame. A machine runs `slots` tasks at once (1 without that column), as long
+            as they fit its `free_memory`, `memory` or `memory_size`.
     """
     tasks, machines = _as_frame(tasks, "tasks"), _as_frame(machines, "machines")
     if len(machines) == 0:
         raise InputError("the table of machines has no rows")
-    task_names, machine_names = _names(tasks, _TASK_NAME), _names(machines, _MACHINE_NAME)
-    if machine_names.duplicated().any():
-        machine_names = _numbered(machine_names)
+    task_names = _names(tasks, _TASK_NAME)
+    machine_names = _numbered(_names(machines, _MACHINE_NAME))
     slots = _slots(machines)
     needs = _read_sizes(tasks, _TASK_MEMORY, "tasks")
     capacities = _read_sizes(machines, _MACHINE_MEMORY, "machines")
     times, predicted_needs = _predict(model, tasks, machines)
     needs = np.where(np.isnan(needs), predicted_needs, needs)
     _warn_of_unknown_memory(needs, capacities)
-    needs, capacities = (
-        np.ceil(np.nan_to_num(needs)),
-        np.where(np.isnan(capacities), np.inf, capacities),
-    )
+    needs, capacities = np.ceil(np.nan_to_num(needs)), np.nan_to_num(capacities, nan=np.inf)
     _check_every_task_fits(task_names, times, needs, capacities[slots > 0].max())
 
     best = schedule(times, slots, needs, capacities)
@@ -76,14 +74,12 @@ def place(model: Any, tasks: Any, machines: Any) -> Plan:
 
 
 def _as_frame(table: Any, what: str) -> pd.DataFrame:
-    if hasattr(table, "to_pandas"):
-        table = table.to_pandas()
-    if not isinstance(table, pd.DataFrame):
+    if (frame := as_frame(table)) is None:
         raise InputError(f"{what} must be a pandas or polars frame, not {type(table).__name__}")
-    return table.reset_index(drop=True)
+    return frame.reset_index(drop=True)
 
 
-def _find(table: pd.DataFrame, candidates: Iterable[str]) -> str | None:
+def _find_column(table: pd.DataFrame, candidates: Iterable[str]) -> str | None:
     """The first of the candidates that the table has values for, in the table's spelling."""
     columns = {column_key(name): name for name in table.columns if table[name].notna().any()}
     return next((columns[key] for key in map(column_key, candidates) if key in columns), None)
@@ -91,8 +87,7 @@ def _find(table: pd.DataFrame, candidates: Iterable[str]) -> str | None:
 
 def _names(table: pd.DataFrame, candidates: Iterable[str]) -> "pd.Series[str]":
     row_numbers = pd.Series(table.index + 1).astype(str)
-    column = _find(table, candidates)
-    if column is None:
+    if (column := _find_column(table, candidates)) is None:
         return row_numbers
     return table[column].astype(str).where(table[column].notna(), row_numbers)
 
@@ -104,8 +99,7 @@ def _numbered(names: "pd.Series[str]") -> "pd.Series[str]":
 
 
 def _slots(machines: pd.DataFrame) -> Indices:
-    column = _find(machines, ["slots"])
-    if column is None:
+    if (column := _find_column(machines, ["slots"])) is None:
         return np.ones(len(machines), dtype=np.intp)
     given = machines[column].astype(object)
     slots = pd.to_numeric(given.where(given.notna(), 1), errors="coerce").to_numpy(float)
@@ -123,15 +117,13 @@ def _read_sizes(table: pd.DataFrame, candidates: Iterable[str], what: str) -> Fl
     """Turn the candidate columns into bytes, and return each row's first; NaN where it has none."""
     first = np.full(len(table), np.nan)
     for candidate in candidates:
-        column, unit = _find_sizes(table, candidate)
+        column, unit = _find_size_column(table, candidate)
         if column is None:
             continue
         sizes = np.full(len(table), np.nan)
-        given = table[column].to_numpy(object)
-        for row in np.flatnonzero(table[column].notna()):
+        for row, text in table[column].dropna().astype(str).items():
             try:
-                text = str(given[row]).strip()
-                sizes[row] = parse_size(text if text[-1:].isalpha() else text + unit)
+                sizes[row] = parse_size(text, BYTES_IN[unit.lower()] if unit else 1)
             except InputError as error:
                 raise InputError(f"{what}, row {row + 1}, column {column!r}: {error}") from error
         if not unit:  # as a feature, `memory_gb` stays in its unit
@@ -140,9 +132,9 @@ def _read_sizes(table: pd.DataFrame, candidates: Iterable[str], what: str) -> Fl
     return first
 
 
-def _find_sizes(table: pd.DataFrame, candidate: str) -> tuple[str | None, str]:
+def _find_size_column(table: pd.DataFrame, candidate: str) -> tuple[str | None, str]:
     """The column, and the unit that its header gives, as in `Memory (GB)` or `memory_mb`."""
-    if column := _find(table, [candidate]):
+    if column := _find_column(table, [candidate]):
         return column, ""
     for name in table.columns:
         found = _NAME_AND_UNIT.fullmatch(str(name))
@@ -153,8 +145,7 @@ def _find_sizes(table: pd.DataFrame, candidate: str) -> tuple[str | None, str]:
 
 def _predict(model: Any, tasks: pd.DataFrame, machines: pd.DataFrame) -> tuple[Floats, Floats]:
     """Seconds for each task and machine, and each task's memory if the model predicts that too."""
-    times = np.empty((len(tasks), len(machines)))
-    memory = np.full(len(tasks), np.nan)
+    times, memory = np.empty((len(tasks), len(machines))), np.full(len(tasks), np.nan)
     if len(tasks) == 0:
         return times, memory
     features = _feature_names(model)
@@ -215,26 +206,24 @@ def _warn_of_unseen_machines(model: Any, machines: pd.DataFrame) -> None:
         if known is None or name not in machines:
             continue
         if unseen := sorted(set(factorise(machines[name])[1]).difference(known)):
-            warn(f"the model has seen no {name} {quoted(unseen[:5])}, so it can only guess there")
+            warn(f"the model has seen no {name} {listed(unseen[:5])}, so it can only guess there")
 
 
 def _warn_of_unknown_memory(needs: Floats, capacities: Floats) -> None:
-    if np.isnan(needs).all():
-        return
-    if np.isnan(capacities).any():
+    if np.isnan(capacities).any() and not np.isnan(needs).all():
         warn(f"{np.isnan(capacities).sum():,} machines state no memory, so any task fits them")
-    if np.isnan(needs).any() and not np.isnan(capacities).all():
+    if 0 < np.isnan(needs).sum() < len(needs) and not np.isnan(capacities).all():
         warn(f"{np.isnan(needs).sum():,} tasks state no memory, so they are taken to need none")
 
 
 def _check_every_task_fits(
-    names: "pd.Series[str]", times: Floats, needs: Floats, most_memory: float
+    names: "pd.Series[str]", times: Floats, needs: Floats, max_memory: float
 ) -> None:
-    if (too_large := needs > most_memory).any():
+    if (too_large := needs > max_memory).any():
         row = int(too_large.argmax())
         raise InputError(
             f"task {names[row]!r} (row {row + 1}) needs {readable_size(needs[row])} of memory, "
-            f"and no machine has more than {readable_size(most_memory)}"
+            f"and no machine has more than {readable_size(max_memory)}"
         )
     if (unknown := ~np.isfinite(times).all(axis=1)).any():
         row = int(unknown.argmax())

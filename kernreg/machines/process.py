@@ -15,9 +15,9 @@ import psutil
 
 from kernreg.common.errors import InputError
 
-_LAUNCHER = Path(__file__).with_name("launcher.py")
+_LAUNCHER = str(Path(__file__).with_name("launcher.py"))
 _FORWARDED = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM")
-_SIGNAL_STEP = 0.05  # seconds between looks for a signal to forward
+_POLL_INTERVAL = 0.05  # seconds between checks for a signal to forward
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
@@ -42,21 +42,20 @@ def run_measured(command: Sequence[str]) -> Usage:
     if not command or not command[0]:
         raise InputError("no command to run; give one after --")
     forwarded = {signal.Signals[name] for name in _FORWARDED}
-    reading, writing = os.pipe()
-    with _blocked(forwarded) as newly_blocked, open(reading, "rb", buffering=0) as reports:
+    read_end, write_end = os.pipe()
+    with _blocked(forwarded) as newly_blocked, open(read_end, "rb", buffering=0) as reports:
         unblock = ",".join(str(int(number)) for number in newly_blocked)
-        arguments = [sys.executable, "-I", "-S", str(_LAUNCHER), str(writing), unblock, *command]
+        arguments = [sys.executable, "-I", "-S", _LAUNCHER, str(write_end), unblock, *command]
         try:
-            os.set_inheritable(writing, True)
+            os.set_inheritable(write_end, True)
             # Descriptors stay open for the sake of `<(...)` arguments and make's job server.
             launcher = subprocess.Popen(arguments, close_fds=False)
         finally:
-            os.close(writing)
+            os.close(write_end)
         with launcher:
-            pid = None
-            tree = _TreeMemory()
+            pid, tree = None, _TreeMemory()
             while True:
-                if select.select([reports], [], [], _SIGNAL_STEP)[0]:
+                if select.select([reports], [], [], _POLL_INTERVAL)[0]:
                     match reports.readline().decode().split():
                         case ["started", number]:
                             pid = int(number)
@@ -105,24 +104,24 @@ class _TreeMemory:
 
     def __init__(self) -> None:
         self.peak = 0
-        self._due = 0.0
+        self._next_sample = 0.0
 
     def sample(self, pid: int) -> None:
-        if time.monotonic() < self._due:
+        """Measure the process and its descendants, unless that was done just now."""
+        if time.monotonic() < self._next_sample:
             return
         cpu_before = time.thread_time()
         with suppress(psutil.Error):
             command = psutil.Process(pid)
             if children := command.children(recursive=True):
-                self.peak = max(self.peak, sum(map(_own_share, [command, *children])))
+                self.peak = max(self.peak, sum(map(_proportional_memory, [command, *children])))
         # Sampling walks page tables, so it is spaced to cost about 1% of a core.
-        self._due = time.monotonic() + 100 * (time.thread_time() - cpu_before)
+        self._next_sample = time.monotonic() + 100 * (time.thread_time() - cpu_before)
 
 
-def _own_share(process: psutil.Process) -> int:
+def _proportional_memory(process: psutil.Process) -> int:
     """Resident bytes, with pages that several processes share divided among them."""
-    try:
+    with suppress(psutil.Error):
         memory = process.memory_full_info()
-    except psutil.Error:
-        return 0
-    return int(getattr(memory, "pss", memory.uss))
+        return int(getattr(memory, "pss", memory.uss))
+    return 0

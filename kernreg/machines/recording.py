@@ -11,23 +11,16 @@ from pathlib import Path
 from typing import BinaryIO
 
 from kernreg.common.errors import InputError
+from kernreg.common.text import CONTROL
 from kernreg.machines.process import Usage, run_measured
 from kernreg.machines.state import MACHINE_COLUMNS, machine_state
 
-RECORD_COLUMNS = (
-    "job_id",
-    "name",
-    "state",
-    "start",
-    "end",
-    *MACHINE_COLUMNS,
-    "runtime",
-    "cpu_time",
-    "memory",
-)
+_USAGE_COLUMNS = ("runtime", "cpu_time", "memory")
+RECORD_COLUMNS = ("job_id", "name", "state", "start", "end", *MACHINE_COLUMNS, *_USAGE_COLUMNS)
 
-_LONGEST_HEADER = 1 << 16
-_STOP_SIGNALS = (1, 2, 15)  # SIGHUP, SIGINT and SIGTERM: somebody asked the command to stop
+_MAX_HEADER_BYTES = 1 << 16
+# By exit status. With SIGHUP, SIGINT or SIGTERM, somebody asked the command to stop.
+_STATES = {0: "completed", -1: "cancelled", -2: "cancelled", -15: "cancelled"}
 
 
 def record_run(command: Sequence[str], table: Path, *, name: str | None = None) -> Usage:
@@ -42,7 +35,7 @@ def record_run(command: Sequence[str], table: Path, *, name: str | None = None) 
     row = {
         "job_id": uuid.uuid4().hex[:16],
         "name": _as_text(name or Path(command[0]).name),
-        "state": _state(usage.exit_status),
+        "state": _STATES.get(usage.exit_status, "failed"),
         "start": start.isoformat(timespec="milliseconds"),
         "end": (start + timedelta(seconds=usage.runtime)).isoformat(timespec="milliseconds"),
         **machine,
@@ -58,15 +51,9 @@ def record_run(command: Sequence[str], table: Path, *, name: str | None = None) 
     return usage
 
 
-def _state(exit_status: int) -> str:
-    if exit_status == 0:
-        return "completed"
-    return "cancelled" if -exit_status in _STOP_SIGNALS else "failed"
-
-
 def _as_text(name: str) -> str:
     """Keep a name on one line, and keep a spreadsheet from taking it for a formula."""
-    name = "".join(letter if letter.isprintable() else "?" for letter in name).strip()
+    name = CONTROL.sub("?", name).strip()
     return f"'{name}" if name.startswith(("=", "+", "-", "@")) else name
 
 
@@ -74,14 +61,14 @@ def _check_appendable(table: Path) -> None:
     if table.suffix.lower() in (".gz", ".parquet", ".json", ".jsonl", ".tsv") or str(table) == "-":
         raise InputError(f"{table}: runs are appended to a plain CSV file; name one, as runs.csv")
     if table.exists():
-        with _exclusive(table) as file:
-            _header(file, table)
+        with _open_locked(table) as file:
+            _read_header(file, table)
     elif not os.access(table.parent, os.W_OK):
         raise InputError(f"{table}: its folder does not exist or is not writable")
 
 
 @contextmanager
-def _exclusive(table: Path) -> Iterator[BinaryIO]:
+def _open_locked(table: Path) -> Iterator[BinaryIO]:
     """Open the table under a lock of its own, which leaves no lock file beside it."""
     import fcntl  # Absent on Windows, where the rest of this module must still import.
 
@@ -90,10 +77,10 @@ def _exclusive(table: Path) -> Iterator[BinaryIO]:
         yield file
 
 
-def _header(file: BinaryIO, table: Path) -> list[str]:
+def _read_header(file: BinaryIO, table: Path) -> list[str]:
     """The table's columns in its own order, or none if it is empty."""
     file.seek(0)
-    lines = file.read(_LONGEST_HEADER).decode("utf-8-sig", errors="replace").splitlines()
+    lines = file.read(_MAX_HEADER_BYTES).decode("utf-8-sig", errors="replace").splitlines()
     if not lines:
         return []
     columns = [column.strip().lower() for column in next(csv.reader(lines[:1]), [])]
@@ -106,8 +93,8 @@ def _header(file: BinaryIO, table: Path) -> list[str]:
 
 
 def _append(table: Path, row: Mapping[str, object]) -> None:
-    with _exclusive(table) as file:
-        columns = _header(file, table)
+    with _open_locked(table) as file:
+        columns = _read_header(file, table)
         size = file.seek(0, os.SEEK_END)
         if columns:
             file.seek(size - 1)

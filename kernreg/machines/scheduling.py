@@ -11,13 +11,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from kernreg.common.units import ceil_div
+
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
 # Bounds on the local search, in pairs of tasks compared. Counting work rather than seconds keeps
 # the plan the same on every machine.
-_PAIRS_A_STEP = 200_000
-_PAIRS_IN_ALL = 40_000_000
+_MAX_PAIRS_PER_STEP = 200_000
+_MAX_PAIRS = 40_000_000
 _MIN_GAIN = 1e-9
 
 
@@ -32,14 +34,17 @@ class Schedule:
 
     @property
     def makespan(self) -> float:
+        """The last end, in seconds."""
         return float(self.end.max(initial=0.0))
 
 
 def schedule(times: Floats, slots: Indices, needs: Floats, capacities: Floats) -> Schedule:
-    """Plan tasks that take `times[task, machine]` seconds, inf where a task may not run.
+    """Plan tasks, each of which must be able to run somewhere.
 
-    A machine runs at most `slots` tasks at once, whose `needs` add up to at most its capacity.
-    Every task must be able to run somewhere.
+    Args:
+        times: Seconds, of shape (tasks, machines); inf where a task may not run.
+        slots: How many tasks each machine runs at once.
+        needs: Each task's bytes. Those that run together fit their machine's `capacities`.
     """
     times = np.where((needs[:, None] <= capacities) & (slots > 0), times, np.inf)
     slots = np.minimum(slots, max(len(times), 1))
@@ -96,7 +101,7 @@ def _improve(times: Floats, machine_of_slot: Indices, slot_of_task: Indices) -> 
     """Relieve the slot that ends last, by a move or else a swap, until neither helps."""
     every_task = np.arange(len(times))
     pairs = 0
-    while pairs < _PAIRS_IN_ALL:
+    while pairs < _MAX_PAIRS:
         machine_of_task = machine_of_slot[slot_of_task]
         durations = times[every_task, machine_of_task]
         loads = np.bincount(slot_of_task, durations, minlength=len(machine_of_slot))
@@ -104,18 +109,20 @@ def _improve(times: Floats, machine_of_slot: Indices, slot_of_task: Indices) -> 
         tasks = np.flatnonzero(slot_of_task == last)
         if len(tasks) == 0:
             break
-        affordable = max(_PAIRS_A_STEP // (len(times) + len(loads)), 1)
-        tasks = tasks[np.argsort(-durations[tasks], kind="stable")][:: -(-len(tasks) // affordable)]
+        max_tasks = max(_MAX_PAIRS_PER_STEP // (len(times) + len(loads)), 1)
+        tasks = tasks[np.argsort(-durations[tasks], kind="stable")][
+            :: ceil_div(len(tasks), max_tasks)
+        ]
         pairs += len(tasks) * (len(times) + len(loads))
         relieved = loads[last] - durations[tasks, None]
-        to_beat = loads[last] * (1 - _MIN_GAIN)
+        target = loads[last] * (1 - _MIN_GAIN)
 
         moves = np.maximum(relieved, loads + times[tasks][:, machine_of_slot])
         swaps = np.maximum(
             relieved + times[:, machine_of_slot[last]],
             loads[slot_of_task] - durations + times[tasks][:, machine_of_task],
         )
-        if min(moves.min(), swaps.min()) >= to_beat:
+        if min(moves.min(), swaps.min()) >= target:
             break
         if moves.min() <= swaps.min():
             row, slot = divmod(int(moves.argmin()), len(loads))

@@ -1,24 +1,19 @@
 """The state of this machine: what it is, and how busy it is right now."""
 
-import os
 import platform
+import re
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
+from kernreg.common.units import parse_size
 from kernreg.compute.threads import usable_cores
 
-MACHINE_COLUMNS = (
-    "cpu_type",
-    "cpu_frequency",
-    "cores",
-    "cache_size",
-    "memory_size",
-    "free_memory",
-    "load",
-)
+_CPU_COLUMNS = ("cpu_type", "cpu_frequency", "cores", "cache_size")
+MACHINE_COLUMNS = (*_CPU_COLUMNS, "memory_size", "free_memory", "load")
 
 _PROC = Path("/proc")
 _SYS = Path("/sys")
@@ -34,16 +29,8 @@ def machine_state() -> dict[str, str | float | None]:
     two respect a container's or batch slot's limit. `load` is the mean number of other threads
     running or waiting to run, on the whole machine. What the machine does not expose is None.
     """
-    memory_size, free_memory = _memory()
-    return {
-        "cpu_type": _cpu_type(),
-        "cpu_frequency": _cpu_frequency(),
-        "cores": usable_cores(None),
-        "cache_size": _cache_size(),
-        "memory_size": memory_size,
-        "free_memory": free_memory,
-        "load": _load(),
-    }
+    values = (_cpu_type(), _cpu_frequency(), usable_cores(), _cache_size(), *_memory(), _load())
+    return dict(zip(MACHINE_COLUMNS, values, strict=True))
 
 
 def _read(path: Path) -> str:
@@ -55,10 +42,8 @@ def _read(path: Path) -> str:
 
 def _field(text: str, name: str) -> str:
     """The value on the first line of the form `name value` or `name : value`."""
-    for line in text.splitlines():
-        if line.startswith((f"{name} ", f"{name}\t", f"{name}:")):
-            return line.removeprefix(name).lstrip(" \t:")
-    return ""
+    found = re.search(rf"^{name}[ \t:]+(.*)", text, re.MULTILINE)
+    return found[1] if found else ""
 
 
 def _cpu_type() -> str | None:
@@ -67,20 +52,16 @@ def _cpu_type() -> str | None:
 
 
 def _cpu_frequency() -> int | None:
-    try:
-        frequency = psutil.cpu_freq()
-    except (AttributeError, NotImplementedError, OSError, RuntimeError):
-        return None
-    if frequency is None:
-        return None
-    # The clock of an idle core says little about the clock that a job will get.
-    return round(frequency.max or frequency.current) * 10**6 or None
+    with suppress(AttributeError, NotImplementedError, OSError, RuntimeError):
+        if frequency := psutil.cpu_freq():
+            # The clock of an idle core says little about the clock that a job will get.
+            return round(frequency.max or frequency.current) * 10**6 or None
+    return None
 
 
 def _cache_size() -> int | None:
     sizes = [_read(path) for path in _SYS.glob("devices/system/cpu/cpu0/cache/index*/size")]
-    kibibytes = [int(size[:-1]) for size in sizes if size.endswith("K") and size[:-1].isdigit()]
-    return max(kibibytes, default=0) * 1024 or None
+    return int(max(map(parse_size, filter(None, sizes)), default=0)) or None
 
 
 def _memory() -> tuple[int | None, int | None]:
@@ -126,18 +107,11 @@ def _load() -> float | None:
     deadline = time.monotonic() + _LOAD_WINDOW
     while time.monotonic() < deadline or not counts:
         fields = _read(_PROC / "loadavg").split()
-        if len(fields) < 4:
-            return _load_average()
+        if len(fields) < 4:  # not Linux
+            return round(psutil.getloadavg()[0], 3) if psutil.POSIX else None
         running = int(fields[3].partition("/")[0])
         if running == 0:  # This thread is running, so the figure is a sandbox's placeholder.
             return None
         counts.append(running - 1)
         time.sleep(_LOAD_STEP)
     return round(sum(counts) / len(counts), 3)
-
-
-def _load_average() -> float | None:
-    try:
-        return round(os.getloadavg()[0], 3)
-    except (AttributeError, OSError):
-        return None

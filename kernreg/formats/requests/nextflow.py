@@ -3,18 +3,21 @@
 import re
 from collections.abc import Sequence
 
+from kernreg.common.units import MIB, MINUTE
 from kernreg.formats.requests.common import by_name, comment, printable
-from kernreg.jobs.requests import MIB, MINUTE, Request, Scheduler, round_up
+from kernreg.jobs.requests import Request, Scheduler, round_up
 
 SCHEDULER = Scheduler()
 
 
 def check_names(request: Request) -> None:
+    """Refuse an id or a name that a configuration cannot hold."""
     printable(request.job_id)
     printable(request.name or "")
 
 
 def settings(request: Request) -> dict[str, int | str]:
+    """A process's directives, in whole minutes and MiB."""
     directives: dict[str, int | str] = {}
     if request.runtime is not None:
         directives["time"] = f"{round_up(request.runtime, MINUTE)}m"

@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 
 from kernreg.common.errors import InputError
+from kernreg.common.units import MINUTE
 from kernreg.formats.requests.common import by_name, comment, printable
-from kernreg.jobs.requests import MINUTE, Request, Scheduler, round_up
+from kernreg.jobs.requests import Request, Scheduler, round_up
 
 SCHEDULER = Scheduler()
 
@@ -14,12 +15,14 @@ _YAML_CONSTANTS = {"y", "n", "yes", "no", "on", "off", "true", "false", "null"}
 
 
 def check_names(request: Request) -> None:
+    """Refuse an id or a name that a profile cannot hold."""
     printable(request.job_id)
     if request.name is not None and not request.name.isidentifier():
         raise InputError(f"{request.name!r} cannot be the name of a Snakemake rule")
 
 
 def settings(request: Request) -> dict[str, int | str]:
+    """A rule's resources, in whole minutes and decimal megabytes."""
     resources: dict[str, int | str] = {}
     if request.runtime is not None:
         resources["runtime"] = round_up(request.runtime, MINUTE)
