@@ -1,4 +1,4 @@
-"""Two one-thread Dask workers beside our own two threads, and the cost of a billion records."""
+"""Two one-thread Dask workers beside our own two threads."""
 
 import os
 import pickle
@@ -18,7 +18,6 @@ from kernreg.distributed.cluster import local_cluster
 
 ROWS, GROUPS, ONE_FIT_ROWS, FILE_ROWS = 1_000_000, 10, 200_000, 250_000
 STREAMED_FILES, WORKERS, WORKER_BYTES = 192, 2, 2e9
-BILLION, SITE_WORKERS = 1e9, 100
 NUMBERS = [f"x{p}" for p in range(6)]
 KERNEL = KernelRegressor(random_state=0, n_jobs=WORKERS)
 GROUPED = GroupedRegressor("production", KERNEL, n_jobs=WORKERS)
@@ -132,37 +131,25 @@ def table(results):
         "prediction": "Prediction by the grouped model",
         "streaming": "Linear fit from Parquet",
     }
-    measured, extrapolated = [], []
+    measured = []
     for name, title in titles.items():
         single, ours = (results.seconds(f"test_{name}[{place}]") for place in PLACES)
         rows = results.info(f"test_{name}[dask]")["rows"]
         measured.append(
             [title, f"{rows:,}", duration(single), duration(ours), times(ours / single)]
         )
-        if name != "one_fit":
-            rate = rows / ours / WORKERS
-            cost = [f"{BILLION / rate / 3600:,.2f}", duration(BILLION / rate / SITE_WORKERS)]
-            extrapolated.append([title, f"{rate:,.0f}", *cost])
     streamed, model = (results.info(f"test_{name}[dask]") for name in ("streaming", "grouped"))
     header = ["Work", "Rows", "One machine", "Two workers", "Dask's time / one machine's"]
-    costs = ["Work", "Rows a second a worker", "Core-hours", f"On {SITE_WORKERS} workers"]
     return f"""\
 Two one-thread worker processes of {WORKER_BYTES / 1e9:g} GB each, as `--scheduler local` starts
 them and with start-up excluded, against two threads in one process, on synthetic data.
-Results agree to a relative 1e-9.
-The limit for the grouped fit is 1.5x. For groups and prediction, Dask also reads its table from
+Results agree to a relative 1e-9. For groups and prediction, Dask also reads its table from
 Parquet, while the threads have it in memory. The linear fit reads {streamed["bytes"] / 1e9:.1f} GB
 of numbers, as {STREAMED_FILES} links to one cached file; one machine takes them in turn with
 `pandas.read_parquet` and `partial_fit`.
 
 {markdown_table(header, measured)}
 
-**1 billion records, by extrapolation** from those rates; no such run was made. It assumes groups of
-{model["rows"] // GROUPS:,} rows, perfect scaling, and no wait for storage, network or scheduler.
-
-{markdown_table(costs, extrapolated)}
-
-A kernel model keeps its rows, here {model["bytes"] / model["rows"]:.0f} bytes each. That of a
-billion would take {model["bytes"] / model["rows"] * BILLION / 1e9:.0f} GB on the client, and more
-on each worker that predicts with it. A streaming model does not grow with its rows.
+A kernel model keeps its rows, here {model["bytes"] / model["rows"]:.0f} bytes each.
+A streaming model does not grow with its rows.
 """

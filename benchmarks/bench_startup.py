@@ -68,7 +68,6 @@ def table(results):
     rows = [[f"`{name}`", duration(s), times(s / seconds[PEER])] for name, s in seconds.items()]
     return (
         "Whole processes, best of five, with a warm cache. `request` answers for one job from a "
-        f"model of {HISTORY:,} synthetic jobs; its budget is 1.5x the first row plus 1 s, here "
-        f"{duration(1.5 * seconds[PEER] + 1)}. `record` spends 0.15 s sampling the load.\n\n"
+        f"model of {HISTORY:,} synthetic jobs. `record` spends 0.15 s sampling the load.\n\n"
         + markdown_table(["command", "time", "relative"], rows)
     )
