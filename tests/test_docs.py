@@ -16,25 +16,35 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page):
-    text = page.read_text(encoding="utf-8")
-    return re.findall(r"^```(sh|python)\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+    """Each block's language and code, and the output shown directly under it, if any."""
+    fence = r"^```{}\n((?:(?!```).*\n)*)```\n"
+    pattern = fence.format("(sh|python)") + r"(?:\n{})?".format(fence.format("text"))
+    return re.findall(pattern, page.read_text(encoding="utf-8"), re.MULTILINE)
+
+
+def wording(text):
+    """Without figures and alignment, which depend on the machine."""
+    return re.sub(r"[ \t]+", " ", re.sub(r"[-+]?\d[\d,.]*", "0", text)).strip()
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
-def test_the_blocks_run(page, tmp_path):
+def test_the_blocks_run_and_print_what_is_shown(page, tmp_path):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    commands = [
-        ["bash", "-euo", "pipefail", "-c", code] for kind, code in blocks(page) if kind == "sh"
-    ]
+    shell = ["bash", "-euo", "pipefail", "-c"]
+    commands = [([*shell, code], shown) for kind, code, shown in blocks(page) if kind == "sh"]
     # As one program, and last: its blocks build on each other and on the commands' files.
-    if program := "\n".join(code for kind, code in blocks(page) if kind == "python"):
+    if python := [block[1:] for block in blocks(page) if block[0] == "python"]:
+        program, shown = map("\n".join, zip(*python, strict=True))
         (tmp_path / "page.py").write_text(program, encoding="utf-8")
-        commands.append([sys.executable, "page.py"])
-    for command in commands:
+        commands.append(([sys.executable, "page.py"], shown))
+    for command, shown in commands:
         result = subprocess.run(
             command, cwd=tmp_path, env=os.environ | {"PATH": path}, capture_output=True, text=True
         )
         assert result.returncode == 0, f"{command[-1]}\n{result.stderr}"
+        printed = wording(result.stdout + result.stderr)
+        lines = [line for line in shown.splitlines() if line != "..."]
+        assert [line for line in lines if wording(line) not in printed] == [], result.stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -45,5 +55,9 @@ def test_links_lead_to_files(page):
 
 def test_the_reference_has_every_public_name_and_command():
     reference = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
-    names = [*kernreg.__all__, *(f"kernreg {command}" for command in COMMANDS)]
-    assert [name for name in names if name not in reference] == []
+    code = "\n".join(re.findall(r"```.*?```|`[^`]+`", reference, re.DOTALL))
+    assert [
+        name for name in kernreg.__all__ if not re.search(rf"(^|`){name}[(`]", code, re.M)
+    ] == []
+    headings = re.findall(r"^### `kernreg (\w+)", reference, re.MULTILINE)
+    assert set(headings) == set(COMMANDS)

@@ -51,6 +51,14 @@ def test_a_flipped_bit_is_refused_or_changes_nothing(path, tmp_path):
     assert refused > 30
 
 
+def assert_usable(found):
+    """Every number is finite. A job's amounts may be null, and are otherwise not negative."""
+    for column, values in found.items():
+        numbers = [value for value in values if isinstance(value, float)]
+        assert np.isfinite(numbers).all(), column
+        assert "basis" not in found or min(numbers, default=0) >= 0, column
+
+
 @in_a_fresh_process
 def test_a_sound_zip_with_wrong_content_is_refused_or_works():
     warnings.simplefilter("ignore")
@@ -61,8 +69,8 @@ def test_a_sound_zip_with_wrong_content_is_refused_or_works():
             try:
                 with suppress(InputError):
                     model = kernreg.load("model")
-                    answers(model, case)
-                    answers(teach(model, case), case)
+                    assert_usable(answers(model, case))
+                    assert_usable(answers(teach(model, case), case))
             except Exception:
                 print(path.name, place, wrong, file=sys.stderr)
                 raise

@@ -201,8 +201,11 @@ class RowSample:
         size = len(state["hashes"])
         if not 0 < size <= SAMPLE_ROWS:
             raise ValueError("the sample of rows is empty or too long")
+        rows = stored_array(state, "rows", (size, n_features + 1))
+        if not np.isfinite(rows[:, -1]).all():
+            raise ValueError("a row of the sample has no target")
         return cls._holding(
-            stored_array(state, "rows", (size, n_features + 1)),
+            rows,
             stored_array(state, "hashes", (size,), np.uint64),
             stored_array(state, "ages", (size,)),
             stored_array(state, "weights", (size,)),

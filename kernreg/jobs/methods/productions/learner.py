@@ -222,7 +222,7 @@ class Learner:
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        learner = cls(state["target"], state["method"], **state["options"])
+        learner = cls(str(state["target"]), state["method"], **state["options"])
         names = (tuple(map(str, state[key])) for key in ("features", "run_conditions"))
         learner._start(GroupHierarchy(state["ladder"], *names))
         learner._store = GroupStore.from_state(state["groups"], learner.hierarchy)
