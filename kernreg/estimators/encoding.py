@@ -1,6 +1,6 @@
 """Arrays and frames become one float64 matrix here, so that kernels need no checks."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, Self
@@ -10,13 +10,16 @@ import pandas as pd
 
 from kernreg.common.errors import InputError, Part, Row
 from kernreg.common.model_file import State
+from kernreg.common.text import category_text, listed
+
+quoted = listed  # until its importers have moved
 
 UNSEEN = -1.0  # the code of a category that training did not have
-LARGEST = 1e300  # beyond this a difference could overflow
+MAX_VALUE = 1e300  # beyond this a difference could overflow
 _CACHED_ROWS = 4096
 _YES, _NO = ("True", "true", "TRUE", "1"), ("False", "false", "FALSE", "0")
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
-_MOMENTS = ("date", "datetime", "datetime64")
+_DATES = ("date", "datetime", "datetime64")
 
 Column = Any  # a one-dimensional array or a pandas Series
 
@@ -30,6 +33,7 @@ class Encoding:
 
     @classmethod
     def learn(cls, X: Any, nominal: Iterable[int | str] | None = None) -> Self:
+        """The encoding of `X`, in which the listed columns are nominal whatever they hold."""
         return cls.learn_and_encode(X, nominal)[0]
 
     @classmethod
@@ -37,8 +41,8 @@ class Encoding:
         cls, X: Any, nominal: Iterable[int | str] | None = None
     ) -> tuple[Self, np.ndarray]:
         names, columns = split_columns(X)
-        listed = positions_of(nominal, names, len(columns), "nominal")
-        factors = {p: factorise(c) for p, c in enumerate(columns) if p in listed or _is_nominal(c)}
+        chosen = positions_of(nominal, names, len(columns), "nominal")
+        factors = {p: factorise(c) for p, c in enumerate(columns) if p in chosen or _is_nominal(c)}
         categories = [
             sorted(set(factors[p][1])) if p in factors else None for p in range(len(columns))
         ]
@@ -72,7 +76,7 @@ class Encoding:
     def _fill(
         self, X: Any, columns: list[Column], factors: dict[int, tuple[np.ndarray, list[str]]]
     ) -> np.ndarray:
-        if type(X) is np.ndarray and X.dtype.kind in "iuf" and _is_tame(X):
+        if type(X) is np.ndarray and X.dtype.kind in "iuf" and _is_bounded(X):
             matrix = np.array(X, dtype=np.float64, order="C")
         else:
             matrix = np.empty((len(columns[0]) if columns else len(X), len(columns)))
@@ -112,7 +116,7 @@ class Encoding:
         if self.names is not None and names is not None:
             by_name = dict(zip(names, columns, strict=True))
             if absent := [name for name in self.names if name not in by_name]:
-                raise InputError(f"the table has no column {quoted(absent)}, which {owner} uses")
+                raise InputError(f"the table has no column {listed(absent)}, which {owner} uses")
             return [by_name[name] for name in self.names]
         if len(columns) != len(self.categories):
             raise InputError(
@@ -141,7 +145,7 @@ def split_columns(X: Any) -> tuple[list[str] | None, list[Column]]:
     names = [str(name) for name in frame.columns]
     if len(set(names)) < len(names):
         twice = sorted({name for name in names if names.count(name) > 1})
-        raise InputError(f"the table has more than one column named {quoted(twice)}")
+        raise InputError(f"the table has more than one column named {listed(twice)}")
     unnamed = frame.columns.equals(pd.RangeIndex(len(names)))
     return None if unnamed else names, [_typed(column) for _, column in frame.items()]
 
@@ -157,12 +161,18 @@ def read_target(y: Any, n: int | None = None) -> np.ndarray:
         column = column[:, 0]
     if column.ndim != 1:
         raise InputError(f"y should be a 1d array, got an array of shape {column.shape} instead")
-    if n is not None and len(column) != n:
-        raise InputError(f"inconsistent numbers of samples: X has {n} rows and y {len(column)}")
+    if n is not None:
+        check_lengths(n, column)
     values = np.array(_numbers(column, label))
     if np.isnan(values).any():
         raise InputError(f"{label} is missing (NaN) in ", *_place(np.isnan(values).argmax()))
     return values
+
+
+def check_lengths(n_rows: int, y: Column) -> None:
+    """Raise unless there is a target for each row."""
+    if n_rows != len(y):
+        raise InputError(f"inconsistent numbers of samples: X has {n_rows} rows and y {len(y)}")
 
 
 def positions_of(
@@ -180,10 +190,6 @@ def positions_of(
         else:
             raise InputError(f"{argument} lists {column!r}, which is no column name or position")
     return positions
-
-
-def quoted(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names))
 
 
 def factorise(column: Column) -> tuple[np.ndarray, list[str]]:
@@ -210,12 +216,6 @@ def _place(row: Any) -> tuple[Part, Part]:
     return Row(int(row)), " (counting from 0)"
 
 
-def category_text(value: Any) -> str:
-    """A blank among whole numbers makes pandas store floats; user 7 must not become "7.0"."""
-    whole = isinstance(value, float | np.floating) and float(value).is_integer()
-    return str(int(value) if whole else value)
-
-
 def as_matrix(X: Any) -> np.ndarray:
     if hasattr(X, "tocsr"):
         raise InputError("sparse input is not supported; pass X.toarray()")
@@ -234,17 +234,17 @@ def as_matrix(X: Any) -> np.ndarray:
     return matrix
 
 
-def _is_tame(values: np.ndarray) -> bool:
+def _is_bounded(values: np.ndarray) -> bool:
     """Whether there is no infinity or near-infinity; NaN is allowed."""
     low, high = (f.reduce(values, axis=None, initial=0) for f in (np.fmin, np.fmax))
-    return max(-float(low), float(high)) <= LARGEST
+    return max(-float(low), float(high)) <= MAX_VALUE
 
 
 def _typed(column: pd.Series) -> pd.Series:
     """Dates and decimals that pandas holds as opaque values are numbers too."""
     if str(column.dtype).startswith("decimal"):
         return column.astype(np.float64)
-    if column.dtype == object and pd.api.types.infer_dtype(column) in _MOMENTS:
+    if column.dtype == object and pd.api.types.infer_dtype(column) in _DATES:
         return pd.to_datetime(column, utc=True)
     return column
 
@@ -272,9 +272,6 @@ def _numbers(column: Column, label: str) -> np.ndarray:
         values = pd.Series(column).to_numpy(np.float64, na_value=np.nan)
     else:
         values = _parse(pd.Series(column, dtype=object), label)
-    if not _is_tame(values):
-        row = int((np.abs(values) > LARGEST).argmax())
-        raise InputError(f"{label} holds infinity or too large a value in ", *_place(row))
     return values
 
 

@@ -10,6 +10,7 @@ from sklearn.base import clone
 from kernreg.common import progress
 from kernreg.common.errors import InputError
 from kernreg.common.model_file import State
+from kernreg.common.units import ceil_div
 from kernreg.compute.threads import run_chunks
 from kernreg.estimators.base import Regressor
 from kernreg.estimators.encoding import Encoding, as_frame, factorise, read_target
@@ -180,8 +181,7 @@ def group_rows(column: pd.Series) -> dict[str, np.ndarray]:
 
 def fallback_share(rows: np.ndarray, group_count: int) -> np.ndarray:
     """Those of a group's rows that the fallback learns from, evenly spaced."""
-    quota = -(-_FALLBACK_ROWS // group_count)
-    return rows[:: -(-len(rows) // quota)]
+    return rows[:: ceil_div(len(rows), ceil_div(_FALLBACK_ROWS, group_count))]
 
 
 def learn_group(

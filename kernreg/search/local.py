@@ -6,7 +6,7 @@ from kernreg.common import progress
 from kernreg.search.objective import Objective, Optimum, evaluate
 
 _PROBE = 1 / 80  # of a gene's span: wide, to see past rounding and the steps of a rough objective
-_LONGEST_STEP = 1 / 8
+_MAX_STEP = 1 / 8
 _LINE = np.array([0.35, 1.0, 2.5])
 _JUMPS = np.array([-1.0, -0.25, -0.1, 0.1, 0.25, 0.5])
 
@@ -80,8 +80,8 @@ class _Curvature:
         for moved, turned in reversed(self._changes):
             shares.append(moved @ direction / (moved @ turned))
             direction = direction - shares[-1] * turned
-        stiffness = np.maximum(bend, np.abs(slope) / _LONGEST_STEP)
+        stiffness = np.maximum(bend, np.abs(slope) / _MAX_STEP)
         direction = direction / np.maximum(stiffness, 1e-4 * stiffness.max() + 1e-300)
         for (moved, turned), share in zip(self._changes, reversed(shares), strict=True):
             direction = direction + (share - turned @ direction / (moved @ turned)) * moved
-        return np.clip(direction, -_LONGEST_STEP, _LONGEST_STEP)
+        return np.clip(direction, -_MAX_STEP, _MAX_STEP)

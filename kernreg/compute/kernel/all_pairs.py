@@ -11,13 +11,14 @@ import numpy as np
 
 from kernreg.compute.jit import compiled, inlined, inner
 from kernreg.compute.kernel.blocks import (
+    Query,
     Space,
     narrow,
     set_factors,
     squared_distances,
     two_squared_distances,
 )
-from kernreg.compute.kernel.criteria import STEPSS, Task, criterion_value, record, remaining
+from kernreg.compute.kernel.criteria import STEPSS, Task, criterion_value, fill_outcome, remaining
 from kernreg.compute.kernel.kernels import (
     HYPERBOLA,
     double_limits,
@@ -46,7 +47,7 @@ from kernreg.compute.simd import (
 TILE = 512  # columns that stay in the nearest caches while a band of rows passes over them
 _BAND = 256  # rows summed in the blocks' precision before they are added up in float64
 # The least share of Σ K² that a row's variance may be before cancellation spoils it.
-_FLATTEST_SINGLE, _FLATTEST_DOUBLE = 4e-3, 1e-4
+_MIN_VARIANCE_F32, _MIN_VARIANCE_F64 = 4e-3, 1e-4
 
 
 @compiled
@@ -58,7 +59,7 @@ def prepare(
     task: Task,
     fast: np.ndarray,
 ) -> tuple[bool, float, float]:
-    """Whether float32 will do, with its limits; if so, `fast` is filled with scaled blocks."""
+    """Whether float32 will do, the rounding margin and the least weight. If so, fills `fast`."""
     m = len(weights)
     length = unit_length(task.kernel, bandwidth)
     origin, factor = np.zeros(m + 2), np.empty(m + 2)
@@ -70,12 +71,12 @@ def prepare(
         if p < space.numeric:
             origin[p] = space.centre[p]
             factor[p] = math.sqrt(weights[p]) / length * space.per_unit[p]
-    doubt, floor = single_limits(task.kernel, math.sqrt(size) / length, m, task.tol)
+    margin, floor = single_limits(task.kernel, math.sqrt(size) / length, m, task.tol)
     if floor < np.inf:
         narrow(exact, origin, factor, fast)
-        return True, doubt, floor
-    doubt, floor = double_limits(task.kernel)
-    return False, doubt, floor
+        return True, margin, floor
+    margin, floor = double_limits(task.kernel)
+    return False, margin, floor
 
 
 @compiled
@@ -85,7 +86,7 @@ def sweep(
     weights: np.ndarray,
     bandwidth: float,
     task: Task,
-    doubt: float,
+    margin: float,
     first: int,
     last: int,
     columns: np.ndarray,
@@ -96,7 +97,9 @@ def sweep(
     `sums` (3 × rows) starts at row `first`, a multiple of LANES. `columns` (3 × TILE) is scratch.
     """
     m, n = len(weights), first + sums.shape[1]
-    query, factors = np.empty((2, m), blocks.dtype), np.empty(2 * m, blocks.dtype)
+    one, other = np.empty(m, blocks.dtype), np.empty(m, blocks.dtype)
+    factors = np.empty(2 * m, blocks.dtype)
+    query = Query(one, factors, space.complete, space.numeric, -1, 0.0, 0.0)
     set_factors(space, weights, unit_length(task.kernel, bandwidth), False, factors)
     lowered = 1 / lift(task.kernel, is_single(blocks))
     lines = 3 if task.criterion == STEPSS else 2
@@ -107,9 +110,7 @@ def sweep(
                 for j in range(0, stop - tile, LANES):
                     store(columns, line * TILE + j, filled(blocks, 0.0))
             rows = band, min(band + _BAND, last)
-            _sweep_tile(
-                blocks, space, factors, task, doubt, rows, tile, stop, query, columns, first, sums
-            )
+            _sweep_tile(blocks, query, other, task, margin, rows, tile, stop, columns, first, sums)
             for line in range(lines):
                 factor = lowered * lowered if line == 2 else lowered
                 into, part = sums[line, tile - first : stop - first], columns[line]
@@ -120,22 +121,20 @@ def sweep(
 @inner
 def _sweep_tile(
     blocks: np.ndarray,
-    space: Space,
-    factors: np.ndarray,
+    query: Query,
+    other: np.ndarray,
     task: Task,
-    doubt: float,
+    margin: float,
     rows: tuple[int, int],
     tile: int,
     stop: int,
-    query: np.ndarray,
     columns: np.ndarray,
     first: int,
     sums: np.ndarray,
 ) -> None:
     """Two rows at a time, as loads and stores, not arithmetic, are what the processor lacks."""
-    m, single, squares = query.shape[1], is_single(blocks), task.criterion == STEPSS
-    lowered = 1 / lift(task.kernel, single)
-    one, other = query[0], query[1]
+    m, single, squares = len(other), is_single(blocks), task.criterion == STEPSS
+    lowered, one = 1 / lift(task.kernel, single), query.values
     for i in range(rows[0], rows[1], 2):
         home, lane = i // LANES, i % LANES
         for p in range(m):
@@ -145,10 +144,8 @@ def _sweep_tile(
         weight_a = weighted_a = squared_a = filled(blocks, 0.0)
         weight_b = weighted_b = squared_b = filled(blocks, 0.0)
         for block in range(max(home, tile // LANES), (stop + LANES - 1) // LANES):
-            a, b = two_squared_distances(
-                blocks, block, one, other, space.complete, space.numeric, factors, single
-            )
-            a, b = plain_weights(task.kernel, a, doubt), plain_weights(task.kernel, b, doubt)
+            a, b = two_squared_distances(blocks, block, query, other, single)
+            a, b = plain_weights(task.kernel, a, margin), plain_weights(task.kernel, b, margin)
             start = (block * (m + 2) + m) * LANES
             counts = load(blocks, start)
             if block == home or block == len(blocks) - 1:
@@ -196,7 +193,7 @@ def finish(
     task: Task,
     single: bool,
     floor: float,
-    everyone: float,
+    n_rows: float,
     sums: np.ndarray,
     first: int,
     last: int,
@@ -204,71 +201,56 @@ def finish(
 ) -> None:
     """Turn the sums of rows [first, last) into outcomes, doing doubtful rows again."""
     m = len(weights)
-    query, factors, distances = np.empty(m), np.empty(2 * m), np.empty(len(exact) * LANES)
+    values, factors, distances = np.empty(m), np.empty(2 * m), np.empty(len(exact) * LANES)
     set_factors(space, weights, 1.0, False, factors)
-    flattest = _FLATTEST_SINGLE if single else _FLATTEST_DOUBLE
+    min_variance = _MIN_VARIANCE_F32 if single else _MIN_VARIANCE_F64
     for i in range(first, last):
         count = exact[i // LANES, m, i % LANES]
-        twins = 0.0 if task.together else count - 1
+        twins = 0.0 if task.leave_out_duplicates else count - 1
         value = exact[i // LANES, m + 1, i % LANES] / count if twins else 0.0
-        others = everyone - count + twins
+        others = n_rows - count + twins
         weight, weighted = sums[0, i] + twins, sums[1, i] + twins * value
         trusted = floor * others < weight < np.inf and not (twins and task.kernel == HYPERBOLA)
-        spread = 0.0
+        dispersion = 0.0
         if task.criterion == STEPSS:
-            spread = sums[2, i] + twins - weight * weight / others
-            trusted = trusted and flattest * (sums[2, i] + twins) < spread < np.inf
+            dispersion = sums[2, i] + twins - weight * weight / others
+            trusted = trusted and min_variance * (sums[2, i] + twins) < dispersion < np.inf
             trusted = trusted and (not single or weight > 2.0**-60)
         peak = 1.0
         if not trusted:
             for p in range(m):
-                query[p] = exact[i // LANES, p, i % LANES]
-            nearest = _measure_row(exact, space, factors, query, i, twins, distances)
-            weight, weighted, spread = _weigh_row(
-                exact, distances, nearest, bandwidth, task, i, twins, value, others
-            )
+                values[p] = exact[i // LANES, p, i % LANES]
+            query = Query(values, factors, space.complete, space.numeric, i, twins, value)
+            nearest = _measure_row(exact, query, distances)
+            sums_i = _weigh_row(exact, query, distances, nearest, bandwidth, task.kernel)
+            weight, weighted, dispersion = sums_i[0], sums_i[1], sums_i[3] - sums_i[2] ** 2 / others
             peak = weight_at(task.kernel, nearest, bandwidth)
-        record(outcomes[i], weight, weighted, spread, peak, twins)
+        fill_outcome(outcomes[i], weight, weighted, dispersion, peak, twins)
 
 
 @inner
-def _measure_row(
-    exact: np.ndarray,
-    space: Space,
-    factors: np.ndarray,
-    query: np.ndarray,
-    own: int,
-    twins: float,
-    distances: np.ndarray,
-) -> float:
+def _measure_row(exact: np.ndarray, query: Query, distances: np.ndarray) -> float:
     nearest = filled(exact, np.inf)
     for block in range(len(exact)):
-        squared = squared_distances(exact, block, query, space.complete, space.numeric, factors)
+        squared = squared_distances(exact, block, query)
         store(distances, block * LANES, squared)
-        counts, _ = remaining(exact, block, own, twins, 0.0)
+        counts, _ = remaining(exact, block, query)
         nearest = minimum(select(counts > 0.0, squared, np.inf), nearest)
     return least(nearest)
 
 
 @inner
 def _weigh_row(
-    exact: np.ndarray,
-    distances: np.ndarray,
-    nearest: float,
-    bandwidth: float,
-    task: Task,
-    own: int,
-    twins: float,
-    value: float,
-    others: float,
-) -> tuple[float, float, float]:
+    exact: np.ndarray, query: Query, distances: np.ndarray, nearest: float, h: float, kernel: int
+) -> tuple[float, float, float, float]:
+    """Σ k, Σ k y, Σ (k − 1) and Σ (k − 1)², with k relative to the nearest row."""
     weight = weighted = short = squared = filled(exact, 0.0)
     for block in range(len(exact)):
-        k, u = relative_weights(task.kernel, load(distances, block * LANES), nearest, bandwidth)
-        counts, totals = remaining(exact, block, own, twins, value)
+        k, u = relative_weights(kernel, load(distances, block * LANES), nearest, h)
+        counts, totals = remaining(exact, block, query)
         weight, weighted = fma(k, counts, weight), fma(k, totals, weighted)
         short, squared = fma(u, counts, short), fma(u * u, counts, squared)
-    return total(weight), total(weighted), total(squared) - total(short) ** 2 / others
+    return total(weight), total(weighted), total(short), total(squared)
 
 
 @compiled
@@ -286,18 +268,18 @@ def score_each(
     double_columns: np.ndarray,
 ) -> np.ndarray:
     """Whole passes for several metrics in one call: a small pass costs less than a Python call."""
-    n, everyone = len(counts), 0.0
+    n, n_rows = len(counts), 0.0
     for count in counts:
-        everyone += count
+        n_rows += count
     scores, outcomes = np.empty(len(bandwidths)), np.empty((n, 4))
     first = n - n  # not a literal, for which Numba would compile the callees again
     for c in range(len(bandwidths)):
         w, h, sums = weights[c], bandwidths[c], np.zeros((3, n))
-        single, doubt, floor = prepare(exact, space, w, h, task, fast)
+        single, margin, floor = prepare(exact, space, w, h, task, fast)
         if single:
-            sweep(fast, space, w, h, task, doubt, first, n, single_columns, sums)
+            sweep(fast, space, w, h, task, margin, first, n, single_columns, sums)
         else:
-            sweep(exact, space, w, h, task, doubt, first, n, double_columns, sums)
-        finish(exact, space, w, h, task, single, floor, everyone, sums, first, n, outcomes)
-        scores[c] = criterion_value(outcomes, counts, means, scatter, everyone, task)
+            sweep(exact, space, w, h, task, margin, first, n, double_columns, sums)
+        finish(exact, space, w, h, task, single, floor, n_rows, sums, first, n, outcomes)
+        scores[c] = criterion_value(outcomes, counts, means, scatter, n_rows, task)
     return scores

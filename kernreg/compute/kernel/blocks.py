@@ -11,15 +11,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from kernreg.common.units import ceil_div
 from kernreg.compute.jit import compiled, inlined, inner, read_only
-from kernreg.compute.kernel.rows import Rows
+from kernreg.compute.kernel.rows import Rows, column_ranges
 from kernreg.compute.simd import LANES, Vector, filled, fma, load, peek, select
 
 MISSING_CODE = -2.0  # missing is one more category
 
 
 class Space(NamedTuple):
-    """How features are measured. Arrays are in packed order: complete, gappy, nominal."""
+    """How features are measured. Arrays are in packed order: complete, with gaps, nominal."""
 
     order: np.ndarray  # the column of each packed feature
     complete: int  # numeric features without missing values
@@ -31,7 +32,14 @@ class Space(NamedTuple):
 
     @classmethod
     def of(cls, points: np.ndarray, nominal: np.ndarray) -> "Space":
-        return cls(*_measure(read_only(points), read_only(nominal, np.bool_)))
+        """From the ranges of `points` (n_rows, n_features) and the mask of nominal columns."""
+        low, high, _, missing = column_ranges(read_only(points))
+        kinds = np.where(nominal, 2, missing > 0)
+        order = kinds.argsort(kind="stable")
+        low, high = np.where(nominal | (high < low), 0.0, [low, high])[:, order]
+        per_unit = 1 / np.where(high - low > 1e-150, high - low, np.inf)
+        complete, numeric = kinds[order].searchsorted([1, 2]).tolist()
+        return cls(order, complete, numeric, (low + high) / 2, per_unit)
 
     def with_missing_from(self, points: np.ndarray) -> "Space":
         """The same ranges, for more rows, which may have gaps in complete features."""
@@ -58,32 +66,16 @@ class Scale(NamedTuple):
         return cls(min(max(0.0, low), high), math.ldexp(1.0, math.frexp(high - low)[1]))
 
 
-@compiled
-def _measure(
-    points: np.ndarray, nominal: np.ndarray
-) -> tuple[np.ndarray, int, int, np.ndarray, np.ndarray]:
-    m = points.shape[1]
-    low, high, gaps = np.empty(m), np.empty(m), np.zeros(m)
-    for p in range(m):
-        low[p], high[p] = np.inf, -np.inf
-    for i in range(len(points)):
-        for p in range(m):
-            x = points[i, p]
-            low[p] = x if x < low[p] else low[p]
-            high[p] = x if x > high[p] else high[p]
-            gaps[p] += x != x
-    order, centre, per_unit = np.empty(m, np.int64), np.zeros(m), np.zeros(m)
-    placed = complete = numeric = 0
-    for kind in range(3):
-        complete, numeric = numeric, placed
-        for p in range(m):
-            if kind == (2 if nominal[p] else 1 if gaps[p] else 0):
-                order[placed] = p
-                if kind < 2 and high[p] >= low[p]:
-                    centre[placed] = (low[p] + high[p]) / 2
-                    per_unit[placed] = 1 / (high[p] - low[p]) if high[p] - low[p] > 1e-150 else 0
-                placed += 1
-    return order, complete, numeric, centre, per_unit
+class Query(NamedTuple):
+    """One row whose distances to blocks are measured."""
+
+    values: np.ndarray  # packed, in the precision of the blocks
+    factors: np.ndarray  # from `set_factors`
+    complete: int  # leading features that are missing neither here nor in the blocks
+    numeric: int
+    own: int  # the slot of a left-out row, or -1
+    twins: float  # the rows that remain in that slot
+    value: float  # and their mean target
 
 
 def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
@@ -95,8 +87,9 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
 
 
 def pack_in_order(rows: Rows, space: Space, scale: Scale) -> np.ndarray:
+    """Float64 blocks (n_blocks, n_features + 2, LANES) of the distinct rows."""
     count = len(rows.heads)
-    slots = np.arange(-(-count // LANES) * LANES)
+    slots = np.arange(ceil_div(count, LANES) * LANES)
     slots[count:] = -1
     blocks = aligned((len(slots) // LANES, len(space.order) + 2, LANES), np.float64)
     pack(rows, slots, space, scale, blocks)
@@ -136,10 +129,14 @@ def _packed(x: float, p: int, space: Space) -> float:
 
 
 @inner
-def arrange(points: np.ndarray, row: int, space: Space, query: np.ndarray) -> None:
-    """Copy a row into packed order."""
-    for p in range(len(query)):
-        query[p] = _packed(points[row, space.order[p]], p, space)
+def arrange(points: np.ndarray, row: int, space: Space, values: np.ndarray) -> int:
+    """Copy a row into packed order, and return its `Query.complete`."""
+    complete = space.complete
+    for p in range(len(values)):
+        values[p] = _packed(points[row, space.order[p]], p, space)
+        if values[p] != values[p]:
+            complete = min(complete, p)
+    return complete
 
 
 @compiled
@@ -165,30 +162,17 @@ def set_factors(
 
 
 @inlined
-def squared_distances(
-    blocks: np.ndarray,
-    block: int,
-    query: np.ndarray,
-    complete: int,
-    numeric: int,
-    factors: np.ndarray,
-) -> Vector:
-    """D² = Σ w_p d_p² from a query to each row of a block; see `set_factors`."""
-    return two_squared_distances(blocks, block, query, query, complete, numeric, factors, False)[0]
+def squared_distances(blocks: np.ndarray, block: int, query: Query) -> Vector:
+    """D² = Σ w_p d_p² from a query to each row of a block."""
+    return two_squared_distances(blocks, block, query, query.values, False)[0]
 
 
 @inlined
 def two_squared_distances(
-    blocks: np.ndarray,
-    block: int,
-    one: np.ndarray,
-    other: np.ndarray,
-    complete: int,
-    numeric: int,
-    factors: np.ndarray,
-    prescaled: bool,
+    blocks: np.ndarray, block: int, query: Query, other: np.ndarray, prescaled: bool
 ) -> tuple[Vector, Vector]:
-    """For two queries, which then share each load. The compiler drops one that is not used."""
+    """For a query and the values of another, which share each load. An unused one costs nothing."""
+    one, factors, complete, numeric = query.values, query.factors, query.complete, query.numeric
     m = len(one)
     start = block * (m + 2) * LANES
     first = second = filled(blocks, 0.0)
@@ -218,12 +202,3 @@ def _plus_gap_or_miss(squared: Vector, x: Vector, q: float, factor: float, miss:
     if q != q:
         return select(x == x, squared + miss, squared)
     return select(x == x, _plus_gap(squared, x, q, factor), squared + miss)
-
-
-@inner
-def complete_for(query: np.ndarray, space: Space) -> int:
-    """How many leading features are missing neither in the blocks nor in this query."""
-    for p in range(space.complete):
-        if query[p] != query[p]:
-            return p
-    return space.complete

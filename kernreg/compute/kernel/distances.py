@@ -4,10 +4,10 @@ import numpy as np
 
 from kernreg.compute.jit import compiled, read_only
 from kernreg.compute.kernel.blocks import (
+    Query,
     Scale,
     Space,
     arrange,
-    complete_for,
     pack_in_order,
     set_factors,
     squared_distances,
@@ -27,6 +27,7 @@ def fill_distances(
     out: np.ndarray,
     n_jobs: int | None,
 ) -> None:
+    """Write D between each row of `left` and of `right` to `out` (len(left), len(right))."""
     space = space.with_missing_from(right)._replace(farthest=np.inf)
     blocks = pack_in_order(Rows.unmerged(right, np.zeros(len(right))), space, Scale(0.0, 1.0))
     left, packed = read_only(left), weights[space.order]
@@ -47,15 +48,12 @@ def _fill(
     left: np.ndarray, blocks: np.ndarray, space: Space, weights: np.ndarray, out: np.ndarray
 ) -> None:
     m, width = len(weights), out.shape[1]
-    query, factors, last = np.empty(m), np.empty(2 * m), np.empty(LANES)
+    values, factors, last = np.empty(m), np.empty(2 * m), np.empty(LANES)
     set_factors(space, weights, 1.0, False, factors)
     for i in range(len(left)):
-        arrange(left, i, space, query)
-        complete = complete_for(query, space)
+        query = Query(values, factors, arrange(left, i, space, values), space.numeric, -1, 0.0, 0.0)
         for block in range(len(blocks)):
-            distances = sqrt(
-                squared_distances(blocks, block, query, complete, space.numeric, factors)
-            )
+            distances = sqrt(squared_distances(blocks, block, query))
             if (block + 1) * LANES <= width:
                 store(out, i * width + block * LANES, distances)
             else:

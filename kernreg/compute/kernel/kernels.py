@@ -37,7 +37,7 @@ _FIXED_ERROR = 1e-5  # of the polynomial and of float32 sums, as a share of the 
 
 
 @inlined
-def _halvings_single(x: Vector) -> Vector:
+def _exp2_neg_f32(x: Vector) -> Vector:
     """2^(50 − x) to a relative 3e-6. Adding the rounder leaves the whole part in the low bits."""
     x = minimum(x, _SINGLE_DEPTH)
     rounded = _SINGLE_ROUNDER - x
@@ -47,7 +47,7 @@ def _halvings_single(x: Vector) -> Vector:
 
 
 @inlined
-def _halvings_double(x: Vector) -> tuple[Vector, Vector]:
+def _exp2_neg_f64(x: Vector) -> tuple[Vector, Vector]:
     """2^−x and 2^−x − 1, both to full precision."""
     rounded = _DOUBLE_ROUNDER - minimum(x, _DOUBLE_DEPTH)
     f = (_DOUBLE_ROUNDER - rounded) - minimum(x, _DOUBLE_DEPTH)
@@ -60,19 +60,19 @@ def _halvings_double(x: Vector) -> tuple[Vector, Vector]:
 
 
 @inlined
-def plain_weights(kernel: int, squared: Vector, doubt: float) -> Vector:
+def plain_weights(kernel: int, squared: Vector, margin: float) -> Vector:
     """K × `lift` of squared distances that are in units of `unit_length`.
 
-    A pair that rounding could change too much (within `doubt` of the uniform kernel's edge or of
+    A pair that rounding could change too much (within `margin` of the uniform kernel's edge or of
     the hyperbola's pole) gives NaN, which sends its rows to `relative_weights`.
     """
     if kernel == GAUSSIAN:
-        return _halvings_single(squared) if is_single(squared) else _halvings_double(squared)[0]
+        return _exp2_neg_f32(squared) if is_single(squared) else _exp2_neg_f64(squared)[0]
     if kernel == HYPERBOLA:
-        return select(squared > doubt, 1.0 / squared, np.nan)
+        return select(squared > margin, 1.0 / squared, np.nan)
     if kernel == UNIFORM:
-        outside = select(squared > 1.0 + doubt, filled(squared, 0.0), np.nan)
-        return select(squared < 1.0 - doubt, 1.0, outside)
+        outside = select(squared > 1.0 + margin, filled(squared, 0.0), np.nan)
+        return select(squared < 1.0 - margin, 1.0, outside)
     return 1.0 / (1.0 + sqrt(squared))
 
 
@@ -97,9 +97,9 @@ def relative_weights(
     if kernel == GAUSSIAN:
         sharpness = LOG2_E / (bandwidth * bandwidth)
         tied = nearest * TIE if nearest * sharpness > 1074 else nearest  # if all underflow
-        halvings = select(squared > tied, (squared - nearest) * sharpness, 0.0)
-        if bits(halvings < _NEGLIGIBLE_DEPTH):
-            return _halvings_double(halvings)
+        exponent = select(squared > tied, (squared - nearest) * sharpness, 0.0)
+        if bits(exponent < _NEGLIGIBLE_DEPTH):
+            return _exp2_neg_f64(exponent)
         return filled(squared, 0.0), filled(squared, -1.0)
     if kernel == UNIFORM:
         edge = max(bandwidth * bandwidth, nearest) * TIE
@@ -129,7 +129,7 @@ def weight_at(kernel: int, squared: float, bandwidth: float) -> float:
 
 @inner
 def single_limits(kernel: int, size: float, features: int, tol: float) -> tuple[float, float]:
-    """For float32: the `doubt` of `plain_weights`, and the least mean weight that keeps `tol`.
+    """For float32: the `margin` of `plain_weights`, and the least mean weight that keeps `tol`.
 
     Coordinates of norm `size` make a squared distance D² wrong by at most
     2^-24 (4 D size + (features + 8) D²). Weights wrong by a share e move an estimate by at most

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from kernreg.common.units import ceil_div
 from kernreg.compute.kernel.all_pairs import TILE, finish, prepare, score_each, sweep
 from kernreg.compute.kernel.blocks import Scale, Space, aligned, pack_in_order
 from kernreg.compute.kernel.criteria import Task, criterion_value
@@ -21,7 +22,7 @@ class AllPairs:
         self.rows, self.space, self.task, self.n_jobs = rows, space, task, n_jobs
         self.scale = Scale.of(rows.means)
         self._exact = pack_in_order(rows, space, self.scale)
-        self._everyone = float(rows.counts.sum())
+        self._n_rows = float(rows.counts.sum())
         self._targets = (
             rows.counts,
             (rows.means - self.scale.origin) / self.scale.unit,
@@ -29,10 +30,11 @@ class AllPairs:
         )
 
     def score(self, weights: np.ndarray, bandwidth: float) -> float:
+        """The criterion for one metric; threads share out the rows."""
         if len(self.rows.heads) ** 2 <= 2 * _MIN_PAIRS:  # one piece, so one call will do
             return float(self.scores(weights[None], np.array([bandwidth]))[0])
         outcomes = self.outcomes(weights, bandwidth)
-        value = criterion_value(outcomes, *self._targets, self._everyone, self.task)
+        value = criterion_value(outcomes, *self._targets, self._n_rows, self.task)
         return value * self.scale.unit * self.scale.unit
 
     def scores(self, weights: np.ndarray, bandwidths: np.ndarray) -> np.ndarray:
@@ -51,7 +53,7 @@ class AllPairs:
                 aligned((3, TILE), np.float64),
             )
 
-        size = -(-5 * _MIN_PAIRS // len(self.rows.heads) ** 2)
+        size = ceil_div(5 * _MIN_PAIRS, len(self.rows.heads) ** 2)
         parts = run_chunks(score_some, spans(len(bandwidths), size), self.n_jobs)
         with np.errstate(over="ignore"):
             return np.concatenate(parts) * self.scale.unit * self.scale.unit
@@ -61,18 +63,18 @@ class AllPairs:
         n = len(self.rows.heads)
         setting = (self.space, weights, bandwidth, self.task)
         fast = aligned(self._exact.shape, np.float32)
-        single, doubt, floor = prepare(self._exact, *setting, fast)
+        single, margin, floor = prepare(self._exact, *setting, fast)
         blocks = fast if single else self._exact
 
         strips = _strips(n)
         sums = np.zeros((3, n))
         # A few strips at a time bound the memory; they are added in order whatever the threads.
-        at_once = _PIECES if n < 100_000 else 4 * usable_cores(self.n_jobs)
-        for start, stop in spans(len(strips), at_once):
+        batch_size = _PIECES if n < 100_000 else 4 * usable_cores(self.n_jobs)
+        for start, stop in spans(len(strips), batch_size):
             # Allocated here: a thread that needs the GIL soon puts the others to sleep.
             columns = aligned((stop - start, 3, TILE), blocks.dtype)
             calls = [
-                (blocks, *setting, doubt, first, last, scratch, np.zeros((3, n - first)))
+                (blocks, *setting, margin, first, last, scratch, np.zeros((3, n - first)))
                 for (first, last), scratch in zip(strips[start:stop], columns, strict=True)
             ]
             run_chunks(lambda arguments: sweep(*arguments), calls, self.n_jobs)
@@ -82,7 +84,7 @@ class AllPairs:
         outcomes = np.empty((n, 4))
         run_chunks(
             lambda span: finish(
-                self._exact, *setting, single, floor, self._everyone, sums, *span, outcomes
+                self._exact, *setting, single, floor, self._n_rows, sums, *span, outcomes
             ),
             spans(n, max(1, _MAX_PAIRS // 10 // n)),
             self.n_jobs,
@@ -97,7 +99,7 @@ def _strips(n: int) -> list[tuple[int, int]]:
     while first < n:
         left = (n - first) ** 2 - 2 * pairs
         height = n - first - int(left**0.5) if left > pairs else n
-        last = min(n, first + -(-max(height, 512) // LANES) * LANES)
+        last = min(n, first + ceil_div(max(height, 512), LANES) * LANES)
         strips.append((first, last))
         first = last
     return strips

@@ -106,17 +106,20 @@ def chain_twins(groups: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def least_values(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each column, the least value and the least one above 0; infinite where there is none."""
-    lows, positive = np.empty(points.shape[1]), np.empty(points.shape[1])
+def column_ranges(points: np.ndarray) -> np.ndarray:
+    """Shape (4, n_features): the least, the greatest, the least above 0, and the count of NaN."""
+    found = np.empty((4, points.shape[1]))
+    low, high, positive, missing = found[0], found[1], found[2], found[3]
     for p in range(points.shape[1]):
-        lows[p] = positive[p] = np.inf
+        low[p], high[p], positive[p], missing[p] = np.inf, -np.inf, np.inf, 0.0
     for i in range(len(points)):
         for p in range(points.shape[1]):
             x = points[i, p]
-            lows[p] = x if x < lows[p] else lows[p]
+            low[p] = x if x < low[p] else low[p]
+            high[p] = x if x > high[p] else high[p]
             positive[p] = x if 0 < x < positive[p] else positive[p]
-    return lows, positive
+            missing[p] += x != x
+    return found
 
 
 @compiled

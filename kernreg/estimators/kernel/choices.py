@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from kernreg.common.errors import InputError
+from kernreg.common.units import ceil_div
 from kernreg.compute.jit import read_only
 from kernreg.compute.kernel.blocks import Space
-from kernreg.compute.kernel.rows import Rows, least_values
+from kernreg.compute.kernel.inverse import inverted
+from kernreg.compute.kernel.rows import Rows, column_ranges
 from kernreg.estimators.encoding import Encoding, positions_of
 from kernreg.estimators.kernel.plan import Plan
 from kernreg.estimators.kernel.transforms import Transforms
@@ -28,7 +30,7 @@ def choose_logs(
             f"log_target needs targets above 0, but row {targets.argmin()} holds {targets.min():g}"
         )
     floor = _floors(targets[:, None], np.array([False]), margin=2**10)[1][0]
-    step = -(-len(targets) // _SAMPLE)
+    step = ceil_div(len(targets), _SAMPLE)
     sample, values = features[::step], targets[::step]
     lows, floors = _floors(features, encoding.nominal, margin=2**20)
     positive = (floors > 0) & (lows > 0)
@@ -64,7 +66,7 @@ def _floors(
     features: np.ndarray, nominal: np.ndarray, margin: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each column's least value, and where its log would be clamped; 0 if it can have none."""
-    lows, least_positive = least_values(read_only(features))
+    lows, _, least_positive, _ = column_ranges(read_only(features))
     floors = np.maximum(least_positive / np.where(lows > 0, margin, 2), 1e-300)
     return lows, np.where(nominal | np.isinf(floors), 0.0, floors)
 
@@ -110,8 +112,8 @@ def _straighter_as_logs(
     gram += np.diag(1e-9 * np.diag(gram) + 1e-20)
 
     def unexplained(used: np.ndarray) -> float:
-        right = gram[used, -1]
-        return float(gram[-1, -1] - right @ np.linalg.solve(gram[np.ix_(used, used)], right))
+        both = np.append(used, -1)
+        return float(1 / inverted(gram[np.ix_(both, both)])[-1, -1])
 
     used = np.arange(numeric.sum())
     best = unexplained(used)

@@ -11,8 +11,8 @@ from kernreg.compute.kernel.blocks import Space
 from kernreg.compute.kernel.distances import fill_distances
 from kernreg.compute.kernel.leave_one_out import AllPairs
 from kernreg.compute.kernel.rows import Rows, is_encoded
-from kernreg.compute.threads import usable_cores
-from kernreg.estimators.encoding import LARGEST, Encoding, positions_of, read_target
+from kernreg.compute.threads import check_n_jobs
+from kernreg.estimators.encoding import MAX_VALUE, Encoding, positions_of, read_target
 from kernreg.estimators.kernel.settings import (
     read_bandwidth,
     read_task,
@@ -95,8 +95,7 @@ def loo_score(
         n_jobs,
         "score a sample of the rows, or let KernelRegressor search, which samples by itself",
     )
-    if n_jobs is not None:
-        usable_cores(n_jobs)  # rejects a bad value even where one thread does all
+    check_n_jobs(n_jobs)
     return AllPairs(rows, space, task, n_jobs).score(*metric)
 
 
@@ -104,6 +103,6 @@ def _for_one_pass(X: Any, nominal: Iterable[int | str] | None) -> tuple[Encoding
     """An array that suits the kernels is used as it is: encoding would slow a small pass."""
     if type(X) is np.ndarray and X.ndim == 2 and X.dtype == np.float64:
         nominal = positions_of(nominal, None, X.shape[1], "nominal")
-        if is_encoded(points := read_only(X), np.array(list(nominal), np.int64), LARGEST):
+        if is_encoded(points := read_only(X), np.array(list(nominal), np.int64), MAX_VALUE):
             return Encoding(None, [[] if p in nominal else None for p in range(X.shape[1])]), points
     return Encoding.learn_and_encode(X, nominal)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernreg.common.errors import InputError
+from kernreg.common.validation import check_whole
 from kernreg.compute.kernel.criteria import Task
 from kernreg.compute.threads import usable_cores
 from kernreg.estimators.encoding import Encoding
@@ -59,13 +60,11 @@ def read_plan(given: dict[str, Any], encoding: Encoding) -> Plan:
 
 def read_seed(random_state: Any) -> int:
     """None draws from the system, never from NumPy's global generator."""
-    if isinstance(random_state, Integral) and int(random_state) >= 0:
-        return int(random_state)
     if isinstance(random_state, np.random.RandomState):
         return int(random_state.randint(2**31))
     if random_state is None or isinstance(random_state, np.random.Generator):
         return int(np.random.default_rng(random_state).integers(2**63))
-    raise InputError(f"the seed must be a whole number of at least 0, not {random_state!r}")
+    return check_whole(random_state, "the seed", 0)
 
 
 def storable_parameters(given: dict[str, Any], encoding: Encoding) -> dict[str, Any]:

@@ -5,15 +5,16 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from kernreg.common.errors import InputError, warn
+from kernreg.common.errors import warn
 from kernreg.common.model_file import State
+from kernreg.common.validation import check_probabilities, check_whole
 from kernreg.compute.kernel.distances import fill_distances
 from kernreg.estimators.base import Regressor, target_vector
 from kernreg.estimators.encoding import Encoding
 from kernreg.estimators.kernel.plan import read_plan, storable_parameters
 from kernreg.estimators.kernel.settings import require_rows
 from kernreg.estimators.kernel.smoother import Smoother
-from kernreg.estimators.kernel.training import Findings, train
+from kernreg.estimators.kernel.training import FitSummary, train
 from kernreg.estimators.kernel.tuning.scoring import ScorerFactory
 
 
@@ -48,7 +49,7 @@ class KernelRegressor(Regressor):
 
     kind = "kernel"
     _smoother: Smoother
-    _findings: Findings
+    _summary: FitSummary
     log_target_: bool
 
     def __init__(
@@ -130,13 +131,7 @@ class KernelRegressor(Regressor):
 
         The shape is (n_rows,), or (n_rows, len(q)) for a sequence of shares.
         """
-        levels = np.asarray(q)
-        if (
-            levels.dtype.kind not in "iuf"
-            or levels.ndim > 1
-            or not ((levels >= 0) & (levels <= 1)).all()
-        ):
-            raise InputError(f"q must be a share from 0 to 1, or a list of them, not {q!r}")
+        levels = check_probabilities(q, closed=True)
         features = self._encode(X)
         quantiles = self._smoother.quantiles(features, levels.ravel(), self.n_jobs)
         return quantiles if levels.ndim else quantiles[:, 0]
@@ -148,10 +143,8 @@ class KernelRegressor(Regressor):
         `coefficient`, `target`, `effective_neighbours` (1 / Σ b² over all rows), then the past
         row's features. Under a log or a trend, the coefficients apply to the smoothed quantity.
         """
-        if not isinstance(k, int | np.integer) or k < 1:
-            raise InputError(f"k must be a whole number of at least 1, not {k!r}")
         features, smoother = self._encode(X), self._smoother
-        found = smoother.strongest(features, k, self.n_jobs)
+        found = smoother.strongest(features, check_whole(k, "k"), self.n_jobs)
         queries = np.repeat(np.arange(len(found)), [len(rows) for rows, _, _ in found])
         rows = np.array([row for near, _, _ in found for row in near], np.int64)
         past, distances = smoother.features.values[rows], np.empty(len(rows))
@@ -180,7 +173,7 @@ class KernelRegressor(Regressor):
 
     def left_out_estimates(self) -> tuple[np.ndarray, np.ndarray]:
         """Targets and their leave-one-out estimates, for up to 4,096 rows of the last fit."""
-        actual, estimates = self.check_fitted()._findings.left_out
+        actual, estimates = self.check_fitted()._summary.left_out
         return actual, estimates
 
     def logged_features(self) -> list[str]:
@@ -212,18 +205,18 @@ class KernelRegressor(Regressor):
         if warm and self.__sklearn_is_fitted__():
             old = self._encoding
             if old.names == encoding.names and np.array_equal(old.nominal, encoding.nominal):
-                previous = self._smoother, self._findings
+                previous = self._smoother, self._summary
         return self._adopt(encoding, *train(encoding, features, targets, plan, previous))
 
-    def _adopt(self, encoding: Encoding, smoother: Smoother, findings: Findings) -> Self:
+    def _adopt(self, encoding: Encoding, smoother: Smoother, summary: FitSummary) -> Self:
         self._set_encoding(encoding)
-        self._smoother, self._findings, self.n_ = smoother, findings, len(smoother.targets)
+        self._smoother, self._summary, self.n_ = smoother, summary, len(smoother.targets)
         self.bandwidth_, self.weights_ = smoother.bandwidth, smoother.weights.copy()
         self.trend_ = smoother.transforms.trend is not None
         self.log_target_ = smoother.transforms.target_floor > 0
-        self.leave_out_, self.log_features_ = findings.leave_out, findings.log_features
-        self.history_ = np.array(findings.history, dtype=np.float64)
-        self.loo_rmse_, self.mean_rmse_ = findings.loo_rmse, findings.mean_rmse
+        self.leave_out_, self.log_features_ = summary.leave_out, summary.log_features
+        self.history_ = np.array(summary.history, dtype=np.float64)
+        self.loo_rmse_, self.mean_rmse_ = summary.loo_rmse, summary.mean_rmse
         return self
 
     def to_state(self) -> State:
@@ -233,7 +226,7 @@ class KernelRegressor(Regressor):
             "parameters": storable_parameters(self.get_params(deep=False), self._encoding),
             "encoding": self._encoding.to_state(),
             "smoother": self._smoother.to_state(),
-            "findings": self._findings.to_state(),
+            "findings": self._summary.to_state(),
         }
 
     @classmethod
@@ -241,5 +234,5 @@ class KernelRegressor(Regressor):
         """The model that `to_state` describes."""
         encoding = Encoding.from_state(state["encoding"])
         smoother = Smoother.from_state(state["smoother"], encoding.nominal)
-        findings = Findings.from_state(state["findings"])
-        return cls(**state["parameters"])._adopt(encoding, smoother, findings)
+        summary = FitSummary.from_state(state["findings"])
+        return cls(**state["parameters"])._adopt(encoding, smoother, summary)

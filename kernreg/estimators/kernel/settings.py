@@ -8,20 +8,21 @@ from typing import Any
 import numpy as np
 
 from kernreg.common.errors import InputError
+from kernreg.common.text import listed
+from kernreg.common.validation import check_choice
 from kernreg.compute.kernel.criteria import CRITERIA, PRESS_STAR, Task
 from kernreg.compute.kernel.kernels import HYPERBOLA, KERNELS
 from kernreg.compute.threads import usable_cores
-from kernreg.estimators.encoding import Encoding, positions_of, quoted
+from kernreg.estimators.encoding import Encoding, positions_of
 
 # A cautious rate for one core in float64: feature comparisons a second.
-_COMPARISONS_A_SECOND = 8e9
-_LONGEST_HOURS = 1
+_COMPARISONS_PER_SECOND = 8e9
+_MAX_HOURS = 1
 
 
 def choice(value: Any, options: Sequence[str], argument: str) -> int:
-    if not isinstance(value, str) or value not in options:
-        raise InputError(f"{argument} must be one of {quoted(options)}, not {value!r}")
-    return options.index(value)
+    """The position of `value` among the `options`."""
+    return options.index(check_choice(value, argument, options))
 
 
 def read_task(kernel: Any, criterion: Any, tol: Any) -> Task:
@@ -33,7 +34,7 @@ def read_task(kernel: Any, criterion: Any, tol: Any) -> Task:
             "PRESS* is undefined for the hyperbola kernel, whose weight at distance 0 is "
             "infinite: use STEPSS (criterion 'stepss') or PRESS"
         )
-    return Task(*codes, together=False, tol=float(tol))
+    return Task(*codes, leave_out_duplicates=False, tol=float(tol))
 
 
 def read_bandwidth(bandwidth: Any) -> float:
@@ -53,7 +54,7 @@ def read_weights(weights: Any, encoding: Encoding) -> np.ndarray:
     if isinstance(weights, Mapping):
         positions_of(weights, encoding.names, count, "weights")
         if absent := [name for name in encoding.labels if name not in weights]:
-            raise InputError(f"weights has no entry for {quoted(absent)}")
+            raise InputError(f"weights has no entry for {listed(absent)}")
         weights = [weights[name] for name in encoding.labels]
     try:
         values = np.array(weights, dtype=np.float64)
@@ -69,24 +70,24 @@ def read_weights(weights: Any, encoding: Encoding) -> np.ndarray:
     return values
 
 
-def require_rows(points: np.ndarray, least: int) -> None:
+def require_rows(points: np.ndarray, min_rows: int) -> None:
     if points.shape[1] == 0:
         raise InputError(
             f"found 0 feature(s) (shape={points.shape}) while a minimum of 1 is required."
         )
-    require_count(len(points), least)
+    require_count(len(points), min_rows)
 
 
-def require_count(rows: int, least: int) -> None:
-    if rows < least:
+def require_count(rows: int, min_rows: int) -> None:
+    if rows < min_rows:
         found = "1 sample (a single row)" if rows == 1 else "no rows"
-        raise InputError(f"the table has {found}, and at least {least} are needed")
+        raise InputError(f"the table has {found}, and at least {min_rows} are needed")
 
 
 def refuse_hours(pairs: float, features: int, n_jobs: int | None, way_out: str) -> None:
     """Say so before a call starts that has to compare `pairs` of rows for hours."""
-    hours = pairs * (features + 8) / _COMPARISONS_A_SECOND / 3600
-    if hours > _LONGEST_HOURS and (hours := hours / usable_cores(n_jobs)) > _LONGEST_HOURS:
+    hours = pairs * (features + 8) / _COMPARISONS_PER_SECOND / 3600
+    if hours > _MAX_HOURS and (hours := hours / usable_cores(n_jobs)) > _MAX_HOURS:
         raise InputError(
             f"this call would compare {pairs:.2g} pairs of rows, which may take {hours:,.1f} "
             f"hours here: {way_out}"

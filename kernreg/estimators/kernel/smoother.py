@@ -1,5 +1,6 @@
 """A fitted kernel regression on encoded rows: its training rows, its metric and its index."""
 
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -20,8 +21,13 @@ from kernreg.estimators.kernel.transforms import Transforms
 
 _CHUNK_PAIRS = 3e8  # if nothing can be pruned, a chunk still ends soon after Ctrl-C
 
+# The index, each row's residual, and the chains of twins; not stored, but built on first use.
+Indexed = tuple[Index, GrowableArray, GrowableArray]
+
 
 class Smoother:
+    """Estimates for encoded rows (n_rows, n_features), in the target's units."""
+
     def __init__(
         self,
         features: np.ndarray,
@@ -39,7 +45,7 @@ class Smoother:
         # What the index is built from, so that a loaded model gives the same bits.
         self._sorting, self._run_starts = self.metric[0], [0]
         self._signed = bool(targets.min() < 0)
-        self._built: tuple[Index, GrowableArray, GrowableArray] | None = None
+        self._built: Indexed | None = None
 
     def adopt(self, index: Index, residuals: np.ndarray, groups: np.ndarray) -> None:
         """Take the index of all rows from the fit, which has the parts at hand."""
@@ -120,24 +126,18 @@ class Smoother:
             )
         return spans(queries, min(max(int(_CHUNK_PAIRS / rows), 1), 1024))
 
-    def _parts(self, n_jobs: int | None) -> tuple[Index, GrowableArray, GrowableArray]:
-        """The index, the residuals and the chains of twins; not stored, but built on first use."""
+    def _parts(self, n_jobs: int | None) -> Indexed:
         built = self._built
         if built is None:
-            stops = [*self._run_starts[1:], len(self.targets)]
-            built = self._index_run(None, 0, stops[0], n_jobs)
-            for start, stop in zip(self._run_starts[1:], stops[1:], strict=True):
+            for start, stop in pairwise([*self._run_starts, len(self.targets)]):
                 built = self._index_run(built, start, stop, n_jobs)
+            assert built
             self._built = built
         return built
 
     def _index_run(
-        self,
-        built: tuple[Index, GrowableArray, GrowableArray] | None,
-        start: int,
-        stop: int,
-        n_jobs: int | None,
-    ) -> tuple[Index, GrowableArray, GrowableArray]:
+        self, built: Indexed | None, start: int, stop: int, n_jobs: int | None
+    ) -> Indexed:
         points = self.transforms.points(self.features.values[start:stop])
         residuals = self.transforms.residuals(points, self.targets.values[start:stop], n_jobs)
         if not (np.abs(residuals) < 1e307).all():  # the kernels would find no neighbour at all

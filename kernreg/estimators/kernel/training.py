@@ -7,6 +7,7 @@ import numpy as np
 
 from kernreg.common import progress
 from kernreg.common.model_file import State
+from kernreg.common.units import ceil_div
 from kernreg.compute.kernel.blocks import Space
 from kernreg.compute.kernel.criteria import ESTIMATE, TWIN, Task
 from kernreg.compute.kernel.index.tiles import Index
@@ -24,7 +25,9 @@ _KEPT_ESTIMATES = 4096
 
 
 @dataclass
-class Findings:
+class FitSummary:
+    """What a fit chose and measured, beside the smoother itself."""
+
     leave_out: str
     log_features: bool | list[Any]
     history: list[float]
@@ -45,7 +48,7 @@ class Findings:
         }
 
     @classmethod
-    def from_state(cls, state: State) -> "Findings":
+    def from_state(cls, state: State) -> "FitSummary":
         return cls(
             leave_out=state["leave_out"],
             log_features=state["log_features"],
@@ -62,9 +65,9 @@ def train(
     features: np.ndarray,
     targets: np.ndarray,
     plan: Plan,
-    previous: tuple[Smoother, Findings] | None = None,
+    previous: tuple[Smoother, FitSummary] | None = None,
     may_resume: bool = True,
-) -> tuple[Smoother, Findings]:
+) -> tuple[Smoother, FitSummary]:
     """`previous` is a fit to the same columns, from whose optimum to start."""
     progress.report("Fitting", 0, 1)
     transforms, log_features = choose_logs(features, targets, encoding, plan)
@@ -78,7 +81,7 @@ def train(
     residuals = transforms.residuals(points, targets, plan.n_jobs)
     rows, space = Rows.merged(points, residuals, groups), Space.of(points, encoding.nominal)
     leave_out = choose_leave_out(plan.leave_out, rows, space)
-    task = plan.task._replace(together=leave_out == "duplicates")
+    task = plan.task._replace(leave_out_duplicates=leave_out == "duplicates")
 
     start, resume = None, False
     if previous:
@@ -112,7 +115,7 @@ def train(
         # The data have changed in kind, and local steps cannot bring a feature back.
         return train(encoding, features, targets, plan, previous, may_resume=False)
     searched = previous[1].searched_rows if previous and resume else len(targets)
-    return smoother, Findings(leave_out, log_features, history, *errors, searched)
+    return smoother, FitSummary(leave_out, log_features, history, *errors, searched)
 
 
 def _converted(old: Smoother, space: Space) -> np.ndarray:
@@ -144,7 +147,7 @@ def _find_metric(
         return weights, plan.bandwidth or 1.0, []
 
     given = None if plan.weights is None else space.metric(weights, 1.0)[0]
-    sample = rows.points[rows.heads[:: -(-len(rows.heads) // 1000)]]
+    sample = rows.points[rows.heads[:: ceil_div(len(rows.heads), 1000)]]
     genome = Genome(sample, space, varying, given, task.kernel)
     assert plan.scorer_factory
     tuner = Tuner(rows, space, task, genome, plan.seed, plan.scorer_factory)
@@ -184,10 +187,14 @@ def _errors(
     errors = residuals[scored] - (outcomes[place, ESTIMATE] - own_part)
     left_out = residuals[scored] - errors * smoother.transforms.optimism
     estimates = smoother.restore(rows.points[scored], left_out, plan.n_jobs)
-    gone = sampled.rows.counts[place] if smoother.task.together else 1
-    own = np.bincount(place, targets[scored])[place] if smoother.task.together else targets[scored]
+    gone = sampled.rows.counts[place] if smoother.task.leave_out_duplicates else 1
+    own = (
+        np.bincount(place, targets[scored])[place]
+        if smoother.task.leave_out_duplicates
+        else targets[scored]
+    )
     means = (targets.sum() - own) / (len(targets) - gone)
     with np.errstate(over="ignore"):
         model, mean = (np.sqrt(np.mean((e - targets[scored]) ** 2)) for e in (estimates, means))
-    step = -(-len(scored) // _KEPT_ESTIMATES)
+    step = ceil_div(len(scored), _KEPT_ESTIMATES)
     return float(model), float(mean), np.array([targets[scored][::step], estimates[::step]])

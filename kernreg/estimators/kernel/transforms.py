@@ -8,14 +8,12 @@ import numpy as np
 from kernreg.common.model_file import State
 from kernreg.estimators.kernel.trend import Trend
 
-_LARGEST_LOG = 700.0
+_MAX_LOG = 700.0
 
 
 @dataclass(frozen=True)
 class Transforms:
-    floors: (
-        np.ndarray
-    )  # for each feature, the least value whose log is taken; 0 if it is not logged
+    floors: np.ndarray  # for each feature, where its log is clamped; 0 if it is not logged
     target_floor: float = 0.0  # the same for the target
     trend: Trend | None = None
 
@@ -44,7 +42,7 @@ class Transforms:
     def restore(self, points: np.ndarray, residuals: np.ndarray, n_jobs: int | None) -> np.ndarray:
         """Back to the target's units; `residuals` has a row for each point."""
         values = (residuals.T + self.trend(points, n_jobs)).T if self.trend else residuals
-        return np.exp(np.clip(values, -_LARGEST_LOG, _LARGEST_LOG)) if self.target_floor else values
+        return np.exp(np.clip(values, -_MAX_LOG, _MAX_LOG)) if self.target_floor else values
 
     def to_state(self) -> State:
         trend = self.trend and self.trend.to_state()

@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 
 from kernreg.common.model_file import State
+from kernreg.common.units import ceil_div
 from kernreg.compute.jit import read_only
 from kernreg.compute.kernel.additive import Terms, evaluate, normal_equations
 from kernreg.compute.kernel.inverse import inverted
@@ -118,11 +119,8 @@ class TrendFitter:
         coefficients = solution * unit
         coefficients[0] += middle
         constant = expected_error(whole - right[0] ** 2 / inner[0, 0], 1)
-        return (
-            Trend(self._terms, coefficients, 1 / max(1 - (freedom - 1) / n, 0.2)),
-            error,
-            constant,
-        )
+        optimism = 1 / max(1 - (freedom - 1) / n, 0.2)
+        return Trend(self._terms, coefficients, optimism), error, constant
 
     def with_rare_categories(self, trend: Trend, values: np.ndarray) -> Trend:
         """Give offsets to the categories that the solve had no room for: shrunken mean errors."""
@@ -167,7 +165,7 @@ class TrendFitter:
 
 def _choose_terms(rows: Rows, nominal: np.ndarray) -> Terms:
     n = len(rows.heads)
-    sample = rows.points[rows.heads[:: -(-n // _SAMPLE)]]
+    sample = rows.points[rows.heads[:: ceil_div(n, _SAMPLE)]]
     pieces = max(1, min(round(n**0.27), 24, _MAX_KNOTS // max(1, int((~nominal).sum()))))
     most = _MAX_CATEGORIES // max(1, int(nominal.sum()))
     starts, place_starts, knots, places = [1], [0], [np.zeros(1)], [np.empty(0, np.int64)]

@@ -7,6 +7,7 @@ import numpy as np
 from kernreg.common.errors import InputError
 from kernreg.common.model_file import State
 from kernreg.estimators.base import Regressor, target_vector
+from kernreg.estimators.encoding import check_lengths
 from kernreg.estimators.streaming.running_fit import RunningFit, decay_of
 
 
@@ -57,8 +58,3 @@ class StreamingEstimator(Regressor):
     def _fitted_state(self) -> State:
         self.check_fitted()
         return {"parameters": self.get_params(), "fit": self._fit.to_state()}
-
-
-def check_lengths(rows: int, y: np.ndarray) -> None:
-    if rows != len(y):
-        raise InputError(f"inconsistent numbers of samples: X has {rows} rows and y {len(y)}")

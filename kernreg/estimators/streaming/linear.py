@@ -7,15 +7,11 @@ import pandas as pd
 
 from kernreg.common.errors import InputError
 from kernreg.common.model_file import State
-from kernreg.estimators.encoding import Encoding, quoted, split_columns
-from kernreg.estimators.streaming.base import StreamingEstimator, check_lengths
-from kernreg.estimators.streaming.running_fit import (
-    DEFAULT_THRESHOLD,
-    RunningFit,
-    check_probability,
-    check_threshold,
-    decay_of,
-)
+from kernreg.common.text import listed
+from kernreg.common.validation import check_probabilities, check_share
+from kernreg.estimators.encoding import Encoding, check_lengths, split_columns
+from kernreg.estimators.streaming.base import StreamingEstimator
+from kernreg.estimators.streaming.running_fit import DEFAULT_THRESHOLD, RunningFit, decay_of
 from kernreg.estimators.streaming.sketches import RowSample
 
 _NUMERIC = ("boolean", "integer", "floating", "mixed-integer-float", "decimal", "empty")
@@ -51,7 +47,7 @@ class LinearEstimator(StreamingEstimator):
 
         It is the estimate plus a quantile of the residuals, with no distribution assumed.
         """
-        estimates, levels = self.predict(X), check_probability(q)
+        estimates, levels = self.predict(X), check_probabilities(q)
         rows = self._sample.rows[: self._sample.size]
         residuals = rows[:, -1] - self._fit.predict(self._model, rows[:, :-1])
         # A fit follows its own rows more closely than it will follow new ones.
@@ -82,7 +78,7 @@ class LinearEstimator(StreamingEstimator):
         found = zip(encoding.labels, columns, strict=True)
         if nominal := [label for label, column in found if _holds_categories(column)]:
             raise InputError(
-                f"the linear model needs numbers, but column {quoted(nominal)} holds categories; "
+                f"the linear model needs numbers, but column {listed(nominal)} holds categories; "
                 "leave it out, fit one model for each of its values, or use the kernel method"
             )
         return encoding
@@ -94,7 +90,7 @@ class LinearEstimator(StreamingEstimator):
         ours, theirs = self._encoding.labels, other._encoding.labels
         named = self._encoding.names is not None and other._encoding.names is not None
         if len(ours) != len(theirs) or (named and set(ours) != set(theirs)):
-            raise InputError(f"cannot merge a model of {quoted(theirs)} into one of {quoted(ours)}")
+            raise InputError(f"cannot merge a model of {listed(theirs)} into one of {listed(ours)}")
         order = [theirs.index(name) if named else j for j, name in enumerate(ours)] + [len(ours)]
         decay = decay_of(self.half_life)
         fit = self._fit.merged(other._fit.reordered(order), decay)
@@ -102,7 +98,7 @@ class LinearEstimator(StreamingEstimator):
         self._adopt(self._encoding, fit, sample)
 
     def _adopt(self, encoding: Encoding, fit: RunningFit, sample: RowSample) -> None:
-        linear = fit.linear(check_threshold(self.threshold))
+        linear = fit.linear(check_share(self.threshold, "threshold"))
         self._set_encoding(encoding)
         self._fit, self._sample, self._model, self.n_ = fit, sample, linear.model, fit.rows
         self.theta_, self.full_theta_ = linear.theta, linear.full_theta

@@ -6,8 +6,10 @@ import numpy as np
 
 from kernreg.common.errors import InputError
 from kernreg.common.model_file import State
-from kernreg.estimators.streaming.base import StreamingEstimator, check_lengths
-from kernreg.estimators.streaming.running_fit import RunningFit, check_probability, decay_of
+from kernreg.common.validation import check_probabilities
+from kernreg.estimators.encoding import check_lengths
+from kernreg.estimators.streaming.base import StreamingEstimator
+from kernreg.estimators.streaming.running_fit import RunningFit, decay_of
 from kernreg.estimators.streaming.sketches import ValueHistogram
 
 
@@ -34,7 +36,7 @@ class MLEEstimator(StreamingEstimator):
         It is read from a histogram of the targets, not from the Gaussian: memory is skewed.
         """
         self.check_fitted()
-        quantile = self._histogram.quantile(check_probability(q))
+        quantile = self._histogram.quantile(check_probabilities(q))
         return np.full((_count_rows(X), *quantile.shape), quantile)
 
     def feature_labels(self) -> list[str]:

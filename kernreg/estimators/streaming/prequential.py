@@ -2,7 +2,6 @@
 
 import copy
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,18 +9,13 @@ from sklearn.exceptions import NotFittedError
 
 from kernreg.common import progress
 from kernreg.common.errors import InputError
+from kernreg.common.validation import check_share, check_whole
 from kernreg.compute.jit import read_only
 from kernreg.compute.streaming.prequential import run_blocks, running_rmse
-from kernreg.estimators.encoding import as_frame, as_matrix, read_target
-from kernreg.estimators.streaming.base import check_lengths
+from kernreg.estimators.encoding import as_frame, as_matrix, check_lengths, read_target
 from kernreg.estimators.streaming.linear import LinearEstimator
 from kernreg.estimators.streaming.mle import MLEEstimator
-from kernreg.estimators.streaming.running_fit import (
-    RunningFit,
-    check_finite,
-    check_threshold,
-    decay_of,
-)
+from kernreg.estimators.streaming.running_fit import RunningFit, check_finite, decay_of
 
 
 class Shift(NamedTuple):
@@ -49,11 +43,9 @@ def prequential(
     unchanged. Any regressor with `partial_fit` will do; MLEEstimator and LinearEstimator run
     compiled. For those two, `drift=True` reports lasting shifts and relearns after each.
     """
-    if not isinstance(k, Integral) or isinstance(k, bool) or k < 1:
-        raise InputError(f"k must be a whole number of rows, at least 1, not {k!r}")
     target = y if _is_float_array(y, 1) and np.isfinite(y).all() else read_target(y)
     predictions = np.empty(len(target))
-    k = min(int(k), max(len(target), 1))
+    k = min(check_whole(k, "k"), max(len(target), 1))
     shifts = []
     if type(estimator) in (MLEEstimator, LinearEstimator):
         shifts = _run_compiled(estimator, X, target, k, bool(drift), predictions)
@@ -76,7 +68,7 @@ def _run_compiled(
 ) -> list[Shift]:
     fitted, name = estimator.__sklearn_is_fitted__(), type(estimator).__name__
     if isinstance(estimator, LinearEstimator):
-        threshold = check_threshold(estimator.threshold)
+        threshold = check_share(estimator.threshold, "threshold")
         encoding = estimator._encoding if fitted else estimator._encoding_for(X)
         # Encoding copies, which would take longer than the loop itself.
         as_it_is = _is_float_array(X, 2) and X.shape[1] == len(encoding.categories)

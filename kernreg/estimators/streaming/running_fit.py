@@ -1,13 +1,14 @@
 """The numerical core of the streaming estimators, free of scikit-learn."""
 
 from dataclasses import dataclass
-from numbers import Real
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from kernreg.common.errors import InputError
 from kernreg.common.model_file import State
+from kernreg.common.validation import check_share, is_number
 from kernreg.compute.jit import read_only
 from kernreg.compute.streaming import least_squares, moments
 from kernreg.compute.streaming.moments import COMOMENT, MEAN, ORIGIN, WEIGHT
@@ -121,23 +122,9 @@ def decay_of(half_life: float | None) -> float:
     """The factor by which each new row multiplies the weight of all before it."""
     if half_life is None:
         return 1.0
-    if not _is_number(half_life) or not half_life > 0:
+    if not is_number(half_life) or not half_life > 0:
         raise InputError(f"half_life must be a positive number of rows or None, not {half_life!r}")
     return float(0.5 ** (1 / half_life))
 
 
-def check_threshold(threshold: float) -> float:
-    if not _is_number(threshold) or not 0 <= threshold <= 1:
-        raise InputError(f"threshold must be a number from 0 to 1, not {threshold!r}")
-    return float(threshold)
-
-
-def check_probability(q: Any) -> np.ndarray:
-    levels = np.asarray(q)
-    if levels.dtype.kind not in "iuf" or levels.ndim > 1 or not np.all((levels > 0) & (levels < 1)):
-        raise InputError(f"q must lie between 0 and 1, both excluded, not {q!r}")
-    return levels.astype(float)
-
-
-def _is_number(value: object) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool)
+check_threshold = partial(check_share, name="threshold")

@@ -167,7 +167,7 @@ def test_bad_input_names_the_cause(change, cause):
         loo_score(**{"X": [[0], [1], [2]], "y": [1, 2, 3], "bandwidth": 1, **change})
 
 
-def test_hours_of_work_are_refused_at_once():
+def test_hours_of_work_are_refused_batch_size():
     with pytest.raises(ValueError, match=r"hours.*sample"):
         loo_score(np.zeros((5_000_000, 1)), np.zeros(5_000_000), bandwidth=1, n_jobs=1)
 

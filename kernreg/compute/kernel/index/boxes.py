@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernreg.compute.jit import compiled, inlined
+from kernreg.compute.kernel.blocks import Query
 from kernreg.compute.simd import (
     LANES,
     Vector,
@@ -69,28 +70,21 @@ def masses(boxes: np.ndarray, block: int) -> Vector:
 
 
 @inlined
-def least_distances(
-    boxes: np.ndarray,
-    block: int,
-    query: np.ndarray,
-    complete: int,
-    numeric: int,
-    factors: np.ndarray,
-) -> Vector:
-    """For each box, a D² that `squared_distances` does not undercut for any of its rows."""
-    m = len(query)
+def least_distances(boxes: np.ndarray, block: int, query: Query) -> Vector:
+    """For each box, a D² that none of its rows undercuts; infinite for padding."""
+    m, factors = len(query.values), query.factors
     start = block * (2 * m + 1) * LANES
     squared = filled(boxes, 0.0)
     for p in range(m):
-        q = peek(query, p)
+        q = peek(query.values, p)
         below, above = load(boxes, start + p * LANES) - q, q - load(boxes, start + (m + p) * LANES)
         gap = maximum(maximum(below, above), 0.0)  # 0 if the query's value is missing
-        if p < complete:
+        if p < query.complete:
             gap = gap * peek(factors, p)
             squared = fma(gap, gap, squared)
-        elif p < numeric:
+        elif p < query.numeric:
             gap = gap * peek(factors, p)
             squared = minimum(fma(gap, gap, squared), squared + peek(factors, m + p))
         else:
             squared = select(gap > 0.0, squared + peek(factors, m + p), squared)
-    return squared
+    return select(masses(boxes, block) > 0.0, squared, np.inf)

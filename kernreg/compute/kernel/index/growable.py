@@ -19,7 +19,7 @@ class GrowableArray:
     def __reduce__(self) -> tuple[type["GrowableArray"], tuple[np.ndarray]]:
         return GrowableArray, (self.values,)
 
-    def refill(self, start: int, count: int) -> np.ndarray:
+    def resize_tail(self, start: int, count: int) -> np.ndarray:
         """Drop all from `start` on, and return `count` places there to be filled."""
         if start + count > len(self._room) or not self._room.flags.writeable:
             shape = (start + count + start // 4, *self._room.shape[1:])
@@ -30,4 +30,4 @@ class GrowableArray:
         return self._room[start : self._used]
 
     def put(self, start: int, values: np.ndarray) -> None:
-        self.refill(start, len(values))[:] = values
+        self.resize_tail(start, len(values))[:] = values

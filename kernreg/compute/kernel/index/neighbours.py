@@ -3,10 +3,10 @@
 import numpy as np
 
 from kernreg.compute.jit import compiled, inner
-from kernreg.compute.kernel.blocks import Space, arrange, complete_for, set_factors
+from kernreg.compute.kernel.blocks import Query, Space, arrange, set_factors, squared_distances
 from kernreg.compute.kernel.criteria import Task
 from kernreg.compute.kernel.index.boxes import Tiles
-from kernreg.compute.kernel.index.walk import Query, find_nearest, leaf_distances, scratch_for, walk
+from kernreg.compute.kernel.index.walk import Weighting, find_nearest, scratch_for, walk
 from kernreg.compute.kernel.kernels import relative_weights
 from kernreg.compute.simd import LANES, bits, first_lane, store
 
@@ -31,19 +31,17 @@ def gather(
     """
     m, scratch, lane_weights = len(weights), scratch_for(tiles), np.empty(LANES)
     values, factors = np.empty(m), np.empty(2 * m)
-    arrange(points, i, space, values)
     set_factors(space, weights, 1.0, False, factors)
-    query = Query(values, factors, complete_for(values, space), space.numeric, -1, 0.0, 0.0)
+    query = Query(values, factors, arrange(points, i, space, values), space.numeric, -1, 0.0, 0.0)
     nearest = find_nearest(tiles, query, scratch)
     # Every row adds at least `typical` to its box's mass, so this budget bounds skipped weight.
     budget = task.tol / 2 * tiles.typical
-    weight, _, _, visited = walk(
-        tiles, query, task.kernel, nearest, bandwidth, budget, 1.0, scratch
-    )
+    how = Weighting(task.kernel, nearest, bandwidth)
+    weight, _, _, visited = walk(tiles, query, how, budget, 1.0, scratch)
     negligible = task.tol / 2 * weight / len(twins)
     found = 0
     for leaf in scratch.visited[:visited]:
-        distances = leaf_distances(tiles, leaf, query)
+        distances = squared_distances(tiles.blocks, leaf, query)
         k, _ = relative_weights(task.kernel, distances, nearest, bandwidth)
         store(lane_weights, 0, k / weight)
         lanes = bits(k > negligible)

@@ -96,6 +96,7 @@ def _widest(
         spreads[p] = 0.0
     for k in range(0, _SAMPLE, 1 if high - low > _EVEN_ROWS else 2):
         a = heads[order[low + k * half // _SAMPLE]]
+        # 29 and _SAMPLE have no common factor, so this shuffles the second half.
         b = heads[order[low + half + k * 29 % _SAMPLE * half // _SAMPLE]]
         for p in range(len(weights)):
             x, y = points[a, space.order[p]], points[b, space.order[p]]

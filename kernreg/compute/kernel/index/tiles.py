@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from kernreg.common.units import ceil_div
 from kernreg.compute.jit import read_only
 from kernreg.compute.kernel.blocks import Scale, Space, aligned, narrow, pack
 from kernreg.compute.kernel.criteria import ESTIMATE, Task
@@ -19,7 +20,7 @@ from kernreg.compute.kernel.rows import Rows
 from kernreg.compute.simd import LANES
 from kernreg.compute.threads import run_chunks, spans
 
-_PACKED_PER_BATCH = 4096  # leaves
+_BATCH_SIZE = 4096  # leaves
 _CACHED_ROWS = 20_000
 
 
@@ -33,20 +34,15 @@ class Index:
         packed = (rows.means - self.scale.origin) / self.scale.unit
         self._middle = float(packed.mean())
         self._typical = max(float(np.abs(packed - self._middle).mean()), 1e-4)
-        self._limits = np.inf, -np.inf
+        self._low, self._high = np.inf, -np.inf
         self._runs: list[tuple[int, int, int]] = []  # the first row, leaf and region of each
         self.size = 0
-        self._blocks = [
-            GrowableArray(np.empty((0, m + 2, LANES), t)) for t in (np.float64, np.float32)
-        ]
-        self._leaves = [
-            GrowableArray(np.empty((0, 2 * m + 1, LANES), t)) for t in (np.float64, np.float32)
-        ]
+        kinds = np.float64, np.float32
+        self._blocks = [GrowableArray(np.empty((0, m + 2, LANES), kind)) for kind in kinds]
+        self._leaves = [GrowableArray(np.empty((0, 2 * m + 1, LANES), kind)) for kind in kinds]
         self._regions = GrowableArray(np.empty((0, 2 * m + 1)))
         self._first_leaves = GrowableArray(np.empty(0, np.int64))
-        self.heads = GrowableArray(
-            np.empty((0, LANES), np.int32)
-        )  # the first row in each slot; -1 pads
+        self.heads = GrowableArray(np.empty((0, LANES), np.int32))  # each slot's first row, or -1
         self.add_run(rows, 0, n_jobs)
 
     def add_run(self, rows: Rows, start: int, n_jobs: int | None) -> None:
@@ -58,7 +54,7 @@ class Index:
             *sort_into_leaves(rows.points, rows.heads, space, self.weights, n_jobs)
         )
 
-        exact, fast = (shelf.refill(leaf, len(slots)) for shelf in self._blocks)
+        exact, fast = (array.resize_tail(leaf, len(slots)) for array in self._blocks)
         origin = np.append(space.centre, [0.0, 0.0])
         factor = np.append(space.per_unit[: space.numeric], np.ones(len(origin) - space.numeric))
 
@@ -67,8 +63,8 @@ class Index:
             pack(rows, slots[part].ravel(), space, self.scale, exact[part])
             narrow(exact[part], origin, factor, fast[part])
 
-        run_chunks(fill, spans(len(slots), _PACKED_PER_BATCH), n_jobs)
-        boxes, fast_boxes = (shelf.refill(region, len(bounds) - 1) for shelf in self._leaves)
+        run_chunks(fill, spans(len(slots), _BATCH_SIZE), n_jobs)
+        boxes, fast_boxes = (array.resize_tail(region, len(bounds) - 1) for array in self._leaves)
         bound_leaves(exact, bounds, self._middle, self._typical, boxes)
         self._regions.put(region, bound_regions(boxes))
         self._first_leaves.put(region, leaf + bounds[:-1])
@@ -84,12 +80,9 @@ class Index:
         narrow(regions, *box_scaling, self._tops[1])
 
         self._runs = [*self._runs[: len(self._runs) - len(dropped)], (start, leaf, region)]
-        self._limits = (
-            min(self._limits[0], rows.means.min()),
-            max(self._limits[1], rows.means.max()),
-        )
+        self._low, self._high = min(self._low, rows.means.min()), max(self._high, rows.means.max())
         self.space, self.size = space, start + len(rows.points)
-        self._everyone = float(rows.counts.sum()) + start
+        self._n_rows = float(rows.counts.sum()) + start
 
     def nearby_order(self, points: np.ndarray, n_jobs: int | None) -> np.ndarray:
         """An order in which each query finds most of its leaves still in the cache."""
@@ -108,22 +101,10 @@ class Index:
     ) -> np.ndarray:
         """The figures of `criteria` (metrics × points × 4)."""
         outcomes = np.empty((len(bandwidths), len(points), 4))
-        span = (self._limits[1] - self._limits[0]) / self.scale.unit
-        estimate(
-            self._tiles(0),
-            self._tiles(1),
-            self.space,
-            weights,
-            bandwidths,
-            task,
-            span,
-            self._everyone,
-            read_only(points),
-            slots,
-            outcomes,
-        )
-        estimates = self.scale.origin + self.scale.unit * outcomes[..., ESTIMATE]
-        outcomes[..., ESTIMATE] = estimates
+        span = (self._high - self._low) / self.scale.unit
+        fixed = self._tiles(0), self._tiles(1), self.space, weights, bandwidths, task
+        estimate(*fixed, span, self._n_rows, read_only(points), slots, outcomes)
+        outcomes[..., ESTIMATE] = self.scale.origin + self.scale.unit * outcomes[..., ESTIMATE]
         return outcomes
 
     def neighbours(
@@ -160,6 +141,6 @@ def _lay_out(order: np.ndarray, marks: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 def _in_blocks(boxes: np.ndarray) -> np.ndarray:
-    padded = np.zeros((-(-len(boxes) // LANES) * LANES, boxes.shape[1]))
+    padded = np.zeros((ceil_div(len(boxes), LANES) * LANES, boxes.shape[1]))
     padded[: len(boxes)] = boxes
     return padded.reshape(-1, LANES, boxes.shape[1]).transpose(0, 2, 1).copy()

@@ -10,14 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kernreg.compute.jit import compiled, inlined, inner
-from kernreg.compute.kernel.blocks import (
-    Space,
-    arrange,
-    complete_for,
-    set_factors,
-    squared_distances,
-)
-from kernreg.compute.kernel.criteria import Task, record, remaining
+from kernreg.compute.kernel.blocks import Query, Space, arrange, set_factors, squared_distances
+from kernreg.compute.kernel.criteria import Task, fill_outcome, remaining
 from kernreg.compute.kernel.index.boxes import Tiles, least_distances, masses
 from kernreg.compute.kernel.kernels import (
     HYPERBOLA,
@@ -48,14 +42,10 @@ from kernreg.compute.simd import (
 _PRUNING_SHARE = 0.6  # of `tol`; float32 may use the rest
 
 
-class Query(NamedTuple):
-    values: np.ndarray  # packed, in the precision of the tiles
-    factors: np.ndarray
-    complete: int
-    numeric: int
-    own: int  # the slot of a left-out row, or -1
-    twins: float  # the rows that remain in that slot
-    value: float  # and their mean target
+class Weighting(NamedTuple):
+    kernel: int
+    anchor: float  # the rounding margin in float32, and the nearest row's D² in float64
+    bandwidth: float
 
 
 class Scratch(NamedTuple):
@@ -77,41 +67,18 @@ def scratch_for(tiles: Tiles) -> Scratch:
 
 
 @inlined
-def leaf_distances(tiles: Tiles, leaf: int, query: Query) -> Vector:
-    return squared_distances(
-        tiles.blocks, leaf, query.values, query.complete, query.numeric, query.factors
-    )
-
-
-@inlined
-def _box_distances(boxes: np.ndarray, block: int, query: Query) -> Vector:
-    nearest = least_distances(
-        boxes, block, query.values, query.complete, query.numeric, query.factors
-    )
-    return select(masses(boxes, block) > 0.0, nearest, np.inf)
-
-
-@inlined
-def _weights(kernel: int, squared: Vector, anchor: float, bandwidth: float) -> Vector:
-    """`anchor` is the doubt in float32, and the nearest row's D² in float64."""
+def _weights(how: Weighting, squared: Vector) -> Vector:
     if is_single(squared):
-        return plain_weights(kernel, squared, anchor)
-    return relative_weights(kernel, squared, anchor, bandwidth)[0]
+        return plain_weights(how.kernel, squared, how.anchor)
+    return relative_weights(how.kernel, squared, how.anchor, how.bandwidth)[0]
 
 
 @inner
 def _store_pulls(
-    boxes: np.ndarray,
-    block: int,
-    query: Query,
-    kernel: int,
-    anchor: float,
-    bandwidth: float,
-    into: np.ndarray,
-    at: int,
+    boxes: np.ndarray, block: int, query: Query, how: Weighting, into: np.ndarray, at: int
 ) -> float:
     mass = masses(boxes, block)
-    weights = _weights(kernel, _box_distances(boxes, block, query), anchor, bandwidth)
+    weights = _weights(how, least_distances(boxes, block, query))
     pulls = select(mass > 0.0, minimum(weights * mass, 1e30), 0.0)  # a doubtful box pulls hard
     store(into, at * LANES, pulls)
     return greatest(pulls)
@@ -121,7 +88,7 @@ def _store_pulls(
 def find_nearest(tiles: Tiles, query: Query, scratch: Scratch) -> float:
     """The least D² to any row that is not left out: nearest boxes first."""
     for block in range(len(tiles.regions)):
-        store(scratch.regions, block * LANES, _box_distances(tiles.regions, block, query))
+        store(scratch.regions, block * LANES, least_distances(tiles.regions, block, query))
     nearest = np.inf
     while True:
         region, bound = -1, nearest
@@ -133,27 +100,20 @@ def find_nearest(tiles: Tiles, query: Query, scratch: Scratch) -> float:
         if region < 0:
             return nearest
         scratch.regions[region] = np.inf
-        store(scratch.leaves, 0, _box_distances(tiles.leaves, region, query))
+        store(scratch.leaves, 0, least_distances(tiles.leaves, region, query))
         while least(load(scratch.leaves, 0)) < nearest:
             bounds = load(scratch.leaves, 0)
             lane = first_lane(bits(bounds == least(bounds)))
             scratch.leaves[lane] = np.inf
             leaf = tiles.first_leaves[region] + lane
-            counts, _ = remaining(tiles.blocks, leaf, query.own, query.twins, query.value)
-            squared = select(counts > 0.0, leaf_distances(tiles, leaf, query), np.inf)
+            counts, _ = remaining(tiles.blocks, leaf, query)
+            squared = select(counts > 0.0, squared_distances(tiles.blocks, leaf, query), np.inf)
             nearest = min(nearest, least(squared))
 
 
 @inner
 def walk(
-    tiles: Tiles,
-    query: Query,
-    kernel: int,
-    anchor: float,
-    bandwidth: float,
-    budget: float,
-    floor: float,
-    scratch: Scratch,
+    tiles: Tiles, query: Query, how: Weighting, budget: float, floor: float, scratch: Scratch
 ) -> tuple[float, float, float, int]:
     """Σ k, Σ k y and Σ k² over enough leaves that the rest move the estimate by at most `budget`.
 
@@ -162,9 +122,7 @@ def walk(
     """
     strongest = 0.0
     for block in range(len(tiles.regions)):
-        pull = _store_pulls(
-            tiles.regions, block, query, kernel, anchor, bandwidth, scratch.regions, block
-        )
+        pull = _store_pulls(tiles.regions, block, query, how, scratch.regions, block)
         strongest = max(strongest, pull)
     threshold = strongest / (8 * LANES) if budget else 0.0
     weight = weighted = squared = 0.0
@@ -179,9 +137,7 @@ def walk(
             while lanes:
                 region = block * LANES + first_lane(lanes)
                 lanes &= lanes - 1
-                _store_pulls(
-                    tiles.leaves, region, query, kernel, anchor, bandwidth, scratch.leaves, opened
-                )
+                _store_pulls(tiles.leaves, region, query, how, scratch.leaves, opened)
                 scratch.opened[opened] = region
                 opened += 1
         done = visited
@@ -191,15 +147,14 @@ def walk(
             store(scratch.leaves, at * LANES, pulls)
             skipped = skipped + pulls
             while lanes:
-                scratch.visited[visited] = tiles.first_leaves[scratch.opened[at]] + first_lane(
-                    lanes
-                )
+                leaf = tiles.first_leaves[scratch.opened[at]] + first_lane(lanes)
+                scratch.visited[visited] = leaf
                 lanes &= lanes - 1
                 visited += 1
         rest = total(skipped)
         for start in range(done, visited, 64):  # short sums, as they may be float32
             leaves = start, min(start + 64, visited)
-            sums = _weigh_leaves(tiles, query, kernel, anchor, bandwidth, scratch.visited, leaves)
+            sums = _weigh_leaves(tiles, query, how, scratch.visited, leaves)
             weight, weighted, squared = weight + sums[0], weighted + sums[1], squared + sums[2]
         stray = abs(weighted / weight - tiles.middle) / tiles.typical if weight > 0 else 1.0
         allowed = budget * max(weight, floor) / max(stray, 1.0)
@@ -210,20 +165,14 @@ def walk(
 
 @inner
 def _weigh_leaves(
-    tiles: Tiles,
-    query: Query,
-    kernel: int,
-    anchor: float,
-    bandwidth: float,
-    visited: np.ndarray,
-    span: tuple[int, int],
+    tiles: Tiles, query: Query, how: Weighting, visited: np.ndarray, span: tuple[int, int]
 ) -> tuple[float, float, float]:
     weight = weighted = squared = filled(tiles.blocks, 0.0)
     for at in range(span[0], span[1]):
         leaf = visited[at]
-        k = _weights(kernel, leaf_distances(tiles, leaf, query), anchor, bandwidth)
-        counts, totals = remaining(tiles.blocks, leaf, query.own, query.twins, query.value)
-        if kernel == HYPERBOLA:
+        k = _weights(how, squared_distances(tiles.blocks, leaf, query))
+        counts, totals = remaining(tiles.blocks, leaf, query)
+        if how.kernel == HYPERBOLA:
             k = select(counts > 0.0, k, 0.0)  # a left-out row sits on the pole
         weight, weighted = fma(k, counts, weight), fma(k, totals, weighted)
         squared = fma(k * k, counts, squared)
@@ -239,7 +188,7 @@ def estimate(
     bandwidths: np.ndarray,
     task: Task,
     span: float,
-    everyone: float,
+    n_rows: float,
     points: np.ndarray,
     slots: np.ndarray,
     outcomes: np.ndarray,
@@ -251,44 +200,43 @@ def estimate(
     """
     m, kernel = len(space.order), task.kernel
     values, factors = np.empty(m), np.empty(2 * m)
-    narrow_values, narrow_factors = np.empty(m, np.float32), np.empty(2 * m, np.float32)
-    scratch, narrow_scratch = scratch_for(exact), scratch_for(fast)
+    values_f32, factors_f32 = np.empty(m, np.float32), np.empty(2 * m, np.float32)
+    scratch, scratch32 = scratch_for(exact), scratch_for(fast)
     budget, lifted = _PRUNING_SHARE * task.tol * span, lift(kernel, True)
     for i in range(len(points)):
-        arrange(points, i, space, values)
-        complete, own = complete_for(values, space), slots[i]
-        others, twins, value = everyone, 0.0, 0.0
+        complete, own = arrange(points, i, space, values), slots[i]
+        others, twins, value = n_rows, 0.0, 0.0
         if own >= 0:
             count = exact.blocks[own // LANES, m, own % LANES]
-            twins = 0.0 if task.together else count - 1
+            twins = 0.0 if task.leave_out_duplicates else count - 1
             value = exact.blocks[own // LANES, m + 1, own % LANES] / count
             others += twins - count
         for p in range(m):
             centred = (values[p] - space.centre[p]) * space.per_unit[p]
-            narrow_values[p] = centred if p < space.numeric else values[p]
-        careful = Query(values, factors, complete, space.numeric, own, twins, value)
-        quick = Query(narrow_values, narrow_factors, complete, space.numeric, own, twins, value)
+            values_f32[p] = centred if p < space.numeric else values[p]
+        query_f64 = Query(values, factors, complete, space.numeric, own, twins, value)
+        query_f32 = Query(values_f32, factors_f32, complete, space.numeric, own, twins, value)
         for c in range(len(bandwidths)):
             h = bandwidths[c]
-            set_factors(space, weights[c], unit_length(kernel, h), True, narrow_factors)
-            size = _size(narrow_values, narrow_factors, space.numeric)
-            doubt, floor = single_limits(kernel, size, m, (1 - _PRUNING_SHARE) * task.tol)
+            set_factors(space, weights[c], unit_length(kernel, h), True, factors_f32)
+            size = _size(values_f32, factors_f32, space.numeric)
+            margin, floor = single_limits(kernel, size, m, (1 - _PRUNING_SHARE) * task.tol)
             floor *= others * lifted
             weight, weighted, squared, peak = 0.0, 0.0, 0.0, 1.0
             if floor < np.inf:
-                weight, weighted, squared, _ = walk(
-                    fast, quick, kernel, doubt, h, budget, floor, narrow_scratch
-                )
+                how = Weighting(kernel, margin, h)
+                weight, weighted, squared, _ = walk(fast, query_f32, how, budget, floor, scratch32)
             if floor < weight < np.inf and abs(weighted) < np.inf:
                 weight, weighted, squared = weight / lifted, weighted / lifted, squared / lifted**2
             else:
                 set_factors(space, weights[c], 1.0, False, factors)
-                nearest = find_nearest(exact, careful, scratch)
-                weight, weighted, squared, _ = walk(
-                    exact, careful, kernel, nearest, h, budget, 1.0, scratch
-                )
+                nearest = find_nearest(exact, query_f64, scratch)
+                how = Weighting(kernel, nearest, h)
+                weight, weighted, squared, _ = walk(exact, query_f64, how, budget, 1.0, scratch)
                 peak = weight_at(kernel, nearest, h)
-            record(outcomes[c, i], weight, weighted, squared - weight**2 / others, peak, twins)
+            fill_outcome(
+                outcomes[c, i], weight, weighted, squared - weight**2 / others, peak, twins
+            )
 
 
 @inner

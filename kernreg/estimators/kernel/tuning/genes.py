@@ -5,9 +5,9 @@ import numpy as np
 from kernreg.compute.kernel.blocks import Space
 from kernreg.compute.kernel.kernels import PRUNABLE
 
-_LOWEST, _HIGHEST = -8.0, 18.0
+_MIN_GENE, _MAX_GENE = -8.0, 18.0
 _PRIOR_WIDTH = 3.0
-_HIGHEST_HEAVY_TAILED = 36.0  # weights that fall as a power need far larger ratios to tell
+_MAX_GENE_HEAVY_TAILED = 36.0  # weights that fall as a power need far larger ratios to tell
 
 
 class Genome:
@@ -27,10 +27,10 @@ class Genome:
         typical = spreads[varying] if weights is None else np.array([weights @ spreads])
         # At the genes `neutral`, each feature adds 1 to the mean of D²/h².
         self.neutral = -np.log(np.clip(typical, 1e-24, 1))
-        highest = _HIGHEST if kernel in PRUNABLE else _HIGHEST_HEAVY_TAILED
+        highest = _MAX_GENE if kernel in PRUNABLE else _MAX_GENE_HEAVY_TAILED
         # Outliers stretch a range, so that the other rows lie closer than the usual bounds allow.
         crowding = np.maximum(self.neutral - 5, 0)
-        self.low, self.high = _LOWEST + crowding, highest + crowding
+        self.low, self.high = _MIN_GENE + crowding, highest + crowding
 
     def metrics(self, genes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Packed weights, the largest at 1, and a bandwidth, for each row of genes."""
@@ -55,7 +55,7 @@ class Genome:
         noise = rng.normal(0, 1.2, kept.shape) + rng.normal(0, 1, (count - 5, 1))
         return np.vstack([ladder, self.neutral + noise + np.where(kept, scott, -4.0)])
 
-    def surcharge(self, genes: np.ndarray, rows: int) -> np.ndarray:
+    def penalty(self, genes: np.ndarray, rows: int) -> np.ndarray:
         """A factor on the score: a wide Gaussian prior about Scott's rule, which few rows feel."""
         scott = self.neutral + 2 * np.log(rows) / (len(self.neutral) + 4)
         return np.exp(np.minimum((((genes - scott) / _PRIOR_WIDTH) ** 2).sum(axis=1) / rows, 50))

@@ -13,7 +13,7 @@ from kernreg.compute.kernel.leave_one_out import AllPairs
 from kernreg.compute.kernel.rows import Rows
 from kernreg.estimators.kernel.tuning.genes import Genome
 
-# How much wider a kernel has about as much weight as this one has rows that cannot be skipped.
+# Bandwidth factor at which the sum of weights approximates the number of unpruned rows.
 _WIDENING = {GAUSSIAN: 3.0, UNIFORM: 1.5}
 # The share of the score that one more row in reach must win, and where that price levels off.
 _ROW_PRICE, _PRICE_BEND = 3e-6, 0.03
@@ -24,7 +24,9 @@ class Reach:
         self.can_prune = kernel in _WIDENING
         self._kernel, self._genome, self._size = kernel, genome, len(sample.heads)
         single = sample._replace(counts=np.ones(self._size))
-        self._pairs = AllPairs(single, space, Task(kernel, PRESS_STAR, True, 0.1), 1)
+        self._pairs = AllPairs(
+            single, space, Task(kernel, PRESS_STAR, leave_out_duplicates=True, tol=0.1), 1
+        )
 
     def share(self, genes: np.ndarray) -> float:
         """The share of all rows that is in reach."""
@@ -42,7 +44,7 @@ class Reach:
             shift += step if self.share(genes + shift) > share else -step
         return genes + shift
 
-    def surcharge(self, genes: np.ndarray, rows: int) -> float:
+    def penalty(self, genes: np.ndarray, rows: int) -> float:
         """The factor on the score."""
         price = _ROW_PRICE * rows * self.share(genes) if self.can_prune else 0.0
         return 1 + _PRICE_BEND * float(np.log1p(price / _PRICE_BEND))

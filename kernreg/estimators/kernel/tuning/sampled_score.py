@@ -20,21 +20,21 @@ class SampledScore:
         self._slots = np.flatnonzero(wanted[heads])  # in the index's order, which suits the cache
         self.chosen = np.searchsorted(rows.heads, heads[self._slots])
         self.rows = rows.subset(self.chosen)
-        self._everyone = float(rows.counts.sum())
+        self._n_rows = float(rows.counts.sum())
 
     def outcomes(self, weights: np.ndarray, bandwidths: np.ndarray) -> np.ndarray:
         def estimate(span: tuple[int, int]) -> np.ndarray:
             points, slots = self.rows.points[slice(*span)], self._slots[slice(*span)]
             return self.index.outcomes(points, slots, weights, bandwidths, self._task)
 
-        size = min(max(int(4e8 / self._everyone / len(bandwidths)), 1), 128)
+        size = min(max(int(4e8 / self._n_rows / len(bandwidths)), 1), 128)
         return np.hstack(run_chunks(estimate, spans(len(self._slots), size), self._n_jobs))
 
     def scores(self, weights: np.ndarray, bandwidths: np.ndarray) -> np.ndarray:
         targets = self.rows.counts, self.rows.means, self.rows.scatter
         return np.array(
             [
-                criterion_value(outcomes, *targets, self._everyone, self._task)
+                criterion_value(outcomes, *targets, self._n_rows, self._task)
                 for outcomes in self.outcomes(weights, bandwidths)
             ]
         )

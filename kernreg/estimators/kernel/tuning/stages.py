@@ -31,11 +31,11 @@ _RESCALINGS = np.array([[-0.6], [0.0], [0.6], [1.3]])
 
 
 class Effort(NamedTuple):
-    restarts: int
-    population: int
-    generations: int
-    patience: int
-    polish: int
+    restarts: int = 1
+    population: int = 12
+    generations: int = 2
+    patience: int = 2
+    polish: int = 6
     thorough: bool = True
     banded: bool = False  # confine most runs to a band of narrow kernels
 
@@ -43,14 +43,17 @@ class Effort(NamedTuple):
 def _effort(rows: int, task: Task, sampled: bool) -> Effort:
     """Few rows make a pass cheap and the criterion rough, so they get the wider search."""
     if rows < 30:
-        return Effort(1, 12, 3, 2, 6, thorough=False)  # a closer optimum would only fit the noise
+        return Effort(generations=3, thorough=False)  # a closer optimum would only fit the noise
     if rows > 500:
         # More search no longer lowers the error on new rows, unless it is for a larger table.
-        return Effort(1, 16, 5, 3, 8) if sampled else Effort(1, 12, 2, 2, 12, thorough=False)
+        wider = Effort(population=16, generations=5, patience=3, polish=8)
+        return wider if sampled else Effort(polish=12, thorough=False)
     # STEPSS leads towards nearest neighbours, where the score is a staircase like the uniform's.
     if task.kernel == UNIFORM or (task.criterion == STEPSS and task.kernel != HYPERBOLA):
-        return Effort(21, 24, 40, 6, 6, banded=task.kernel in PRUNABLE)
-    return Effort(8, 20, 8, 4, 30)
+        return Effort(
+            restarts=21, population=24, generations=40, patience=6, banded=task.kernel in PRUNABLE
+        )
+    return Effort(restarts=8, population=20, generations=8, patience=4, polish=30)
 
 
 class Tuner:
@@ -104,10 +107,10 @@ class Tuner:
     def _all_pairs(self, rows: Rows) -> Objective:
         scores = self._scorer_factory(Passes(rows, self._space, self._task))
         genome, size = self._genome, len(rows.heads)
-        if not ((self._task.together or size < 20) and self._task.kernel == GAUSSIAN):
+        if not ((self._task.leave_out_duplicates or size < 20) and self._task.kernel == GAUSSIAN):
             return lambda genes: scores(*genome.metrics(genes))
         # On a grid of repeated rows, or on very few, quite different weights score alike by chance.
-        return lambda genes: scores(*genome.metrics(genes)) * genome.surcharge(genes, size)
+        return lambda genes: scores(*genome.metrics(genes)) * genome.penalty(genes, size)
 
     def _evolve(self, rows: Rows, previous: np.ndarray | None) -> Optimum:
         genome, objective, size = self._genome, self._all_pairs(rows), len(rows.heads)
@@ -183,7 +186,7 @@ class Tuner:
         scores = self._scorer_factory(Passes(rows, self._space, self._task, sorting, left_out))
 
         def priced(genes: np.ndarray) -> np.ndarray:
-            return scores(*genome.metrics(genes)) * [reach.surcharge(one, size) for one in genes]
+            return scores(*genome.metrics(genes)) * [reach.penalty(one, size) for one in genes]
 
         if tuned_for < size:
             # A local search cannot give up a feature, which makes it both slow and noisy.
