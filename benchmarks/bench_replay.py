@@ -9,7 +9,7 @@ from benchmarks.harness import best_of, duration, markdown_table, times
 from benchmarks.lightgbm_replay import fit, lag_features, lightgbm_replay
 from kernreg import JobPredictor, read_jobs, replay
 from kernreg.jobs.evaluation.scores import Scorer
-from kernreg.jobs.store import History
+from kernreg.jobs.store import JobStore
 
 LOGS = {
     "CEA-Curie": "logs/CEA-Curie-*",
@@ -53,7 +53,7 @@ def test_lightgbm(benchmark, real_data, name):
     jobs = load(real_data, name)
     estimates, requests = best_of(benchmark, lambda: lightgbm_replay(jobs, RISK), 1, warm=False)
     order = np.argsort(jobs["submit"].to_numpy(), kind="stable")
-    history, arrival = History.of(jobs)
+    history, arrival = JobStore.of(jobs)
     scorer = Scorer(history.records, np.argsort(arrival.rows)[order], "runtime")
     benchmark.extra_info.update(scorer.scores(estimates[order], requests[order]))
     assert benchmark.extra_info["jobs"] == len(scorer.scored)

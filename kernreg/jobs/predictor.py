@@ -1,47 +1,66 @@
 """JobPredictor: estimates and calibrated requests for new jobs, from the records of old ones."""
 
+import math
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from kernreg.common.errors import InputError
 from kernreg.common.model_file import State, Storable
+from kernreg.common.validation import check_choice, check_risk, check_seed
 from kernreg.compute.requests.calibration import CHECKED, EXCEEDED
 from kernreg.compute.requests.codes import BASIS, ESTIMATE, NO_EVIDENCE, NO_LABEL, REQUEST, SUPPORT
-from kernreg.compute.threads import usable_cores
+from kernreg.compute.threads import check_n_jobs
 from kernreg.jobs import new_jobs
 from kernreg.jobs.methods.choice import (
     DEFAULT_MEMORY_RISK,
     DEFAULT_RISK,
     METHODS,
-    check_method,
-    check_risk,
-    check_seed,
     check_targets,
     choose_method,
+    model_class,
 )
-from kernreg.jobs.methods.history.model import HistoryModel
-from kernreg.jobs.methods.protocol import BASES, Options
-from kernreg.jobs.records import LIMITS, TARGETS
-from kernreg.jobs.store import Arrival, History, Observed
-from kernreg.jobs.table import as_job_table
+from kernreg.jobs.methods.protocol import BASES, Options, TargetModel
+from kernreg.jobs.records import Records, Source
+from kernreg.jobs.schema import LIMITS, TARGETS
+from kernreg.jobs.store import JobStore, Observed
+from kernreg.jobs.table import as_job_table, holds_columns
+from kernreg.jobs.values import read_time
 
-__all__ = ["METHODS", "JobPredictor"]
+Models = dict[str, TargetModel]
 
-_ARGUMENTS = ("method", "targets", "risk", "memory_risk", "cap", "search", "random_state", "n_jobs")
-_COLUMN_TYPES = (list, tuple, np.ndarray, pd.Series)
+
+def _checked_n_jobs(n_jobs: int | None) -> int | None:
+    check_n_jobs(n_jobs)
+    return n_jobs
+
+
+_CHECKS: dict[str, Callable[[Any], Any]] = {
+    "method": lambda method: check_choice(method, "method", METHODS),
+    "targets": lambda targets: None if targets is None else check_targets(targets),
+    "risk": check_risk,
+    "memory_risk": lambda risk: check_risk(risk, "memory_risk"),
+    "cap": bool,
+    "search": bool,
+    "random_state": check_seed,
+    "n_jobs": _checked_n_jobs,
+}
+# What has been learnt holds for these alone.
+_FIXED = ("method", "targets", "risk", "memory_risk", "cap")
+# Threads are the business of the machine that loads the model.
+_STORED = ("method", "targets", "risk", "memory_risk", "cap", "search", "random_state")
 
 
 class _Knowledge(NamedTuple):
     """Replaced as a whole, so `predict` needs no lock and a failed `observe` changes nothing."""
 
-    history: History
+    store: JobStore
     method: str | None
-    models: dict[str, Any]  # by target: a HistoryModel or a LearnerModel
+    models: Models
 
 
 class JobPredictor(Storable):
@@ -74,16 +93,22 @@ class JobPredictor(Storable):
         random_state: int | None = 0,
         n_jobs: int | None = None,
     ) -> None:
-        self.method = check_method(method)
-        self.targets = None if targets is None else check_targets(targets)
-        self.risk = check_risk(risk, "risk")
-        self.memory_risk = check_risk(memory_risk, "memory_risk")
-        self.cap, self.search = bool(cap), bool(search)
-        self.random_state, self.n_jobs = check_seed(random_state), n_jobs
-        usable_cores(n_jobs)  # refuses a bad one now, rather than at the first search
-        self.last_observed_ = Observed()
-        self._knowledge = _Knowledge(History(), None, {})
+        self._knowledge = _Knowledge(JobStore(), None, {})
         self._locks: dict[int, threading.Lock] = {}
+        self.method, self.targets, self.risk, self.memory_risk = method, targets, risk, memory_risk
+        self.cap, self.search, self.random_state, self.n_jobs = cap, search, random_state, n_jobs
+        self.last_observed_ = Observed()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        value = _CHECKS[name](value) if name in _CHECKS else value
+        changes_model = name in _CHECKS and self.method_ and value != getattr(self, name)
+        if changes_model and name in _FIXED:
+            raise AttributeError(
+                f"{name} cannot change once jobs have been observed; make a new JobPredictor"
+            )
+        super().__setattr__(name, value)
+        if changes_model:
+            self._restore(self.to_state())
 
     @property
     def method_(self) -> str | None:
@@ -98,11 +123,12 @@ class JobPredictor(Storable):
     @property
     def virtual_memory_(self) -> bool:
         """Whether the history's memory is address space, which overstates resident memory."""
-        return self._knowledge.history.virtual_memory
+        return self._knowledge.store.virtual_memory
 
     @property
-    def _synthetic(self) -> bool:
-        return self._knowledge.history.synthetic
+    def synthetic_(self) -> bool:
+        """Whether any job came from `synthetic_jobs`."""
+        return self._knowledge.store.synthetic
 
     def observe(self, jobs: Any, now: Any = None) -> Self:
         """Learn and calibrate from a job table, a list of mappings or one mapping.
@@ -111,21 +137,19 @@ class JobPredictor(Storable):
         `last_observed_` has the counts. Running jobs have run until `now` (default: the latest
         time in the records), and what the records say of later times is left for a later call.
         """
-        table, until = as_job_table(jobs), new_jobs.moment(now, "now")
+        table, until = as_job_table(jobs), read_time("now", now)
         # A lock for each process: one that was held during a fork would never be released.
         with self._locks.setdefault(os.getpid(), threading.Lock()):
-            before = self._knowledge
-            history, arrival = before.history.merged(table, until)
-            method = before.method
-            if method is None and len(history.records):
+            store, method, models = self._knowledge
+            store, (rows, observed) = store.merged(table, None if math.isnan(until) else until)
+            if method is None and len(store.records):
                 method = choose_method(table) if self.method == "auto" else self.method
-            models = self._learn(before.models, method, history, arrival, table)
-            if (trimmed := history.trimmed()) is not history:
-                models = {
-                    target: model.reindexed(trimmed.records) for target, model in models.items()
-                }
-            self._knowledge = _Knowledge(trimmed, method, models)
-            self.last_observed_ = arrival.observed
+            if method is not None and (rows >= 0).any():
+                records = replace(store.records, source=Source(table, rows))
+                models = self._updated(models, method, records, rows >= 0)
+            if (trimmed := store.trimmed()) is not store:
+                models = {name: model.reindexed(trimmed.records) for name, model in models.items()}
+            self._knowledge, self.last_observed_ = _Knowledge(trimmed, method, models), observed
         return self
 
     def predict(self, jobs: Any, now: Any = None) -> Any:
@@ -136,22 +160,37 @@ class JobPredictor(Storable):
         run time and memory, and `basis` says whose: "own", "similar" or "none". With none, a job
         keeps its own request.
         """
-        history, _, models = self._knowledge
-        when = new_jobs.moment(now, "now")
-        if isinstance(jobs, dict | Mapping | pd.Series) and not _holds_columns(jobs):
-            job = jobs.to_dict() if isinstance(jobs, pd.Series) else jobs
-            return self._predict_one(new_jobs.from_mapping(job, history, when), models)
-        new = new_jobs.from_table(as_job_table(jobs), history, when)
+        store, _, models = self._knowledge
+        when = read_time("now", now)
+        if isinstance(jobs, pd.Series):
+            return self._predict_one(new_jobs.from_mapping(jobs.to_dict(), store, when), models)
+        if isinstance(jobs, dict | Mapping) and not holds_columns(jobs):
+            return self._predict_one(new_jobs.from_mapping(jobs, store, when), models)
+        new = new_jobs.from_table(as_job_table(jobs), store, when)
         columns = self._predict_table(new, models)
         return pd.DataFrame(columns, index=jobs.index if isinstance(jobs, pd.DataFrame) else None)
 
     def recurring(self, by: Sequence[str] = ("user", "name"), min_jobs: int = 2) -> pd.DataFrame:
         """The history's groups of jobs, largest first, with their count and latest job."""
-        return self._knowledge.history.recurring(by, min_jobs)
+        return self._knowledge.store.recurring(by, min_jobs)
+
+    def records(self) -> pd.DataFrame:
+        """The jobs that the model keeps, as a job table in the order in which they ended."""
+        return self._knowledge.store.records.frame()
+
+    def weights(self, target: str) -> dict[str, float]:
+        """How much each column counts for a target: the kernel's weights, or `linear`'s θ."""
+        store, _, models = self._knowledge
+        return models[check_choice(target, "target", models)].weights(store.records)
+
+    def search_history(self, target: str) -> tuple[float, ...]:
+        """The best score in each generation of the latest search for a target, if any."""
+        models = self._knowledge.models
+        return models[check_choice(target, "target", models)].search_history
 
     def summary(self) -> dict[str, Any]:
         """What has been observed, and what share of past requests would have been exceeded."""
-        history, method, models = self._knowledge
+        store, method, models = self._knowledge
         targets = {}
         for target, model in models.items():
             checked, exceeded = model.calibration[[CHECKED, EXCEEDED]].tolist()
@@ -162,42 +201,27 @@ class JobPredictor(Storable):
             }
         return {
             "method": method,
-            "jobs": history.jobs,
-            "kept": len(history.records),
-            "users": len(np.setdiff1d(history.records["user"], [NO_LABEL])),
-            "virtual_memory": history.virtual_memory,
+            "jobs": store.jobs,
+            "kept": len(store.records),
+            "users": len(np.setdiff1d(store.records["user"], [NO_LABEL])),
+            "virtual_memory": store.virtual_memory,
             "targets": targets,
         }
 
-    def _options(self, target: str) -> Options:
+    def _options(self, target: str, method: str) -> Options:
         risk = self.memory_risk if target == "memory" else self.risk
         cap = self.cap and target == "runtime"
-        return Options(target, risk, cap, self.search, self.random_state, self.n_jobs)
+        return Options(target, risk, cap, self.search, self.random_state, self.n_jobs, method)
 
-    def _learn(
-        self,
-        old: dict[str, Any],
-        method: str | None,
-        history: History,
-        arrival: Arrival,
-        table: pd.DataFrame,
-    ) -> dict[str, Any]:
-        records, arrived, models = history.records, arrival.rows >= 0, {}
-        if method is None or not arrived.any():
-            return old
+    def _updated(self, old: Models, method: str, records: Records, arrived: np.ndarray) -> Models:
+        models = {}
         for target in self.targets or TARGETS:
-            model = old.get(target)
-            if model is None and (records.evidence(target)[1] == NO_EVIDENCE).all():
-                continue
-            if method == "history":
-                model = model or HistoryModel.empty(self._options(target))
-                models[target] = model.learn(records, arrived)[0]
-            else:
-                model = model or _model_class(method).empty(self._options(target), method)
-                models[target] = model.learn(records, arrival.rows, table)
+            if target in old or (records.evidence(target)[1] != NO_EVIDENCE).any():
+                model = old.get(target) or model_class(method).empty(self._options(target, method))
+                models[target] = model.update(records, arrived)[0]
         return models
 
-    def _predict_one(self, job: new_jobs.NewJobs, models: dict[str, Any]) -> dict[str, Any]:
+    def _predict_one(self, job: new_jobs.NewJobs, models: Models) -> dict[str, Any]:
         answer: dict[str, Any] = {}
         support, basis = 0.0, BASES[0]
         for target in self.targets or TARGETS:
@@ -213,7 +237,7 @@ class JobPredictor(Storable):
         answer["support"], answer["basis"] = support, basis
         return answer
 
-    def _predict_table(self, jobs: new_jobs.NewJobs, models: dict[str, Any]) -> dict[str, Any]:
+    def _predict_table(self, jobs: new_jobs.NewJobs, models: Models) -> dict[str, Any]:
         count, columns = len(jobs.source), {}
         forecasts = {target: model.predict(jobs) for target, model in models.items()}
         for target in self.targets or TARGETS:
@@ -228,12 +252,11 @@ class JobPredictor(Storable):
         return {**columns, "support": first[:, SUPPORT], "basis": basis}
 
     def to_state(self) -> State:
-        history, method, models = self._knowledge
+        store, method, models = self._knowledge
         return {
-            # Threads are the business of the machine that loads the model.
-            "arguments": {name: getattr(self, name) for name in _ARGUMENTS if name != "n_jobs"},
+            "arguments": {name: getattr(self, name) for name in _STORED},
             "method": method,
-            "history": history.to_state(),
+            "history": store.to_state(),
             "models": {target: model.to_state() for target, model in models.items()},
         }
 
@@ -244,15 +267,15 @@ class JobPredictor(Storable):
         return predictor
 
     def _restore(self, state: State) -> None:
-        history, method = History.from_state(state["history"]), state["method"]
-        if method not in METHODS[1:] and (method is not None or state["models"]):
-            raise InputError(f"unknown method {method!r}")
+        store, method = JobStore.from_state(state["history"]), state["method"]
+        if method is not None or state["models"]:
+            check_choice(method, "the method", METHODS[1:])
         models = {
-            target: _model_class(method).from_state(stored, self._options(target), history.records)
-            for target in TARGETS
-            if (stored := state["models"].get(target))
+            name: model_class(method).from_state(stored, self._options(name, method), store.records)
+            for name in TARGETS
+            if (stored := state["models"].get(name))
         }
-        self._knowledge = _Knowledge(history, method, models)
+        self._knowledge = _Knowledge(store, method, models)
 
     def __getstate__(self) -> State:
         plain = {name: value for name, value in vars(self).items() if name[0] != "_"}
@@ -269,26 +292,10 @@ class JobPredictor(Storable):
         )
 
 
-def _model_class(method: str) -> Any:
-    if method == "history":
-        return HistoryModel
-    from kernreg.jobs.methods.productions.model import (
-        LearnerModel,  # a batch log's model starts without it
-    )
-
-    return LearnerModel
-
-
-def _leading(models: dict[str, Any]) -> str:
+def _leading(models: Models) -> str:
     return "time_per_event" if "time_per_event" in models else next(iter(models))
 
 
-def _holds_columns(jobs: Any) -> bool:
-    if isinstance(jobs, pd.Series) or not jobs:
-        return False
-    return all(isinstance(value, _COLUMN_TYPES) for value in jobs.values())
-
-
-def _without_history(target: str, jobs: new_jobs.NewJobs, models: dict[str, Any]) -> Any:
+def _without_history(target: str, jobs: new_jobs.NewJobs, models: Models) -> Any:
     """Until any job has ended, jobs keep their own request; then a target never seen is null."""
     return jobs.fields[LIMITS[target]] if target in LIMITS and not models else np.nan

@@ -1,21 +1,21 @@
 """Job records as plain arrays: what a predictor keeps of a job table, and what each one tells."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from kernreg.common.model_file import State
 from kernreg.compute.requests.codes import FAILED, KILLED, MEASURED, NO_EVIDENCE, NO_LABEL
+from kernreg.jobs.schema import LIMITS as LIMITS
+from kernreg.jobs.schema import TARGETS, TIME_COLUMNS
 from kernreg.jobs.states import STATES
-from kernreg.jobs.timeline import end_times
+from kernreg.jobs.table import as_job_table
+from kernreg.jobs.timeline import end_times, numbers, seconds
 
-TARGETS = ("runtime", "time_per_event", "memory")
 LABELS = ("user", "group", "name", "queue", "job_type", "production", "version")
 SIZES = ("cpus", "nodes", "tasks", "requested_time", "requested_memory", "events")
-# The job's own request for each target.
-LIMITS = {"runtime": "requested_time", "memory": "requested_memory"}
 
 _COLUMNS = {
     "key": np.uint64,
@@ -36,12 +36,20 @@ _CLOCK_TICK = 1.0  # a completed job of 0 s took less than this
 Vocabulary = dict[str | None, int]
 
 
+class Source(NamedTuple):
+    """The table just observed, and each record's row in it, or -1."""
+
+    table: pd.DataFrame
+    rows: np.ndarray
+
+
 @dataclass(frozen=True)
 class Records:
     """Equally long columns. Labels are codes from one vocabulary, and times are seconds."""
 
     columns: dict[str, np.ndarray]
     vocabulary: Vocabulary
+    source: "Source | None" = None  # only while a table is being learnt
 
     def __len__(self) -> int:
         return len(self.columns["key"])
@@ -122,6 +130,20 @@ class Records:
         order = self.by_submit()
         return order[np.argsort(self["end"][order], kind="stable")]
 
+    def frame(self) -> pd.DataFrame:
+        """The records as a job table."""
+        texts = pd.array(list(self.vocabulary), dtype="str")
+        times = {name: np.where(self[name] < np.inf, self[name], np.nan) for name in TIME_COLUMNS}
+        return as_job_table(
+            {name: texts.take(self[name]) for name in LABELS}
+            | {"state": np.array(STATES)[self["state"]], **times}
+            | {name: self[name] for name in (*TARGETS, *SIZES)}
+        )
+
+    def has_values(self, name: str) -> bool:
+        """Whether some job has this label or number."""
+        return name in self.columns and bool((self[name] > 0).any())
+
     def limits(self, target: str) -> np.ndarray:
         return self[LIMITS[target]] if target in LIMITS else np.full(len(self), np.nan)
 
@@ -180,16 +202,6 @@ class Records:
         if any(np.isinf(columns[name]).any() for name in (*SIZES, *TARGETS)):
             raise ValueError("the history holds infinite amounts")
         return cls(columns, vocabulary)
-
-
-def numbers(jobs: pd.DataFrame, column: str) -> np.ndarray:
-    return jobs[column].to_numpy(np.float64) if column in jobs else np.full(len(jobs), np.nan)
-
-
-def seconds(jobs: pd.DataFrame, column: str) -> np.ndarray:
-    if column not in jobs:
-        return np.full(len(jobs), np.nan)
-    return np.asarray((jobs[column].to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
 
 
 def known_codes(jobs: pd.DataFrame, column: str, vocabulary: Vocabulary) -> np.ndarray:

@@ -10,7 +10,8 @@ import pandas as pd
 from kernreg.common.errors import InputError, warn
 from kernreg.common.model_file import State
 from kernreg.compute.history.layout import DEPTH, SAME_SHAPE
-from kernreg.jobs.records import LABELS, SIZES, TARGETS, Records
+from kernreg.jobs.records import LABELS, SIZES, Records
+from kernreg.jobs.schema import TARGETS
 from kernreg.jobs.seen_jobs import SeenJobs
 from kernreg.jobs.states import STATES
 from kernreg.jobs.table import has_values, is_synthetic, job_keys, memory_is_virtual
@@ -41,7 +42,7 @@ class Arrival(NamedTuple):
 
 
 @dataclass(frozen=True)
-class History:
+class JobStore:
     """`records` are sorted by end time, and `clock` is the latest moment that they tell of."""
 
     records: Records = field(default_factory=Records.empty)
@@ -155,13 +156,10 @@ class History:
             raise InputError(
                 f"jobs cannot be grouped by {wrong}; use some of {', '.join((*LABELS, *SIZES))}"
             )
-        records = self.records.take(self.records.by_submit())
-        jobs = pd.DataFrame({name: records[name] for name in (*LABELS, *SIZES)})
+        jobs = self.records.take(self.records.by_submit()).frame()[[*LABELS, *SIZES]]
         jobs["jobs"] = jobs.groupby(by, dropna=False)[by[0]].transform("size")
         jobs = jobs.drop_duplicates(by, keep="last")
         jobs = jobs[jobs["jobs"] >= min_jobs].sort_values("jobs", ascending=False, kind="stable")
-        texts = pd.array(list(records.vocabulary), dtype="str")
-        jobs = jobs.assign(**{name: texts.take(jobs[name].to_numpy()) for name in LABELS})
         return jobs[list(dict.fromkeys([*by, "jobs", *jobs.columns]))].reset_index(drop=True)
 
     def to_state(self) -> State:

@@ -4,9 +4,8 @@ Text columns have pandas' ``str`` dtype, numbers are float64 (seconds, bytes, co
 are ``datetime64[us]`` without a zone: UTC where the source says which zone it means.
 """
 
-import re
-import unicodedata
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,100 +13,41 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from kernreg.common.errors import Count, InputError, Row, warn
-from kernreg.estimators.encoding import category_text
-from kernreg.jobs.states import FINAL_STATES, STATES, UNFINISHED_STATES, state_name
-
-__all__ = [
-    "COLUMNS",
-    "CORE_COLUMNS",
-    "FINAL_STATES",
-    "ID_COLUMNS",
-    "LHCB_COLUMNS",
-    "NODE_COLUMNS",
-    "NUMBER_COLUMNS",
-    "OUTCOME_COLUMNS",
-    "STATES",
-    "TEXT_COLUMNS",
-    "TIME_COLUMNS",
-    "UNFINISHED_STATES",
-    "as_job_table",
-    "column_key",
-    "default_features",
-    "has_values",
-    "is_job_table",
-    "is_synthetic",
-    "job_keys",
-    "memory_is_virtual",
-    "names_jobs",
-    "production_name",
-    "state_name",
-]
-
-CORE_COLUMNS = (
-    *("job_id", "user", "group", "name", "queue", "state", "submit", "start", "end"),
-    *("runtime", "cpu_time", "requested_time", "memory", "requested_memory"),
-    *("cpus", "nodes", "tasks"),
+from kernreg.common.text import column_key as column_key
+from kernreg.estimators.encoding import as_frame
+from kernreg.jobs.schema import (  # noqa: F401
+    COLUMNS,
+    CORE_COLUMNS,
+    ID_COLUMNS,
+    NODE_COLUMNS,
+    NUMBER_COLUMNS,
+    OUTCOME_COLUMNS,
+    SCHEMA,
+    TEXT_COLUMNS,
+    TIME_COLUMNS,
+    names_jobs,
+    our_names,
 )
-LHCB_COLUMNS = (
-    *("job_type", "production", "version", "run", "trigger", "hs06", "events"),
-    *("file_size", "event_size", "luminosity", "multiplicity", "time_per_event"),
-)
-# `record_id` stands in for a `job_id` that the source does not keep stable between exports.
-ID_COLUMNS = ("job_id", "record_id", "array_index", "step", "run")
-COLUMNS = (
-    *CORE_COLUMNS,
-    *LHCB_COLUMNS,
-    *("cluster", "record_id", "array_index", "step", "memory_is_virtual"),
-)
-TEXT_COLUMNS = (
-    *("job_id", "user", "group", "name", "queue", "state"),
-    *("job_type", "production", "version", "trigger"),
-    *("cluster", "record_id", "array_index", "step"),
-)
-TIME_COLUMNS = ("submit", "start", "end")
-NUMBER_COLUMNS = tuple(
-    name for name in COLUMNS if name not in (*TEXT_COLUMNS, *TIME_COLUMNS, "memory_is_virtual")
-)
-# Known only once the job has run.
-OUTCOME_COLUMNS = (
-    *("start", "end", "state", "runtime", "cpu_time", "memory", "time_per_event"),
-    "memory_is_virtual",
-)
-# Known only once a node has been chosen.
-NODE_COLUMNS = (
-    *("hs06", "cpu_type", "cpu_frequency", "cores", "cache_size", "memory_size", "free_memory"),
-    *("load", "cpu_model", "host", "site"),
-    *("WNMODEL", "WNCPUPOWER", "WNCACHE", "WNMJFHS06", "WorkerNode", "Location"),
+from kernreg.jobs.states import FINAL_STATES, STATES, UNFINISHED_STATES, state_name  # noqa: F401
+from kernreg.jobs.values import (  # noqa: F401
+    MAX_EPOCH_SECONDS,
+    READERS,
+    is_known,
+    production_name,
+    read_amount,
+    read_time,
 )
 
-# Sources write 0 for "not measured" or "not asked for" in these.
-_ZERO_IS_UNKNOWN = {
-    *("memory", "requested_memory", "requested_time", "cpus", "nodes", "tasks"),
-    *("hs06", "time_per_event"),
-}
 _TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
 _TIME = "datetime64[us]"
-
-
-def column_key(name: object) -> str:
-    """A column name without its letter case, spaces, hyphens and underscores."""
-    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", str(name))).casefold()
-
-
-_OUR_NAMES = {column_key(name): name for name in COLUMNS}
-
-
-def names_jobs(header: Iterable[object]) -> bool:
-    """Whether these column names are a job table's. A `runtime` or `memory` alone is not enough."""
-    names = {_OUR_NAMES.get(column_key(name)) for name in header}
-    return (
-        ("job_id" in names and len(names & set(COLUMNS)) > 1)
-        or {"start", "end", "state"} <= names
-        or {"user", "submit"} <= names
-        or {"submit", "state"} <= names
-        or {"cpu_time", "hs06", "events"} <= names
-        or ("time_per_event" in names and bool(names & {"job_type", "production", "run"}))
-    )
+_SEQUENCES = (list, tuple, range, np.ndarray, pd.Series, pd.Index, pd.api.extensions.ExtensionArray)
+# What stands for a job without an id. Saved models hold hashes of these, so they never change.
+_WHOLE_RECORD = (
+    *("job_id", "user", "group", "name", "queue", "state", "submit", "start", "end", "runtime"),
+    *("cpu_time", "requested_time", "memory", "requested_memory", "cpus", "nodes", "tasks"),
+    *("job_type", "production", "version", "run", "trigger", "hs06", "events", "file_size"),
+    *("event_size", "luminosity", "multiplicity", "time_per_event", "cluster"),
+)
 
 
 def is_job_table(frame: pd.DataFrame) -> bool:
@@ -149,11 +89,6 @@ def default_features(jobs: pd.DataFrame, *, node: bool = True) -> list[str]:
     ]
 
 
-def production_name(text: str) -> str:
-    """Reports pad a production's number with zeros and database exports do not."""
-    return re.sub(r"^0+(?=[0-9]+$)", "", text)
-
-
 def as_job_table(jobs: Any) -> pd.DataFrame:
     """A pandas or polars frame, one mapping or a list of mappings, as a job table.
 
@@ -161,20 +96,12 @@ def as_job_table(jobs: Any) -> pd.DataFrame:
     derived where they follow from other columns. The input is not changed, rows keep their
     order, and other columns are kept as they are.
     """
-    frame = _with_our_names(_as_pandas(jobs))
-    for name in frame.columns:
-        if name in TEXT_COLUMNS:
-            frame[name] = _text(frame[name])
-        elif name in TIME_COLUMNS:
-            frame[name] = _times(frame[name])
-        elif name in NUMBER_COLUMNS:
-            frame[name] = _numbers(frame[name])
-        elif name == "memory_is_virtual" and frame[name].dtype != bool:
-            frame[name] = _text(frame[name]).str.lower().isin(["true", "1"])
-    if "production" in frame:
-        frame["production"] = _relabel(frame["production"], production_name)
-    if "state" in frame and not set(frame["state"].unique().dropna()) <= set(STATES):
-        frame["state"] = _relabel(frame["state"], _known_state)
+    frame = _as_pandas(jobs)
+    names = our_names(tuple(frame.columns), tuple(frame.attrs.get("unlisted", ())))
+    frame = frame.set_axis(list(names), axis="columns")
+    for name in names:
+        if name in SCHEMA:
+            frame[name] = _CONVERTERS[SCHEMA[name].kind](frame[name], name)
     _derive(frame)
     frame.attrs["job_table"] = True
     return frame
@@ -192,7 +119,7 @@ def job_keys(jobs: pd.DataFrame) -> NDArray[np.uint64]:
     keys = _hash(jobs.assign(job_id=ids), ("cluster", "job_id", "submit", "array_index", "step"))
     anonymous = ids.isna().to_numpy()
     if anonymous.any():
-        keys[anonymous] = _hash(jobs[anonymous], (*CORE_COLUMNS, *LHCB_COLUMNS, "cluster"))
+        keys[anonymous] = _hash(jobs[anonymous], _WHOLE_RECORD)
     repeat = pd.Series(keys).groupby(keys, sort=False).cumcount().to_numpy(np.uint64)
     return np.asarray(pd.util.hash_array(keys + repeat), dtype=np.uint64)
 
@@ -210,106 +137,92 @@ def _hash(jobs: pd.DataFrame, columns: Iterable[str]) -> NDArray[np.uint64]:
     return total
 
 
+def holds_columns(jobs: Mapping[Any, Any]) -> bool:
+    """Whether a mapping is a table, with a sequence for each column, rather than one job."""
+    return bool(jobs) and all(isinstance(value, _SEQUENCES) for value in jobs.values())
+
+
 def _as_pandas(jobs: Any) -> pd.DataFrame:
-    if isinstance(jobs, pd.DataFrame):
-        return jobs.reset_index(drop=True)
-    if isinstance(jobs, Mapping):
-        columnar = jobs and all(np.ndim(value) == 1 for value in jobs.values())
-        return pd.DataFrame(dict(jobs) if columnar else [dict(jobs)])
-    if isinstance(jobs, pd.Series):
-        return pd.DataFrame([jobs.to_dict()])
+    if isinstance(jobs, Mapping) and holds_columns(jobs):
+        return pd.DataFrame(dict(jobs)).reset_index(drop=True)
+    if isinstance(jobs, Mapping | pd.Series):
+        jobs = [dict(jobs)]
     if isinstance(jobs, list | tuple) and all(isinstance(job, Mapping) for job in jobs):
-        return pd.DataFrame([dict(job) for job in jobs])
-    if hasattr(jobs, "to_pandas"):
-        return pd.DataFrame(jobs.to_pandas())
+        # Each may spell its names in its own way.
+        rows = [dict(zip(our_names(tuple(job)), job.values(), strict=True)) for job in jobs]
+        return pd.DataFrame(rows)
+    if (frame := as_frame(jobs)) is not None:
+        return frame.reset_index(drop=True)
     raise InputError(
         f"jobs must be a data frame, a mapping or a list of mappings, not {type(jobs).__name__}; "
         "kernreg.read_jobs reads a file"
     )
 
 
-def _with_our_names(frame: pd.DataFrame) -> pd.DataFrame:
-    kept = {*frame.columns} & {*COLUMNS}
-    names = []
-    for name in frame.columns:
-        ours = _OUR_NAMES.get(column_key(name), name)
-        names.append(name if ours in kept or name in frame.attrs.get("unlisted", ()) else ours)
-    if len(set(names)) < len(names):
-        twice = next(name for name in names if names.count(name) > 1)
-        raise InputError(f"the job table has two columns for {twice!r}; drop or rename one")
-    return frame.set_axis(names, axis="columns")
+def _by_value(column: "pd.Series[Any]", name: str, read: Any, dtype: Any) -> "pd.Series[Any]":
+    """The column by the rule for one value, which is applied once to each distinct one."""
+    try:
+        codes, distinct = pd.factorize(column, use_na_sentinel=False)
+    except TypeError:  # such as lists
+        codes, distinct = np.arange(len(column)), column
+    values = []
+    for code, value in enumerate(distinct):
+        try:
+            values.append(read(name, value))
+        except InputError as error:
+            raise InputError(Row((codes == code).argmax() + 1), f": {error}") from None
+    return pd.Series(pd.array(values, dtype=dtype).take(codes), dtype=dtype)
 
 
-def _relabel(column: "pd.Series[Any]", label: Any) -> "pd.Series[Any]":
-    codes, values = pd.factorize(column)
-    labels = pd.array([label(value) for value in values], dtype=_TEXT)
-    return pd.Series(labels.take(codes, allow_fill=True), name=column.name)
-
-
-def _text(column: "pd.Series[Any]") -> "pd.Series[Any]":
-    if isinstance(column.dtype, pd.StringDtype) or column.dtype.kind in "iu":
-        text = column.astype(_TEXT)
-    else:
-        text = _relabel(column, category_text)
+def _text(column: "pd.Series[Any]", name: str) -> "pd.Series[Any]":
+    typed = isinstance(column.dtype, pd.StringDtype) or column.dtype.kind in "iu"
+    if name in ("state", "production") or not typed:
+        return _by_value(column, name, READERS[SCHEMA[name].kind], _TEXT)
+    text = column.astype(_TEXT)
     blank = text == ""
     return text.mask(blank) if blank.any() else text
 
 
-def _known_state(word: str) -> str | None:
-    state = state_name(word)
-    if state is None and word.strip():
-        raise InputError(f"column 'state' holds {word!r}; use one of {', '.join(STATES)}")
-    return state
+def _flags(column: "pd.Series[Any]", name: str) -> "pd.Series[Any]":
+    return column if column.dtype == bool else _by_value(column, name, READERS["flag"], bool)
 
 
-def _refuse(column: "pd.Series[Any]", parsed: "pd.Series[Any]", expected: str) -> None:
-    bad = parsed.isna() & column.notna() & (column != "")
-    if bad.any():
-        row = int(bad.to_numpy().argmax())
-        raise InputError(
-            f"column {column.name!r}, row {row + 1}: {column.iloc[row]!r} is not {expected}"
-        )
-
-
-def _times(column: "pd.Series[Any]") -> "pd.Series[Any]":
-    if column.dtype == _TIME:
-        return column
-    if column.dtype.kind in "iuf":
-        # Beyond the year 9999 a number is not in seconds.
-        seconds = column.astype("float64").where(column.abs() < 2.5e11)
-        times = pd.to_datetime((seconds * 1e6).round(), unit="us", utc=True)
-    else:
-        times = pd.to_datetime(column, format="ISO8601", utc=True, errors="coerce")
+def _times(column: "pd.Series[Any]", name: str) -> "pd.Series[Any]":
+    if isinstance(column.dtype, pd.StringDtype):
+        with suppress(ValueError):
+            column = pd.to_datetime(column, format="ISO8601", utc=True)
     if column.dtype.kind != "M":
-        _refuse(column, times, "a time (a datetime, ISO 8601 text or seconds since 1970)")
-    return times.dt.tz_localize(None).astype(_TIME)
+        if column.dtype.kind not in "iuf" or (column.abs() >= MAX_EPOCH_SECONDS).any():
+            column = _by_value(column, name, read_time, float)
+        column = pd.to_datetime((column.astype(float) * 1e6).round(), unit="us")
+    return (column.dt.tz_convert(None) if column.dt.tz else column).astype(_TIME)
 
 
-def _numbers(column: "pd.Series[Any]") -> "pd.Series[Any]":
+def _numbers(column: "pd.Series[Any]", name: str) -> "pd.Series[Any]":
     if column.dtype.kind == "m":
         column = column.dt.total_seconds()
     elif column.dtype.kind not in "iuf":
-        parsed = pd.to_numeric(column.astype(object), errors="coerce")
-        _refuse(column, parsed, "a number (times are in seconds, sizes in bytes)")
-        column = parsed
-    values = column.astype("float64").to_numpy()
-    unknown = (values <= 0 if column.name in _ZERO_IS_UNKNOWN else values < 0) | (values == np.inf)
+        column = _by_value(column, name, read_amount, float)
+    values = column.astype(float).to_numpy()
+    unknown = ~(is_known(name, values) | np.isnan(values))
     if not unknown.any():
-        return column.astype("float64")
+        return column.astype(float)
     # -1 is the usual mark for "missing", -2 is Bookkeeping's for "mixed", and no limit is no news.
     odd = unknown & ~np.isin(values, (0, -1, -2))
-    if odd.any() and column.name != "requested_time":
+    if odd.any() and name != "requested_time":
         warn(
-            *(f"column {column.name!r}: ", Count(odd.sum()), " negative or infinite values are "),
-            *(
-                f"taken as unknown (the first is {values[odd][0]:g}, in ",
-                Row(odd.argmax() + 1),
-                ")",
-            ),
+            *(f"column {name!r}: ", Count(odd.sum()), " negative or infinite values are taken as "),
+            *(f"unknown (the first is {values[odd][0]:g}, in ", Row(odd.argmax() + 1), ")"),
             kind="impossible_values",
-            place=str(column.name),
+            place=name,
         )
-    return pd.Series(np.where(unknown, np.nan, values), name=column.name)
+    return pd.Series(np.where(unknown, np.nan, values))
+
+
+_CONVERTERS = {
+    **dict.fromkeys(("id", "label", "state"), _text),
+    "flag": _flags, "time": _times, "number": _numbers,
+}
 
 
 def _derive(jobs: pd.DataFrame) -> None:

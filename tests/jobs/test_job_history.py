@@ -9,7 +9,7 @@ import threading
 import numpy as np
 import pandas as pd
 import pytest
-from predictor.job_logs import HOUR, T0, around, busy_log, series
+from job_logs import HOUR, T0, around, busy_log, series
 
 import kernreg
 from kernreg import InputError, JobPredictor

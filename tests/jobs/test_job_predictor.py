@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from predictor.job_logs import GIB, HOUR, T0, around, busy_log, series
+from job_logs import GIB, HOUR, T0, around, busy_log, series
 
 from kernreg import DataWarning, InputError, JobPredictor, replay, synthetic_jobs
 
@@ -256,6 +256,37 @@ def test_a_mapping_may_be_spelt_as_a_table_may(site):
     moments = [later, later.replace(tzinfo=UTC), "2030-01-01T01:00+01:00", np.datetime64(later)]
     expected = site.predict(job, now=later.replace(tzinfo=UTC).timestamp())
     assert all(site.predict(job, now=now) == expected for now in moments)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("limit", [timedelta(hours=60), np.timedelta64(60, "h"), "2-12", "60h"])
+def test_a_mapping_a_list_and_a_table_come_in_by_one_door(method, limit):
+    predictor = JobPredictor(method, search=False).observe(busy_log(200))
+    job = {"user": "user1", "name": "program1", "requested_memory": 16 * GIB}
+    expected = predictor.predict(job | {"requested_time": 60 * HOUR})
+    job |= {"Requested time": limit, "requested_memory": "16G"}
+    assert predictor.predict(job) == expected
+    for table in ([job], pd.DataFrame([job]), {name: [value] for name, value in job.items()}):
+        assert predictor.predict(table)["runtime_request"][0] == expected["runtime_request"]
+
+
+def test_a_job_may_use_the_names_that_files_use():
+    predictor = JobPredictor("linear").observe(synthetic_jobs(600))
+    ours, theirs = {"events": 200}, {"NumberOfEvents": 200}
+    assert predictor.predict(theirs) == predictor.predict(ours) != predictor.predict({})
+    assert predictor.predict([theirs]).equals(predictor.predict([ours]))
+    assert predictor.predict(ours | {"EventInputStat": 9e4}) == predictor.predict(ours)
+
+
+def test_setting_an_argument_takes_effect_or_raises():
+    predictor = JobPredictor()
+    predictor.risk = 0.2
+    predictor.observe(series(around(600, 300)))
+    assert predictor.summary()["targets"]["runtime"]["risk"] == 0.2
+    with pytest.raises(AttributeError, match="risk cannot change"):
+        predictor.risk = 0.01
+    predictor.search = False
+    assert predictor.observe(series(around(600, 300), 300)).search_history("runtime") == ()
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from saved_models import FOLDER, SAVED, answers, case_of, teach
 
 import kernreg
 from kernreg.common.model_file import FORMAT_VERSION
-from kernreg.jobs.predictor import METHODS
+from kernreg.jobs.methods.choice import METHODS
 from kernreg.loading import _KINDS
 
 each_model = pytest.mark.parametrize("path", SAVED, ids=lambda p: f"{p.parent.name}-{p.stem}")

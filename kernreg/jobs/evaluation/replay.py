@@ -8,23 +8,23 @@ import numpy as np
 import pandas as pd
 
 from kernreg.common.errors import InputError, warn
+from kernreg.common.validation import check_choice, check_risk, check_seed
 from kernreg.compute.requests.calibration import CALIBRATION_SIZE
 from kernreg.compute.requests.codes import BASIS, ESTIMATE, NO_EVIDENCE, REQUEST, SUPPORT
 from kernreg.jobs.evaluation.scores import Scorer
 from kernreg.jobs.methods.choice import (
     DEFAULT_MEMORY_RISK,
     DEFAULT_RISK,
-    check_method,
-    check_risk,
-    check_seed,
+    METHODS,
     check_targets,
     choose_method,
 )
 from kernreg.jobs.methods.history.model import HistoryModel
 from kernreg.jobs.methods.protocol import BASES, Options
-from kernreg.jobs.records import LIMITS, Records
-from kernreg.jobs.store import History
-from kernreg.jobs.table import as_job_table, has_values
+from kernreg.jobs.records import Records
+from kernreg.jobs.schema import LIMITS
+from kernreg.jobs.store import JobStore
+from kernreg.jobs.table import as_job_table, has_values, is_synthetic, memory_is_virtual
 
 if TYPE_CHECKING:
     from kernreg.jobs.methods.productions.drift import Drift
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
 
 _EVERY = 100
 _RISKS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
-_FEATURES = ("user", "group", "name", "queue", "limit", "other_limit", "cpus")
 
 
 @dataclass(frozen=True)
@@ -63,6 +62,21 @@ class Replay:
     order: np.ndarray  # input positions, in the order of submission
     timed: bool  # False if the table has no times, and was replayed in file order
     _log: "_Log" = field(repr=False)
+
+    @property
+    def jobs(self) -> pd.DataFrame:
+        """The job table that was replayed, in input order."""
+        return self._log.table
+
+    @property
+    def synthetic(self) -> bool:
+        """Whether any job came from `synthetic_jobs`."""
+        return is_synthetic(self.jobs)
+
+    @property
+    def virtual_memory(self) -> bool:
+        """Whether the log's memory is address space, which overstates resident memory."""
+        return memory_is_virtual(self.jobs)
 
     def risk_curve(self, risks: Sequence[float] = _RISKS) -> pd.DataFrame:
         """The first method's scores at each risk: a replay each, with the unsearched weights."""
@@ -103,7 +117,10 @@ def replay(
     target = _usual_target(table) if target is None else check_targets([target])[0]
     default_risk = DEFAULT_MEMORY_RISK if target == "memory" else DEFAULT_RISK
     risk = check_risk(default_risk if risk is None else risk, "risk")
-    asked = [check_method(name) for name in ([method] if isinstance(method, str) else method)]
+    asked = [
+        check_choice(name, "method", METHODS)
+        for name in ([method] if isinstance(method, str) else method)
+    ]
     names = [choose_method(table) if name == "auto" else name for name in asked or ["auto"]]
     if {*names} == {"history"} and (every is not None or node_columns or not drift):
         warn(
@@ -145,7 +162,7 @@ class _Log:
 
     @classmethod
     def of(cls, table: pd.DataFrame, options: Options, loop: dict[str, Any]) -> Self:
-        history, (rows, _) = History.of(table)
+        history, (rows, _) = JobStore.of(table)
         records = history.records
         if (records.evidence(options.target)[1] == NO_EVIDENCE).all():
             raise InputError(f"no finished job has a {options.target}, so none can be predicted")
@@ -165,25 +182,16 @@ class _Log:
         count = len(self.records)
         unasked = {f"{options.target}_request": np.full(count, np.nan)}
         records = replace(self.records, columns=self.records.columns | unasked)
-        model, forecasts = HistoryModel.empty(options).learn(records, np.ones(count, bool))
+        model, forecasts = HistoryModel.empty(options).update(records, np.ones(count, bool))
         forecasts = forecasts.take(_inverse(self.rows), axis=0)
         return MethodReplay(
             estimate=forecasts[:, ESTIMATE],
             request=forecasts[:, REQUEST],
             support=forecasts[:, SUPPORT],
             basis=forecasts[:, BASIS].astype(int),
-            weights=self._named_weights(model),
+            weights=model.weights(records),
             search_history=model.search_history,
         )
-
-    def _named_weights(self, model: HistoryModel) -> dict[str, float]:
-        weights = model.settings.estimate._asdict()
-        names = {
-            "limit": LIMITS.get(self.options.target, ""),
-            "other_limit": LIMITS["memory" if self.options.target == "runtime" else "runtime"],
-        }
-        named = {names.get(feature, feature): weights[feature] for feature in _FEATURES}
-        return {name: weight for name, weight in named.items() if has_values(self.table, name)}
 
     def _by_learner(self, method: str, options: Sequence[Options]) -> list[MethodReplay]:
         from kernreg.jobs.methods.productions.learning_loop import learning_loop

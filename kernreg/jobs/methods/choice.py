@@ -1,34 +1,43 @@
 """The methods of prediction, and the checks on what users ask of them."""
 
 from collections.abc import Sequence
-from numbers import Integral, Real
-from typing import Any
+from importlib import import_module
 
 import pandas as pd
 
 from kernreg.common.errors import InputError
-from kernreg.jobs.records import TARGETS
+from kernreg.jobs.methods.protocol import TargetModel
+from kernreg.jobs.schema import TARGETS
 from kernreg.jobs.table import has_values
 
-METHODS = ("auto", "history", "mle", "linear", "kernel")
+# Imported on demand, so that a model starts without the other methods.
+_MODELS = {
+    "history": ("history", "HistoryModel"),
+    **dict.fromkeys(("mle", "linear", "kernel"), ("productions", "LearnerModel")),
+}
+METHODS = ("auto", *_MODELS)
 DEFAULT_RISK, DEFAULT_MEMORY_RISK = 0.05, 0.01
 
 _PHYSICS = ("file_size", "event_size", "events", "luminosity", "multiplicity")
 
 
-def choose_method(jobs: pd.DataFrame) -> str:
+def model_class(method: str) -> type[TargetModel]:
+    """The class that learns one target by this method."""
+    package, name = _MODELS[method]
+    return getattr(import_module(f"kernreg.jobs.methods.{package}.model"), name)
+
+
+def is_lhcb(jobs: pd.DataFrame) -> bool:
     """Productions are told by their own columns; a batch log may have a `job_type` too."""
-    physics = any(has_values(jobs, name) for name in _PHYSICS)
-    production = has_values(jobs, "production") or has_values(jobs, "time_per_event")
+    return has_values(jobs, "production") or has_values(jobs, "time_per_event")
+
+
+def choose_method(jobs: pd.DataFrame) -> str:
+    """What "auto" stands for, given the first jobs."""
+    physics, production = any(has_values(jobs, name) for name in _PHYSICS), is_lhcb(jobs)
     if physics and (production or not has_values(jobs, "user")):
         return "linear"
     return "mle" if production else "history"
-
-
-def check_method(method: Any) -> str:
-    if method not in METHODS:
-        raise InputError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
-    return str(method)
 
 
 def check_targets(targets: str | Sequence[str]) -> tuple[str, ...]:
@@ -36,18 +45,3 @@ def check_targets(targets: str | Sequence[str]) -> tuple[str, ...]:
     if not names or any(name not in TARGETS for name in names):
         raise InputError(f"a target must be one of {', '.join(TARGETS)}; got {targets!r}")
     return tuple(name for name in TARGETS if name in names)
-
-
-def check_risk(risk: Any, name: str) -> float:
-    if not (isinstance(risk, Real) and 0 < float(risk) <= 0.5):
-        raise InputError(
-            f"{name} is the share of jobs that may exceed their request: above 0 and at most 0.5 "
-            f"(5% is 0.05), not {risk!r}"
-        )
-    return float(risk)
-
-
-def check_seed(seed: Any) -> int | None:
-    if seed is not None and not (isinstance(seed, Integral) and int(seed) >= 0):
-        raise InputError(f"the seed must be a whole number, at least 0, not {seed!r}")
-    return None if seed is None else int(seed)

@@ -1,21 +1,70 @@
-"""What the models of one target have in common, whatever their method."""
+"""What every method offers for one target, and what it is told."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
+from kernreg.common.model_file import State
 from kernreg.compute.requests.calibration import CALIBRATION_SIZE
+from kernreg.jobs.new_jobs import NewJobs
+from kernreg.jobs.records import Records
 
 BASES = ("none", "similar", "own")  # by the kernels' code for them
 
 
 class Options(NamedTuple):
+    """A predictor's arguments, as they apply to one target."""
+
     target: str
     risk: float
     cap: bool = False
     search: bool = True
     random_state: int | None = 0
     n_jobs: int | None = None
+    method: str = "history"
+
+
+class TargetModel(Protocol):
+    """The model of one target. Learning gives a new one, so one that is in use never changes.
+
+    Forecasts are float64 arrays of shape (jobs, FORECAST_COLUMNS), in seconds, bytes or HS06
+    seconds.
+    """
+
+    @property
+    def options(self) -> Options: ...
+
+    @property
+    def calibration(self) -> np.ndarray: ...
+
+    @property
+    def search_history(self) -> tuple[float, ...]:
+        """The best score in each generation of the latest search, if there was one."""
+
+    @classmethod
+    def empty(cls, options: Options) -> Self:
+        """A model that has seen no job."""
+
+    def update(self, records: Records, arrived: np.ndarray) -> tuple[Self, np.ndarray]:
+        """Learn from the records that the mask `arrived` marks as new, in time order.
+
+        Returns:
+            The new model, and for each arrived record its forecast as of its submission.
+        """
+
+    def predict(self, jobs: NewJobs) -> np.ndarray:
+        """Forecasts for new jobs."""
+
+    def reindexed(self, records: Records) -> Self:
+        """The same model on records from which old ones have been dropped."""
+
+    def weights(self, records: Records) -> dict[str, float]:
+        """How much each column counts."""
+
+    def to_state(self) -> State: ...
+
+    @classmethod
+    def from_state(cls, state: State, options: Options, records: Records) -> Self: ...
 
 
 def stored_vector(array: np.ndarray, length: int = CALIBRATION_SIZE) -> np.ndarray:

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from predictor.job_logs import HOUR, around, busy_log, series
+from job_logs import HOUR, around, busy_log, series
 
 import kernreg
 from kernreg import DataWarning, InputError, JobPredictor, replay, synthetic_jobs

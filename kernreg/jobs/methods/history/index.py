@@ -10,7 +10,8 @@ from kernreg.compute.history.layout import JOB, Settings
 from kernreg.compute.history.links import link, pack
 from kernreg.compute.jit import read_only
 from kernreg.compute.requests.codes import NO_LABEL
-from kernreg.jobs.records import LIMITS, Records
+from kernreg.jobs.records import Records
+from kernreg.jobs.schema import LIMITS
 
 _NO_JOBS = np.empty(0, np.int64)
 

@@ -18,6 +18,7 @@ from kernreg.jobs.methods.history.search import GENES, expressed, search_genes
 from kernreg.jobs.methods.protocol import Options, stored_vector
 from kernreg.jobs.new_jobs import NewJobs
 from kernreg.jobs.records import Records
+from kernreg.jobs.schema import LIMITS
 
 # The weights are searched after this many results, after four times as many, and so on.
 _FIRST_SEARCH = 500
@@ -59,7 +60,7 @@ class HistoryModel:
     def predict(self, jobs: NewJobs) -> np.ndarray:
         return self.index.forecast_new(jobs.fields, jobs.now, self.settings, self.calibration)
 
-    def learn(self, records: Records, arrived: np.ndarray) -> tuple[Self, np.ndarray]:
+    def update(self, records: Records, arrived: np.ndarray) -> tuple[Self, np.ndarray]:
         """Live through the `arrived` records in time order: forecast each, and judge it at its end.
 
         Returns the new model and those forecasts, and notes the requests in `records`.
@@ -90,6 +91,14 @@ class HistoryModel:
 
     def reindexed(self, records: Records) -> Self:
         return replace(self, index=HistoryIndex(records, self.options.target))
+
+    def weights(self, records: Records) -> dict[str, float]:
+        target, weights = self.options.target, self.settings.estimate
+        named = {name: getattr(weights, name) for name in ("user", "group", "name", "queue")}
+        named[LIMITS.get(target, "")] = weights.limit
+        named[LIMITS["memory" if target == "runtime" else "runtime"]] = weights.other_limit
+        named["cpus"] = weights.cpus
+        return {name: weight for name, weight in named.items() if records.has_values(name)}
 
     def _searches_due(self, new_results: int) -> np.ndarray:
         """The new results, by position, after which the weights are searched."""

@@ -1,6 +1,5 @@
 """Which jobs count as similar, from the tightest likeness to the loosest, and by which features."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -10,15 +9,15 @@ import pandas as pd
 
 from kernreg.common.errors import InputError, warn
 from kernreg.common.lazy import cached_property
-from kernreg.estimators.encoding import Encoding, category_text, factorise, quoted
+from kernreg.estimators.encoding import Encoding, factorise, quoted
 from kernreg.jobs.table import (
     NODE_COLUMNS,
     OUTCOME_COLUMNS,
     TEXT_COLUMNS,
     default_features,
     has_values,
-    production_name,
 )
+from kernreg.jobs.values import read_amount
 
 # A group of similar jobs: its level, then its value in each of that level's columns.
 Key = tuple[Any, ...]
@@ -138,9 +137,10 @@ class GroupHierarchy:
         return Rows(X, kinds, values, [self._keys(kind) for kind in values])
 
     def row(self, job: Mapping[str, Any]) -> Rows:
-        """`rows` for one job, without the cost of a frame."""
-        X = np.array([[_number(name, job.get(name)) for name in self.features]], dtype=float)
-        values = tuple(_text(name, job.get(name)) for name in self.columns)
+        """`rows` for one job from `read_job`, without the cost of a frame."""
+        X = np.array([[read_amount(name, job.get(name)) for name in self.features]], dtype=float)
+        X[np.isinf(X)] = np.nan
+        values = tuple(job.get(name) for name in self.columns)
         return Rows(X, np.zeros(1, np.intp), [values], [self._keys(values)])
 
     def describe(self, key: Key) -> str:
@@ -205,23 +205,3 @@ def successes(jobs: pd.DataFrame, target: str) -> np.ndarray:
     values = jobs[target].to_numpy(np.float64, na_value=np.nan)
     succeeded = (jobs["state"] == "completed").to_numpy(bool) if "state" in jobs else True
     return np.where(succeeded & (values > 0), values, np.nan)
-
-
-def _number(name: str, value: Any) -> float:
-    if value is None or value is pd.NA or value == "":
-        return math.nan
-    try:
-        number = float(value)
-    except (TypeError, ValueError):
-        raise InputError(f"{name} must be a number, not {value!r}") from None
-    # As in a job table, where sources write 0 or -1 for what they do not know.
-    unknown = number <= 0 if name in (*BATCH_FEATURES, "hs06") else number < 0
-    known_column = name in PRODUCTION_FEATURES or name in BATCH_FEATURES
-    return math.nan if math.isinf(number) or (unknown and known_column) else number
-
-
-def _text(name: str, value: Any) -> str | None:
-    if value is None or value is pd.NA or value != value or value == "":
-        return None
-    text = category_text(value)
-    return production_name(text) if name == "production" else text

@@ -18,12 +18,20 @@ from kernreg.compute.requests.calibration import (
     calibrate_quantiles,
     stretch_all,
 )
-from kernreg.compute.requests.codes import FORECAST_COLUMNS, KILLED, MEASURED, NO_LABEL
+from kernreg.compute.requests.codes import (
+    ESTIMATE,
+    FORECAST_COLUMNS,
+    KILLED,
+    MEASURED,
+    NO_LABEL,
+    REQUEST,
+)
 from kernreg.jobs.methods.productions.hierarchy import EVERY_JOB
 from kernreg.jobs.methods.productions.learner import Learner
 from kernreg.jobs.methods.protocol import BASES, Options, stored_vector
 from kernreg.jobs.new_jobs import NewJobs
-from kernreg.jobs.records import LIMITS, Records
+from kernreg.jobs.records import Records
+from kernreg.jobs.schema import LIMITS
 
 _FAMILY = ("user", "name", "job_type", "production")
 _MIN_BLOCK, _MAX_BLOCKS = 20, 200
@@ -38,10 +46,11 @@ class LearnerModel:
     calibration: np.ndarray
     floors: dict[tuple[int, ...], float]  # for the families whose latest result was a kill
     running: dict[tuple[int, ...], tuple[float, float]]  # since when, and until when believably
+    search_history: tuple[float, ...] = ()
 
     @classmethod
-    def empty(cls, options: Options, method: str) -> Self:
-        learner = Learner(options.target, method, random_state=options.random_state)
+    def empty(cls, options: Options) -> Self:
+        learner = Learner(options.target, options.method, random_state=options.random_state)
         return cls(options, learner, np.zeros(CALIBRATION_SIZE), {}, {})
 
     def predict(self, jobs: NewJobs) -> np.ndarray:
@@ -71,9 +80,11 @@ class LearnerModel:
         out[:, 2], out[:, 3] = forecast.support, basis_codes(forecast.basis)
         return out
 
-    def learn(self, records: Records, rows: np.ndarray, table: pd.DataFrame) -> Self:
+    def update(self, records: Records, arrived: np.ndarray) -> tuple[Self, np.ndarray]:
         """Predict the newly finished jobs a block at a time, calibrate on them, and learn them."""
-        new = np.flatnonzero((rows >= 0) & np.isfinite(records["end"]))
+        assert records.source is not None
+        table, rows = records.source
+        new = np.flatnonzero(arrived & np.isfinite(records["end"]))
         new = new[np.lexsort((records["serial"][new], records["submit"][new]))]
         learner, calibration = copy.deepcopy(self.learner), self.calibration.copy()
         estimates, quantiles = np.empty(len(new)), np.empty(len(new))
@@ -89,10 +100,15 @@ class LearnerModel:
             estimates[block], quantiles[block] = forecast.estimate, forecast.quantile
             done += size
         order = np.arange(len(new) + 1)
-        calibrated(
+        forecasts = np.full((len(records), FORECAST_COLUMNS), np.nan)
+        forecasts[new, ESTIMATE] = estimates
+        forecasts[new, REQUEST] = calibrated(
             records.take(new), estimates, quantiles, order[:-1], order, calibration, self.options
         )
-        return replace(self, learner=learner, calibration=calibration).reindexed(records)
+        return replace(self, learner=learner, calibration=calibration).reindexed(records), forecasts
+
+    def weights(self, records: Records) -> dict[str, float]:
+        return self.learner.weights()
 
     def reindexed(self, records: Records) -> Self:
         running = _running(records) if self.options.target == "runtime" else {}

@@ -1,0 +1,145 @@
+"""The columns of a job: what each holds, in which unit, when it is known and how it is spelt."""
+
+from collections.abc import Collection, Iterable
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
+
+from kernreg.common.errors import InputError
+from kernreg.common.text import column_key
+
+
+class Column(NamedTuple):
+    """One column of the job table.
+
+    Attributes:
+        kind: An `id` and a `label` are text, but only labels make jobs alike.
+        unit: "s" or "B" for a duration or a size, which may also be written with a unit.
+        known: From when on: the job's `submission`, its `placement` on a node, or its `end`.
+        positive: Whether sources write 0 for "not measured" or "not asked for".
+        spellings: Other names for the same values in the same unit, the best first.
+    """
+
+    kind: Literal["id", "label", "state", "time", "number", "flag"]
+    unit: Literal["s", "B"] | None = None
+    known: Literal["submission", "placement", "end"] = "submission"
+    positive: bool = False
+    spellings: tuple[str, ...] = ()
+
+
+# Every job table from a file has these.
+_CORE = {
+    "job_id": Column("id", spellings=("DiracJobId",)),
+    "user": Column("label"),
+    "group": Column("label"),
+    "name": Column("label"),
+    "queue": Column("label"),
+    "state": Column("state", known="end"),
+    "submit": Column("time", spellings=("submit_time",)),
+    "start": Column("time", known="end", spellings=("start_time", "JobStart")),
+    "end": Column("time", known="end", spellings=("end_time", "JobEnd")),
+    "runtime": Column("number", "s", known="end", spellings=("ExecTime",)),
+    "cpu_time": Column("number", "s", known="end", spellings=("TotalCPUTime(s)",)),
+    "requested_time": Column("number", "s", positive=True),
+    "memory": Column("number", "B", known="end", positive=True),
+    "requested_memory": Column("number", "B", positive=True),
+    "cpus": Column("number", positive=True),
+    "nodes": Column("number", positive=True),
+    "tasks": Column("number", positive=True),
+}
+SCHEMA = _CORE | {
+    "job_type": Column("label", spellings=("ProgramName",)),
+    "production": Column("label"),
+    "version": Column("label", spellings=("ProgramVersion",)),
+    "run": Column("number", spellings=("RunNumber",)),
+    "trigger": Column("label", spellings=("TCK",)),
+    "hs06": Column(
+        "number",
+        known="placement",
+        positive=True,
+        spellings=("CPUNormalizationFactor", "WNCPUHS06"),
+    ),
+    "events": Column(
+        "number", spellings=("NumberOfEvents", "EventInputStat", "StatisticsRequested")
+    ),
+    "file_size": Column("number", "B"),
+    "event_size": Column("number", "B"),
+    "luminosity": Column("number", spellings=("TotalLuminosity", "TotalLumonosity")),
+    "multiplicity": Column("number"),
+    "time_per_event": Column("number", known="end", positive=True),
+    "cluster": Column("label"),
+    # Stands in for a `job_id` that the source does not keep stable between exports.
+    "record_id": Column("id"),
+    "array_index": Column("id"),
+    "step": Column("id"),
+    "memory_is_virtual": Column("flag", known="end"),
+}
+
+
+def _of_kind(*kinds: str) -> tuple[str, ...]:
+    return tuple(name for name, column in SCHEMA.items() if column.kind in kinds)
+
+
+COLUMNS, CORE_COLUMNS = tuple(SCHEMA), tuple(_CORE)
+ID_COLUMNS = (*_of_kind("id"), "run")
+LABEL_COLUMNS = _of_kind("label")
+TEXT_COLUMNS = _of_kind("id", "label", "state")
+TIME_COLUMNS = _of_kind("time")
+NUMBER_COLUMNS = _of_kind("number")
+OUTCOME_COLUMNS = tuple(name for name in SCHEMA if SCHEMA[name].known == "end")
+# Ours, and the usual names in other sources, for what is known once a node has been chosen.
+NODE_COLUMNS = (
+    *(name for name in SCHEMA if SCHEMA[name].known == "placement"),
+    *("cpu_type", "cpu_frequency", "cores", "cache_size", "memory_size", "free_memory"),
+    *("load", "cpu_model", "host", "site"),
+    *("WNMODEL", "WNCPUPOWER", "WNCACHE", "WNMJFHS06", "WorkerNode", "Location"),
+)
+
+TARGETS = ("runtime", "time_per_event", "memory")
+# The column that holds a job's limit for a target.
+LIMITS = {"runtime": "requested_time", "memory": "requested_memory"}
+
+# For each key of a name: its rank among the names for that column, and the column.
+_NAMES = {
+    column_key(spelling): (rank, name)
+    for name, column in SCHEMA.items()
+    for rank, spelling in enumerate((name, *column.spellings), 1)
+}
+
+
+def our_name(name: object) -> str | None:
+    """The column that a name stands for, whatever its letter case and spacing."""
+    return _NAMES.get(column_key(name), (0, None))[1]
+
+
+@lru_cache(maxsize=256)
+def our_names(names: tuple[Any, ...], kept: Collection[str] = ()) -> tuple[Any, ...]:
+    """`names`, with the best one for each of our columns in our spelling; `kept` ones stay."""
+    candidates: dict[str, list[tuple[int, int]]] = {}
+    for place, name in enumerate(names):
+        rank, ours = (0, name) if name in SCHEMA else _NAMES.get(column_key(name), (0, None))
+        if ours and (name == ours or name not in kept):
+            candidates.setdefault(ours, []).append((rank, place))
+    renamed = list(names)
+    for ours, found in candidates.items():
+        best = min(found)
+        for rank, place in found:
+            renamed[place] = ours if rank == best[0] else renamed[place]
+    if len(set(renamed)) < len(renamed):
+        twice = next(name for name in renamed if renamed.count(name) > 1)
+        raise InputError(f"the job table has two columns for {twice!r}; drop or rename one")
+    return tuple(renamed)
+
+
+def names_jobs(header: Iterable[object]) -> bool:
+    """Whether these column names are a job table's. A `runtime` or `memory` alone is not enough."""
+    names = {
+        ours for rank, ours in (_NAMES.get(column_key(n), (0, "")) for n in header) if rank == 1
+    }
+    return (
+        ("job_id" in names and len(names) > 1)
+        or {"start", "end", "state"} <= names
+        or {"user", "submit"} <= names
+        or {"submit", "state"} <= names
+        or {"cpu_time", "hs06", "events"} <= names
+        or ("time_per_event" in names and bool(names & {"job_type", "production", "run"}))
+    )

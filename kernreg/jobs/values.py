@@ -1,0 +1,132 @@
+"""One value of a job, read by the schema. Tables apply these rules to their distinct values."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kernreg.common.errors import InputError
+from kernreg.common.text import category_text
+from kernreg.common.units import parse_duration, parse_size
+from kernreg.jobs.schema import SCHEMA, our_names
+from kernreg.jobs.states import STATES, state_name
+
+MAX_EPOCH_SECONDS = 2.5e11  # beyond the year 9999, a number is not in seconds
+_EPOCH = datetime(1970, 1, 1)
+_WITH_UNIT: dict[str | None, Callable[[str], float]] = {"s": parse_duration, "B": parse_size}
+
+
+def read_job(job: Mapping[Any, Any], *, outcomes: bool = True) -> dict[Any, Any]:
+    """A mapping under our names, with text or None, and floats or NaN, in our columns.
+
+    Times become seconds since 1970, and other columns stay as they are. Without `outcomes`, what
+    is known only after a job has run is left out.
+    """
+    return {
+        name: job[key] if read is None else read(name, job[key])
+        for key, name, read in _readers(tuple(job), outcomes)
+    }
+
+
+def read_label(name: str, value: Any) -> str | None:
+    if type(value) is not str:
+        value = None if _is_missing(value) else category_text(value)
+    return (production_name(value) if name == "production" else value) if value else None
+
+
+def read_state(name: str, value: Any) -> str | None:
+    word = read_label(name, value) or ""
+    state = word if word in STATES else state_name(word)
+    if state is None and word.strip():
+        raise InputError(f"{name} must be one of {', '.join(STATES)}, not {word!r}")
+    return state
+
+
+def read_flag(name: str, value: Any) -> bool:
+    return str(read_label(name, value)).lower() in ("true", "1")
+
+
+def read_amount(name: str, value: Any) -> float:
+    """A number, a timedelta, or text, which has a unit if the column has one. NaN if missing."""
+    try:
+        return float(value) if type(value) is not np.timedelta64 else value / np.timedelta64(1, "s")
+    except (TypeError, ValueError):
+        if _is_missing(value):
+            return math.nan
+    if hasattr(value, "total_seconds"):
+        return float(value.total_seconds())
+    if isinstance(value, str) and name in SCHEMA and SCHEMA[name].unit:
+        try:
+            return _WITH_UNIT[SCHEMA[name].unit](value)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+    raise InputError(f"{name} must be a number, not {value!r}")
+
+
+def is_known(name: str, amounts: Any) -> Any:
+    """Sources write 0, -1 or infinity for what they do not know. For a number or an array."""
+    return (amounts > 0 if SCHEMA[name].positive else amounts >= 0) & (amounts < math.inf)
+
+
+def read_number(name: str, value: Any) -> float:
+    amount = value if type(value) is float else read_amount(name, value)
+    return amount if is_known(name, amount) else math.nan
+
+
+def read_time(name: str, value: Any) -> float:
+    """Seconds since 1970, or NaN. A time without a zone counts as UTC."""
+    if _is_missing(value):
+        return math.nan
+    try:
+        time = pd.to_datetime(value, format="ISO8601") if _is_date_text(value) else value
+        time = pd.Timestamp(time) if isinstance(time, np.datetime64) else time
+        if isinstance(time, datetime):
+            naive = time if time.tzinfo is None else time.astimezone(UTC).replace(tzinfo=None)
+            return (naive - _EPOCH).total_seconds()
+        if abs(float(time)) < MAX_EPOCH_SECONDS:
+            return float(time)
+    except (TypeError, ValueError):
+        pass
+    raise InputError(
+        f"{name} must be a datetime, ISO 8601 text or seconds since 1970, not {value!r}"
+    )
+
+
+def production_name(text: str) -> str:
+    """Reports pad a production's number with zeros and database exports do not."""
+    return re.sub(r"^0+(?=[0-9]+$)", "", text) if text.startswith("0") else text
+
+
+READERS: dict[str, Callable[[str, Any], Any]] = {
+    "id": read_label,
+    "label": read_label,
+    "state": read_state,
+    "flag": read_flag,
+    "number": read_number,
+    "time": read_time,
+}
+
+
+@lru_cache(maxsize=256)
+def _readers(keys: tuple[Any, ...], outcomes: bool) -> list[tuple[Any, Any, Any]]:
+    return [
+        (key, name, READERS[SCHEMA[name].kind] if name in SCHEMA else None)
+        for key, name in zip(keys, our_names(keys), strict=True)
+        if outcomes or name not in SCHEMA or SCHEMA[name].known != "end"
+    ]
+
+
+def _is_date_text(value: Any) -> bool:
+    """Nine digits or more are seconds, as eight may be a date."""
+    return isinstance(value, str) and not re.fullmatch(r"\d{9,}(\.\d*)?", value)
+
+
+def _is_missing(value: Any) -> bool:
+    if value is None or value is pd.NA or isinstance(value, str):
+        return not isinstance(value, str) or not value
+    return (value != value) is True or (value != value) is np.True_
