@@ -44,3 +44,16 @@ def real_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("KERNREG_DATA does not name a folder of public job data")
     return Path(folder)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    """Save text or bytes as a file, and give its path."""
+
+    def save(content, name="input"):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return save

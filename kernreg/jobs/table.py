@@ -221,7 +221,9 @@ def _numbers(column: "pd.Series[Any]", name: str) -> "pd.Series[Any]":
 
 _CONVERTERS = {
     **dict.fromkeys(("id", "label", "state"), _text),
-    "flag": _flags, "time": _times, "number": _numbers,
+    "flag": _flags,
+    "time": _times,
+    "number": _numbers,
 }
 
 

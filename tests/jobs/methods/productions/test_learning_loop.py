@@ -13,6 +13,7 @@ from kernreg.jobs.methods.productions.hierarchy import successes
 from kernreg.jobs.methods.productions.learner import Learner
 from kernreg.jobs.methods.productions.learning_loop import learning_loop
 from kernreg.jobs.table import as_job_table
+from kernreg.jobs.values import read_job
 
 TARGET = "time_per_event"
 METHODS = ("mle", "linear", "kernel")
@@ -112,7 +113,8 @@ def test_a_new_production_starts_from_ever_looser_jobs():
         "all jobs",
     ]
     for row, job in enumerate(new):
-        assert [column[0] for column in learner.predict(job)] == [column[row] for column in table]
+        alone = learner.predict(read_job(job))
+        assert [column[0] for column in alone] == [column[row] for column in table]
 
 
 def test_the_loop_says_which_jobs_each_production_started_from():
