@@ -272,6 +272,9 @@ def _numbers(column: Column, label: str) -> np.ndarray:
         values = pd.Series(column).to_numpy(np.float64, na_value=np.nan)
     else:
         values = _parse(pd.Series(column, dtype=object), label)
+    if not _is_bounded(values):
+        row = int((np.abs(values) > MAX_VALUE).argmax())
+        raise InputError(f"{label} holds infinity or too large a value in ", *_place(row))
     return values
 
 
