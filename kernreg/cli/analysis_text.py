@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from kernreg.cli.output import figure, plain, print_table, say
+from kernreg.cli.output import figure, print_table, say
+from kernreg.common.text import escaped
 
 if TYPE_CHECKING:
     from kernreg.workload.analysis import Analysis, TargetAnalysis
@@ -35,7 +36,7 @@ def print_analysis(analysis: "Analysis") -> None:
             say(f"Left out: {_jobs(lacking)} with no value above 0.")
         _print_summary(studies, size)
         for name, study in studies:
-            say(f"\n{title}: {plain(name)}")
+            say(f"\n{title}: {escaped(name)}")
             _print_shape(study, unit, size)
             _print_features(study, unit, size)
 
@@ -83,13 +84,13 @@ def _print_shape(study: "TargetAnalysis", unit: str, size: float) -> None:
         )
     if far.count:
         worst = far.worst[0]
-        job = "" if worst.job_id is None else f" (job {plain(worst.job_id)})"
+        job = "" if worst.job_id is None else f" (job {escaped(worst.job_id)})"
         say(
             f"Outliers: {far.count:,} outside {figure(far.low / size)} to "
             f"{figure(far.high / size)} {unit}; the farthest is {figure(worst.value / size)}{job}."
         )
     for event in study.drift:
-        say(f"Shift in {plain(event)}.")
+        say(f"Shift in {escaped(event)}.")
     explained = {name: share for name, share in study.explained.items() if share >= 0.005}
     if explained:
         shares = (f"{n} {explained[n]:.0%}" for n in sorted(explained, key=lambda n: -explained[n]))

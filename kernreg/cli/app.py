@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -48,6 +48,7 @@ def _options(
 
 
 def build_app() -> typer.Typer:
+    """The program, with each command from the module of its name."""
     app = typer.Typer(
         callback=_options,
         no_args_is_help=True,
@@ -63,13 +64,14 @@ def build_app() -> typer.Typer:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the program. Bad input ends it with one line and the status 2."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     # Given arguments, we run inside another program, whose signals are its own business.
     signals = ending_promptly() if arguments is None else nullcontext()
     with signals, warnings.catch_warnings(), _explaining_compilation():
         warnings.simplefilter("default", DataWarning)
-        warnings.showwarning = _show_warning
+        warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
         try:
             build_app()(arguments, prog_name="kernreg")
         except KeyboardInterrupt:
@@ -101,10 +103,6 @@ def _explaining_compilation() -> Iterator[None]:
     finally:
         logger.setLevel(level)
         logger.removeFilter(explain)
-
-
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    note(f"warning: {message}")
 
 
 def _describe(error: Exception) -> str:

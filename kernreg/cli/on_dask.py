@@ -26,10 +26,10 @@ def cluster(address: str | None) -> Iterator[Any]:
         yield None
         return
     try:
-        from kernreg.distributed.cluster import connected, plain_failures
+        from kernreg.distributed.cluster import connected, running_on
     except ImportError as error:
         raise InputError(f"--scheduler: {error}") from error
-    with connected(address) as client, plain_failures():
+    with connected(address) as client, running_on(client):
         yield client
 
 
@@ -41,6 +41,7 @@ def file_of(reading: Reading, path: Path) -> Any:
 
 
 def refuse_job_logs(address: str | None) -> None:
+    """Raise if there is an address."""
     if address is not None:
         raise InputError(
             "--scheduler is for models fitted with --target; a job log's model learns its jobs "

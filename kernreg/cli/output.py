@@ -3,36 +3,22 @@
 import json
 import math
 import sys
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from kernreg.common import progress
-
-_UNSAFE_CATEGORIES = ("Cc", "Cs", "Zl", "Zp")
-_DIRECTION_MARKS = {chr(code) for code in (*range(0x202A, 0x202F), *range(0x2066, 0x206A))}
-
-
-def plain(text: object) -> str:
-    """One line of text that cannot steer a terminal: control characters are spelt out."""
-    line = str(text)
-    if line.isprintable():
-        return line
-    return "".join(
-        ascii(c)[1:-1]
-        if unicodedata.category(c) in _UNSAFE_CATEGORIES or c in _DIRECTION_MARKS
-        else c
-        for c in line
-    )
+from kernreg.common.text import escaped
 
 
 def say(text: str = "") -> None:
-    print("\n".join(map(plain, text.split("\n"))))
+    """Print a result."""
+    print("\n".join(map(escaped, text.split("\n"))))
 
 
 def note(text: str) -> None:
-    print(plain(text), file=sys.stderr)
+    """Print one line on standard error."""
+    print(escaped(text), file=sys.stderr)
 
 
 def figure(value: Any) -> str:
@@ -41,13 +27,13 @@ def figure(value: Any) -> str:
         return "-"
     if isinstance(value, float):
         return f"{value:,.0f}" if 1e3 <= abs(value) < 1e13 else f"{value:.4g}"
-    return f"{value:,}" if type(value) is int else plain(value)
+    return f"{value:,}" if type(value) is int else escaped(value)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Aligned columns that are never cut or wrapped; those that hold numbers align right."""
     body = list(rows)
-    lines = [[plain(title) for title in header], *([figure(v) for v in row] for row in body)]
+    lines = [[escaped(title) for title in header], *([figure(v) for v in row] for row in body)]
     for c in range(len(header)):
         width = max(len(line[c]) for line in lines)
         numeric = any(line[c][:1].isdigit() for line in lines[1:]) and c > 0
@@ -59,6 +45,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 
 def print_json(value: Any) -> None:
+    """Print strict JSON, with null for what is unknown or infinite."""
     print(json.dumps(_jsonable(value), indent=2, allow_nan=False))
 
 
@@ -93,7 +80,7 @@ def progress_bar() -> Iterator[None]:
         def show(stage: str, done: float, total: float) -> None:
             nonlocal current
             if stage != current[0] or done < current[1]:
-                bar.reset(task, description=escape(plain(stage)), total=total)
+                bar.reset(task, description=escape(escaped(stage)), total=total)
             current = stage, done
             bar.update(task, completed=done, total=total)
 

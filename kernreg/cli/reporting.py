@@ -27,6 +27,7 @@ def check_report(path: Path | None, *inputs: Path, output: Path | None = None) -
 
 
 def save_report(path: Path | None, result: Any, source: Path, *examples: Any) -> None:
+    """Write the page, if one was asked for."""
     if path is None:
         return
     from kernreg.report import write_report

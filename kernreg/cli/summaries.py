@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from kernreg.cli.output import figure, plain, print_table, say
+from kernreg.cli.output import figure, print_table, say
+from kernreg.common.text import escaped
 
 _GROUPS_SHOWN = 20
 
@@ -14,11 +15,11 @@ def summarise(model: Any) -> dict[str, Any]:
         return {
             "method": model.fallback_.kind,
             "rows": model.n_,
-            "features": _features(model.fallback_),
+            "features": model.feature_labels(),
             "by": model.by,
             "groups": {key: summarise(group) for key, group in model.models_.items()},
         }
-    summary = {"method": model.kind, "rows": model.n_, "features": _features(model)}
+    summary = {"method": model.kind, "rows": model.n_, "features": model.feature_labels()}
     if model.kind == "mle":
         return summary | {"mean": model.mean_, "std": model.std_}
 
@@ -28,7 +29,6 @@ def summarise(model: Any) -> dict[str, Any]:
     if model.kind == "linear":
         fitted = {"theta": by_name(model.theta_), "coefficients": by_name(model.coef_)}
         return summary | fitted | {"intercept": model.intercept_}
-    floors = by_name(model._smoother.transforms.floors)
     return summary | {
         "kernel": model.kernel,
         "bandwidth": model.bandwidth_,
@@ -36,22 +36,21 @@ def summarise(model: Any) -> dict[str, Any]:
         "leave_out": model.leave_out_,
         "trend": model.trend_,
         "log_target": model.log_target_,
-        "log_features": [name for name, floor in floors.items() if floor],
+        "log_features": model.logged_features(),
         "loo_rmse": model.loo_rmse_,
         "mean_rmse": model.mean_rmse_,
     }
 
 
-def _features(model: Any) -> list[str]:
-    return model._encoding.labels if model.kind != "mle" else []
-
-
 def print_summary(summary: dict[str, Any], target: str | None) -> None:
+    """Print a summary for people."""
     if "targets" in summary:
         _print_jobs(summary)
         return
-    say(f"Fitted {plain(target)} on {summary['rows']:,} rows with the {summary['method']} method.")
-    say(f"Features: {plain(', '.join(summary['features'])) or 'none'}")
+    say(
+        f"Fitted {escaped(target)} on {summary['rows']:,} rows with the {summary['method']} method."
+    )
+    say(f"Features: {escaped(', '.join(summary['features'])) or 'none'}")
     if "groups" in summary:
         _print_groups(summary)
     elif "weights" in summary:
@@ -91,7 +90,7 @@ def _print_groups(summary: dict[str, Any]) -> None:
         "std": "std",
     }
     shown = [key for key in titles if key in groups[0][1]]
-    say(f"{len(groups):,} groups by {plain(summary['by'])}, and a fallback for any other.\n")
+    say(f"{len(groups):,} groups by {escaped(summary['by'])}, and a fallback for any other.\n")
     print_table(
         [summary["by"], *(titles[key] for key in shown)],
         [(name or "(none)", *(g[key] for key in shown)) for name, g in groups[:_GROUPS_SHOWN]],

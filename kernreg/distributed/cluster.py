@@ -5,7 +5,7 @@ import pkgutil
 import signal
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 import dask
 from distributed import Client, KilledWorker, LocalCluster, default_client
@@ -15,7 +15,7 @@ from kernreg.common.errors import InputError, warn
 from kernreg.compute.threads import usable_cores
 
 # Dask's own default is a long wait for a mistyped address; any other setting is the user's.
-_DASK_PATIENCE, _PATIENCE = "30s", "10s"
+_DASK_TIMEOUT, _TIMEOUT = "30s", "10s"
 _ENVIRONMENT = "distributed.nanny.pre-spawn-environ"
 # By Dask's own setting glibc returns every array to the system, to be faulted in again each time.
 _MALLOC = {"MALLOC_TRIM_THRESHOLD_": 64 * 2**20, "MALLOC_MMAP_THRESHOLD_": 32 * 2**20}
@@ -42,15 +42,14 @@ def local_cluster(workers: int, **options: object) -> LocalCluster:
 @contextmanager
 def connected(address: str) -> Iterator[Client]:
     """A client of the scheduler at `address`; "local" starts a cluster for as long."""
-    with ExitStack() as stack:
-        if address == "local":
-            cluster = stack.enter_context(local_cluster(usable_cores()))
-            client = stack.enter_context(Client(cluster, set_as_default=False))
-            # A terminal's Ctrl-C reaches them too; they end with us, and need no traceback each.
-            client.run(_ignore_interrupts)
+    if address != "local":
+        with _reach(address) as client:
             yield client
-        else:
-            yield stack.enter_context(_reach(address))
+        return
+    with local_cluster(usable_cores()) as cluster, Client(cluster, set_as_default=False) as client:
+        # A terminal's Ctrl-C reaches them too; they end with us, and need no traceback each.
+        client.run(_ignore_interrupts)
+        yield client
 
 
 def _ignore_interrupts() -> None:
@@ -59,7 +58,7 @@ def _ignore_interrupts() -> None:
 
 def _reach(address: str) -> Client:
     timeout = dask.config.get("distributed.comm.timeouts.connect")
-    timeout = _PATIENCE if timeout == _DASK_PATIENCE else timeout
+    timeout = _TIMEOUT if timeout == _DASK_TIMEOUT else timeout
     if ":" not in address:
         raise InputError(f"a scheduler is 'local' or an address like tcp://HOST:8786: {address!r}")
     try:
@@ -73,8 +72,23 @@ def _reach(address: str) -> Client:
         raise InputError(f"cannot connect to the scheduler {address!r}: {error}") from error
 
 
-def ready_client(client: Client | None) -> Client:
-    """`client`, or Dask's current one, if its cluster runs the same kernreg as we do."""
+@contextmanager
+def running_on(client: Client | None) -> Iterator[Client]:
+    """`client`, or Dask's current one, with Dask's failures as errors that say what to do."""
+    try:
+        yield _checked(client)
+    except KilledWorker as error:
+        raise ChildProcessError(
+            "several workers died on the same task, probably for lack of memory. A worker must "
+            "hold a partition, or a whole group of a kernel fit; a file that is neither Parquet "
+            "nor plain CSV is one partition"
+        ) from error
+    except CancelledError as error:
+        raise ConnectionError("the Dask scheduler was lost, or cancelled the work") from error
+
+
+def _checked(client: Client | None) -> Client:
+    """The client, if its cluster runs the same kernreg as we do."""
     if client is None:
         try:
             client = default_client()
@@ -100,19 +114,5 @@ def ready_client(client: Client | None) -> Client:
 
 
 def thread_count(client: Client) -> int:
+    """The threads of all workers, and at least one."""
     return max(1, sum(client.nthreads().values()))
-
-
-@contextmanager
-def plain_failures() -> Iterator[None]:
-    """Dask's ways of giving up, as errors that say what to do."""
-    try:
-        yield
-    except KilledWorker as error:
-        raise ChildProcessError(
-            "several workers died on the same task, probably for lack of memory. A worker must "
-            "hold a partition, or a whole group of a kernel fit; a file that is neither Parquet "
-            "nor plain CSV is one partition"
-        ) from error
-    except CancelledError as error:
-        raise ConnectionError("the Dask scheduler was lost, or cancelled the work") from error

@@ -9,26 +9,21 @@ import numpy as np
 from distributed import Client
 
 from kernreg.common.errors import InputError, warn
-from kernreg.distributed.cluster import plain_failures, ready_client
+from kernreg.distributed.cluster import running_on
 from kernreg.distributed.groups import fit_fallback, group_tasks
-from kernreg.distributed.lessons import plan_lessons, tally
 from kernreg.distributed.partitions import File, as_source, gathered, name_of, narrowed, partition
-from kernreg.distributed.search import spread_over
+from kernreg.distributed.plans import count_rows, plan_partitions
+from kernreg.distributed.search import ClusterScores
 from kernreg.distributed.streaming import streaming_tasks
 from kernreg.distributed.survey import Survey, survey
 from kernreg.distributed.tasks import results, task
+from kernreg.estimators.base import Regressor
 from kernreg.estimators.encoding import Encoding
-from kernreg.estimators.grouped import METHODS, GroupedRegressor
+from kernreg.estimators.grouped import GroupedRegressor
 from kernreg.estimators.kernel.regressor import KernelRegressor
 from kernreg.formats.cells.names import match_columns
-from kernreg.formats.model_columns import (
-    Columns,
-    Skips,
-    choose_columns,
-    examples,
-    origin_of,
-    require_examples,
-)
+from kernreg.formats.model_columns import Columns, Skips, origin_of, require_examples
+from kernreg.table_models import Wanted, fit_table, update_table
 
 Model = TypeVar("Model")
 
@@ -44,54 +39,42 @@ def fit(
 ) -> Model:
     """Fit `estimator` on the workers and return it.
 
-    estimator: an MLEEstimator, LinearEstimator, KernelRegressor or GroupedRegressor.
-    data: a Dask frame, a frame in memory, or a path, which is read as `kernreg fit` reads it.
-    target, features, ignore: column names. By default all other columns are features.
-    client: by default Dask's current one.
-
     Rows without a target are skipped, and counted in a `DataWarning`.
+
+    Args:
+        estimator: An MLEEstimator, LinearEstimator, KernelRegressor or GroupedRegressor.
+        data: A Dask frame, a frame in memory, or a path, which is read as `kernreg fit` reads it.
+        target, features, ignore: Column names. By default all other columns are features.
+        client: By default Dask's current one.
     """
-    model: Any = check_kind(estimator)
-    grouped, source = isinstance(model, GroupedRegressor), as_source(data)
-    blank, by = (model._blank(), model.by) if grouped else (model, None)
-    features, ignore = (_names(names) for names in (features, ignore))
-    name, groups = name_of(source), [by] if by else []
-    if not (features or isinstance(source, File)):
-        others = match_columns([target, *groups], source.columns)
-        features = [column for column in source.columns if column not in others]
-    wanted = [*features, *groups, target, *ignore] if features else None
-    source = narrowed(source, wanted, text=groups, numeric=[target])
-    choose = partial(
-        choose_columns,
-        source=name,
-        method=blank.kind,
-        target=target,
-        features=features,
-        ignore=ignore,
-        by=by,
-    )
-    with plain_failures():
-        client = ready_client(client)
-        if isinstance(model, KernelRegressor):
-            table = gathered(client, source)
-            columns, origin = choose(table), origin_of(table)
-            X, y = examples(table, name, columns)
-            del table
-            require_examples(len(y), name)
-            model._fit_rows(X, y, least=2, spread=spread_over(client))
-        else:
-            seen = survey(client, partition(client, source), partial(tally, name, target, by))
-            columns, origin = choose(seen.outline), origin_of(seen.outline)
-            require_examples(_report_skips(seen, columns), name)
-            models, fallback = _learn(client, seen, columns, blank, None)
-            if grouped:
-                model.by = columns.by
-                model._take(models, fallback)
-            else:
-                vars(model).clear()
-                vars(model).update(vars(models[""]))
-    model.notes = {"target": columns.target} | origin
+    model, source = check_regressor(estimator, fitted=False), as_source(data)
+    wanted, by = Wanted(target, _names(features), _names(ignore)), getattr(model, "by", None)
+    if not (wanted.features or isinstance(source, File)):
+        others = match_columns([target, by] if by else [target], source.columns)
+        wanted = wanted._replace(features=[c for c in source.columns if c not in others])
+    with running_on(client) as client:
+        fit_source(client, model, source, wanted)
     return estimator
+
+
+def fit_source(client: Client, model: Any, source: Any, wanted: Wanted) -> tuple[Any, ...]:
+    """Fit `model`, and return its examples if they came into this process."""
+    name, by = name_of(source), getattr(model, "by", None)
+    if isinstance(model, KernelRegressor):
+        read = partial(gathered, client, source)
+        return fit_table(model, read, name, wanted, scorer_factory=partial(ClusterScores, client))
+    partitions = partition(client, narrowed(source, **wanted.to_read(model)))
+    seen = survey(client, partitions, partial(count_rows, name, wanted.target, by))
+    columns = wanted.choose(model, seen.outline, name)
+    require_examples(_report_skips(seen, columns), name)
+    if isinstance(model, GroupedRegressor):
+        model.set_models(*_learn(client, seen, columns, model.new_estimator(), None))
+        model.by = columns.by
+    else:
+        fitted, _ = _learn(client, seen, columns, model, None)
+        model.reset().merge(fitted[""])
+    model.notes = {"target": columns.target} | origin_of(seen.outline)
+    return ()
 
 
 def update(
@@ -102,37 +85,32 @@ def update(
     A kernel model, or each group that gets rows, is refitted from its last optimum. `target` is
     needed only if the model does not know its name. See `fit` for the other arguments.
     """
-    fitted: Any = check_fitted(model)
+    fitted = check_regressor(model, fitted=True)
     columns, source = Columns.of(fitted).to_update(target), as_source(data)
     name, target = name_of(source), str(columns.target)
-    source = narrowed(source, **columns.with_target())
-    with plain_failures():
-        client = ready_client(client)
+    with running_on(client) as client:
         if isinstance(fitted, KernelRegressor):
-            X, y = examples(gathered(client, source), name, columns)
-            if len(y):
-                fitted._update(X, y, spread=spread_over(client))
-        else:
-            inspect = partial(tally, name, target, columns.by)
-            seen = survey(client, partition(client, source), inspect)
-            if _report_skips(seen, columns):
-                _extend(client, seen, columns, fitted)
+            read = partial(gathered, client, source)
+            update_table(fitted, read, name, columns, scorer_factory=partial(ClusterScores, client))
+            return model
+        partitions = partition(client, narrowed(source, **columns.with_target()))
+        seen = survey(client, partitions, partial(count_rows, name, target, columns.by))
+        if _report_skips(seen, columns):
+            _extend(client, seen, columns, fitted)
     fitted.notes = {**fitted.notes, "target": fitted.notes.get("target") or target}
     return model
 
 
-def check_kind(model: Any) -> Any:
-    if not isinstance(model, (*METHODS.values(), GroupedRegressor)):
+def check_regressor(model: Any, *, fitted: bool) -> Any:
+    """`model`, if it is a regressor, and has been fitted where it must be."""
+    name = type(model).__name__
+    if not isinstance(model, Regressor):
         raise InputError(
             "only a KernelRegressor, MLEEstimator, LinearEstimator or GroupedRegressor runs on "
-            f"Dask, not a {type(model).__name__}"
+            f"Dask, not a {name}"
         )
-    return model
-
-
-def check_fitted(model: Any) -> Any:
-    if not hasattr(check_kind(model), "n_"):
-        raise InputError(f"this {type(model).__name__} is not fitted yet: call fit first")
+    if fitted and not hasattr(model, "n_"):
+        raise InputError(f"this {name} is not fitted yet: call fit first")
     return model
 
 
@@ -152,13 +130,13 @@ def _extend(client: Client, seen: Survey, columns: Columns, model: Any) -> None:
     if columns.by is None:
         model.merge(_learn(client, seen, columns, model, {})[0][""])
         return
-    known, blank = model.models_, model._blank()
+    known, blank = model.models_, model.new_estimator()
     changed, _ = _learn(client, seen, columns, blank, known)
     if not isinstance(blank, KernelRegressor):
         changed |= {
             key: copy.deepcopy(known[key]).merge(changed[key]) for key in changed if key in known
         }
-    model._take(known | changed, model.fallback_)
+    model.set_models(known | changed, model.fallback_)
 
 
 def _learn(
@@ -170,11 +148,11 @@ def _learn(
     nominal = outline.columns[Encoding.learn(outline).nominal] if kernel else []
     columns = columns._replace(nominal=list(nominal))
     partitions = seen.partitions.only([*columns.inputs, str(columns.target)])
-    lessons, sizes = plan_lessons(name, columns, seen.findings)
+    plans, sizes = plan_partitions(name, columns, seen.findings)
     if kernel:
-        tasks, samples = group_tasks(client, partitions, lessons, sizes, blank, known or {})
+        tasks, samples = group_tasks(client, partitions, plans, sizes, blank, known or {})
     else:
-        tasks, samples = streaming_tasks(partitions, lessons, blank)
+        tasks, samples = streaming_tasks(partitions, plans, blank)
     with_fallback = columns.by is not None and known is None
     if with_fallback:
         fitting = partial(fit_fallback, blank, columns.by, columns.nominal)

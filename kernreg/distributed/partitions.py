@@ -18,7 +18,7 @@ from kernreg.compute.threads import spans
 from kernreg.distributed import pieces
 from kernreg.distributed.cluster import thread_count
 from kernreg.distributed.pieces import Piece
-from kernreg.distributed.tasks import post, task, unpack
+from kernreg.distributed.tasks import task, unpack, upload
 from kernreg.estimators.encoding import as_frame
 from kernreg.formats.cells.names import match_columns
 from kernreg.formats.reading import read_table, read_table_and_original
@@ -27,12 +27,15 @@ _MIN_ROWS = 10_000
 
 
 class Part(NamedTuple):
+    """One partition's rows, and the warnings of reading them."""
+
     table: pd.DataFrame
     original: pd.DataFrame | None = None  # the same rows as the file has them, if asked for
     warnings: Sequence[str] = ()
 
     @property
     def shown(self) -> pd.DataFrame:
+        """The rows as the user will see them."""
         return self.table if self.original is None else self.original
 
 
@@ -43,14 +46,16 @@ class File:
     path: str | os.PathLike[str]
     options: Mapping[str, Any] = field(default_factory=dict)
     with_original: bool = False
-    # Columns that look like numbers in some pieces but are text in the whole.
+    # Columns that profile like numbers in some pieces but are text in the whole.
     found_text: Sequence[str] = ()
 
     def asking(self, text: Sequence[str] = (), **options: Any) -> Self:
+        """With further options of `read_table`."""
         text = [*self.options.get("text", ()), *text]
         return replace(self, options={**self.options, **options, "text": text})
 
     def read(self, piece: Piece | None = None) -> Part:
+        """One piece, or the whole file."""
         with collected_warnings() as warnings:
             if not self.with_original:
                 return Part(self.asking(self.found_text)._read(read_table, piece), None, warnings)
@@ -66,6 +71,8 @@ class File:
 
 @dataclass(frozen=True)
 class Partitions:
+    """A table, as the pieces of a file or as tasks that give a `Part` each."""
+
     name: str
     sources: Sequence[Piece] | Sequence[Delayed]
     file: File | None = None  # if the sources are its pieces
@@ -81,10 +88,9 @@ class Partitions:
             call = partial(function, each[number]) if each else function
             if self.file:
                 # Read in the same task, so that partitions cannot pile up waiting for their turn.
-                reading = partial(_from_piece, call, self.file, source, self.dtypes)
-                tasks.append(task(reading, *inputs, name=name, place=(token, number)))
-            else:
-                tasks.append(task(call, source, *inputs, name=name, place=(token, number)))
+                call = partial(_from_piece, call, self.file, source, self.dtypes)
+            needs = inputs if self.file else (source, *inputs)
+            tasks.append(task(call, *needs, name=name, place=(token, number)))
         return tasks
 
     def only(self, columns: Sequence[str]) -> Self:
@@ -107,6 +113,7 @@ def as_source(data: Any) -> Any:
 
 
 def name_of(source: Any) -> str:
+    """What messages call the table."""
     return str(source.path) if isinstance(source, File) else "the table"
 
 
@@ -119,23 +126,25 @@ def narrowed(source: Any, wanted: Sequence[str] | None, **kinds: Any) -> Any:
     return source[list(dict.fromkeys(match_columns(wanted, source.columns)))]
 
 
-def gathered(client: Client, source: Any) -> pd.DataFrame:
+def gathered(client: Client, source: Any, **columns: Any) -> pd.DataFrame:
+    """The table in this process's memory. `columns` are the arguments of `narrowed`."""
+    source = narrowed(source, **columns)
     if isinstance(source, File):
         return read_table(source.path, **source.options)
-    return _as_it_is(
-        client.compute(source).result() if isinstance(source, dd.DataFrame) else source
-    ).table
+    frame = client.compute(source).result() if isinstance(source, dd.DataFrame) else source
+    return _as_it_is(frame).table
 
 
 def partition(client: Client, source: Any) -> Partitions:
+    """The table's partitions, in the order of its rows."""
     if isinstance(source, dd.DataFrame):
         parts = [task(_as_it_is, part, name="partition") for part in source.to_delayed()]
         return Partitions(name_of(source), parts)
     if not isinstance(source, File):
-        return Partitions(name_of(source), _posted(client, _as_it_is(source)))
+        return Partitions(name_of(source), _uploaded(client, _as_it_is(source)))
     name, path = name_of(source), _absolute(source.path)
     if name == "-" or not (path.is_file() or path.is_dir()):  # a pipe, which only we can read
-        return Partitions(name, _posted(client, source.read()))
+        return Partitions(name, _uploaded(client, source.read()))
     joins = source.options.get("join") or ()
     found = [] if joins else pieces.cut(path, name, source.options.get("format"))
     if len(found) > 1:
@@ -143,7 +152,7 @@ def partition(client: Client, source: Any) -> Partitions:
     spellings = {str(_absolute(given)): str(given) for given in (source.path, *joins)}
     file = replace(source, path=path).asking(join=[_absolute(other) for other in joins])
     whole = client.compute(task(partial(_from_file, file, spellings), name="read"))
-    rows = client.compute(task(_count_rows, whole, name="count")).result()
+    rows = client.compute(task(lambda part: len(part.table), whole, name="count")).result()
     parts = [task(partial(_slice, span), whole, name="slice") for span in _spans(client, rows)]
     return Partitions(name, parts)
 
@@ -160,18 +169,14 @@ def _as_it_is(frame: pd.DataFrame) -> Part:
     return Part(frame)
 
 
-def _posted(client: Client, whole: Part) -> list[Delayed]:
-    parcels = (post(client, _slice(span, whole)) for span in _spans(client, len(whole.table)))
-    return [task(unpack, some, name="partition") for some in parcels]
+def _uploaded(client: Client, whole: Part) -> list[Delayed]:
+    chunks = (upload(client, _slice(span, whole)) for span in _spans(client, len(whole.table)))
+    return [task(unpack, some, name="partition") for some in chunks]
 
 
 def _spans(client: Client, rows: int) -> list[tuple[int, int]]:
     size = min(max(rows // (2 * thread_count(client)) + 1, _MIN_ROWS), pieces.PIECE_ROWS)
     return spans(rows, size) or [(0, 0)]
-
-
-def _count_rows(part: Part) -> int:
-    return len(part.table)
 
 
 def _slice(span: tuple[int, int], whole: Part) -> Part:

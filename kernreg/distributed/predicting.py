@@ -16,12 +16,12 @@ from dask.delayed import Delayed
 from distributed import Client, Future
 
 from kernreg.compute.threads import one_thread
-from kernreg.distributed.cluster import plain_failures, ready_client, thread_count
-from kernreg.distributed.fitting import check_fitted
+from kernreg.distributed.cluster import running_on, thread_count
+from kernreg.distributed.fitting import check_regressor
 from kernreg.distributed.messages import rows_counted_from
 from kernreg.distributed.partitions import File, Part, as_source, name_of, narrowed, partition
 from kernreg.distributed.survey import Survey, survey
-from kernreg.distributed.tasks import post, task, unpack
+from kernreg.distributed.tasks import task, unpack, upload
 from kernreg.formats.model_columns import Columns
 
 _NAME = "estimate"
@@ -33,17 +33,16 @@ def predict(model: Any, data: Any, *, client: Client | None = None) -> "dd.Serie
 
     It has the index of a frame, or counts the rows of a file. See `fit` for the arguments.
     """
-    columns, source = Columns.of(check_fitted(model)), as_source(data)
+    columns, source = Columns.of(check_regressor(model, fitted=True)), as_source(data)
     meta = pd.Series([], dtype=float, name=_NAME)
     source = narrowed(source, columns.inputs or None, **columns.kinds())
-    with plain_failures():
-        client = ready_client(client)
+    with running_on(client) as client:
         if isinstance(source, dd.DataFrame):
             estimate = partial(_of_frame, columns, name_of(source))
             sent = dask.delayed(_sent(client, model))
             return source.map_partitions(estimate, sent, meta=(_NAME, float))
-        seen = survey(client, partition(client, source), _nothing)
-        tasks = _tasks(client, model, seen, partial(_as_series, isinstance(source, File)))
+        seen = survey(client, partition(client, source), lambda _: None)
+        tasks = _tasks(client, model, seen, partial(_as_series, isinstance(source, File)), {})
     if not isinstance(source, File):
         meta.index = source.index[:0]
     return dd.from_delayed(tasks, meta=meta, verify_meta=False)
@@ -57,21 +56,30 @@ def estimated_parts(
     `machine` holds columns that have one value for all rows.
     """
     file = replace(file.asking(**Columns.of(model).kinds()), with_original=True)
-    seen = survey(ready_client(client), partition(client, file), _nothing)
+    seen = survey(client, partition(client, file), lambda _: None)
     objects = [name for name, dtype in seen.outline.dtypes.items() if dtype == np.dtype(object)]
     blanks = {name: pd.ArrowDtype(pa.array(seen.outline[name]).type) for name in objects}
-    tasks = _tasks(client, model, seen, partial(_beside_original, machine, blanks))
+    tasks = _tasks(client, model, seen, partial(_beside_original, blanks), machine)
     filled = [task for task, rows in zip(tasks, seen.sizes, strict=True) if rows]
     return sum(seen.sizes), _in_order(client, filled or tasks[:1])
 
 
 def _sent(client: Client, model: Any) -> Future:
     """Dask hands each worker one copy, which builds its index on first use and keeps it."""
-    return client.compute(task(unpack, post(client, model), name="model"))
+    return client.compute(task(unpack, upload(client, model), name="model"))
 
 
-def _tasks(client: Client, model: Any, seen: Survey, function: Any) -> list[Delayed]:
-    estimate = partial(function, Columns.of(model), seen.partitions.name)
+def _tasks(
+    client: Client, model: Any, seen: Survey, finish: Any, machine: dict[str, Any]
+) -> list[Delayed]:
+    """For each partition, finish(the rows above it, the part, its estimates)."""
+    columns, source = Columns.of(model), seen.partitions.name
+
+    def estimate(above: int, part: Part, model: Any) -> Any:
+        with rows_counted_from(above):
+            estimates = _of_frame(columns, source, part.table.assign(**machine), model)
+        return finish(above, part, estimates)
+
     above = list(accumulate(seen.sizes, initial=0))
     return seen.partitions.map(estimate, _sent(client, model), name="predict", each=above)
 
@@ -85,34 +93,16 @@ def _in_order(client: Client, tasks: list[Delayed]) -> Iterator[Any]:
         yield result
 
 
-def _nothing(part: Part) -> None:
-    return None
-
-
 def _of_frame(columns: Columns, source: str, frame: pd.DataFrame, model: Any) -> "pd.Series[Any]":
     with one_thread():
         return pd.Series(model.predict(columns.select(frame, source)), frame.index, name=_NAME)
 
 
-def _as_series(
-    numbered: bool, columns: Columns, source: str, above: int, part: Part, model: Any
-) -> "pd.Series[Any]":
-    with rows_counted_from(above):
-        estimates = _of_frame(columns, source, part.table, model)
+def _as_series(numbered: bool, above: int, _: Part, estimates: Any) -> Any:
     return estimates.set_axis(range(above, above + len(estimates))) if numbered else estimates
 
 
-def _beside_original(
-    machine: dict[str, Any],
-    blanks: dict[str, Any],
-    columns: Columns,
-    source: str,
-    above: int,
-    part: Part,
-    model: Any,
-) -> tuple[pd.DataFrame, Any]:
-    with rows_counted_from(above):
-        estimates = _of_frame(columns, source, part.table.assign(**machine), model)
+def _beside_original(blanks: dict[str, Any], _: int, part: Part, estimates: Any) -> Any:
     # Arrow cannot tell the type of an empty column of objects, and Parquet needs one for all parts.
     empty = {name: dtype for name, dtype in blanks.items() if part.shown[name].isna().all()}
-    return part.shown.astype(empty).assign(**machine), estimates.to_numpy()
+    return part.shown.astype(empty), estimates.to_numpy()

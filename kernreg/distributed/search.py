@@ -1,25 +1,20 @@
 """One kernel fit on many workers: the search stays here, and they score its candidates."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from distributed import Client, Future
 
-from kernreg.distributed.tasks import post, unpack
-from kernreg.estimators.kernel.tuning.scoring import Passes, Spread
+from kernreg.distributed.tasks import unpack, upload
+from kernreg.estimators.kernel.tuning.scoring import Passes
 
 
-def spread_over(client: Client) -> Spread:
-    return partial(_ClusterScores, client)
-
-
-class _ClusterScores:
+class ClusterScores:
     """Scores for one stage of a search, whose rows go to each worker once."""
 
     def __init__(self, client: Client, passes: Passes) -> None:
-        self._client, self._parcels = client, post(client, passes)
+        self._client, self._chunks = client, upload(client, passes)
         self._scorers: dict[str | None, Future] = {}
 
     def __call__(self, weights: np.ndarray, bandwidths: np.ndarray) -> np.ndarray:
@@ -40,7 +35,7 @@ class _ClusterScores:
     def _scorer(self, worker: str | None) -> Future:
         # A task of its own on each worker: Dask drops the idle copies of a shared result.
         if worker not in self._scorers:
-            self._scorers[worker] = self._submit(worker, _Scorer.built, self._parcels)
+            self._scorers[worker] = self._submit(worker, _Scorer.built, self._chunks)
         return self._scorers[worker]
 
     def _submit(self, worker: str | None, function: Any, *inputs: Any) -> Future:
@@ -56,8 +51,8 @@ class _Scorer:
         self._scores = passes.scorer(1).scores
 
     @classmethod
-    def built(cls, parcels: list[bytes]) -> Self:
-        return cls(unpack(parcels), sum(map(len, parcels)))
+    def built(cls, chunks: list[bytes]) -> Self:
+        return cls(unpack(chunks), sum(map(len, chunks)))
 
     def scores(self, weights: np.ndarray, bandwidths: np.ndarray) -> np.ndarray:
         # Arrays off the wire may be read-only, for which Numba would compile anew.

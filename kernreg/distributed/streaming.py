@@ -1,7 +1,7 @@
 """Streaming estimators: each partition is learnt alone, and the fits are merged in table order."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 from dask.delayed import Delayed
@@ -9,9 +9,9 @@ from sklearn.base import clone
 
 from kernreg.common.model_file import State
 from kernreg.compute.threads import spans
-from kernreg.distributed.lessons import Examples, Lesson
 from kernreg.distributed.messages import about_group, rows_counted_from
 from kernreg.distributed.partitions import Part, Partitions
+from kernreg.distributed.plans import Examples, PartitionPlan
 from kernreg.distributed.tasks import task
 
 _MERGED_PER_BATCH = 8
@@ -21,10 +21,10 @@ States = dict[str, State]
 
 
 def streaming_tasks(
-    partitions: Partitions, lessons: Sequence[Lesson], blank: Any
+    partitions: Partitions, plans: Sequence[PartitionPlan], blank: Any
 ) -> tuple[list[Delayed], list[Delayed]]:
     """A task for the models by group with their warnings, and tasks for the fallback's examples."""
-    learnt = partitions.map(partial(_learn, blank), name="learn", each=lessons)
+    learnt = partitions.map(partial(_learn, blank), name="learn", each=plans)
     level = [outcome[0] for outcome in learnt]
     while len(level) > 1:
         level = [
@@ -35,18 +35,18 @@ def streaming_tasks(
     return [models], [outcome[1] for outcome in learnt]
 
 
-def _learn(blank: Any, lesson: Lesson, part: Part) -> tuple[States, Examples | None]:
-    (X, y), groups = lesson.take(part)
-    by, states = lesson.columns.by, {}
-    features = X[lesson.columns.features]
-    for key, above in lesson.groups_above.items():
+def _learn(blank: Any, plan: PartitionPlan, part: Part) -> tuple[States, Examples | None]:
+    (X, y), groups = plan.take(part)
+    by, states = plan.columns.by, {}
+    features = X[plan.columns.features]
+    for key, above in plan.groups_above.items():
         rows = groups[key]
         share = (features.take(rows), y[rows]) if by else (features, y)
         with about_group(by, key), rows_counted_from(above):
             states[key] = clone(blank).partial_fit(*share).to_state()
     if by is None:
         return states, None
-    sample = lesson.fallback_rows(groups)
+    sample = plan.fallback_rows(groups)
     return states, (X.take(sample), y[sample])
 
 
@@ -55,16 +55,10 @@ def _merge(kind: Any, parts: list[States]) -> States:
     for states in parts:
         for key, state in states.items():
             by_group.setdefault(key, []).append(state)
-    return {key: _merged(kind, states) for key, states in by_group.items()}
-
-
-def _merged(kind: Any, states: list[State]) -> State:
-    if len(states) == 1:
-        return states[0]
-    model = kind.from_state(states[0])
-    for state in states[1:]:
-        model.merge(kind.from_state(state))
-    return dict(model.to_state())
+    for key, states in by_group.items():
+        if len(states) > 1:
+            by_group[key] = [reduce(kind.merge, map(kind.from_state, states)).to_state()]
+    return {key: state for key, (state,) in by_group.items()}
 
 
 def _models(kind: Any, states: States) -> tuple[dict[str, Any], list[str]]:

@@ -10,23 +10,24 @@ import pandas as pd
 from distributed import Client
 
 from kernreg.common.errors import warn
+from kernreg.common.text import listed
 from kernreg.distributed.messages import added_up
 from kernreg.distributed.partitions import Part, Partitions
 from kernreg.distributed.tasks import results
-from kernreg.formats.cells.names import listed
 
 
 class Survey(NamedTuple):
+    """What the first pass found. `sizes` and `findings` have an item for each partition."""
+
     partitions: Partitions  # which now agree on their types
     outline: pd.DataFrame  # one row, with a value in each column that has any
     sizes: list[int]
     findings: list[Any]
 
 
-class _Look(NamedTuple):
+class _Profile(NamedTuple):
     rows: int
-    dtypes: dict[str, Any]
-    values: dict[str, Any]  # the first of each column that has any
+    firsts: dict[str, Any]  # of each column a series with its first value, or an empty one
     attrs: dict[Any, Any]
     warnings: Sequence[str]
     finding: Any
@@ -34,61 +35,48 @@ class _Look(NamedTuple):
 
 def survey(client: Client, partitions: Partitions, inspect: Callable[[Part], Any]) -> Survey:
     """`inspect` is run on each partition too, so that it needs no pass of its own."""
-    looks = _looks(client, partitions, inspect)
-    if partitions.file and (disputed := _disputed(looks)):
+    tasks = partitions.map(partial(_profile, inspect), name="survey")
+    profiles: list[_Profile] = results(client, tasks, "Reading")
+    names = dict.fromkeys(name for profile in profiles for name in profile.firsts)
+    firsts = {name: [p.firsts[name] for p in profiles if name in p.firsts] for name in names}
+    mixed = [name for name in names if _is_mixed(firsts[name])]
+    if mixed and partitions.file and not partitions.file.found_text:
         if not partitions.file.with_original:
             warn(
-                f"{partitions.name}: {listed(disputed)} holds numbers in some stretches and text "
+                f"{partitions.name}: {listed(mixed)} holds numbers in some stretches and text "
                 "in others, and is read as categories"
             )
-        partitions = replace(partitions, file=replace(partitions.file, found_text=disputed))
-        looks = _looks(client, partitions, inspect)
-    sizes = [look.rows for look in looks]
-    warnings = [look.warnings for look in looks]
+        file = replace(partitions.file, found_text=mixed)
+        return survey(client, replace(partitions, file=file), inspect)
+    sizes = [profile.rows for profile in profiles]
+    warnings = [profile.warnings for profile in profiles]
     # A table that was read whole has all its warnings in its first slice.
     for message in added_up(warnings, sizes) if partitions.file else warnings[0]:
         warn(message)
-    names = dict.fromkeys(name for look in looks for name in look.dtypes)
-    outline = pd.DataFrame({name: _outline(name, looks) for name in names}, index=[0])
-    outline.attrs = looks[0].attrs
+    filled = np.count_nonzero(sizes)
+    outline = pd.DataFrame({name: _outline(firsts[name], filled) for name in names}, index=[0])
+    outline.attrs = profiles[0].attrs
     typed = replace(partitions, dtypes=dict(outline.dtypes))
-    return Survey(typed, outline, sizes, [look.finding for look in looks])
+    return Survey(typed, outline, sizes, [profile.finding for profile in profiles])
 
 
-def _looks(client: Client, partitions: Partitions, inspect: Callable[[Part], Any]) -> list[_Look]:
-    return results(client, partitions.map(partial(_look, inspect), name="survey"), "Reading")
+def _profile(inspect: Callable[[Part], Any], part: Part) -> _Profile:
+    frame = part.shown
+    firsts = {name: cells.take(np.flatnonzero(cells.notna())[:1]) for name, cells in frame.items()}
+    return _Profile(len(frame), firsts, frame.attrs, part.warnings, inspect(part))
 
 
-def _look(inspect: Callable[[Part], Any], part: Part) -> _Look:
-    frame, values = part.shown, {}
-    for name, column in frame.items():
-        if (known := column.notna().to_numpy()).any():
-            values[name] = column.iloc[known.argmax()]
-    return _Look(len(frame), dict(frame.dtypes), values, frame.attrs, part.warnings, inspect(part))
+def _is_mixed(firsts: list[Any]) -> bool:
+    """Whether a column was read as text in some pieces and as something else in others."""
+    return len({isinstance(first.dtype, pd.StringDtype) for first in firsts if len(first)}) > 1
 
 
-def _filled_types(name: str, looks: list[_Look]) -> list[Any]:
-    return list(dict.fromkeys(look.dtypes[name] for look in looks if name in look.values))
-
-
-def _disputed(looks: list[_Look]) -> list[str]:
-    """The columns that were read as text in some pieces and as something else in others."""
-    names = dict.fromkeys(name for look in looks for name in look.values)
-    return [
-        name
-        for name in names
-        if len({isinstance(dtype, pd.StringDtype) for dtype in _filled_types(name, looks)}) > 1
-    ]
-
-
-def _outline(name: str, looks: list[_Look]) -> "pd.Series[Any]":
-    dtypes = _filled_types(name, looks)
-    if not dtypes:
-        dtype = next(look.dtypes[name] for look in looks if name in look.dtypes)
-        return pd.Series([], dtype=dtype).reindex([0])
-    gaps = any(look.rows and name not in look.values for look in looks)
-    value = next(look.values[name] for look in looks if name in look.values)
-    return pd.Series([value], dtype=_common_type(dtypes, gaps))
+def _outline(firsts: list[Any], partitions_with_rows: int) -> "pd.Series[Any]":
+    if not (known := [first for first in firsts if len(first)]):
+        return pd.Series([], dtype=firsts[0].dtype).reindex([0])
+    dtypes = list(dict.fromkeys(first.dtype for first in known))
+    gaps = len(known) < partitions_with_rows
+    return pd.Series([known[0].iloc[0]], dtype=_common_type(dtypes, gaps))
 
 
 def _common_type(dtypes: list[Any], gaps: bool) -> Any:

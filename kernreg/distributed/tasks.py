@@ -14,7 +14,7 @@ from kernreg.common import progress
 from kernreg.common.errors import collected_warnings
 from kernreg.compute.threads import one_thread, spans
 
-_PARCEL_BYTES = 8_000_000  # Dask warns of a task above 10 MB
+_CHUNK_BYTES = 8_000_000  # Dask warns of a task above 10 MB
 
 # A token that sibling tasks share, and a number. Dask hands siblings out as threads fall free.
 Place = tuple[str, int]
@@ -38,7 +38,7 @@ def _confined(function: Callable[..., Any], *inputs: Any) -> Any:
         return function(*inputs)
 
 
-def post(client: Client, value: Any) -> list[Future]:
+def upload(client: Client, value: Any) -> list[Future]:
     """Send a value once, for `unpack`.
 
     It travels inside tasks, which the scheduler keeps. Scattered data would die with its worker.
@@ -46,13 +46,13 @@ def post(client: Client, value: Any) -> list[Future]:
     data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
     return [
         client.submit(bytes, data[start:stop], pure=False)
-        for start, stop in spans(len(data), _PARCEL_BYTES)
+        for start, stop in spans(len(data), _CHUNK_BYTES)
     ]
 
 
-def unpack(parcels: Sequence[bytes]) -> Any:
-    """A copy of what was posted."""
-    return pickle.loads(b"".join(parcels))
+def unpack(chunks: Sequence[bytes]) -> Any:
+    """A copy of what was uploaded."""
+    return pickle.loads(b"".join(chunks))
 
 
 def results(client: Client, tasks: Sequence[Delayed], stage: str) -> list[Any]:

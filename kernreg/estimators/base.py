@@ -25,6 +25,11 @@ class Regressor(Storable, RegressorMixin, BaseEstimator):
         """The names of the features in order: x0, x1, ... if they had none."""
         return self.check_fitted()._encoding.labels
 
+    def categories(self) -> dict[str, list[str]]:
+        """The values that training had in each nominal feature, by its label."""
+        pairs = zip(self.feature_labels(), self._encoding.categories, strict=True)
+        return {label: values for label, values in pairs if values is not None}
+
     def check_fitted(self) -> Self:
         """Return the model, or raise NotFittedError."""
         if not self.__sklearn_is_fitted__():

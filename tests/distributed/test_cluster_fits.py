@@ -110,18 +110,18 @@ def test_a_fit_forgets_the_last_one_and_skips_rows_without_a_target(client):
 
 def test_a_large_search_sends_each_stage_once_and_uses_every_worker(client, monkeypatch):
     table, posted, used = runs(9000)[["size", "events", "seconds"]], [], []
-    post, submit = search.post, search._ClusterScores._submit
+    upload, submit = search.upload, search.ClusterScores._submit
 
-    def counted_post(client, passes):
+    def counted_upload(client, passes):
         posted.append(len(passes.rows.heads))
-        return post(client, passes)
+        return upload(client, passes)
 
     def counted_submit(self, worker, function, *inputs):
         used.append((function.__name__, worker))
         return submit(self, worker, function, *inputs)
 
-    monkeypatch.setattr(search, "post", counted_post)
-    monkeypatch.setattr(search._ClusterScores, "_submit", counted_submit)
+    monkeypatch.setattr(search, "upload", counted_upload)
+    monkeypatch.setattr(search.ClusterScores, "_submit", counted_submit)
     blank = KernelRegressor(random_state=0, n_jobs=1)
     ours = fit(clone(blank), table, "seconds", client=client)
     assert posted.count(9000) == 1

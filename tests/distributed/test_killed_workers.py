@@ -42,7 +42,7 @@ def test_partitions_are_worked_again(client, tmp_path, blank):
 
 def test_a_search_outlives_the_worker_that_was_sent_its_rows(client, monkeypatch):
     processes, batches, killed = client.run(os.getpid), [], []
-    score = search._ClusterScores.__call__
+    score = search.ClusterScores.__call__
 
     def deadly(self, weights, bandwidths):
         batches.append(len(bandwidths))
@@ -52,7 +52,7 @@ def test_a_search_outlives_the_worker_that_was_sent_its_rows(client, monkeypatch
             os.kill(killed[0], signal.SIGKILL)
         return score(self, weights, bandwidths)
 
-    monkeypatch.setattr(search._ClusterScores, "__call__", deadly)
+    monkeypatch.setattr(search.ClusterScores, "__call__", deadly)
     blank = KernelRegressor(random_state=2, n_jobs=1)
     ours = fit(clone(blank), TABLE, "seconds", features=NUMBERS, client=client)
     assert len(batches) > 3

@@ -1,11 +1,11 @@
 """`kernreg fit`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-import kernreg
 from kernreg.cli.inputs import Reading, reads_tables
 from kernreg.cli.on_dask import Scheduler, cluster, file_of, refuse_job_logs
 from kernreg.cli.output import note, print_json, progress_bar
@@ -13,6 +13,7 @@ from kernreg.cli.reporting import ReportPath, check_report, save_report
 from kernreg.cli.summaries import print_summary, summarise
 from kernreg.common.errors import InputError
 from kernreg.common.files import check_destination, locked
+from kernreg.common.validation import check_choice
 
 Names = list[str] | None
 
@@ -75,11 +76,10 @@ def fit(
             model = _fit_job_log(reading, table, method or "auto", risks, seed)
         else:
             _refuse(risks, "to a job log without --target")
-            estimator = _blank(method or "kernel", kernel_options, seed)
+            model = _blank(method or "kernel", by, kernel_options, seed)
             with cluster(scheduler) as client:
-                model, examples = _fit_table(
-                    reading, table, estimator, target, features, ignore, by, client
-                )
+                names = target, _split(features), _split(ignore)
+                examples = _fit_table(model, reading, table, names, client)
     with locked(output):
         model.save(output)
     target = model.notes.get("target")
@@ -100,56 +100,36 @@ def _refuse(options: dict[str, Any], where: str) -> None:
         raise InputError(f"--{name.replace('_', '-')} applies only {where}")
 
 
-def _blank(method: str, kernel_options: dict[str, Any], seed: int) -> Any:
-    from kernreg.estimators.grouped import METHODS
-    from kernreg.estimators.kernel.settings import choice, read_task
+def _split(values: Names) -> list[str]:
+    """An option that may be repeated, and may hold several names with commas between."""
+    return [name.strip() for value in values or () for name in value.split(",") if name.strip()]
 
-    choice(method, list(METHODS), "--method with --target")
-    if method != "kernel":
+
+def _blank(method: str, by: str | None, kernel_options: dict[str, Any], seed: int) -> Any:
+    from kernreg.estimators.grouped import METHODS, GroupedRegressor
+    from kernreg.estimators.kernel.settings import read_task
+
+    check_choice(method, "--method with --target", list(METHODS))
+    if method == "kernel":
+        estimator = METHODS[method](random_state=seed, **kernel_options)
+        read_task(estimator.kernel, estimator.criterion.replace("auto", "press"), estimator.tol)
+    else:
         _refuse(kernel_options, "to --method kernel")
-        return METHODS[method]()
-    estimator = METHODS[method](random_state=seed, **kernel_options)
-    read_task(estimator.kernel, estimator.criterion.replace("auto", "press"), estimator.tol)
-    return estimator
+        estimator = METHODS[method]()
+    return GroupedRegressor(by, estimator) if by else estimator
 
 
 def _fit_table(
-    reading: Reading,
-    path: Path,
-    estimator: Any,
-    target: str,
-    features: Names,
-    ignore: Names,
-    by: str | None,
-    client: Any,
-) -> tuple[Any, tuple[Any, ...]]:
-    """The model, and its examples if they were in memory."""
-    from kernreg.cli.table_models import listed, read_for_fit
-    from kernreg.estimators.grouped import GroupedRegressor
-    from kernreg.formats.model_columns import choose_columns, examples, origin_of, require_examples
+    model: Any, reading: Reading, path: Path, names: tuple[Any, ...], client: Any
+) -> tuple[Any, ...]:
+    """The examples, if they were in memory. `names` are the target, features and ignored ones."""
+    from kernreg.table_models import Wanted, fit_table
 
-    named = listed(features)
-    if client and (by or estimator.kind != "kernel"):
-        model = GroupedRegressor(by, estimator) if by else estimator
-        file = file_of(reading, path)
-        return kernreg.distributed.fit(
-            model, file, target, features=named, ignore=listed(ignore), client=client
-        ), ()
-    table = read_for_fit(reading, path, target, named, by)
-    columns = choose_columns(table, path, estimator.kind, target, named, listed(ignore), by)
-    X, y = examples(table, path, columns)
-    notes = {"target": columns.target} | origin_of(table)
-    del table
-    require_examples(len(y), path)
-    model = GroupedRegressor(columns.by, estimator) if columns.by else estimator
-    if client:
-        kernreg.distributed.fit(
-            model, X.assign(**{str(columns.target): y}), str(columns.target), client=client
-        )
-    else:
-        model.fit(X, y)
-    model.notes = notes
-    return model, (X, y)
+    if client is None:
+        return fit_table(model, partial(reading.table, path), path, Wanted(*names))
+    from kernreg.distributed.fitting import fit_source
+
+    return fit_source(client, model, file_of(reading, path), Wanted(*names))
 
 
 def _fit_job_log(

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+import kernreg
 from kernreg.cli.inputs import Reading, reads_tables
 from kernreg.cli.on_dask import Scheduler, cluster, file_of, refuse_job_logs
 from kernreg.cli.output import progress_bar
@@ -38,7 +39,7 @@ def predict(
     if output:
         check_destination(output, model)
     # Sampled first: loading the libraries would count as load on the machine.
-    machine = _this_machine() if here else {}
+    machine = dict(kernreg.machine_state()) if here else {}
 
     from kernreg.formats.writing import write_table
     from kernreg.loading import load
@@ -66,12 +67,6 @@ def predict(
     write_table(_with_columns(original, added), output)
 
 
-def _this_machine() -> dict[str, Any]:
-    from kernreg.machines.state import machine_state
-
-    return dict(machine_state())
-
-
 def _check_machine(model: Any, machine: dict[str, Any]) -> None:
     from kernreg.formats.cells.names import find_column
     from kernreg.formats.model_columns import Columns
@@ -96,7 +91,7 @@ def _write_in_parts(
         from kernreg.formats.writing import write_chunks
 
         rows, parts = estimated_parts(client, model, file_of(reading, path), machine)
-        chunks = (_with_columns(original, {"estimate": values}) for original, values in parts)
+        chunks = (_with_columns(some.assign(**machine), {"estimate": e}) for some, e in parts)
         write_chunks(chunks, output, rows)
 
 
@@ -120,9 +115,8 @@ def _only_values(model: Any, inputs: list[str], machine: dict[str, Any]) -> dict
     """What --here cannot measure, where training had one value only, such as the task's name."""
     from kernreg.formats.cells.names import find_column
 
-    encoding = getattr(model, "_encoding", None)
-    known = dict(zip(encoding.labels, encoding.categories, strict=True)) if encoding else {}
-    others = {name: known.get(name) or [] for name in inputs if not find_column(name, machine)}
+    known = {} if model.kind == "grouped" else model.categories()
+    others = {name: known.get(name, []) for name in inputs if not find_column(name, machine)}
     for name, values in others.items():
         if len(values) != 1:
             raise InputError(f"the model also uses {name!r}: give a table with that column too")

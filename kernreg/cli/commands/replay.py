@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from kernreg.cli.inputs import Reading, reads_tables
-from kernreg.cli.output import note, plain, print_json, print_table, progress_bar, say
+from kernreg.cli.output import note, print_json, print_table, progress_bar, say
 from kernreg.cli.reporting import ReportPath, check_report, save_report
+from kernreg.common.text import escaped
 
 if TYPE_CHECKING:
     from kernreg.jobs.evaluation.replay import Replay
@@ -185,6 +186,6 @@ def _print_list(title: str, lines: list[str]) -> None:
     if lines:
         say(f"\n{title}")
     for line in lines[:_MAX_LINES]:
-        say(f"  {plain(line)}")
+        say(f"  {escaped(line)}")
     if len(lines) > _MAX_LINES:
         say(f"  and {len(lines) - _MAX_LINES:,} more (--json lists them)")

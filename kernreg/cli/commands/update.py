@@ -1,5 +1,6 @@
 """`kernreg update`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,9 +9,10 @@ from typer import Argument, Option
 import kernreg
 from kernreg.cli.inputs import Reading, reads_tables
 from kernreg.cli.on_dask import Scheduler, cluster, file_of, refuse_job_logs
-from kernreg.cli.output import plain, print_json, progress_bar, say
+from kernreg.cli.output import print_json, progress_bar, say
 from kernreg.common.errors import InputError, warn
 from kernreg.common.files import locked
+from kernreg.common.text import escaped
 
 
 @reads_tables
@@ -60,8 +62,8 @@ def _observe(model: Any, reading: Reading, path: Path) -> tuple[dict[str, Any], 
 def _append(
     model: Any, reading: Reading, path: Path, target: str | None, scheduler: str | None
 ) -> tuple[dict[str, Any], str]:
-    from kernreg.cli.table_models import read_for_update
-    from kernreg.formats.model_columns import Columns, examples
+    from kernreg.formats.model_columns import Columns
+    from kernreg.table_models import update_table
 
     columns = Columns.of(model).to_update(target)
     rows_before, groups_before = model.n_, dict(getattr(model, "models_", {}))
@@ -69,10 +71,7 @@ def _append(
         if client:
             kernreg.distributed.update(model, file_of(reading, path), target, client=client)
         else:
-            X, y = examples(read_for_update(reading, path, columns), path, columns)
-            if len(y):
-                getattr(model, "_update", model.partial_fit)(X, y)
-            model.notes = {**model.notes, "target": model.notes.get("target") or target}
+            update_table(model, partial(reading.table, path), path, columns)
     added = model.n_ - rows_before
     counts = {"appended": added, "rows": model.n_}
     message = f"Appended {added:,} rows, without looking for repeats; the model has {model.n_:,}."
@@ -81,5 +80,5 @@ def _append(
             k for k, new in model.models_.items() if new is not groups_before.get(k)
         ]
         groups = f"{len(counts['refitted']):,} of {len(model.models_):,} groups"
-        message += f"\nRefitted {groups} by {plain(columns.by)}."
+        message += f"\nRefitted {groups} by {escaped(columns.by)}."
     return counts, message

@@ -1,9 +1,9 @@
-"""The rows that can teach: how many each partition has of each group, and taking them out."""
+"""The usable rows: how many each partition has of each group, and taking them out."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,22 +17,27 @@ from kernreg.formats.model_columns import Columns, Skips, examples, usable_rows
 Examples = tuple[pd.DataFrame, np.ndarray]
 
 
-class Tally(NamedTuple):
+class RowCounts(NamedTuple):
+    """The rows of one partition."""
+
     skips: Skips
     groups: dict[str, int]  # usable rows; without `by`, all are the group ""
 
 
-def tally(source: str, target: str, by: str | None, part: Part) -> Tally:
+def count_rows(source: str, target: str, by: str | None, part: Part) -> RowCounts:
+    """Count the skipped rows, and the usable ones of each group."""
     table = part.table
     usable, skips = usable_rows(table, source, target)
     if by is None:
-        return Tally(skips, {"": int(usable.sum())} if usable.any() else {})
+        return RowCounts(skips, {"": int(usable.sum())} if usable.any() else {})
     (name,) = match_columns([by], table.columns, source)
-    return Tally(skips, {key: len(rows) for key, rows in group_rows(table[name][usable]).items()})
+    return RowCounts(
+        skips, {key: len(rows) for key, rows in group_rows(table[name][usable]).items()}
+    )
 
 
 @dataclass(frozen=True)
-class Lesson:
+class PartitionPlan:
     """One partition's place in the table."""
 
     source: str
@@ -49,6 +54,7 @@ class Lesson:
         return (X, y), group_rows(X[by]) if by else {"": np.arange(len(y))}
 
     def fallback_rows(self, groups: dict[str, np.ndarray]) -> np.ndarray:
+        """The positions of the rows that the fallback learns from."""
         shares = [
             rows[-self.groups_above[key] % self.strides[key] :: self.strides[key]]
             for key, rows in groups.items()
@@ -56,31 +62,26 @@ class Lesson:
         return np.concatenate([np.empty(0, np.int64), *shares])
 
 
-def plan_lessons(
-    source: str, columns: Columns, tallies: Sequence[Tally]
-) -> tuple[list[Lesson], dict[str, int]]:
-    """A lesson for each partition, and the size of each group."""
+def plan_partitions(
+    source: str, columns: Columns, counts: Sequence[RowCounts]
+) -> tuple[list[PartitionPlan], dict[str, int]]:
+    """A plan for each partition, and the size of each group."""
     sizes: Counter[str] = Counter()
-    for counts in tallies:
-        sizes.update(counts.groups)
-    strides = {key: _stride(size, len(sizes)) for key, size in sizes.items()}
-    lessons, above = [], 0
+    for _, groups in counts:
+        sizes.update(groups)
+    # Of a range, since an array of a billion positions would be 8 GB.
+    strides = {key: fallback_share(range(n), len(sizes)).step for key, n in sizes.items()}  # type: ignore[arg-type,attr-defined]
+    plans, above = [], 0
     seen: Counter[str] = Counter()
-    for _, groups in tallies:
+    for _, groups in counts:
         own = {key: seen[key] for key in groups}, {key: strides[key] for key in groups}
-        lessons.append(Lesson(source, columns, above, *own))
+        plans.append(PartitionPlan(source, columns, above, *own))
         seen.update(groups)
         above += sum(groups.values())
-    return lessons, dict(sizes)
+    return plans, dict(sizes)
 
 
-def _stride(size: int, group_count: int) -> int:
-    positions: Any = range(size)  # as an array, a billion of them would be 8 GB
-    share: Any = fallback_share(positions, group_count)
-    return int(share.step)
-
-
-def joined(shares: Sequence[Examples], nominal: Sequence[str]) -> Examples:
+def joined(shards: Sequence[Examples], nominal: Sequence[str]) -> Examples:
     """The examples end to end. `nominal` was decided on all rows: here a column may be empty."""
-    X = pd.concat([X for X, _ in shares], ignore_index=True)
-    return X.astype(dict.fromkeys(nominal, "category")), np.concatenate([y for _, y in shares])
+    X = pd.concat([X for X, _ in shards], ignore_index=True)
+    return X.astype(dict.fromkeys(nominal, "category")), np.concatenate([y for _, y in shards])
