@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from distributed import Client
 
-from kernreg.common.errors import InputError, warn
+from kernreg.common.errors import InputError, reissue
 from kernreg.distributed.cluster import running_on
 from kernreg.distributed.groups import fit_fallback, group_tasks
 from kernreg.distributed.partitions import File, as_source, gathered, name_of, narrowed, partition
@@ -159,6 +159,6 @@ def _learn(
         tasks.insert(0, task(fitting, samples, name="fallback"))
     learnt = results(client, tasks, "Fitting")
     fallback = learnt.pop(0) if with_fallback else None
-    for message in dict.fromkeys(message for _, warnings in learnt for message in warnings):
-        warn(message)
+    for warning in {str(one): one for _, warnings in learnt for one in warnings}.values():
+        reissue(warning)
     return {key: model for models, _ in learnt for key, model in models.items()}, fallback

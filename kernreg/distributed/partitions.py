@@ -13,7 +13,7 @@ import pandas as pd
 from dask.delayed import Delayed
 from distributed import Client
 
-from kernreg.common.errors import InputError, collected_warnings
+from kernreg.common.errors import DataWarning, InputError, collected_warnings
 from kernreg.compute.threads import spans
 from kernreg.distributed import pieces
 from kernreg.distributed.cluster import thread_count
@@ -31,7 +31,7 @@ class Part(NamedTuple):
 
     table: pd.DataFrame
     original: pd.DataFrame | None = None  # the same rows as the file has them, if asked for
-    warnings: Sequence[str] = ()
+    warnings: Sequence[DataWarning] = ()
 
     @property
     def shown(self) -> pd.DataFrame:
@@ -197,7 +197,11 @@ def _from_file(file: File, spellings: dict[str, str]) -> Part:
         part = _read(file, None)
     except InputError as error:
         raise InputError(respelt(str(error))) from None
-    return part._replace(warnings=[respelt(message) for message in part.warnings])
+    return part._replace(
+        warnings=[
+            DataWarning(respelt(str(one)), kind=one.kind, place=one.place) for one in part.warnings
+        ]
+    )
 
 
 def _from_piece(

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from distributed import Client
 
-from kernreg.common.errors import warn
+from kernreg.common.errors import DataWarning, reissue, warn
 from kernreg.common.text import listed
 from kernreg.distributed.messages import added_up
 from kernreg.distributed.partitions import Part, Partitions
@@ -29,7 +29,7 @@ class _Profile(NamedTuple):
     rows: int
     firsts: dict[str, Any]  # of each column a series with its first value, or an empty one
     attrs: dict[Any, Any]
-    warnings: Sequence[str]
+    warnings: Sequence[DataWarning]
     finding: Any
 
 
@@ -51,8 +51,8 @@ def survey(client: Client, partitions: Partitions, inspect: Callable[[Part], Any
     sizes = [profile.rows for profile in profiles]
     warnings = [profile.warnings for profile in profiles]
     # A table that was read whole has all its warnings in its first slice.
-    for message in added_up(warnings, sizes) if partitions.file else warnings[0]:
-        warn(message)
+    for warning in added_up(warnings, sizes) if partitions.file else warnings[0]:
+        reissue(warning)
     filled = np.count_nonzero(sizes)
     outline = pd.DataFrame({name: _outline(firsts[name], filled) for name in names}, index=[0])
     outline.attrs = profiles[0].attrs
