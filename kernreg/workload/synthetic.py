@@ -7,17 +7,17 @@ Since the data is built from the paper's θ, finding them again reproduces nothi
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any, overload
 
 import numpy as np
 import pandas as pd
 
 from kernreg.common.errors import InputError
+from kernreg.common.units import DAY, GIB
+from kernreg.common.validation import check_whole
 from kernreg.jobs.table import as_job_table
 
 FEATURES = ("file_size", "event_size", "hs06", "events", "luminosity", "multiplicity")
-GIB = 2.0**30
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ _RUN_OFFSET = 0.25  # of the standard deviation; no feature explains it
 # trigger selects busier events, so features rise too and explain a part of that.
 _TRIGGER_SHARE, _TRIGGER_SHIFT, _FEATURE_SHIFT = 0.05, 3.0, 1.0
 _FAILURES = 0.01
-_SEASON_SECONDS = 250 * 86400
+_SEASON_SECONDS = 250 * DAY
 
 
 @overload
@@ -117,8 +117,8 @@ def synthetic_jobs(
     """
     job_types = _chosen("job_type", job_type, tuple(_JOB_TYPES))
     years = _chosen("year", year, _YEARS)
-    _check_whole("the number of jobs", n, 1)
-    _check_whole("seed", seed, 0)
+    check_whole(n, "the number of jobs")
+    check_whole(seed, "seed", 0)
     campaigns = [(name, int(when)) for when in sorted(years) for name in job_types]
     each, extra = divmod(n, len(campaigns))
     sizes = [each + (i < extra) for i in range(len(campaigns))]
@@ -129,8 +129,7 @@ def synthetic_jobs(
     )
     if chunk_size is None:
         return pd.concat(blocks, ignore_index=True)
-    _check_whole("chunk_size", chunk_size, 1)
-    return _in_chunks(blocks, chunk_size)
+    return _in_chunks(blocks, check_whole(chunk_size, "chunk_size"))
 
 
 def _chosen(name: str, given: object, known: tuple[Any, ...]) -> list[Any]:
@@ -138,11 +137,6 @@ def _chosen(name: str, given: object, known: tuple[Any, ...]) -> list[Any]:
     if not values or any(value not in known for value in values):
         raise InputError(f"{name} must be {' or '.join(map(str, known))}, not {given!r}")
     return values
-
-
-def _check_whole(name: str, value: object, least: int) -> None:
-    if not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
 
 
 def _in_chunks(blocks: Iterator[pd.DataFrame], size: int) -> Iterator[pd.DataFrame]:

@@ -195,7 +195,7 @@ class _Log:
 
     def _by_learner(self, method: str, options: Sequence[Options]) -> list[MethodReplay]:
         from kernreg.jobs.methods.productions.learning_loop import learning_loop
-        from kernreg.jobs.methods.productions.model import basis_codes, calibrated, with_own_limits
+        from kernreg.jobs.methods.productions.model import calibrated, with_own_limits
 
         target, levels = self.options.target, [1 - each.risk for each in options]
         result = learning_loop(
@@ -224,7 +224,7 @@ class _Log:
                     estimates[back],
                     requests[back],
                     result.support,
-                    basis_codes(result.basis),
+                    result.basis,
                     result.weights,
                     drift=result.drift,
                     similar=result.similar,

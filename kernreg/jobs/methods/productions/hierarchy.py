@@ -9,19 +9,15 @@ import pandas as pd
 
 from kernreg.common.errors import InputError, warn
 from kernreg.common.lazy import cached_property
-from kernreg.estimators.encoding import Encoding, factorise, quoted
-from kernreg.jobs.table import (
-    NODE_COLUMNS,
-    OUTCOME_COLUMNS,
-    TEXT_COLUMNS,
-    default_features,
-    has_values,
-)
+from kernreg.common.text import listed
+from kernreg.compute.requests.codes import OWN_BASIS, SIMILAR_BASIS
+from kernreg.estimators.encoding import Encoding, factorise
+from kernreg.jobs.schema import NODE_COLUMNS, OUTCOME_COLUMNS, TEXT_COLUMNS
+from kernreg.jobs.table import default_features, has_values
 from kernreg.jobs.values import read_amount
 
 # A group of similar jobs: its level, then its value in each of that level's columns.
 Key = tuple[Any, ...]
-EVERY_JOB = "all jobs"  # how the loosest group is described
 
 PRODUCTION_FEATURES = ("file_size", "event_size", "hs06", "events", "luminosity", "multiplicity")
 BATCH_FEATURES = ("requested_time", "requested_memory", "cpus", "nodes", "tasks")
@@ -93,7 +89,7 @@ class GroupHierarchy:
         if present and not any(name in known for name in present):
             chosen = (*chosen, *present)
             warn(
-                f"none of the usual features is here, so jobs are predicted from {quoted(present)}"
+                f"none of the usual features is here, so jobs are predicted from {listed(present)}"
             )
         return cls(ladder, chosen, conditions)
 
@@ -145,11 +141,11 @@ class GroupHierarchy:
 
     def describe(self, key: Key) -> str:
         named = zip(self.levels[key[0]], key[1:], strict=True)
-        return ", ".join(f"{n}={value}" for n, value in named if value is not None) or EVERY_JOB
+        return ", ".join(f"{n}={value}" for n, value in named if value is not None) or "all jobs"
 
-    def basis(self, key: Key) -> str:
+    def basis(self, key: Key) -> int:
         named = dict(zip(self.levels[key[0]], key[1:], strict=True))
-        return "similar" if named.get(self.owner) is None else "own"
+        return SIMILAR_BASIS if named.get(self.owner) is None else OWN_BASIS
 
     def _keys(self, values: tuple[str | None, ...]) -> list[Key | None]:
         job = dict(zip(self.columns, values, strict=True))

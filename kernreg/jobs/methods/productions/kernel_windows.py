@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from kernreg.common.model_file import State
+from kernreg.common.units import ceil_div
 from kernreg.estimators.kernel.regressor import KernelRegressor
 from kernreg.estimators.streaming.running_fit import stored_array
 from kernreg.jobs.methods.productions.drift import Alarm
@@ -117,7 +118,7 @@ class KernelWindows:
     def _search(self, window: _Window) -> dict[str, Any]:
         """Choose the columns in use and the regressor's settings; none if no column varies."""
         # Spread over the window, since neighbouring jobs share a run or a user.
-        sample = window.table[:: -(-len(window.table) // _SEARCH_ROWS)]
+        sample = window.table[:: ceil_div(len(window.table), _SEARCH_ROWS)]
         window.next_search = min(4 * window.seen, window.seen + _SEARCH_EVERY)
         varying = [j for j in range(len(self._names)) if len(np.unique(sample[:, j])) > 1]
         # A run's conditions single out its jobs. The search would reward that, though the next

@@ -8,6 +8,7 @@ import pandas as pd
 
 from kernreg.common.model_file import State
 from kernreg.compute.jit import read_only
+from kernreg.compute.requests.codes import NO_BASIS
 from kernreg.compute.streaming import group_models
 from kernreg.compute.streaming.cusum import open_onsets
 from kernreg.compute.streaming.least_squares import THETA
@@ -34,7 +35,7 @@ class Forecast(NamedTuple):
     quantile: np.ndarray
     support: np.ndarray
     basis: np.ndarray
-    similar: np.ndarray
+    level: np.ndarray  # of the group behind it; -1 for none
 
 
 class Learner:
@@ -93,8 +94,7 @@ class Learner:
         """The estimate and its `q` quantile for a job table or one job. Changes nothing."""
         rows = self.hierarchy.row(jobs) if isinstance(jobs, Mapping) else self.hierarchy.rows(jobs)
         levels, lines = self.forecast(rows, np.array([q]))
-        basis, similar = self.explain(rows, levels)
-        return Forecast(lines[0], lines[2], lines[1], basis, similar)
+        return Forecast(lines[0], lines[2], lines[1], self.bases(rows, levels), levels)
 
     def prepare(self, jobs: pd.DataFrame) -> Rows:
         """The table as `update` and `forecast` take it; the first one settles the features."""
@@ -127,18 +127,12 @@ class Learner:
             self._kernel.overwrite(rows, qs, lines)
         return levels, lines
 
-    def explain(self, rows: Rows, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each row its basis, and which jobs it was predicted from."""
-        depth = len(self.hierarchy.levels) + 1
-        cases, where = rows.kinds * depth + levels + 1, np.zeros(len(levels), np.intp)
-        if len(cases) > 1:
-            where, cases = pd.factorize(cases)
-        texts = np.empty((2, len(cases)), dtype=object)
-        for i, case in enumerate(cases.tolist()):
-            key = rows.keys[case // depth][case % depth - 1] if case % depth else None
-            texts[0, i] = "none" if key is None else self.hierarchy.basis(key)
-            texts[1, i] = None if key is None else self.hierarchy.describe(key)
-        return texts[0, where], texts[1, where]
+    def bases(self, rows: Rows, levels: np.ndarray) -> np.ndarray:
+        """The code of each row's basis, given the levels that `forecast` used."""
+        kinds, where = np.unique(rows.kinds, return_inverse=True)
+        codes = [[k and self.hierarchy.basis(k) for k in rows.keys[kind]] for kind in kinds]
+        table = np.array(codes, float).reshape(len(kinds), len(self.hierarchy.levels))
+        return np.where(levels < 0, NO_BASIS, table[where, levels]).astype(int)
 
     def weights(self) -> dict[str, float]:
         """θ (or the kernel's weights) of the model behind the latest job that taught."""

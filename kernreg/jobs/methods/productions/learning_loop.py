@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +9,8 @@ import pandas as pd
 
 from kernreg.common import progress
 from kernreg.common.errors import InputError
+from kernreg.common.units import ceil_div
+from kernreg.common.validation import check_whole
 from kernreg.jobs.methods.productions.drift import Alarm, Drift, best_split, job_labels
 from kernreg.jobs.methods.productions.hierarchy import Rows, successes
 from kernreg.jobs.methods.productions.learner import Learner
@@ -58,8 +59,7 @@ def learning_loop(
     job was submitted. Without times they follow the file, and learn from all earlier blocks.
     `options` are those of `Learner`.
     """
-    if not isinstance(every, Integral) or every < 1:
-        raise InputError(f"every must be a whole number of jobs, at least 1, not {every!r}")
+    check_whole(every, "every")
     qs, jobs = np.array([q, *more_q]), as_job_table(jobs)
     learner = Learner(target, method, **options)
     actual = successes(jobs, target)
@@ -80,7 +80,6 @@ def learning_loop(
             levels[block], lines[:, block] = learner.forecast(rows.take(block), qs)
         progress.report(f"learning ({method})", min(start + every, n), n)
 
-    basis, similar = learner.explain(rows, levels)
     events = []
     for alarm, noticed in alarms:
         alarm = _locate(alarm, rows, taught, y, lines[0])._replace(noticed=noticed)
@@ -92,9 +91,9 @@ def learning_loop(
         quantile=lines[2, back],
         more_quantiles={level: lines[3 + i, back] for i, level in enumerate(more_q)},
         support=lines[1, back],
-        basis=basis[back],
+        basis=learner.bases(rows, levels)[back],
         drift=events,
-        similar=_starts(learner, jobs, order, rows, similar, lines[1]),
+        similar=_starts(learner, jobs, order, rows, levels, lines[1]),
         weights=learner.weights(),
     )
 
@@ -110,7 +109,7 @@ def _results_by_block(
         first_block = np.maximum(first_block, np.searchsorted(submitted[order][::every], ended))
     teachers = np.flatnonzero(~np.isnan(y))
     teachers = teachers[np.argsort(first_block[teachers], kind="stable")]
-    blocks = np.arange(-(-len(order) // every))
+    blocks = np.arange(ceil_div(len(order), every))
     return teachers, np.searchsorted(first_block[teachers], blocks, side="right")
 
 
@@ -137,7 +136,7 @@ def _starts(
     jobs: pd.DataFrame,
     order: np.ndarray,
     rows: Rows,
-    similar: np.ndarray,
+    levels: np.ndarray,
     support: np.ndarray,
 ) -> list[Start]:
     hierarchy = learner.hierarchy
@@ -150,7 +149,9 @@ def _starts(
         if len(firsts) == _MAX_STARTS:
             break
     labels = job_labels(jobs, order[list(firsts.values())])
-    return [
-        Start(group, label.job_id, similar[position], float(support[position]))
-        for (group, position), label in zip(firsts.items(), labels, strict=True)
-    ]
+    starts = []
+    for (group, at), label in zip(firsts.items(), labels, strict=True):
+        used = rows.keys[rows.kinds[at]][levels[at]] if levels[at] >= 0 else None
+        similar = hierarchy.describe(used) if used else None
+        starts.append(Start(group, label.job_id, similar, float(support[at])))
+    return starts

@@ -26,9 +26,8 @@ from kernreg.compute.requests.codes import (
     NO_LABEL,
     REQUEST,
 )
-from kernreg.jobs.methods.productions.hierarchy import EVERY_JOB
 from kernreg.jobs.methods.productions.learner import Learner
-from kernreg.jobs.methods.protocol import BASES, Options, stored_vector
+from kernreg.jobs.methods.protocol import Options, stored_vector
 from kernreg.jobs.new_jobs import NewJobs
 from kernreg.jobs.records import Records
 from kernreg.jobs.schema import LIMITS
@@ -67,7 +66,8 @@ class LearnerModel:
                 if jobs.now <= until and jobs.now - since > forecast.quantile[i]:
                     floors[i] = max(floors[i], AFTER_A_KILL * (jobs.now - since))
         # Where no job is like it, a job's own limit says more than the mean of all jobs.
-        strangers = (forecast.similar == EVERY_JOB) & np.ravel(jobs.fields["user"] != NO_LABEL)
+        loosest = len(self.learner.hierarchy.levels) - 1
+        strangers = (forecast.level == loosest) & np.ravel(jobs.fields["user"] != NO_LABEL)
         floors = np.fmax(floors, np.where(strangers, limits, 0.0))
         requests = stretch_all(
             read_only(forecast.estimate),
@@ -77,7 +77,7 @@ class LearnerModel:
             read_only(ceilings(limits, self.options)),
         )
         out[:, 0], out[:, 1] = with_own_limits(forecast.estimate, requests, limits)
-        out[:, 2], out[:, 3] = forecast.support, basis_codes(forecast.basis)
+        out[:, 2], out[:, 3] = forecast.support, forecast.basis
         return out
 
     def update(self, records: Records, arrived: np.ndarray) -> tuple[Self, np.ndarray]:
@@ -158,10 +158,6 @@ def with_own_limits(
     """A job that nothing is known about keeps its own limit, and no estimate exceeds a request."""
     requests = np.where(np.isnan(requests), limits, requests)
     return np.fmin(estimates, requests), requests
-
-
-def basis_codes(words: np.ndarray) -> np.ndarray:
-    return np.asarray(sum((words == word) * code for code, word in enumerate(BASES)))
 
 
 def _families(records: Records) -> np.ndarray:

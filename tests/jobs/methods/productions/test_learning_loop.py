@@ -92,7 +92,7 @@ def test_an_unknown_column_is_a_feature_only_if_it_belongs_to_the_run():
 
 def test_a_new_production_starts_from_ever_looser_jobs():
     learner = Learner(TARGET, "mle")
-    assert learner.predict({"job_type": "reco"}).basis[0] == "none"
+    assert learner.predict({"job_type": "reco"}).basis[0] == 0
     learner.observe(production(30, 10, job_type="reco", version="v1", production="001"))
     learner.observe(production(30, 20, job_type="reco", version="v2", production="2"))
     learner.observe(production(30, 60, job_type="strip", version="v1", production="3"))
@@ -105,13 +105,8 @@ def test_a_new_production_starts_from_ever_looser_jobs():
     table = learner.predict(as_job_table(new))
     assert table.estimate == pytest.approx([10, 20, 15, 30])
     assert table.support.tolist() == [30, 30, 60, 90]
-    assert table.basis.tolist() == ["own", "similar", "similar", "similar"]
-    assert table.similar.tolist() == [
-        "job_type=reco, version=v1, production=1",
-        "job_type=reco, version=v2",
-        "job_type=reco",
-        "all jobs",
-    ]
+    assert table.basis.tolist() == [2, 1, 1, 1]
+    assert table.level.tolist() == [0, 1, 2, 3]
     for row, job in enumerate(new):
         alone = learner.predict(read_job(job))
         assert [column[0] for column in alone] == [column[row] for column in table]
@@ -144,7 +139,7 @@ def test_a_batch_log_goes_by_user_name_and_queue():
     new = [("ann", "sim", "long"), ("ann", "x", None), ("cy", "plot", None), ("cy", "x", "long")]
     found = learner.predict(as_job_table(pd.DataFrame(new, columns=["user", "name", "queue"])))
     assert found.estimate == pytest.approx([10, 20, 80, 55])
-    assert found.basis.tolist() == ["own", "own", "similar", "similar"]
+    assert found.basis.tolist() == [2, 2, 1, 1]
 
 
 @pytest.mark.parametrize("sign", [1, -1])
