@@ -6,14 +6,13 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from kernreg.common.errors import InputError, warn
+from kernreg.common.units import ceil_div
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from kernreg.jobs.predictor import JobPredictor
 
-MINUTE = 60
-MIB = 1 << 20
 # DIRAC's default bounds on CPUTime, in HS06 seconds. It applies them without a word.
 _MIN_CPU_WORK, _MAX_CPU_WORK = 100, 500_000
 
@@ -48,7 +47,7 @@ def round_up(amount: float, unit: int) -> int:
     """How many whole `unit`s cover `amount`. Never 0, which schedulers read as "everything"."""
     if not math.isfinite(amount) or amount < 0:
         raise InputError(f"cannot request an amount of {amount}")
-    return max(-(-math.ceil(amount) // unit), 1)
+    return max(ceil_div(math.ceil(amount), unit), 1)
 
 
 def make_requests(

@@ -11,7 +11,7 @@ import typer
 from kernreg.cli.inputs import Reading, reads_tables
 from kernreg.cli.output import print_json, say
 from kernreg.common.errors import InputError, warn
-from kernreg.common.units import parse_duration, parse_size
+from kernreg.common.units import MIB, parse_duration, parse_size
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _DURATIONS = ("requested_time",)
 _SIZES = ("requested_memory", "file_size", "event_size")
-_MIN_LIKELY_MEMORY = 1 << 20
+_MIN_LIKELY_MEMORY = MIB
 _MIN_LIKELY_TIME = 300  # to sbatch, a bare number is minutes
 
 

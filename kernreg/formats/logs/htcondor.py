@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from kernreg.common.units import KIB, MIB
 from kernreg.formats import limits
 from kernreg.formats.cells.dates import from_seconds
 from kernreg.formats.cells.numbers import parse_numbers
@@ -29,7 +30,6 @@ from kernreg.formats.containers.record_sheet import Record
 from kernreg.formats.containers.source import Source
 from kernreg.formats.logs.job_columns import (
     log_frame,
-    read_or_nan,
     text_or_null,
     virtual_where,
     with_state,
@@ -37,15 +37,9 @@ from kernreg.formats.logs.job_columns import (
 
 _ATTRIBUTE = re.compile(r"^[ \t]*[A-Za-z_][\w.]*+ = ", re.MULTILINE)
 _TELLING = {"clusterid", "jobstatus", "remotewallclocktime", "globaljobid", "committedtime"}
-_STATES = {
-    1: "pending",
-    2: "running",
-    3: "cancelled",
-    4: "completed",
-    5: "pending",
-    6: "running",
-    7: "running",
-}
+_STATES = dict(
+    enumerate(("pending", "running", "cancelled", "completed", "pending", "running", "running"), 1)
+)
 _REMOVED, _HELD = 3, 5
 _OVER_MEMORY, _OVER_TIME = (34,), (46, 47)  # HoldReasonCode
 # A pool's own policies share one code, so only their words tell which limit was passed.
@@ -135,7 +129,7 @@ def read_htcondor(sheet: Sheet) -> pd.DataFrame:
         "cpu_time": np.where(ran, cpu_time, np.nan),
         "requested_time": _first_positive(cells, "AllowedExecuteDuration", "MaxRuntime"),
         **_memory(cells, ran),
-        "requested_memory": _first_positive(cells, "RequestMemory") * limits.MIB,
+        "requested_memory": _first_positive(cells, "RequestMemory") * MIB,
         "cpus": _first_positive(cells, "RequestCpus"),
         "cluster": schedd,
     }
@@ -144,15 +138,10 @@ def read_htcondor(sheet: Sheet) -> pd.DataFrame:
     return jobs.sort_values("submit", kind="stable") if jobs["submit"].notna().all() else jobs
 
 
-def _literal(column: Column) -> Floats:
-    """An expression in place of a number is unknown, and nothing unusual."""
-    return parse_numbers(column).values
-
-
 def _number(cells: Cells, name: str) -> Floats:
-    """An attribute's numbers. The attribute is kept as a source column too."""
+    """An attribute's numbers. An expression in place of one is unknown, and nothing unusual."""
     column = cells.peek(name)
-    return np.full(cells.rows, np.nan) if column is None else _literal(column)
+    return np.full(cells.rows, np.nan) if column is None else parse_numbers(column).values
 
 
 def _first_positive(cells: Cells, *names: str) -> Floats:
@@ -164,8 +153,10 @@ def _part(column: Column | None, cells: Cells, part: Any) -> Any:
 
 
 def _job_id(cells: Cells) -> Any:
-    cluster, process = (read_or_nan(cells, _literal, name) for name in ("ClusterId", "ProcId"))
-    parts = [as_text(pa.chunked_array([part])) for part in (cluster, process)]
+    names = ("ClusterId", "ProcId")
+    parts = [as_text(pa.chunked_array([_number(cells, name)])) for name in names]
+    for name in names:
+        cells.use(name)
     full = pc.binary_join_element_wise(*parts, pa.scalar(".", TEXT))
     return pc.coalesce(full, parts[0])
 
@@ -192,10 +183,10 @@ def _state(cells: Cells, status: Floats) -> Any:
 def _memory(cells: Cells, ran: Any) -> dict[str, Any]:
     """Resident memory; address space only if the pool reports nothing better for any job."""
     resident = first_known(
-        _first_positive(cells, "ResidentSetSize_RAW", "ResidentSetSize") * 1024,
-        _first_positive(cells, "MemoryUsage") * limits.MIB,
+        _first_positive(cells, "ResidentSetSize_RAW", "ResidentSetSize") * KIB,
+        _first_positive(cells, "MemoryUsage") * MIB,
     )
     if not np.isnan(resident).all():
         return {"memory": resident}
-    image = _first_positive(cells, "ImageSize_RAW", "ImageSize") * 1024
+    image = _first_positive(cells, "ImageSize_RAW", "ImageSize") * KIB
     return virtual_where(np.where(ran, image, np.nan))

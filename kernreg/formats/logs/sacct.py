@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from kernreg.common.errors import warn
+from kernreg.common.units import MIB
 from kernreg.compute.threads import run_chunks
 from kernreg.formats.cells.dates import times
 from kernreg.formats.cells.numbers import parse_cells
@@ -25,7 +26,6 @@ from kernreg.formats.cells.sheet import (
 )
 from kernreg.formats.cells.shortcuts import first_bytes, last_bytes
 from kernreg.formats.cells.text import as_text, words
-from kernreg.formats.limits import MIB
 from kernreg.formats.logs.job_columns import (
     log_frame,
     read_or_nan,
@@ -35,7 +35,7 @@ from kernreg.formats.logs.job_columns import (
     with_state,
 )
 from kernreg.formats.logs.sacct_steps import Steps, last_attempts, split_steps
-from kernreg.jobs.table import COLUMNS
+from kernreg.jobs.schema import COLUMNS
 
 _PER_CPU_FLAG = 2**31 * MIB
 _CPUS = ("AllocCPUS", "NCPUS", "ReqCPUS")

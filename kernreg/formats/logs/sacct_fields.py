@@ -5,9 +5,9 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
+from kernreg.common.text import column_key
 from kernreg.formats.containers.layout import Layout, find_known_header
 from kernreg.formats.containers.splitting import Record
-from kernreg.jobs.table import column_key
 
 # What Open XDMoD asks sacct for, without a header.
 XDMOD_ORDER = (
@@ -50,7 +50,7 @@ _ONLY_SLURM = {
     *("elapsed", "elapsedraw", "timelimit", "timelimitraw", "totalcpu", "cputimeraw", "maxrss"),
     *("maxvmsize", "reqmem", "alloccpus", "reqcpus", "jobidraw", "reqtres", "alloctres", "jobname"),
 }
-_MAX_SPLITS = 2_000
+_MAX_PIECES = 200  # of one record: lines, or surplus fields
 
 
 def is_sacct(header: Sequence[str], separator: str = "|") -> bool:
@@ -88,16 +88,7 @@ def mend(header: Sequence[str], records: list[Record]) -> list[Record]:
     A record stays as it is, and is then skipped, if there are several ways to do that.
     """
     keys = [column_key(name) for name in header]
-    free = [position for position, key in enumerate(keys) if key in _FREE_TEXT]
-    mended = []
-    for line, fields in _rejoined(records, keys):
-        if len(free) == 1 and len(fields) > len(keys):
-            stop = free[0] + 1 + len(fields) - len(keys)
-            readings = [[*fields[: free[0]], "|".join(fields[free[0] : stop]), *fields[stop:]]]
-        else:
-            readings = list(itertools.islice(_readings(fields, keys, free), 2))
-        mended.append((line, readings[0] if len(readings) == 1 else fields))
-    return mended
+    return [(line, _only_reading(fields, keys)) for line, fields in _rejoined(records, keys)]
 
 
 def _fits(key: str, field: str) -> bool:
@@ -112,7 +103,10 @@ def _rejoined(records: list[Record], keys: list[str]) -> Iterator[Record]:
         end = index + 1
         while len(fields) < len(keys) and keys[len(fields) - 1] in _FREE_TEXT:
             # Blank lines are not among the records, so a small gap is no break.
-            if end in (len(records), index + 200) or records[end][0] > records[end - 1][0] + 3:
+            if (
+                end in (len(records), index + _MAX_PIECES)
+                or records[end][0] > records[end - 1][0] + 3
+            ):
                 break
             more = records[end][1]
             fields, end = [*fields[:-1], f"{fields[-1]}\n{more[0]}", *more[1:]], end + 1
@@ -124,25 +118,21 @@ def _rejoined(records: list[Record], keys: list[str]) -> Iterator[Record]:
             index += 1
 
 
-def _readings(fields: list[str], keys: list[str], free: list[int]) -> Iterator[list[str]]:
+def _only_reading(fields: list[str], keys: list[str]) -> list[str]:
     surplus = len(fields) - len(keys)
-    if not 0 < surplus < 200:
-        return
-    ways = itertools.combinations_with_replacement(free, surplus)
-    tried = list(itertools.islice(ways, _MAX_SPLITS + 1))
-    if len(tried) > _MAX_SPLITS:  # too many to try, so only those with one column taking all
-        tried = [(position,) * surplus for position in free]
-    for owners in tried:
-        reading = _merged(fields, owners, len(keys))
-        if all(map(_fits, keys, reading)):
-            yield reading
-
-
-def _merged(fields: list[str], owners: Sequence[int], width: int) -> list[str]:
-    """`owners` names the column of each surplus field."""
-    reading, at = [], 0
-    for position in range(width):
-        count = 1 + owners.count(position)
-        reading.append("|".join(fields[at : at + count]))
-        at += count
-    return reading
+    free = [position for position, key in enumerate(keys) if key in _FREE_TEXT]
+    if len(free) == 1 and surplus > 0:
+        stop = free[0] + 1 + surplus
+        return [*fields[: free[0]], "|".join(fields[free[0] : stop]), *fields[stop:]]
+    if not 0 < surplus < _MAX_PIECES:
+        return fields
+    # By the number of surplus fields used so far: up to two readings of the columns so far.
+    readings: dict[int, list[list[str]]] = {0: [[]]}
+    for at, key in enumerate(keys):
+        before, readings = readings, {}
+        for used, starts in before.items():
+            for now in range(used, surplus + 1) if at in free else [used]:
+                cell = "|".join(fields[at + used : at + now + 1])
+                if _fits(key, cell) and len(found := readings.setdefault(now, [])) < 2:
+                    found += [[*start, cell] for start in starts]
+    return readings[surplus][0] if len(readings.get(surplus, ())) == 1 else fields

@@ -27,7 +27,7 @@ from kernreg.formats.cells.sheet import (
 )
 from kernreg.formats.cells.shortcuts import contains, first_bytes, last_bytes, may_repeat
 from kernreg.formats.cells.text import as_text
-from kernreg.jobs.table import FINAL_STATES
+from kernreg.jobs.states import FINAL_STATES
 
 Rows = NDArray[np.int64]
 

@@ -6,16 +6,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from kernreg.common.errors import InputError
+from kernreg.common.text import CONTROL, counted
 from kernreg.jobs.requests import Request
 
-# Control characters, line separators, text-direction overrides and lone surrogates.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _ORDINARY = re.compile(r"[\w.,:+=@/\[\]-]+(?: [\w.,:+=@/\[\]-]+)*")
 
 
 def printable(text: str) -> str:
     """The text itself, if it cannot start a new line or steer a terminal."""
-    if _UNPRINTABLE.search(text):
+    if CONTROL.search(text):
         raise InputError(f"{text!r} holds a newline or a control character")
     return text
 
@@ -27,8 +26,7 @@ def remarks(request: Request) -> list[str]:
     if basis == "none":
         found.append("no history")
     elif basis is not None:
-        count = max(round(support), 1)
-        found.append(f"from about {count:,} {basis} job{'s' if count > 1 else ''}")
+        found.append(f"from about {counted(max(round(support), 1), f'{basis} job')}")
     if request.high_memory:
         found.append("high memory")
     if request.memory is None and request.prediction.get("memory_request") is not None:

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from kernreg.common.errors import InputError
+from kernreg.common.units import GIB
 from kernreg.formats.requests.common import paragraphs, printable, remarks
 from kernreg.jobs.requests import Request, Scheduler, round_up
 
 SCHEDULER = Scheduler(limits_cpu_work=True)
 
-_GB = 1 << 30
 _SMALLEST_MEMORY_TAG = 2  # No queue offers "1GB", so a job that asked for it would never start.
 _UNQUOTABLE = '";[]'
 
@@ -22,7 +22,7 @@ def settings(request: Request) -> dict[str, int | str]:
     if request.cpu_work is not None:
         attributes["CPUTime"] = round_up(request.cpu_work, 1)
     if request.memory is not None:
-        attributes["MaxRAM"] = max(round_up(request.memory, _GB), _SMALLEST_MEMORY_TAG)
+        attributes["MaxRAM"] = max(round_up(request.memory, GIB), _SMALLEST_MEMORY_TAG)
     if request.queue is not None:
         attributes["Tags"] = request.queue
     return attributes

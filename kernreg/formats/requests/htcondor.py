@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from kernreg.common.errors import InputError
+from kernreg.common.units import MIB
 from kernreg.formats.requests.common import comment, paragraphs, printable
-from kernreg.jobs.requests import MIB, Request, Scheduler, round_up
+from kernreg.jobs.requests import Request, Scheduler, round_up
 
 SCHEDULER = Scheduler()
 

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from kernreg.common.units import MIB, MINUTE
 from kernreg.formats.requests.common import comment, paragraphs, printable
-from kernreg.jobs.requests import MIB, MINUTE, Request, Scheduler, round_up
+from kernreg.jobs.requests import Request, Scheduler, round_up
 
 SCHEDULER = Scheduler(spans_nodes=True)
 
