@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernreg import DataWarning, InputError
+from kernreg.common.units import MIB, MINUTE
 from kernreg.formats.requests import FORMATS, dirac, htcondor, nextflow, slurm, snakemake, writable
-from kernreg.jobs.requests import MIB, MINUTE, Request, round_up
+from kernreg.jobs.requests import Request, round_up
 
 GIB = 1 << 30
 JOB = Request("17", name="align", runtime=5341.0, memory=2.0 * GIB, cpu_work=17_999.2)
