@@ -19,7 +19,6 @@ from kernreg.distributed.survey import Survey, survey
 from kernreg.distributed.tasks import results, task
 from kernreg.estimators.base import Regressor
 from kernreg.estimators.encoding import Encoding
-from kernreg.estimators.grouped import GroupedRegressor
 from kernreg.estimators.kernel.regressor import KernelRegressor
 from kernreg.formats.cells.names import match_columns
 from kernreg.formats.model_columns import Columns, Skips, origin_of, require_examples
@@ -67,12 +66,7 @@ def fit_source(client: Client, model: Any, source: Any, wanted: Wanted) -> tuple
     seen = survey(client, partitions, partial(count_rows, name, wanted.target, by))
     columns = wanted.choose(model, seen.outline, name)
     require_examples(_report_skips(seen, columns), name)
-    if isinstance(model, GroupedRegressor):
-        model.set_models(*_learn(client, seen, columns, model.new_estimator(), None))
-        model.by = columns.by
-    else:
-        fitted, _ = _learn(client, seen, columns, model, None)
-        model.reset().merge(fitted[""])
+    _learn(client, seen, columns, model, afresh=True)
     model.notes = {"target": columns.target} | origin_of(seen.outline)
     return ()
 
@@ -96,7 +90,7 @@ def update(
         partitions = partition(client, narrowed(source, **columns.with_target()))
         seen = survey(client, partitions, partial(count_rows, name, target, columns.by))
         if _report_skips(seen, columns):
-            _extend(client, seen, columns, fitted)
+            _learn(client, seen, columns, fitted, afresh=False)
     fitted.notes = {**fitted.notes, "target": fitted.notes.get("target") or target}
     return model
 
@@ -126,23 +120,10 @@ def _report_skips(seen: Survey, columns: Columns) -> int:
     return sum(sum(found.groups.values()) for found in seen.findings)
 
 
-def _extend(client: Client, seen: Survey, columns: Columns, model: Any) -> None:
-    if columns.by is None:
-        model.merge(_learn(client, seen, columns, model, {})[0][""])
-        return
-    known, blank = model.models_, model.new_estimator()
-    changed, _ = _learn(client, seen, columns, blank, known)
-    if not isinstance(blank, KernelRegressor):
-        changed |= {
-            key: copy.deepcopy(known[key]).merge(changed[key]) for key in changed if key in known
-        }
-    model.set_models(known | changed, model.fallback_)
-
-
-def _learn(
-    client: Client, seen: Survey, columns: Columns, blank: Any, known: dict[str, Any] | None
-) -> tuple[dict[str, Any], Any]:
-    """The models by group, and for a first grouped fit (`known` is None) the fallback."""
+def _learn(client: Client, seen: Survey, columns: Columns, model: Any, *, afresh: bool) -> None:
+    """Fit a streaming or grouped `model` to the partitions, alone or on top of what it knows."""
+    blank = model.new_estimator() if columns.by else model
+    known = model.models_ if columns.by and not afresh else {}
     name, kernel = seen.partitions.name, isinstance(blank, KernelRegressor)
     outline = columns.select(seen.outline, name)[columns.features]
     nominal = outline.columns[Encoding.learn(outline).nominal] if kernel else []
@@ -150,15 +131,19 @@ def _learn(
     partitions = seen.partitions.only([*columns.inputs, str(columns.target)])
     plans, sizes = plan_partitions(name, columns, seen.findings)
     if kernel:
-        tasks, samples = group_tasks(client, partitions, plans, sizes, blank, known or {})
+        tasks, samples = group_tasks(client, partitions, plans, sizes, blank, known)
     else:
         tasks, samples = streaming_tasks(partitions, plans, blank)
-    with_fallback = columns.by is not None and known is None
-    if with_fallback:
-        fitting = partial(fit_fallback, blank, columns.by, columns.nominal)
-        tasks.insert(0, task(fitting, samples, name="fallback"))
+    if columns.by and afresh:
+        tasks.insert(0, task(partial(fit_fallback, blank, columns), samples, name="fallback"))
     learnt = results(client, tasks, "Fitting")
-    fallback = learnt.pop(0) if with_fallback else None
+    fallback = learnt.pop(0) if columns.by and afresh else getattr(model, "fallback_", None)
     for warning in {str(one): one for _, warnings in learnt for one in warnings}.values():
         reissue(warning)
-    return {key: model for models, _ in learnt for key, model in models.items()}, fallback
+    models = {key: one for some, _ in learnt for key, one in some.items()}
+    if not columns.by:
+        (model.reset() if afresh else model).merge(models[""])
+        return
+    for key in () if kernel else models.keys() & known.keys():
+        models[key] = copy.deepcopy(known[key]).merge(models[key])
+    model.set_models(known | models, fallback).by = columns.by

@@ -16,6 +16,7 @@ from kernreg.distributed.partitions import Part, Partitions
 from kernreg.distributed.plans import Examples, PartitionPlan, joined
 from kernreg.distributed.tasks import task, unpack, upload
 from kernreg.estimators.grouped import group_rows, learn_group
+from kernreg.formats.model_columns import Columns
 
 # Groups are fitted in bundles: enough to keep all threads busy, few enough to be cheap to send.
 _BUNDLES_PER_THREAD = 16
@@ -36,7 +37,7 @@ def group_tasks(
     bundle_of = {key: number for number, keys in enumerate(bundles) for key in keys}
     routes = [{key: bundle_of[key] for key in plan.groups_above} for plan in plans]
     split = partitions.map(_split_by_bundle, name="split", each=[*zip(plans, routes, strict=True)])
-    fit = partial(_fit_bundle, blank, plans[0].columns.by, plans[0].columns.nominal)
+    fit = partial(_fit_bundle, blank, plans[0].columns)
     inputs: list[list[Delayed]] = [[] for _ in bundles]
     for shards, route in zip(split, routes, strict=True):
         for number in set(route.values()):
@@ -48,9 +49,9 @@ def group_tasks(
     return tasks, [shards[_FALLBACK] for shards in split]
 
 
-def fit_fallback(blank: Any, by: Any, nominal: Sequence[str], shards: list[Examples]) -> Any:
+def fit_fallback(blank: Any, columns: Columns, shards: list[Examples]) -> Any:
     """The model for groups that training did not have."""
-    X, y = joined(shards, nominal)
+    (X, y), by = joined(shards, columns.nominal), str(columns.by)
     order = np.concatenate(list(group_rows(X[by]).values()))
     return learn_group(clone(blank), X.drop(columns=by).take(order), y[order], 1)
 
@@ -72,10 +73,9 @@ def _split_by_bundle(own: tuple[PartitionPlan, dict[str, int]], part: Part) -> d
     return {number: (X.take(rows), y[rows]) for number, rows in chosen.items()}
 
 
-def _fit_bundle(
-    blank: Any, by: Any, nominal: Sequence[str], shards: list[Examples], chunks: list[bytes]
-) -> tuple[dict[str, Any], list[Any]]:
-    X, y = joined(shards, nominal)
+def _fit_bundle(blank: Any, columns: Columns, shards: list[Examples], chunks: list[bytes]) -> Any:
+    """The models by group, and the warnings."""
+    (X, y), by = joined(shards, columns.nominal), str(columns.by)
     features, models = X.drop(columns=by), unpack(chunks) if chunks else {}
     with collected_warnings() as warnings:
         for key, rows in group_rows(X[by]).items():

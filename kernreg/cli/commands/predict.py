@@ -41,29 +41,26 @@ def predict(
     # Sampled first: loading the libraries would count as load on the machine.
     machine = dict(kernreg.machine_state()) if here else {}
 
-    from kernreg.formats.writing import write_table
-    from kernreg.loading import load
+    from kernreg.formats.writing import write_chunks, write_table
 
     with progress_bar():
-        fitted = load(model)
-        if fitted.kind == "jobs":
+        fitted = kernreg.load(model)
+        _check_machine(fitted, machine)
+        if table is not None and fitted.kind == "jobs":
             refuse_job_logs(scheduler)
-        else:
-            _check_machine(fitted, machine)
-        if table is not None and scheduler is not None:
-            _write_in_parts(fitted, reading, table, machine, scheduler, output)
-            return
-        if fitted.kind != "jobs":
-            original, added = _estimate(fitted, reading, table, machine)
-        elif table is None or here:
-            raise InputError(
-                "--here needs a model fitted with --target on `kernreg record`'s table"
-            )
-        else:
             jobs, original = reading.table_and_original(table)
             answers = fitted.predict(jobs).dropna(axis="columns", how="all")
             first = answers.get(f"{fitted.targets_[0]}_estimate")
             added = {"estimate": first, **dict(answers.items())}
+        elif table is None or scheduler is None:
+            original, added = _estimate(fitted, reading, table, machine)
+        else:
+            with cluster(scheduler) as client:
+                from kernreg.distributed.predicting import estimated_parts
+
+                rows, parts = estimated_parts(client, fitted, file_of(reading, table), machine)
+                chunks = (_with_columns(a.assign(**machine), {"estimate": b}) for a, b in parts)
+                return write_chunks(chunks, output, rows)
     write_table(_with_columns(original, added), output)
 
 
@@ -71,28 +68,12 @@ def _check_machine(model: Any, machine: dict[str, Any]) -> None:
     from kernreg.formats.cells.names import find_column
     from kernreg.formats.model_columns import Columns
 
-    inputs = Columns.of(model).inputs
-    if machine and not any(find_column(name, inputs) for name in machine):
+    if machine and model.kind == "jobs":
+        raise InputError("--here needs a model fitted with --target on `kernreg record`'s table")
+    if machine and not any(find_column(name, Columns.of(model).inputs) for name in machine):
         raise InputError(
             "--here needs a model fitted on machine columns, as `kernreg record` writes"
         )
-
-
-def _write_in_parts(
-    model: Any,
-    reading: Reading,
-    path: Path,
-    machine: dict[str, Any],
-    scheduler: str,
-    output: Path | None,
-) -> None:
-    with cluster(scheduler) as client:
-        from kernreg.distributed.predicting import estimated_parts
-        from kernreg.formats.writing import write_chunks
-
-        rows, parts = estimated_parts(client, model, file_of(reading, path), machine)
-        chunks = (_with_columns(some.assign(**machine), {"estimate": e}) for some, e in parts)
-        write_chunks(chunks, output, rows)
 
 
 def _estimate(
@@ -100,27 +81,22 @@ def _estimate(
 ) -> "tuple[pd.DataFrame, dict[str, Any]]":
     import pandas as pd
 
+    from kernreg.formats.cells.names import find_column
     from kernreg.formats.model_columns import Columns
 
     columns = Columns.of(model)
     if path is None:
-        original = table = pd.DataFrame([_only_values(model, columns.inputs, machine)], index=[0])
+        # What --here cannot measure must have had one value only, such as the task's name.
+        known = {} if model.kind == "grouped" else model.categories()
+        others = {n: known.get(n, []) for n in columns.inputs if not find_column(n, machine)}
+        for name, values in others.items():
+            if len(values) != 1:
+                raise InputError(f"the model also uses {name!r}: give a table with that column too")
+        original = table = pd.DataFrame(others, index=[0])
     else:
         table, original = reading.table_and_original(path, **columns.kinds())
     table, original = table.assign(**machine), original.assign(**machine)
     return original, {"estimate": model.predict(columns.select(table, path or "this machine"))}
-
-
-def _only_values(model: Any, inputs: list[str], machine: dict[str, Any]) -> dict[str, str]:
-    """What --here cannot measure, where training had one value only, such as the task's name."""
-    from kernreg.formats.cells.names import find_column
-
-    known = {} if model.kind == "grouped" else model.categories()
-    others = {name: known.get(name, []) for name in inputs if not find_column(name, machine)}
-    for name, values in others.items():
-        if len(values) != 1:
-            raise InputError(f"the model also uses {name!r}: give a table with that column too")
-    return {name: values[0] for name, values in others.items()}
 
 
 def _with_columns(original: "pd.DataFrame", added: dict[str, Any]) -> "pd.DataFrame":
