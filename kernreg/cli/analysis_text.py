@@ -3,62 +3,51 @@
 from typing import TYPE_CHECKING
 
 from kernreg.cli.output import figure, print_table, say
-from kernreg.common.text import escaped
+from kernreg.common.display import Quantity
+from kernreg.common.text import counted, escaped
+from kernreg.common.units import GIB, MIB
 
 if TYPE_CHECKING:
-    from kernreg.workload.analysis import Analysis, TargetAnalysis
+    from kernreg.workload.analysis import Analysis, Studies, TargetAnalysis
 
-_TITLES = {
-    "time_per_event": "Time per event",
-    "runtime": "Run time",
-    "cpu_time": "CPU time",
-    "memory": "Memory",
-}
 _VERDICTS = {True: "yes", False: "no", None: "-"}
 
 
 def print_analysis(analysis: "Analysis") -> None:
-    kind = "synthetic " if analysis.synthetic else ""
+    """Print it for people."""
+    jobs = counted(analysis.jobs, "synthetic job" if analysis.synthetic else "job")
     left_out = f"; left out: {analysis.unsuccessful:,} that did not succeed"
-    say(f"{_jobs(analysis.jobs, kind)}{left_out if analysis.unsuccessful else ''}.")
+    say(f"{jobs}{left_out if analysis.unsuccessful else ''}.")
     if analysis.omitted_groups:
         say(f"Smaller groups not shown: {analysis.omitted_groups:,}; see --max-groups.")
-    for target in analysis.targets:
-        studies = [(g.name, g.targets[target]) for g in analysis.groups if target in g.targets]
+    for target, studies in analysis.studies().items():
         if not studies:
             continue
-        unit, size = _unit([study for _, study in studies])
-        title = _TITLES[target]
-        if target == "memory" and analysis.virtual_memory:
-            title = "Virtual memory"
+        title, unit, size = (
+            Quantity.of(target, analysis.virtual_memory).title,
+            studies[0][1].unit,
+            1,
+        )
+        if target == "memory":
+            large = max(study.gaussian.mean for _, study in studies) >= GIB
+            unit, size = ("GiB", GIB) if large else ("MiB", MIB)
         say(f"\n{title} ({unit}{', synthetic data' if analysis.synthetic else ''})")
         if lacking := analysis.without_value[target]:
-            say(f"Left out: {_jobs(lacking)} with no value above 0.")
+            say(f"Left out: {counted(lacking, 'job')} with no value above 0.")
         _print_summary(studies, size)
-        for name, study in studies:
-            say(f"\n{title}: {escaped(name)}")
+        for group, study in studies:
+            say(f"\n{title}: {escaped(group.name)}")
             _print_shape(study, unit, size)
             _print_features(study, unit, size)
 
 
-def _jobs(count: int, kind: str = "") -> str:
-    return f"{count:,} {kind}job{'' if count == 1 else 's'}"
-
-
-def _unit(studies: "list[TargetAnalysis]") -> tuple[str, float]:
-    if studies[0].unit != "bytes":
-        return studies[0].unit, 1.0
-    large = max(study.gaussian.mean for study in studies) >= 2**30
-    return ("GiB", 2.0**30) if large else ("MiB", 2.0**20)
-
-
-def _print_summary(studies: "list[tuple[str, TargetAnalysis]]", size: float) -> None:
+def _print_summary(studies: "Studies", size: float) -> None:
     header = ("group", "jobs", "mean", "std", "median", "95%", "99%", "max", "Gaussian", "outliers")
     print_table(
         (*header, "linear gain"),
         (
             (
-                name,
+                group.name,
                 study.jobs,
                 study.gaussian.mean / size,
                 study.gaussian.std / size,
@@ -67,19 +56,16 @@ def _print_summary(studies: "list[tuple[str, TargetAnalysis]]", size: float) -> 
                 study.outliers.count,
                 None if study.theta is None else _percent(study.theta.gain),
             )
-            for name, study in studies
+            for group, study in studies
         ),
     )
 
 
 def _print_shape(study: "TargetAnalysis", unit: str, size: float) -> None:
     fit, far = study.gaussian, study.outliers
-    if fit.fits is not None:
-        verdict = "fits" if fit.fits else "does not fit"
-        if fit.fits and fit.above_99th > 0.02 and study.jobs >= 500:
-            verdict = "fits the bulk, but not the upper tail"
+    if fit.verdict:
         say(
-            f"A Gaussian {verdict}: KS distance {fit.distance:.3f}, "
+            f"A Gaussian {fit.verdict}: KS distance {fit.distance:.3f}, "
             f"skewness {fit.skewness:.2f}, {fit.above_99th:.1%} above its 99th percentile."
         )
     if far.count:
@@ -91,9 +77,7 @@ def _print_shape(study: "TargetAnalysis", unit: str, size: float) -> None:
         )
     for event in study.drift:
         say(f"Shift in {escaped(event)}.")
-    explained = {name: share for name, share in study.explained.items() if share >= 0.005}
-    if explained:
-        shares = (f"{n} {explained[n]:.0%}" for n in sorted(explained, key=lambda n: -explained[n]))
+    if shares := [f"{name} {share:.0%}" for name, share in study.main_categories().items()]:
         say(f"Variance explained by: {', '.join(shares)}.")
 
 

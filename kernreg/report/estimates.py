@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernreg.common.errors import InputError
 from kernreg.estimators.encoding import as_frame, read_target
 from kernreg.jobs.evaluation.replay import Replay
 from kernreg.report.results import NothingToShow
@@ -26,17 +25,11 @@ class Pairs(NamedTuple):
         return float(np.sqrt(np.average((self.estimate - self.actual) ** 2, weights=self.weight)))
 
 
-def check_examples(X: Any, y: Any) -> None:
-    if X is not None and y is None:
-        raise InputError("X was given without y, the actual values")
-
-
 def pairs_of(result: Any, X: Any = None, y: Any = None) -> Pairs:
-    check_examples(X, y)
     if isinstance(result, Replay):
         scored = result.predictions[result.predictions["scored"]]
         pairs = Pairs(scored["actual"].to_numpy(), scored["estimate"].to_numpy(), "replay")
-    elif (models := _kernel_models(result)) and (y is None or _were_learnt(models, y)):
+    elif (models := _kernel_models(result)) and (y is None or _were_learnt(result, y)):
         pairs = _left_out(models)
     elif X is None:
         raise NothingToShow("this model keeps no rows: give X and y to compare its estimates with")
@@ -54,20 +47,18 @@ def _kernel_models(model: Any) -> list[Any]:
     return models if models[0].kind == "kernel" else []
 
 
-def learnt_targets(model: Any) -> np.ndarray | None:
-    """Only kernel models keep them."""
-    models = _kernel_models(model)
-    return np.concatenate([m._smoother.targets.values for m in models]) if models else None
+def learnt_targets(model: Any) -> np.ndarray:
+    """Only kernel models keep any."""
+    return np.concatenate([[], *(m.training_targets() for m in _kernel_models(model))])
 
 
-def _were_learnt(models: list[Any], y: Any) -> bool:
+def _were_learnt(model: Any, y: Any) -> bool:
     """A kernel all but repeats the rows that it holds, so those must be left out."""
-    learnt = np.concatenate([model._smoother.targets.values for model in models])
-    return np.array_equal(np.sort(learnt), np.sort(read_target(y)))
+    return np.array_equal(np.sort(learnt_targets(model)), np.sort(read_target(y)))
 
 
 def _left_out(models: list[Any]) -> Pairs:
-    parts = [(model.n_, *model._left_out()) for model in models]
+    parts = [(model.n_, *model.left_out_estimates()) for model in models]
     parts = [part for part in parts if len(part[1])]
     if not parts:
         raise NothingToShow("no row can be left out: there is no other to estimate it from")

@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 
 from kernreg import __version__
 from kernreg.common import progress
+from kernreg.common.text import readable
 from kernreg.report.plots.canvas import png
 from kernreg.report.results import NothingToShow
-from kernreg.report.units import readable
 
 _MAX_ROWS = 100
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -29,8 +29,7 @@ def name(text: object) -> str:
 
 class Page:
     def __init__(self, subject: str, title: str | None, synthetic: bool) -> None:
-        self.synthetic = synthetic
-        self._subject, self._title = subject, title
+        self._subject, self._title, self._synthetic = subject, title, synthetic
         self._conclusion: list[str] = []
         self._body: list[str] = []
 
@@ -85,19 +84,17 @@ class Page:
     def html(self) -> str:
         title = _text(f"{self._subject}: {self._title}" if self._title else self._subject, 200)
         headline, *findings = self._conclusion
-        warning = (
-            '<p class="synthetic">Synthetic data: these jobs were generated, not measured.</p>'
-        )
+        warning = "Synthetic data: these jobs were generated, not measured."
         parts = [
             '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
             f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
-            f"<title>{title}{' (synthetic data)' * self.synthetic}</title>",
+            f"<title>{title}{' (synthetic data)' if self._synthetic else ''}</title>",
             f"<style>\n{files(__package__).joinpath('page.css').read_text('utf-8')}</style>",
             f"</head>\n<body>\n<main>\n<h1>{title}</h1>",
             f'<section class="conclusion">\n<p class="headline">{headline}</p>',
             f"<ul>{''.join(f'<li>{each}</li>' for each in findings)}</ul>" if findings else "",
-            warning * self.synthetic,
+            f'<p class="synthetic">{warning}</p>' if self._synthetic else "",
             "</section>",
             *self._body,
             f"<footer>Made by kernreg {__version__}</footer>\n</main>\n</body>\n</html>\n",

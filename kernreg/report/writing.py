@@ -7,7 +7,9 @@ from kernreg.common.files import PathLike, check_destination, replacing
 from kernreg.report.pages.analysis import analysis_page
 from kernreg.report.pages.jobs import predictor_page, replay_page
 from kernreg.report.pages.model import model_page
-from kernreg.report.results import KINDS, REGRESSORS, kind_of
+from kernreg.report.results import KINDS, REGRESSORS, Subject
+
+_PAGES = {"analysis": analysis_page, "replay": replay_page, "jobs": predictor_page}
 
 
 def write_report(
@@ -21,18 +23,13 @@ def write_report(
             A kernel model needs none: each of its own rows is estimated from the others.
         title: What the data is called, for the heading.
     """
-    kind = kind_of(result, *KINDS)
+    subject = Subject.of(result, *KINDS, X=X, y=y)
     check_destination(path)
-    if kind in REGRESSORS:
-        page = model_page(result, X, y, title)
+    if subject.kind in REGRESSORS:
+        page = model_page(subject, X, y, title)
     elif X is not None or y is not None:
         raise InputError(f"X and y are for a regressor, not for this {type(result).__name__}")
     else:
-        pages: dict[str, Any] = {
-            "analysis": analysis_page,
-            "replay": replay_page,
-            "jobs": predictor_page,
-        }
-        page = pages[kind](result, title)
+        page = _PAGES[subject.kind](subject, title)
     with replacing(path) as file:
         file.write(page.html().encode())

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,10 @@ import pandas as pd
 
 from kernreg.common import progress
 from kernreg.common.errors import InputError, warn
-from kernreg.estimators.encoding import category_text
+from kernreg.common.text import category_text, column_key
+from kernreg.common.validation import check_whole
 from kernreg.estimators.streaming.running_fit import DEFAULT_THRESHOLD, check_threshold
+from kernreg.jobs.methods.choice import is_lhcb
 from kernreg.jobs.methods.productions.drift import Drift
 from kernreg.jobs.methods.productions.hierarchy import (
     feature_matrix,
@@ -22,7 +23,6 @@ from kernreg.jobs.methods.productions.hierarchy import (
 from kernreg.jobs.methods.productions.learner import Learner
 from kernreg.jobs.table import (
     as_job_table,
-    column_key,
     default_features,
     has_values,
     is_synthetic,
@@ -51,6 +51,11 @@ class TargetAnalysis:
     by_run: list[distribution.RunPoint]
     drift: list[Drift]
 
+    def main_categories(self) -> dict[str, float]:
+        """Those of `explained` that reach half a percent, largest first."""
+        shares = (pair for pair in self.explained.items() if pair[1] >= 0.005)
+        return dict(sorted(shares, key=lambda pair: -pair[1]))
+
 
 @dataclass(frozen=True)
 class GroupAnalysis:
@@ -60,6 +65,15 @@ class GroupAnalysis:
     key: dict[str, str | None]
     jobs: int
     targets: dict[str, TargetAnalysis]
+
+    @property
+    def label(self) -> str:
+        """A short name: where there are several columns, the values alone."""
+        values = ("unknown" if value is None else value for value in self.key.values())
+        return ", ".join(values) if len(self.key) > 1 else self.name
+
+
+Studies = list[tuple[GroupAnalysis, TargetAnalysis]]
 
 
 @dataclass(frozen=True)
@@ -75,6 +89,10 @@ class Analysis:
     targets: list[str]
     groups: list[GroupAnalysis]
     omitted_groups: int  # the smallest, beyond `max_groups`
+
+    def studies(self) -> dict[str, Studies]:
+        """For each target, the groups that have it."""
+        return {t: [(g, g.targets[t]) for g in self.groups if t in g.targets] for t in self.targets}
 
     def to_dict(self) -> dict[str, Any]:
         """Nested dicts, lists, numbers and text."""
@@ -92,14 +110,16 @@ def analyze(
 ) -> Analysis:
     """Distributions, outliers, correlations and the θ table of the jobs that succeeded.
 
-    `by` names any columns, or "year". By default LHCb jobs are split by job type and year, and
-    other logs not at all. The default `targets` are time per event (without it, run time) and
-    memory; the default `features` are the numbers that describe a job and its node.
+    Args:
+        by: Any columns, or "year". Default: job type and year for LHCb jobs, else no split.
+        targets: Default: time per event (without it, run time) and memory.
+        features: Numeric columns. Default: those that describe a job and its node.
+        threshold: Features whose |θ| is below this share of the largest are dropped.
+        max_groups: Only this many largest groups are analysed.
     """
     jobs = as_job_table(jobs)
     threshold = check_threshold(threshold)
-    if not isinstance(max_groups, Integral) or max_groups < 1:
-        raise InputError(f"max_groups must be at least 1, not {max_groups!r}")
+    max_groups = check_whole(max_groups, "max_groups")
     chosen = _targets(jobs, targets)
     numbers = list(numeric_features(jobs) if features is None else named_features(jobs, features))
     categories = [name for name in default_features(jobs) if jobs[name].dtype.kind not in "iuf"]
@@ -153,8 +173,7 @@ def _group_columns(jobs: pd.DataFrame, by: str | Sequence[str] | None) -> pd.Dat
     if years.notna().any():
         columns.setdefault("year", ("year", years))
     if by is None:
-        lhcb = has_values(jobs, "job_type") or has_values(jobs, "time_per_event")
-        usual = [columns[key] for key in ("jobtype", "year") if lhcb and key in columns]
+        usual = [columns[key] for key in ("jobtype", "year") if is_lhcb(jobs) and key in columns]
         return pd.DataFrame({n: c for n, c in usual if c.notna().any()}, index=jobs.index)
     keys = pd.DataFrame(index=jobs.index)
     for wanted in [by] if isinstance(by, str) else by:
@@ -176,13 +195,9 @@ def _groups(keys: pd.DataFrame) -> list[tuple[dict[str, str | None], np.ndarray]
     starts = np.flatnonzero(np.diff(numbers[order], prepend=-1))
     values = keys.iloc[order[starts]].to_dict("records")
     return [
-        ({name: _label(value) for name, value in key.items()}, rows)
+        ({name: None if pd.isna(v) else category_text(v) for name, v in key.items()}, rows)
         for key, rows in zip(values, np.split(order, starts[1:]), strict=True)
     ]
-
-
-def _label(value: Any) -> str | None:
-    return None if pd.isna(value) else category_text(value)
 
 
 def _study(

@@ -6,6 +6,7 @@ from statistics import NormalDist
 import numpy as np
 import pandas as pd
 
+from kernreg.common.units import ceil_div
 from kernreg.jobs.methods.productions.drift import job_labels
 from kernreg.jobs.table import has_values
 
@@ -22,7 +23,8 @@ class GaussianFit:
 
     `distance` is the largest gap between the two cumulative distributions (Kolmogorov-Smirnov).
     A Gaussian has a skewness and an excess kurtosis of 0, 68.3% within one `std`, and 1% above
-    its 99th percentile. `fits` is None when there are too few jobs to tell.
+    its 99th percentile. `fits` is None when there are too few jobs to tell. `verdict` is one of
+    "fits", "fits the bulk, but not the upper tail", "does not fit", or None with `fits`.
     """
 
     mean: float
@@ -33,6 +35,7 @@ class GaussianFit:
     within_one_std: float
     above_99th: float
     fits: bool | None
+    verdict: str | None = None
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,11 @@ def gaussian_fit(values: np.ndarray) -> GaussianFit:
     distance = float(np.maximum((ranks + 1) / n - expected, expected - ranks / n).max())
     # Chance alone exceeds 1.03 / sqrt(n) in one sample of a hundred (Lilliefors).
     close = bool(distance <= max(_CLOSE_ENOUGH, 1.03 / np.sqrt(n)))
-    squares = z * z
+    fits, squares = None if close and n < 30 else close, z * z
+    above_99th = float(np.mean(z > normal.inv_cdf(0.99)))
+    verdict = {True: "fits", False: "does not fit", None: None}[fits]
+    if fits and above_99th > 0.02 and n >= 500:  # with fewer jobs, chance alone doubles the tail
+        verdict = "fits the bulk, but not the upper tail"
     return GaussianFit(
         mean,
         std,
@@ -96,8 +103,9 @@ def gaussian_fit(values: np.ndarray) -> GaussianFit:
         skewness=float(np.mean(squares * z)),
         excess_kurtosis=float(np.mean(squares * squares)) - 3,
         within_one_std=float(np.mean(squares <= 1)),
-        above_99th=float(np.mean(z > normal.inv_cdf(0.99))),
-        fits=None if close and n < 30 else close,
+        above_99th=above_99th,
+        fits=fits,
+        verdict=verdict,
     )
 
 
@@ -146,7 +154,7 @@ def by_run(values: np.ndarray, jobs: pd.DataFrame) -> list[RunPoint]:
     table["trigger"] = jobs["trigger"].array if "trigger" in jobs else None
     table = table.dropna(subset="run")
     runs, rank = np.unique(table["run"], return_inverse=True)
-    points = table.groupby(rank // -(-len(runs) // _RUN_POINTS))
+    points = table.groupby(rank // ceil_div(len(runs), _RUN_POINTS))
     value = points["value"]
     columns = (
         points["run"].min().astype(int),

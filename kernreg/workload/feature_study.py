@@ -11,6 +11,8 @@ from kernreg.estimators.streaming.running_fit import RunningFit
 _HELD_OUT_EVERY = 5
 _MAX_RANKED = 100_000
 
+ThetaRow = tuple[str, float, float | None]
+
 
 @dataclass(frozen=True)
 class Correlation:
@@ -38,6 +40,10 @@ class ThetaTable:
     rmse_before: float
     rmse: float
     gain: float
+
+    def rows(self) -> list[ThetaRow]:
+        """Each feature with its θ before and after."""
+        return list(zip(self.features, self.before, self.after, strict=True))
 
 
 def correlations(X: np.ndarray, y: np.ndarray, features: Sequence[str]) -> list[Correlation]:

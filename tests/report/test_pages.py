@@ -7,8 +7,8 @@ import pytest
 from report_reading import HOSTILE, batch_log, page_of, runs
 
 import kernreg
+from kernreg.common.display import Quantity, compared, percent
 from kernreg.report import write_report
-from kernreg.report.units import Quantity, compared, percent
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 

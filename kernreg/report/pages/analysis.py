@@ -2,31 +2,26 @@
 
 from contextlib import suppress
 
+from kernreg.common.display import UNKNOWN, Quantity, compared, percent
+from kernreg.common.text import counted, in_words
 from kernreg.report.page import Page, name
 from kernreg.report.pages import sections
-from kernreg.report.plots.workloads import plot_by_run, plot_distribution
-from kernreg.report.results import NothingToShow, group_label, job_quantity
-from kernreg.report.units import UNKNOWN, Quantity, compared, counted, listed, percent
-from kernreg.workload.analysis import Analysis, GroupAnalysis, TargetAnalysis
+from kernreg.report.plots.workloads import plot_by_run
+from kernreg.report.results import NothingToShow, Subject
+from kernreg.workload.analysis import Analysis, GroupAnalysis, Studies, TargetAnalysis
 
 _MAX_DETAILED = 16  # for all targets together, which bounds the size of the page
 _WORTH_MENTIONING = 0.05
 _VERDICTS = {True: "fits", False: "no", None: UNKNOWN}
 
-Studies = list[tuple[GroupAnalysis, TargetAnalysis]]
 
-
-def analysis_page(analysis: Analysis, title: str | None) -> Page:
-    page = Page("Workload analysis", title, analysis.synthetic)
-    groups = sorted(analysis.groups, key=lambda group: -group.jobs)
-    by_target = {
-        target: studies
-        for target in analysis.targets
-        if (studies := [(g, g.targets[target]) for g in groups if target in g.targets])
-    }
+def analysis_page(subject: Subject, title: str | None) -> Page:
+    page, analysis = Page("Workload analysis", title, subject.synthetic), subject.result
+    by_target = {target: studies for target, studies in analysis.studies().items() if studies}
     for target, studies in by_target.items():
-        quantity = job_quantity(analysis, target)
-        _conclude(page, studies, quantity, grouped=len(groups) + analysis.omitted_groups > 1)
+        subject = Subject.of(analysis, "analysis", target=target)
+        quantity, studies = subject.quantity, sorted(studies, key=lambda pair: -pair[0].jobs)
+        _conclude(page, studies, quantity, len(analysis.groups) + analysis.omitted_groups > 1)
         with page.section(quantity.title):
             _overview(page, studies, quantity)
             if lacking := analysis.without_value[target]:
@@ -38,7 +33,7 @@ def analysis_page(analysis: Analysis, title: str | None) -> Page:
                 page.note(f"The {len(detailed)} largest groups follow in detail.")
             for group, study in detailed:
                 with page.section(group.name if analysis.by else "In detail", 3):
-                    _details(page, analysis, group, study, quantity)
+                    _details(page, subject, group, study)
     page.conclude(_scope(analysis))
     return page
 
@@ -46,7 +41,7 @@ def analysis_page(analysis: Analysis, title: str | None) -> Page:
 def _scope(analysis: Analysis) -> str:
     scope = f"This covers {counted(analysis.jobs - analysis.unsuccessful, 'successful job')}"
     if (count := len(analysis.groups) + analysis.omitted_groups) > 1:
-        scope += f" in {counted(count, 'group')} by {listed(map(name, analysis.by))}"
+        scope += f" in {counted(count, 'group')} by {in_words(map(name, analysis.by))}"
     if analysis.omitted_groups:
         scope += f", of which the largest {len(analysis.groups):,} were analysed"
     if analysis.unsuccessful:
@@ -60,19 +55,19 @@ def _conclude(page: Page, studies: Studies, quantity: Quantity, grouped: bool) -
     if len(studies) > 1:
         ranked = sorted(studies, key=lambda pair: pair[1].percentiles[50])
         least, most = (
-            f"{quantity.show(each.percentiles[50])} ({name(group_label(members))})"
+            f"{quantity.show(each.percentiles[50])} ({name(members.label)})"
             for members, each in (ranked[0], ranked[-1])
         )
         page.conclude(f"A group's median {quantity.name} ranges from {least} to {most}.")
     else:
-        whose = f" of {name(group.name)}" * grouped
+        whose = f" of {name(group.name)}" if grouped else ""
         page.conclude(
             f"The median {quantity.name}{whose} is {median}, and 95% of jobs need at most {high}."
         )
-    where = f" in the largest group ({name(group_label(group))})" * grouped
+    where = f" in the largest group ({name(group.label)})" if grouped else ""
     if study.theta is not None and study.theta.gain >= _WORTH_MENTIONING:
         page.conclude(
-            f"A linear model of {sections.kept_features(_theta_rows(study))} predicts "
+            f"A linear model of {sections.kept_features(study.theta.rows())} predicts "
             f"{quantity.name}{where} with {percent(study.theta.gain)} "
             "less error than the plain mean."
         )
@@ -90,7 +85,7 @@ def _overview(page: Page, studies: Studies, quantity: Quantity) -> None:
         ["Group", "Jobs", "Mean", "σ", "Median", "95%", "Gaussian", "Linear gain"],
         [
             (
-                group_label(group),
+                group.label,
                 f"{study.jobs:,}",
                 quantity.show(study.gaussian.mean),
                 quantity.show(study.gaussian.std),
@@ -104,39 +99,23 @@ def _overview(page: Page, studies: Studies, quantity: Quantity) -> None:
     page.note("Linear gain: how much smaller a linear model's RMSE is than that of the plain mean.")
 
 
-def _details(
-    page: Page, analysis: Analysis, group: GroupAnalysis, study: TargetAnalysis, quantity: Quantity
-) -> None:
-    page.say(f"{sections.shape(study.gaussian)} {_outliers(study, quantity)}")
-    page.figure(
-        plot_distribution(analysis, study.target, group.name),
-        sections.histogram_note(study.histogram),
+def _details(page: Page, subject: Subject, group: GroupAnalysis, study: TargetAnalysis) -> None:
+    analysis, quantity = subject.result, subject.quantity
+    sections.distribution(
+        page, subject, study.histogram, study.gaussian, group.label if analysis.by else ""
     )
-    explained = sorted(study.explained.items(), key=lambda item: -item[1] if item[1] > 0 else 0)
-    if shares := [f"{name(n)} {percent(share)}" for n, share in explained[:5] if share >= 0.005]:
-        page.say(f"Share of the variance that each category explains alone: {listed(shares)}.")
+    if count := study.outliers.count:
+        worst = study.outliers.worst[0]
+        job = "" if worst.job_id is None else f" (job {name(worst.job_id)})"
+        most = quantity.show(worst.value)
+        page.say(f"Outliers: {counted(count, 'job')}; the farthest needed {most}{job}.")
+    if shares := [f"{name(n)} {percent(share)}" for n, share in study.main_categories().items()]:
+        page.say(f"Variance that each category explains alone: {in_words(shares[:5])}.")
     _features(page, study, quantity)
     with suppress(NothingToShow):
         page.figure(plot_by_run(analysis, study.target, group.name))
     if study.drift:
         sections.drift_table(page, study.drift, quantity)
-
-
-def _outliers(study: TargetAnalysis, quantity: Quantity) -> str:
-    far = study.outliers
-    if not far.count:
-        return ""
-    worst = far.worst[0]
-    job = "" if worst.job_id is None else f" (job {name(worst.job_id)})"
-    return (
-        f"Outliers: {counted(far.count, 'job')}; the farthest needed "
-        f"{quantity.show(worst.value)}{job}."
-    )
-
-
-def _theta_rows(study: TargetAnalysis) -> list[sections.ThetaRow]:
-    theta = study.theta
-    return list(zip(theta.features, theta.before, theta.after, strict=True)) if theta else []
 
 
 def _features(page: Page, study: TargetAnalysis, quantity: Quantity) -> None:
@@ -152,5 +131,5 @@ def _features(page: Page, study: TargetAnalysis, quantity: Quantity) -> None:
     correlations = {each.feature: each.pearson for each in study.correlations}
     column = [correlations[feature] for feature in theta.features]
     shown = [f"{value:z.2f}" if value == value else UNKNOWN for value in column]
-    sections.theta_table(page, _theta_rows(study), quantity, {"Correlation": shown})
+    sections.theta_table(page, theta.rows(), quantity, {"Correlation": shown})
     page.note(sections.THETA_NOTE)

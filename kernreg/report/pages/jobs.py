@@ -3,19 +3,14 @@
 from contextlib import suppress
 from typing import Any
 
+from kernreg.common.display import Quantity, compared, number, percent
+from kernreg.common.text import counted
 from kernreg.jobs.evaluation.replay import Replay
 from kernreg.report.estimates import pairs_of
 from kernreg.report.page import Page
 from kernreg.report.pages import sections
 from kernreg.report.plots import replays, workloads
-from kernreg.report.results import (
-    NothingToShow,
-    copies_requests,
-    finished_jobs,
-    job_quantity,
-    synthetic,
-)
-from kernreg.report.units import Quantity, compared, counted, number, percent
+from kernreg.report.results import NothingToShow, Subject
 
 _MAX_JOB_TYPES = 4
 _RIVALS = {
@@ -25,39 +20,33 @@ _RIVALS = {
 }
 
 
-def replay_page(result: Replay, title: str | None) -> Page:
-    page = Page("Replay", title, synthetic(result))
-    quantity = job_quantity(result, result.target)
+def replay_page(subject: Subject, title: str | None) -> Page:
+    page, result, quantity = (
+        Page("Replay", title, subject.synthetic),
+        subject.result,
+        subject.quantity,
+    )
     if result.scores["jobs"]:
         _conclude(page, result, quantity)
-        _cautions(page, result, result.target)
+        _cautions(page, subject)
         _scores(page, result, quantity)
     else:
         page.conclude("Nothing could be scored: no job was submitted after another had ended.")
     with page.section("What caution costs"):
-        _risks(page, result, quantity)
+        _risks(page, subject)
     with page.section("Who over-requests most"):
-        page.conclude(sections.over_requests(page, result, result.target))
+        page.conclude(sections.over_requests(page, subject))
     with page.section("Error over time"):
         _error_over_time(page, result, quantity)
     with page.section(f"{quantity.title} by run number"):
-        types = workloads.job_types(finished_jobs(result, result.target))
         page.figure(workloads.plot_by_run(result))
-        for job_type in types[1:_MAX_JOB_TYPES]:
+        for job_type in workloads.job_types(subject.jobs)[1:_MAX_JOB_TYPES]:
             with suppress(NothingToShow):
                 page.figure(workloads.plot_by_run(result, group=job_type))
     with page.section("How close the estimates come"):
-        sections.predictions(page, pairs_of(result), quantity)
-    with page.section(f"How {quantity.name} is spread"):
-        _spread(page, result, result.target)
-    with page.section("What drives the linear estimate"):
-        _theta(
-            page, result.methods["linear"].weights if "linear" in result.methods else {}, quantity
-        )
-    with page.section("Which features matter"):
-        sections.weights(page, result)
-    with page.section("How the search went"):
-        sections.search(page, result)
+        sections.predictions(page, subject, pairs_of(result))
+    linear = result.methods.get("linear")
+    _learnt(page, subject, linear.weights if linear else {}, level=2)
     return page
 
 
@@ -85,19 +74,18 @@ def _conclude(page: Page, result: Replay, quantity: Quantity) -> None:
         first = next(iter(errors))
         best, *_, worst = sorted(errors, key=errors.__getitem__)
         other = "mle" if "mle" in errors and best != "mle" else worst
+        rest = "" if best == first else f" The other figures are those of {first}."
         page.conclude(
             f"The {best} method has the smallest RMSE, {quantity.show(errors[best])}: "
-            f"{compared(errors[best], errors[other], f'that of {other}')}."
-            + f" The other figures are those of {first}."
-            * (best != first)
+            f"{compared(errors[best], errors[other], f'that of {other}')}.{rest}"
         )
 
 
-def _cautions(page: Page, result: Any, target: str) -> None:
-    quantity = job_quantity(result, target)
-    if quantity != Quantity.of(target):
+def _cautions(page: Page, subject: Subject) -> None:
+    quantity = subject.quantity
+    if quantity != Quantity.of(subject.target):
         page.conclude("The log records virtual memory, which is more than jobs really occupy.")
-    if copies_requests(finished_jobs(result, target)):
+    if subject.copies_requests():
         page.conclude(
             f"Take the figures for {quantity.name} with caution: nearly every job is recorded as "
             "using exactly what it requested, so the log probably holds no measurement of it."
@@ -126,38 +114,38 @@ def _scores(page: Page, result: Replay, quantity: Quantity) -> None:
             f"{known}. The first fifth only teach, and {scores['jobs']:,} are scored."
         )
         page.table(["", "Mean error", "RMSE", "Accuracy", "Killed", "Reserved for each job"], rows)
-        by_definition = (
-            " Users' own limits kill no job here, since the log cannot say what a job that reached "
-            "its limit would have needed."
-        ) * (result.target == "runtime" and "killed_users" in scores)
         page.note(
             "Accuracy is the smaller of estimate and outcome divided by the larger, on average. A "
             "job is killed if it needs more than was requested; it then runs again, and both "
-            f"attempts count as reserved.{by_definition}"
-            + " The two rules of thumb go by each user's own jobs."
-            * ("user" in result.predictions)
+            "attempts count as reserved."
         )
+        if result.target == "runtime" and "killed_users" in scores:
+            page.note(
+                "Users' own limits kill no job here, since the log cannot say what a job that "
+                "reached its limit would have needed."
+            )
+        if "user" in result.predictions:
+            page.note("The two rules of thumb go by each user's own jobs.")
 
 
-def _risks(page: Page, result: Replay, quantity: Quantity) -> None:
-    curve = replays.risk_curve(result)
+def _risks(page: Page, subject: Subject) -> None:
+    curve = replays.risk_curve(subject.result)
     page.say(
         "The risk is the share of jobs that you allow to exceed their request. A lower risk kills "
         "fewer jobs and asks for more; a high one pays for reruns."
     )
-    unsearched = " The line uses the default weights, and the star the searched ones."
-    page.figure(
-        replays.draw_risk_curve(result, curve),
-        "Lower left is better, and the labels are the risk that was set. Mind that the "
-        "vertical axis need not start at 0."
-        + unsearched
-        * bool(next(iter(result.methods.values())).search_history),
+    caption = (
+        "Lower left is better, and the labels are the risk that was set. Mind that the vertical "
+        "axis need not start at 0."
     )
+    if next(iter(subject.result.methods.values())).search_history:
+        caption += " The line uses the default weights, and the star the searched ones."
+    page.figure(replays.draw_risk_curve(subject, curve), caption)
     page.table(
         ["Risk", *map(percent, curve["risk"])],
         [
             ["Killed", *map(percent, curve["killed"])],
-            ["Reserved for each job", *map(quantity.show, curve["reserved"])],
+            ["Reserved for each job", *map(subject.quantity.show, curve["reserved"])],
         ],
     )
 
@@ -173,14 +161,19 @@ def _error_over_time(page: Page, result: Replay, quantity: Quantity) -> None:
         sections.drift_table(page, shifts, quantity)
 
 
-def _spread(page: Page, result: Any, target: str) -> None:
-    spread = workloads.spread_of(finished_jobs(result, target)["actual"].to_numpy())
-    sections.distribution(page, spread, job_quantity(result, target))
+def _learnt(page: Page, subject: Subject, theta: dict[str, float], level: int) -> None:
+    with page.section(f"How {subject.quantity.name} is spread", level):
+        sections.distribution(page, subject, *workloads.learnt_spread(subject))
+    if theta:
+        with page.section("What drives the linear estimate", level):
+            _theta(page, theta, subject.quantity)
+    with page.section("Which features matter", level):
+        sections.weights(page, subject)
+    with page.section("How the search went", level):
+        sections.search(page, subject)
 
 
 def _theta(page: Page, theta: dict[str, float], quantity: Quantity) -> None:
-    if not theta:
-        raise NothingToShow("there is no linear model")
     rows = sorted(theta.items(), key=lambda item: -abs(item[1]))
     unit, size = quantity.scale(rows[0][1])
     page.table(
@@ -190,11 +183,10 @@ def _theta(page: Page, theta: dict[str, float], quantity: Quantity) -> None:
     page.note(sections.THETA_NOTE)
 
 
-def predictor_page(predictor: Any, title: str | None) -> Page:
-    page = Page("Job model", title, synthetic(predictor))
-    summary = predictor.summary()
+def predictor_page(subject: Subject, title: str | None) -> Page:
+    page, summary = Page("Job model", title, subject.synthetic), subject.result.summary()
     for target, found in summary["targets"].items():
-        _predictor_target(page, predictor, target, found)
+        _predictor_target(page, Subject.of(subject.result, "jobs", target=target), found)
     users = f" of {counted(summary['users'], 'user')}" if summary["users"] else ""
     jobs = counted(summary["jobs"], "job")
     scope = f"The model learnt from {jobs}{users}, by the {summary['method']} method."
@@ -208,8 +200,8 @@ def predictor_page(predictor: Any, title: str | None) -> Page:
     return page
 
 
-def _predictor_target(page: Page, predictor: Any, target: str, found: dict[str, Any]) -> None:
-    quantity = job_quantity(predictor, target)
+def _predictor_target(page: Page, subject: Subject, found: dict[str, Any]) -> None:
+    predictor, quantity = subject.result, subject.quantity
     if found["checked"]:
         page.conclude(
             f"The model's requests for {quantity.name} would have been too small for "
@@ -218,16 +210,9 @@ def _predictor_target(page: Page, predictor: Any, target: str, found: dict[str, 
         )
     else:
         page.conclude(f"There are too few jobs yet to check the requests for {quantity.name}.")
-    _cautions(page, predictor, target)
+    _cautions(page, subject)
     with page.section(quantity.title):
-        with page.section("How it is spread", 3):
-            _spread(page, predictor, target)
         with page.section("Who over-requests most", 3):
-            page.conclude(sections.over_requests(page, predictor, target))
-        if predictor.method_ == "linear":
-            with page.section("What drives the estimate", 3):
-                _theta(page, predictor._knowledge.models[target].learner.weights(), quantity)
-        with page.section("Which features matter", 3):
-            sections.weights(page, predictor, target)
-        with page.section("How the search went", 3):
-            sections.search(page, predictor, target)
+            page.conclude(sections.over_requests(page, subject))
+        theta = predictor.weights(subject.target) if predictor.method_ == "linear" else {}
+        _learnt(page, subject, theta, level=3)

@@ -1,26 +1,27 @@
 """The page of a regressor that was fitted to a table."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from kernreg.common.display import Quantity, compared, number, percent
+from kernreg.common.text import counted
 from kernreg.estimators.encoding import read_target
-from kernreg.report.estimates import Pairs, check_examples, pairs_of
+from kernreg.report.estimates import Pairs, pairs_of
 from kernreg.report.page import Page, name
 from kernreg.report.pages import sections
 from kernreg.report.plots import models, workloads
-from kernreg.report.results import NothingToShow, model_quantity, synthetic
-from kernreg.report.units import Quantity, compared, counted, number, percent
+from kernreg.report.results import NothingToShow, Subject
 
 _DETAILED_GROUPS = 4
 _METHODS = {"kernel": "Kernel regression", "linear": "A linear model", "mle": "The plain mean"}
 
 
-def model_page(model: Any, X: Any, y: Any, title: str | None) -> Page:
-    check_examples(X, y)
-    page = Page("Fitted model", title, synthetic(model, X))
-    quantity = model_quantity(model, y)
-    quantity = quantity._replace(name=name(quantity.name))
+def model_page(subject: Subject, X: Any, y: Any, title: str | None) -> Page:
+    page, model = Page("Fitted model", title, subject.synthetic), subject.result
+    quantity = subject.quantity._replace(name=name(subject.quantity.name))
+    subject = replace(subject, quantity=quantity)
     try:
         pairs = None if model.kind == "mle" else pairs_of(model, X, y)
     except NothingToShow:
@@ -28,17 +29,16 @@ def model_page(model: Any, X: Any, y: Any, title: str | None) -> Page:
     _conclude(page, model, pairs, quantity)
     if pairs is not None:
         with page.section("How close the estimates come"):
-            sections.predictions(page, pairs, quantity)
+            sections.predictions(page, subject, pairs)
     if model.kind == "grouped":
-        _groups(page, model, quantity)
+        _groups(page, subject)
     else:
-        _learnt(page, model, quantity, level=2)
+        _learnt(page, subject)
     with page.section(f"How {quantity.name} is spread"):
-        if y is None:
-            spread = workloads.learnt_spread(model)
-        else:
-            spread = workloads.spread_of(read_target(y))
-        sections.distribution(page, spread, quantity)
+        spread = (
+            workloads.learnt_spread(subject) if y is None else workloads.spread_of(read_target(y))
+        )
+        sections.distribution(page, subject, *spread)
     return page
 
 
@@ -75,15 +75,15 @@ def _errors(model: Any, pairs: Pairs, quantity: Quantity) -> str:
     )
 
 
-def _learnt(page: Page, model: Any, quantity: Quantity, level: int, prefix: str = "") -> None:
+def _learnt(page: Page, subject: Subject, prefix: str = "") -> None:
     """What one ungrouped model found. Only a page's own model adds to its conclusion."""
+    model, quantity, level = subject.result, subject.quantity, 3 if prefix else 2
     if model.kind == "linear":
         with page.section(prefix or "What drives the estimate", level):
             rows = models.theta_of(model)
             if not prefix:
                 page.conclude(f"The estimate depends on {sections.kept_features(rows)}.")
-                figure = models.draw_theta(rows, quantity, "θ by feature", page.synthetic)
-                page.figure(figure, sections.THETA_NOTE)
+                page.figure(models.draw_theta(subject, rows, "θ by feature"), sections.THETA_NOTE)
             slopes = [f"{slope:.4g}" for slope in model.coef_]
             sections.theta_table(page, rows, quantity, {"Coefficient": slopes})
             unit = quantity.scale(0)[0]
@@ -93,18 +93,18 @@ def _learnt(page: Page, model: Any, quantity: Quantity, level: int, prefix: str 
             )
     elif model.kind == "kernel":
         with page.section(prefix or "Which features matter", level):
-            finding = sections.weights(page, model, explain=not prefix)
+            finding = sections.weights(page, subject, explain=not prefix)
             page.note(_settings(model))
             if not prefix:
                 page.conclude(finding)
         if not prefix:
             with page.section("How the search went", level):
-                sections.search(page, model)
+                sections.search(page, subject)
 
 
 def _settings(model: Any) -> str:
     smoothed = "the logarithm of the target" if model.log_target_ else "the target"
-    together = " Identical rows were left out together." * (model.leave_out_ == "duplicates")
+    together = " Identical rows were left out together." if model.leave_out_ == "duplicates" else ""
     trend = (
         "around a trend, which may use features of any weight" if model.trend_ else "with no trend"
     )
@@ -114,13 +114,13 @@ def _settings(model: Any) -> str:
     )
 
 
-def _groups(page: Page, model: Any, quantity: Quantity) -> None:
+def _groups(page: Page, subject: Subject) -> None:
+    model, kind = subject.result, subject.result.fallback_.kind
     groups = sorted(model.models_.items(), key=lambda item: -item[1].n_)
     groups = [(key or "(none)", each) for key, each in groups]
-    kind = model.fallback_.kind
     with page.section(f"Groups by {name(model.by)}"):
         page.say("Each group has a model of its own; a fallback serves groups that are new.")
-        described = [_describe(each, quantity) for _, each in groups]
+        described = [_describe(each, subject.quantity) for _, each in groups]
         page.table(
             [model.by, "Rows", *described[0]],
             [
@@ -134,10 +134,12 @@ def _groups(page: Page, model: Any, quantity: Quantity) -> None:
         if kind != "mle" and len(groups) > _DETAILED_GROUPS:
             page.note(f"The {_DETAILED_GROUPS} largest groups follow in detail.")
         for key, each in groups[:_DETAILED_GROUPS]:
-            _learnt(page, each, quantity, level=3, prefix=f"{name(model.by)} = {name(key)}")
+            _learnt(
+                page, replace(subject, result=each, kind=kind), f"{name(model.by)} = {name(key)}"
+            )
     if kind == "kernel":
         with page.section("How the search went in the largest group"):
-            sections.search(page, groups[0][1])
+            sections.search(page, replace(subject, result=groups[0][1], kind=kind))
 
 
 def _describe(model: Any, quantity: Quantity) -> dict[str, str]:

@@ -1,16 +1,17 @@
 """Parts that several pages have."""
 
 from collections.abc import Sequence
-from typing import Any
 
+from kernreg.common.display import UNKNOWN, Quantity, number, percent
+from kernreg.common.text import counted, in_words
 from kernreg.jobs.methods.productions.drift import Drift
 from kernreg.report.estimates import Pairs
 from kernreg.report.page import Page, name
 from kernreg.report.plots import models, workloads
-from kernreg.report.plots.canvas import LONGEST_LABEL
-from kernreg.report.plots.models import ThetaRow
-from kernreg.report.units import UNKNOWN, Quantity, counted, listed, number, percent
+from kernreg.report.plots.canvas import MAX_LABEL
+from kernreg.report.results import Subject
 from kernreg.workload.distribution import GaussianFit, Histogram
+from kernreg.workload.feature_study import ThetaRow
 
 THETA_NOTE = (
     "θ is how much the estimate rises when the feature is one standard deviation above its mean. "
@@ -31,44 +32,43 @@ def closeness(pairs: Pairs) -> str:
     )
 
 
-def predictions(page: Page, pairs: Pairs, quantity: Quantity) -> None:
+def predictions(page: Page, subject: Subject, pairs: Pairs) -> None:
     count = counted(len(pairs.actual), "job" if pairs.origin == "replay" else "row")
     page.say(f"On {count}, {closeness(pairs)}.")
-    figure = models.draw_predictions(pairs, quantity, page.synthetic)
+    figure = models.draw_predictions(subject, pairs)
     caption = f"A perfect prediction lies on the line. {_ORIGINS[pairs.origin]}"
     if figure.axes[0].get_yscale() == "log" and (negative := int((pairs.estimate <= 0).sum())):
         caption += f" Along the bottom edge: {counted(negative, 'estimate')} of 0 or less."
     page.figure(figure, caption)
 
 
-def weights(page: Page, result: Any, target: str | None = None, explain: bool = True) -> str:
+def weights(page: Page, subject: Subject, explain: bool = True) -> str:
     """Returns the finding."""
-    found = models.weights_of(result, target)
+    found = models.weights_of(subject)
     largest = max(found.values())
     heavy = [name(feature) for feature, weight in found.items() if weight >= largest / 10][:4]
-    finding = f"Past jobs count as similar mostly by {listed(heavy)}."
+    finding = f"Past jobs count as similar mostly by {in_words(heavy)}."
     page.say(finding)
     caption = (
         "The larger a feature's weight, the closer a past job must be in it to count. A small "
         "weight does not prove a feature useless: another may tell the same."
     )
-    page.figure(models.draw_weights(found, page.synthetic), caption * explain)
+    page.figure(models.draw_weights(subject), caption if explain else "")
     # The plot shortens long names and spells out what its font lacks.
-    if not all(feature.isascii() and len(feature) <= LONGEST_LABEL for feature in found):
+    if not all(feature.isascii() and len(feature) <= MAX_LABEL for feature in found):
         page.table(["Feature", "Weight"], [(f, number(w / largest)) for f, w in found.items()])
     return finding
 
 
-def search(page: Page, result: Any, target: str | None = None) -> None:
-    shares = models.search_of(result, target)
-    if getattr(result, "kind", "") == "kernel":
+def search(page: Page, subject: Subject) -> None:
+    if subject.kind == "kernel":
         caption = "The search tries weights and bandwidths, and scores each by leaving rows out."
     else:
         caption = (
             "The latest search of the weights, which begins at the defaults and the last result. "
             "The score joins the error of the estimates and the cost of the requests."
         )
-    page.figure(models.draw_search(shares, page.synthetic), caption)
+    page.figure(models.draw_search(subject), caption)
 
 
 def theta_table(
@@ -93,66 +93,54 @@ def theta_table(
 def kept_features(rows: Sequence[ThetaRow]) -> str:
     kept = sorted((row for row in rows if row[2]), key=lambda row: -abs(row[2] or 0))
     more = [f"{len(kept) - 4:,} more"] if len(kept) > 4 else []
-    return listed([name(row[0]) for row in kept[:4]] + more or ["no feature"])
+    return in_words([name(row[0]) for row in kept[:4]] + more or ["no feature"])
 
 
-def shape(fit: GaussianFit) -> str:
+def _shape(fit: GaussianFit) -> str:
     """Whether the mean and the standard deviation can be trusted, in a sentence."""
     if fit.std == 0:
         return "All values are the same."
     if fit.fits is None:
         return "There are too few values to tell whether a Gaussian fits."
     if not fit.fits:
-        return "A Gaussian does not fit, so set limits from percentiles, not from the mean and σ."
-    if fit.above_99th > 0.02:
-        tail = percent(fit.above_99th)
-        return f"A Gaussian fits the bulk, but {tail} of jobs lie above its 99th percentile."
-    return "A Gaussian fits."
+        return f"A Gaussian {fit.verdict}, so set limits from percentiles, not from the mean and σ."
+    return f"A Gaussian {fit.verdict}: {percent(fit.above_99th)} lie above its 99th percentile."
 
 
-def histogram_note(histogram: Histogram) -> str:
-    return (
-        "The bins widen to the right, which makes a Gaussian look lopsided." * histogram.logarithmic
-    )
+def distribution(
+    page: Page, subject: Subject, histogram: Histogram, fit: GaussianFit, group: str = ""
+) -> None:
+    page.say(_shape(fit))
+    note = "The bins widen to the right, which makes a Gaussian look lopsided."
+    figure = workloads.draw_distribution(subject, histogram, fit, group)
+    page.figure(figure, note if histogram.logarithmic else "")
 
 
-def distribution(page: Page, spread: tuple[Histogram, GaussianFit], quantity: Quantity) -> None:
-    page.say(shape(spread[1]))
-    figure = workloads.draw_distribution(*spread, quantity, quantity.title, page.synthetic)
-    page.figure(figure, histogram_note(spread[0]))
-
-
-def over_requests(page: Page, result: Any, target: str) -> str:
+def over_requests(page: Page, subject: Subject) -> str:
     """Returns the finding."""
-    found = workloads.over_requests(result, target)
+    found = workloads.over_requests(subject)
     users, unit = found.users, found.unit
     unused, top = users["unused"].sum(), users.head(min(3, int((users["unused"] > 0).sum())))
     finding = (
-        f"Users left {percent(unused / users['requested'].sum())} of the {found.quantity.name} "
+        f"Users left {percent(unused / users['requested'].sum())} of the {subject.quantity.name} "
         "that they requested unused."
     )
     if len(users) > 3:
         finding += (
             f" {percent(top['unused'].sum() / unused)} of that comes from {len(top)} of the "
-            f"{len(users):,} {found.by}s: {listed(map(name, top.index))}."
+            f"{len(users):,} {found.by}s: {in_words(map(name, top.index))}."
         )
     page.say(finding)
     meaning = (
         "Unused time is handed back when a job ends, but long requests wait longer and keep the "
         "scheduler from filling gaps."
-        if target == "runtime"
+        if subject.target == "runtime"
         else "Memory is held for as long as a job runs, whether it is used or not."
     )
-    page.figure(workloads.draw_over_requests(found, page.synthetic), meaning)
-    header = [
-        found.by.capitalize(),
-        "Jobs",
-        f"Requested ({unit})",
-        f"Unused ({unit})",
-        "Share of all unused",
-    ]
+    page.figure(workloads.draw_over_requests(subject, found), meaning)
+    amounts = [f"Requested ({unit})", f"Unused ({unit})", "Share of all unused"]
     page.table(
-        [*header, "Typical job uses"],
+        [found.by.capitalize(), "Jobs", *amounts, "Typical job uses"],
         [
             (user, f"{jobs:,}", number(asked), number(left), percent(left / unused), percent(share))
             for user, jobs, asked, left, share in users.head(workloads.MAX_USERS).itertuples()

@@ -21,15 +21,17 @@ from matplotlib.ticker import (
     NullLocator,
 )
 
-from kernreg.report.units import Quantity, readable
+from kernreg.common.display import Quantity
+from kernreg.common.text import readable
+from kernreg.report.results import Subject
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, RED, PURPLE = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7"
 PALE, GREY, INK = "#9ec9e2", "#6b7280", "#1f2933"
 
 _WIDTH = 8.0
-LONGEST_LABEL = 36
-_LONGEST_TITLE = 76
+MAX_LABEL = 36
+_MAX_TITLE = 76
 # Ticks for a logarithmic axis: coarse ones, then fine ones.
 _ROUND_VALUES = {
     "s": (
@@ -60,7 +62,7 @@ def blank(height: float = 3.6) -> Axes:
 def bar_chart(names: Sequence[object]) -> Axes:
     """Axes with one row for each name, the first at the top."""
     axes = blank(1.5 + 0.27 * len(names))
-    labels = [readable(name, LONGEST_LABEL) for name in names]
+    labels = [readable(name, MAX_LABEL) for name in names]
     axes.set_yticks(range(len(names)), labels)
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
@@ -69,10 +71,10 @@ def bar_chart(names: Sequence[object]) -> Axes:
     return axes
 
 
-def finish(axes: Axes, title: str, synthetic: bool) -> Figure:
+def finish(axes: Axes, title: str, subject: Subject) -> Figure:
     figure: Any = axes.get_figure()
-    remark = " (synthetic data)" * synthetic
-    heading = readable(title, _LONGEST_TITLE - len(remark)) + remark
+    remark = " (synthetic data)" if subject.synthetic else ""
+    heading = readable(title, _MAX_TITLE - len(remark)) + remark
     figure.suptitle(heading, x=0.005, ha="left", fontsize=11.5, color=INK)
     for label in (axes.xaxis.label, axes.yaxis.label):
         label.set(color=INK, fontsize=10)
@@ -99,7 +101,7 @@ def _drawable(text: Text) -> str:
         return line
     font = get_font(findfont(text.get_fontproperties()))
     spelt = "".join(c if font.get_char_index(ord(c)) else ascii(c)[1:-1] for c in line)
-    return readable(spelt, max(len(line), LONGEST_LABEL))
+    return readable(spelt, max(len(line), MAX_LABEL))
 
 
 def png(figure: Figure, dots_per_inch: int = 160) -> bytes:

@@ -8,22 +8,12 @@ from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
+from kernreg.common.display import number
 from kernreg.common.errors import InputError
 from kernreg.report.estimates import Pairs, pairs_of
 from kernreg.report.plots import canvas
-from kernreg.report.results import (
-    REGRESSORS,
-    NothingToShow,
-    group_title,
-    history_weights,
-    job_quantity,
-    kind_of,
-    model_quantity,
-    study_of,
-    synthetic,
-    target_of,
-)
-from kernreg.report.units import Quantity, number
+from kernreg.report.results import REGRESSORS, NothingToShow, Subject
+from kernreg.workload.feature_study import ThetaRow
 
 _MAX_BARS = 20
 _MAX_DOTS = 5000
@@ -36,15 +26,12 @@ def plot_predictions(result: Any, X: Any = None, y: Any = None) -> Figure:
 
     A kernel model needs no `X` and `y`: each of its own rows is estimated from the others.
     """
-    if kind_of(result, "replay", *REGRESSORS) == "replay":
-        quantity = job_quantity(result, result.target)
-    else:
-        quantity = model_quantity(result, y)
-    return draw_predictions(pairs_of(result, X, y), quantity, synthetic(result, X))
+    subject = Subject.of(result, "replay", *REGRESSORS, X=X, y=y)
+    return draw_predictions(subject, pairs_of(result, X, y))
 
 
-def draw_predictions(pairs: Pairs, quantity: Quantity, made_up: bool) -> Figure:
-    axes = canvas.blank(5.0)
+def draw_predictions(subject: Subject, pairs: Pairs) -> Figure:
+    axes, quantity = canvas.blank(5.0), subject.quantity
     both = np.append(pairs.actual, pairs.estimate)
     labels = {axes.xaxis: f"Actual {quantity.name}", axes.yaxis: f"Predicted {quantity.name}"}
     if logarithmic := canvas.spans_decades(pairs.actual):
@@ -72,7 +59,7 @@ def draw_predictions(pairs: Pairs, quantity: Quantity, made_up: bool) -> Figure:
     axes.set(xlim=(low, high), ylim=(low, high))
     axes.text(0.02, 0.97, "predicted too high", transform=axes.transAxes, va="top", c=canvas.GREY)
     axes.text(0.98, 0.03, "predicted too low", transform=axes.transAxes, ha="right", c=canvas.GREY)
-    return canvas.finish(axes, f"Predicted against actual, {_ORIGINS[pairs.origin]}", made_up)
+    return canvas.finish(axes, f"Predicted against actual, {_ORIGINS[pairs.origin]}", subject)
 
 
 def _draw_density(axes: Axes, x: np.ndarray, y: np.ndarray, edges: np.ndarray, noun: str) -> None:
@@ -88,28 +75,26 @@ def _draw_density(axes: Axes, x: np.ndarray, y: np.ndarray, edges: np.ndarray, n
 
 def plot_weights(result: Any, target: str | None = None) -> Figure:
     """Each feature's weight in the distance: of a KernelRegressor, a JobPredictor or a replay."""
-    return draw_weights(weights_of(result, target), synthetic(result))
+    return draw_weights(Subject.of(result, "kernel", "jobs", "replay", target=target))
 
 
-def weights_of(result: Any, target: str | None = None) -> dict[str, float]:
+def weights_of(subject: Subject) -> dict[str, float]:
     """Largest first."""
-    kind = kind_of(result, "kernel", "jobs", "replay")
-    weights: dict[str, float] = {}
-    if kind == "kernel":
-        weights = dict(zip(result._encoding.labels, result.weights_.tolist(), strict=True))
-    elif kind == "replay":
+    result, weights = subject.result, {}
+    if subject.kind == "kernel":
+        weights = dict(zip(result.feature_labels(), result.weights_.tolist(), strict=True))
+    elif subject.kind == "replay":
         runs = (run for name, run in result.methods.items() if name in ("history", "kernel"))
         weights = next((run.weights for run in runs if run.weights), {})
     elif result.method_ in ("history", "kernel"):
-        target = target_of(result, target)
-        learner = getattr(result._knowledge.models[target], "learner", None)
-        weights = learner.weights() if learner else history_weights(result, target)
+        weights = result.weights(subject.target)
     if not any(weights.values()):
         raise NothingToShow("this result has no feature weights; history and kernel methods do")
     return dict(sorted(weights.items(), key=lambda item: -item[1]))
 
 
-def draw_weights(weights: dict[str, float], made_up: bool) -> Figure:
+def draw_weights(subject: Subject) -> Figure:
+    weights = weights_of(subject)
     names = list(weights)[:_MAX_BARS]
     shares = [weights[name] / weights[names[0]] for name in names]
     axes = canvas.bar_chart(names)
@@ -117,7 +102,7 @@ def draw_weights(weights: dict[str, float], made_up: bool) -> Figure:
     labels = ["<0.001" if 0 < share < 0.001 else f"{share:.2g}" for share in shares]
     axes.bar_label(bars, labels, padding=4, fontsize=9, color=canvas.INK)
     axes.set(xlim=(0, 1.08), xlabel="Weight in the distance (relative to the largest)")
-    return canvas.finish(axes, "Feature weights" + _of_all(len(names), len(weights)), made_up)
+    return canvas.finish(axes, "Feature weights" + _of_all(len(names), len(weights)), subject)
 
 
 def _of_all(shown: int, count: int) -> str:
@@ -129,80 +114,68 @@ def plot_theta(result: Any, target: str | None = None, group: str | None = None)
 
     It is that of a LinearEstimator, or of one `target` and `group` (by name) of an analysis.
     """
-    if kind_of(result, "analysis", "linear") == "linear":
+    subject = Subject.of(result, "analysis", "linear", target=target)
+    if subject.kind == "linear":
         if target is not None or group is not None:
             raise InputError("target and group choose a part of an analysis, not of a model")
-        return draw_theta(theta_of(result), model_quantity(result), "θ", synthetic(result))
-    members, study = study_of(result, target, group)
+        return draw_theta(subject, theta_of(result), "θ")
+    members, study = subject.study(group)
     if study.theta is None:
         raise NothingToShow(f"{members.name} has no θ table: too few jobs, or no feature varies")
-    rows = list(zip(study.theta.features, study.theta.before, study.theta.after, strict=True))
-    title = group_title("θ", result, members)
-    return draw_theta(rows, job_quantity(result, study.target), title, result.synthetic)
-
-
-ThetaRow = tuple[str, float, float | None]
+    return draw_theta(subject, study.theta.rows(), f"θ: {members.label}" if result.by else "θ")
 
 
 def theta_of(model: Any) -> list[ThetaRow]:
     """Each feature's name, θ among all features, and θ after dropping (None if dropped)."""
-    after = [
-        float(t) if kept else None for t, kept in zip(model.theta_, model.selected_, strict=True)
-    ]
-    return list(zip(model._encoding.labels, model.full_theta_.tolist(), after, strict=True))
+    after = np.where(model.selected_, model.theta_, None).tolist()
+    return list(zip(model.feature_labels(), model.full_theta_.tolist(), after, strict=True))
 
 
-def draw_theta(rows: list[ThetaRow], quantity: Quantity, title: str, made_up: bool) -> Figure:
+def draw_theta(subject: Subject, rows: list[ThetaRow], title: str) -> Figure:
     shown = sorted(rows, key=lambda row: -abs(row[1]))[:_MAX_BARS]
     axes = canvas.bar_chart([name for name, _, _ in shown])
-    label = "Change of the estimate"
-    size = canvas.linear_axis(axes.xaxis, label, quantity, shown[0][1])
+    size = canvas.linear_axis(axes.xaxis, "Change of the estimate", subject.quantity, shown[0][1])
     axes.set_xlabel(f"{axes.get_xlabel()} for each σ of the feature")
     places = np.arange(len(shown))
     before, after = np.array([(before, after or 0.0) for _, before, after in shown]).T / size
     axes.barh(places - 0.19, before, 0.38, color=canvas.PALE, label="with all features")
     axes.barh(places + 0.19, after, 0.38, color=canvas.BLUE, label="with the small ones dropped")
     axes.axvline(0, color=canvas.GREY, linewidth=0.8)
-    return canvas.finish(axes, title + _of_all(len(shown), len(rows)), made_up)
+    return canvas.finish(axes, title + _of_all(len(shown), len(rows)), subject)
 
 
 def plot_search(result: Any, target: str | None = None) -> Figure:
     """The best score so far in the latest search of a KernelRegressor, JobPredictor or replay."""
-    return draw_search(search_of(result, target), synthetic(result))
+    return draw_search(Subject.of(result, "kernel", "jobs", "replay", target=target))
 
 
-def search_of(result: Any, target: str | None = None) -> np.ndarray:
-    """Each step's score as a share of the first."""
-    kind = kind_of(result, "kernel", "jobs", "replay")
-    if kind == "kernel":
-        history = result.history_
-    elif kind == "replay":
+def draw_search(subject: Subject) -> Figure:
+    result = subject.result
+    if subject.kind == "replay":
         history = max((run.search_history for run in result.methods.values()), key=len)
     else:
-        model = result._knowledge.models[target_of(result, target)]
-        history = getattr(model, "search_history", ())
+        history = (
+            result.search_history(subject.target) if subject.kind == "jobs" else result.history_
+        )
     scores = np.array(history, np.float64)
     scores = scores[np.isfinite(scores)]
     if len(scores) < 2 or not scores[0] > 0:
         raise NothingToShow("this result holds no course of a search")
-    return scores / scores[0]
-
-
-def draw_search(shares: np.ndarray, made_up: bool) -> Figure:
+    shares = 100 * scores / scores[0]
     axes = canvas.blank(2.9)
     steps = np.arange(1, len(shares) + 1)
-    axes.plot(steps, 100 * shares, "o-", color=canvas.BLUE, markersize=3, linewidth=1.5)
+    axes.plot(steps, shares, "o-", color=canvas.BLUE, markersize=3, linewidth=1.5)
     axes.annotate(
-        f"{number(100 * shares[-1])}%",
-        (steps[-1], 100 * shares[-1]),
+        f"{number(shares[-1])}%",
+        (steps[-1], shares[-1]),
         (0, 6),
         textcoords="offset points",
         ha="center",
         color=canvas.INK,
     )
     # At least ten points of range, so that a trifling gain looks like one.
-    low, high = min(100 * shares.min(), 90), 100 * shares.max()
+    low, high = min(shares.min(), 90), shares.max()
     axes.set_ylim(max(low - 0.08 * (high - low), 0), high + 0.15 * (high - low))
     axes.set(xlabel="Step of the search (generations)", ylabel="Best score (% of the first)")
     canvas.whole_ticks(axes.xaxis, 10)
-    return canvas.finish(axes, "Search progress: lower is better", made_up)
+    return canvas.finish(axes, "Search progress: lower is better", subject)

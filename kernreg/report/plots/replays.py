@@ -8,11 +8,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from kernreg.common.display import percent
 from kernreg.jobs.evaluation.replay import Replay
 from kernreg.jobs.methods.productions.drift import Drift
 from kernreg.report.plots import canvas
-from kernreg.report.results import NothingToShow, job_quantity, kind_of, synthetic
-from kernreg.report.units import percent
+from kernreg.report.results import NothingToShow, Subject
 
 _COLOURS = {"mle": canvas.ORANGE, "linear": canvas.BLUE, "kernel": canvas.GREEN}
 _POINTS = 1500
@@ -21,7 +21,7 @@ _MAX_MARKS, _MAX_NOTES = 30, 4
 
 def plot_accumulated_error(result: Replay) -> Figure:
     """Each method's RMSE over all jobs so far, in the order of submission, with drift marked."""
-    kind_of(result, "replay")
+    subject = Subject.of(result, "replay")
     places = np.unique(np.linspace(0, len(result.order) - 1, _POINTS).astype(int))
     curves = {name: run.accumulated_error[places] for name, run in result.methods.items()}
     errors = np.array(list(curves.values()))
@@ -32,8 +32,7 @@ def plot_accumulated_error(result: Replay) -> Figure:
     settled = errors[:, known[len(known) // 50 :]]
     bottom, top = float(np.nanmin(settled)), float(np.nanmax(settled))
     margin = max(0.3 * (top - bottom), 0.1 * top) or 1.0
-    axes = canvas.blank(3.9)
-    quantity = job_quantity(result, result.target)
+    axes, quantity = canvas.blank(3.9), subject.quantity
     size = canvas.linear_axis(axes.yaxis, "RMSE so far", quantity, top)
     for (name, curve), style in zip(curves.items(), cycle(("-", "-", "--", "-."))):
         colour = _COLOURS.get(name, canvas.PURPLE if len(curves) > 1 else canvas.BLUE)
@@ -47,7 +46,7 @@ def plot_accumulated_error(result: Replay) -> Figure:
     )
     canvas.plain_numbers(axes.xaxis)
     by = "by method" if len(curves) > 1 else f"{next(iter(curves))} method"
-    return canvas.finish(axes, f"Accumulated error in {quantity.name}, {by}", synthetic(result))
+    return canvas.finish(axes, f"Accumulated error in {quantity.name}, {by}", subject)
 
 
 def shifts_of(result: Replay) -> Sequence[Drift]:
@@ -78,19 +77,18 @@ def mark_drift(axes: Axes, shifts: Sequence[tuple[float, Drift]]) -> None:
 
 def plot_risk_curve(result: Replay) -> Figure:
     """The share of jobs killed against what is reserved. It replays the log at seven risks."""
-    return draw_risk_curve(result, risk_curve(result))
+    return draw_risk_curve(Subject.of(result, "replay"), risk_curve(result))
 
 
 def risk_curve(result: Replay) -> pd.DataFrame:
-    kind_of(result, "replay")
     if not result.scores["jobs"]:
         raise NothingToShow("no job of this replay was scored")
     return result.risk_curve()
 
 
-def draw_risk_curve(result: Replay, curve: pd.DataFrame) -> Figure:
-    axes = canvas.blank(4.2)
-    quantity, scores = job_quantity(result, result.target), result.scores
+def draw_risk_curve(subject: Subject, curve: pd.DataFrame) -> Figure:
+    axes, result = canvas.blank(4.2), subject.result
+    quantity, scores = subject.quantity, result.scores
     size = canvas.linear_axis(axes.yaxis, "Reserved for each job", quantity, scores["reserved"])
     # A very low risk can reserve so much that the rest of the curve would look flat.
     if logarithmic := curve["reserved"].max() > 4 * curve["reserved"].min() > 0:
@@ -117,7 +115,7 @@ def draw_risk_curve(result: Replay, curve: pd.DataFrame) -> Figure:
     axes.set_xlabel("Jobs killed by too small a request (%)")
     canvas.plain_numbers(axes.xaxis)
     title = f"Jobs killed against {quantity.name} reserved, by risk"
-    return canvas.finish(axes, title, synthetic(result))
+    return canvas.finish(axes, title, subject)
 
 
 def _name_risks(axes: Axes, risks: np.ndarray, x: np.ndarray, y: np.ndarray) -> None:

@@ -9,26 +9,16 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from kernreg.common.display import percent
 from kernreg.common.errors import InputError
+from kernreg.common.units import GIB, HOUR, ceil_div
 from kernreg.jobs.methods.productions.drift import Drift
 from kernreg.report.estimates import learnt_targets
 from kernreg.report.plots import canvas
 from kernreg.report.plots.replays import mark_drift, shifts_of
-from kernreg.report.results import (
-    NothingToShow,
-    copies_requests,
-    finished_jobs,
-    group_title,
-    job_quantity,
-    kind_of,
-    model_quantity,
-    study_of,
-    synthetic,
-    target_of,
-)
-from kernreg.report.units import Quantity, percent
+from kernreg.report.results import NothingToShow, Subject
 from kernreg.workload import distribution
-from kernreg.workload.distribution import GaussianFit, Histogram, RunPoint
+from kernreg.workload.distribution import GaussianFit, Histogram
 
 MAX_USERS = 10
 _MAX_QUANTILES = 20_000
@@ -40,23 +30,17 @@ def plot_distribution(result: Any, target: str | None = None, group: str | None 
     For an analysis it is that of one `target` and `group`: by default the first and the largest.
     A replay, a JobPredictor, a KernelRegressor and an MLEEstimator show what they learnt from.
     """
-    kind = kind_of(result, "analysis", "replay", "jobs", "kernel", "mle")
-    if kind == "analysis":
-        members, study = study_of(result, target, group)
-        quantity = job_quantity(result, study.target)
-        title = group_title(quantity.title, result, members)
-        return draw_distribution(study.histogram, study.gaussian, quantity, title, result.synthetic)
+    subject = Subject.of(result, "analysis", "replay", "jobs", "kernel", "mle", target=target)
+    if subject.kind == "analysis":
+        members, study = subject.study(group)
+        return draw_distribution(
+            subject, study.histogram, study.gaussian, members.label if result.by else ""
+        )
     if group is not None:
         raise InputError("only an analysis has groups to choose from")
-    if kind in ("replay", "jobs"):
-        target = target_of(result, target)
-        quantity = job_quantity(result, target)
-        spread = spread_of(finished_jobs(result, target)["actual"].to_numpy())
-    elif target is not None:
+    if target is not None and not subject.target:
         raise InputError("a regressor has one target, so there is none to choose")
-    else:
-        quantity, spread = model_quantity(result), learnt_spread(result)
-    return draw_distribution(*spread, quantity, quantity.title, synthetic(result))
+    return draw_distribution(subject, *learnt_spread(subject))
 
 
 def spread_of(values: np.ndarray) -> tuple[Histogram, GaussianFit]:
@@ -69,11 +53,13 @@ def spread_of(values: np.ndarray) -> tuple[Histogram, GaussianFit]:
     return replace(histogram, edges=[edge - shift for edge in histogram.edges]), fit
 
 
-def learnt_spread(model: Any) -> tuple[Histogram, GaussianFit]:
+def learnt_spread(subject: Subject) -> tuple[Histogram, GaussianFit]:
     """An MLEEstimator keeps no rows, so evenly spaced quantiles stand in for them."""
-    if model.kind != "mle":
-        values = learnt_targets(model)
-        return spread_of(np.empty(0) if values is None else values)
+    model = subject.result
+    if subject.kind != "mle":
+        return spread_of(
+            subject.jobs["actual"].to_numpy() if subject.target else learnt_targets(model)
+        )
     count = min(model.n_, _MAX_QUANTILES)
     values = model.predict_quantile(None, np.arange(1, count + 1) / (count + 1))[0]
     histogram, fit = spread_of(values)
@@ -89,9 +75,9 @@ def learnt_spread(model: Any) -> tuple[Histogram, GaussianFit]:
 
 
 def draw_distribution(
-    histogram: Histogram, fit: GaussianFit, quantity: Quantity, title: str, made_up: bool
+    subject: Subject, histogram: Histogram, fit: GaussianFit, group: str = ""
 ) -> Figure:
-    axes = canvas.blank(3.4)
+    axes, quantity = canvas.blank(3.4), subject.quantity
     edges = np.array(histogram.edges)
     if histogram.logarithmic:
         axes.set_xscale("log")
@@ -109,7 +95,7 @@ def draw_distribution(
     axes.set(xlim=(edges[0], edges[-1]), ylabel="Jobs in each bin")
     canvas.whole_ticks(axes.yaxis, 6)
     canvas.plain_numbers(axes.yaxis)
-    return canvas.finish(axes, title, made_up)
+    return canvas.finish(axes, f"{quantity.title}: {group}" if group else quantity.title, subject)
 
 
 def plot_by_run(result: Any, target: str | None = None, group: str | None = None) -> Figure:
@@ -117,15 +103,15 @@ def plot_by_run(result: Any, target: str | None = None, group: str | None = None
 
     `group` is one of an analysis, or a job type of a replay; by default the largest.
     """
+    subject = Subject.of(result, "analysis", "replay", target=target)
+    quantity, title = subject.quantity, f"{subject.quantity.title} by run"
     shifts: Sequence[Drift]
-    if kind_of(result, "analysis", "replay") == "analysis":
-        members, study = study_of(result, target, group)
-        quantity, points, shifts = job_quantity(result, study.target), study.by_run, study.drift
-        title = group_title(f"{quantity.title} by run", result, members)
+    if subject.kind == "analysis":
+        members, study = subject.study(group)
+        points, shifts = study.by_run, study.drift
+        title += f": {members.label}" if result.by else ""
     else:
-        target = target_of(result, target)
-        jobs, quantity = finished_jobs(result, target), job_quantity(result, target)
-        title, shifts, types = f"{quantity.title} by run", shifts_of(result), job_types(jobs)
+        jobs, shifts, types = subject.jobs, shifts_of(result), job_types(subject.jobs)
         if group is not None and group not in types:
             raise InputError(f"this replay has no job type {group!r}, only {types}")
         if len(types) > 1:  # the median of a mixture tells of neither
@@ -135,17 +121,6 @@ def plot_by_run(result: Any, target: str | None = None, group: str | None = None
         points = distribution.by_run(jobs["actual"].to_numpy(), jobs)
     if len(points) < 2:
         raise NothingToShow("these jobs do not come from several run numbers")
-    return _draw_by_run(points, shifts, quantity, title, synthetic(result))
-
-
-def job_types(jobs: pd.DataFrame) -> list[str]:
-    """The most frequent first."""
-    return list(jobs["job_type"].value_counts().index) if "job_type" in jobs else []
-
-
-def _draw_by_run(
-    points: list[RunPoint], shifts: Sequence[Drift], quantity: Quantity, title: str, made_up: bool
-) -> Figure:
     axes = canvas.blank(3.6)
     # Side by side, as in the paper: on a true scale the pauses between runs take most of the room.
     places, last_runs = np.arange(len(points)), [point.last_run for point in points]
@@ -155,10 +130,15 @@ def _draw_by_run(
     axes.vlines(places, low / size, high / size, canvas.PALE, lw=width, label="5% to 95% of jobs")
     axes.plot(places, median / size, "s", color=canvas.BLUE, ms=width + 1.5, label="median")
     mark_drift(axes, [(bisect_left(last_runs, s.run), s) for s in shifts if s.run is not None])
-    ticks = places[:: -(-len(points) // 8)]
+    ticks = places[:: ceil_div(len(points), 8)]
     axes.set_xticks(ticks, [str(points[place].first_run) for place in ticks])
     axes.set_xlabel("Run number (runs side by side, in order)")
-    return canvas.finish(axes, title, made_up)
+    return canvas.finish(axes, title, subject)
+
+
+def job_types(jobs: pd.DataFrame) -> list[str]:
+    """The most frequent first."""
+    return list(jobs["job_type"].value_counts().index) if "job_type" in jobs else []
 
 
 class OverRequests(NamedTuple):
@@ -167,30 +147,28 @@ class OverRequests(NamedTuple):
     users: pd.DataFrame
     by: str  # "user", or "job name" where the log is one person's
     unit: str
-    quantity: Quantity
 
 
 def plot_over_requests(result: Any, target: str | None = None) -> Figure:
     """The users who ask for most that they do not use, in a replay or a JobPredictor's history."""
-    return draw_over_requests(over_requests(result, target), synthetic(result))
+    subject = Subject.of(result, "replay", "jobs", target=target)
+    return draw_over_requests(subject, over_requests(subject))
 
 
-def over_requests(result: Any, target: str | None = None) -> OverRequests:
-    kind_of(result, "replay", "jobs")
-    target = target_of(result, target)
-    jobs = finished_jobs(result, target)
+def over_requests(subject: Subject) -> OverRequests:
+    jobs, target = subject.jobs, subject.target
     columns = [column for column in ("user", "name") if column in jobs]
     if not columns or "limit" not in jobs or not (jobs["limit"] > 0).any():
         raise NothingToShow(f"these jobs do not say who asked for how much {target}")
-    if copies_requests(jobs):
+    if subject.copies_requests():
         raise NothingToShow(f"the log's {target} is a copy of the request, not a measurement")
     jobs = jobs[jobs["limit"] > 0]
     if target == "runtime":
-        unit, factor = "core-hours", (jobs["cpus"].fillna(1) if "cpus" in jobs else 1) / 3600
+        unit, factor = "core-hours", (jobs["cpus"].fillna(1) if "cpus" in jobs else 1) / HOUR
     elif "runtime" in jobs and jobs["runtime"].notna().any():
-        unit, factor = "GiB-hours", jobs["runtime"].fillna(0) / 3600 / 2**30
+        unit, factor = "GiB-hours", jobs["runtime"].fillna(0) / HOUR / GIB
     else:
-        unit, factor = "GiB", 1 / 2**30
+        unit, factor = "GiB", 1 / GIB
     amounts = pd.DataFrame(
         {
             "requested": jobs["limit"] * factor,
@@ -208,12 +186,10 @@ def over_requests(result: Any, target: str | None = None) -> OverRequests:
     if not users["unused"].sum() > 0:
         raise NothingToShow("no job asked for more than it used")
     users = users.sort_values("unused", ascending=False, kind="stable")
-    return OverRequests(
-        users, "user" if by == "user" else "job name", unit, job_quantity(result, target)
-    )
+    return OverRequests(users, "user" if by == "user" else "job name", unit)
 
 
-def draw_over_requests(found: OverRequests, made_up: bool) -> Figure:
+def draw_over_requests(subject: Subject, found: OverRequests) -> Figure:
     users = found.users[found.users["unused"] > 0].head(MAX_USERS)
     axes = canvas.bar_chart(users.index.tolist())
     places, unused = range(len(users)), users["unused"]
@@ -224,8 +200,8 @@ def draw_over_requests(found: OverRequests, made_up: bool) -> Figure:
     axes.bar_label(bars, shares, padding=4, fontsize=9, color=canvas.INK)
     axes.set(
         xlim=(0, 1.16 * users["requested"].max()),
-        xlabel=f"Requested {found.quantity.name}, over all jobs ({found.unit})",
+        xlabel=f"Requested {subject.quantity.name}, over all jobs ({found.unit})",
         ylabel=found.by.capitalize(),
     )
     axes.locator_params("x", nbins=6)
-    return canvas.finish(axes, f"Who over-requests {found.quantity.name} most", made_up)
+    return canvas.finish(axes, f"Who over-requests {subject.quantity.name} most", subject)
