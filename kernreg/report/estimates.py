@@ -12,20 +12,25 @@ _MAX_ROWS = 20_000
 
 
 class Pairs(NamedTuple):
+    """Actual values and their estimates, each of shape (n,)."""
+
     actual: np.ndarray
     estimate: np.ndarray
     origin: str  # "replay", "left out" or "given"
     weight: np.ndarray | None = None  # where groups were sampled unevenly: rows for each pair
 
     def share_within(self, tolerance: float) -> float:
+        """The share of estimates within this fraction of the actual value."""
         near = np.abs(self.estimate - self.actual) <= tolerance * np.abs(self.actual)
         return float(np.average(near, weights=self.weight))
 
     def rmse(self) -> float:
+        """The root mean square error."""
         return float(np.sqrt(np.average((self.estimate - self.actual) ** 2, weights=self.weight)))
 
 
 def pairs_of(result: Any, X: Any = None, y: Any = None) -> Pairs:
+    """Those of a replay's scored jobs, of a kernel's own rows left out, or of `X` and `y`."""
     if isinstance(result, Replay):
         scored = result.predictions[result.predictions["scored"]]
         pairs = Pairs(scored["actual"].to_numpy(), scored["estimate"].to_numpy(), "replay")

@@ -28,6 +28,8 @@ def name(text: object) -> str:
 
 
 class Page:
+    """A conclusion, and the sections below it."""
+
     def __init__(self, subject: str, title: str | None, synthetic: bool) -> None:
         self._subject, self._title, self._synthetic = subject, title, synthetic
         self._conclusion: list[str] = []
@@ -50,9 +52,11 @@ class Page:
             self._body.append("</section>")
 
     def say(self, paragraph: str) -> None:
+        """Add a paragraph."""
         self._body.append(f"<p>{_text(paragraph)}</p>")
 
     def note(self, paragraph: str) -> None:
+        """Add a paragraph in small print."""
         self._body.append(f'<p class="note">{_text(paragraph)}</p>')
 
     def figure(self, figure: Figure, caption: str = "") -> None:
@@ -82,6 +86,7 @@ class Page:
             self.note(f"These are the first {_MAX_ROWS} rows of {len(body):,}.")
 
     def html(self) -> str:
+        """The whole document."""
         title = _text(f"{self._subject}: {self._title}" if self._title else self._subject, 200)
         headline, *findings = self._conclusion
         warning = "Synthetic data: these jobs were generated, not measured."

@@ -52,6 +52,8 @@ class Histogram:
 
 @dataclass(frozen=True)
 class Outlier:
+    """One job, and its value."""
+
     job_id: str | None
     run: int | None
     value: float
@@ -82,6 +84,7 @@ class RunPoint:
 
 
 def gaussian_fit(values: np.ndarray) -> GaussianFit:
+    """Fit a Gaussian to values of shape (n,), and judge it."""
     n, mean, std = len(values), float(values.mean()), float(values.std())
     if values.min() == values.max():
         return GaussianFit(float(values[0]), 0.0, np.nan, np.nan, np.nan, np.nan, np.nan, None)
@@ -110,6 +113,7 @@ def gaussian_fit(values: np.ndarray) -> GaussianFit:
 
 
 def histogram(values: np.ndarray, fit: GaussianFit) -> Histogram:
+    """Of positive values, in bins that widen where the values span decades."""
     logarithmic = _spans_decades(values)
     low = float(np.quantile(values, 0.002, method="lower"))
     high = float(np.quantile(values, 0.998, method="higher"))

@@ -47,6 +47,7 @@ class ThetaTable:
 
 
 def correlations(X: np.ndarray, y: np.ndarray, features: Sequence[str]) -> list[Correlation]:
+    """Of each column of X, of shape (n, features), with y."""
     found = []
     for name, column in zip(features, X.T, strict=True):
         present = ~np.isnan(column)

@@ -16,6 +16,7 @@ _VERDICTS = {True: "fits", False: "no", None: UNKNOWN}
 
 
 def analysis_page(subject: Subject, title: str | None) -> Page:
+    """A section for each target."""
     page, analysis = Page("Workload analysis", title, subject.synthetic), subject.result
     by_target = {target: studies for target, studies in analysis.studies().items() if studies}
     for target, studies in by_target.items():

@@ -21,6 +21,7 @@ _RIVALS = {
 
 
 def replay_page(subject: Subject, title: str | None) -> Page:
+    """What the requests would have saved and cost, and how close the estimates came."""
     page, result, quantity = (
         Page("Replay", title, subject.synthetic),
         subject.result,
@@ -184,6 +185,7 @@ def _theta(page: Page, theta: dict[str, float], quantity: Quantity) -> None:
 
 
 def predictor_page(subject: Subject, title: str | None) -> Page:
+    """How often each target's requests were exceeded, and what the model has learnt."""
     page, summary = Page("Job model", title, subject.synthetic), subject.result.summary()
     for target, found in summary["targets"].items():
         _predictor_target(page, Subject.of(subject.result, "jobs", target=target), found)

@@ -19,6 +19,7 @@ _METHODS = {"kernel": "Kernel regression", "linear": "A linear model", "mle": "T
 
 
 def model_page(subject: Subject, X: Any, y: Any, title: str | None) -> Page:
+    """How close the model comes, on `X` and `y` if given, and what it has learnt."""
     page, model = Page("Fitted model", title, subject.synthetic), subject.result
     quantity = subject.quantity._replace(name=name(subject.quantity.name))
     subject = replace(subject, quantity=quantity)

@@ -26,6 +26,7 @@ _ORIGINS = {
 
 
 def closeness(pairs: Pairs) -> str:
+    """A clause that says how many estimates are near the truth."""
     return (
         f"{percent(pairs.share_within(0.1))} of the estimates are within 10% of the actual value, "
         f"and {percent(pairs.share_within(0.5))} within 50%"
@@ -33,6 +34,7 @@ def closeness(pairs: Pairs) -> str:
 
 
 def predictions(page: Page, subject: Subject, pairs: Pairs) -> None:
+    """Add predicted against actual."""
     count = counted(len(pairs.actual), "job" if pairs.origin == "replay" else "row")
     page.say(f"On {count}, {closeness(pairs)}.")
     figure = models.draw_predictions(subject, pairs)
@@ -61,6 +63,7 @@ def weights(page: Page, subject: Subject, explain: bool = True) -> str:
 
 
 def search(page: Page, subject: Subject) -> None:
+    """Add the course of the latest search."""
     if subject.kind == "kernel":
         caption = "The search tries weights and bandwidths, and scores each by leaving rows out."
     else:
@@ -91,6 +94,7 @@ def theta_table(
 
 
 def kept_features(rows: Sequence[ThetaRow]) -> str:
+    """The features with the largest θ, in words."""
     kept = sorted((row for row in rows if row[2]), key=lambda row: -abs(row[2] or 0))
     more = [f"{len(kept) - 4:,} more"] if len(kept) > 4 else []
     return in_words([name(row[0]) for row in kept[:4]] + more or ["no feature"])
@@ -110,6 +114,7 @@ def _shape(fit: GaussianFit) -> str:
 def distribution(
     page: Page, subject: Subject, histogram: Histogram, fit: GaussianFit, group: str = ""
 ) -> None:
+    """Add a histogram, and the verdict on its Gaussian."""
     page.say(_shape(fit))
     note = "The bins widen to the right, which makes a Gaussian look lopsided."
     figure = workloads.draw_distribution(subject, histogram, fit, group)
@@ -150,6 +155,7 @@ def over_requests(page: Page, subject: Subject) -> str:
 
 
 def drift_table(page: Page, shifts: Sequence[Drift], quantity: Quantity) -> None:
+    """Add a row for each shift."""
     page.table(
         ["Drift in", "From job", "Run", "Before", "After", "Change", "Noticed after"],
         [
@@ -169,6 +175,7 @@ def drift_table(page: Page, shifts: Sequence[Drift], quantity: Quantity) -> None
 
 
 def drift_finding(shifts: Sequence[Drift], quantity: Quantity) -> str:
+    """The largest shift, in a sentence."""
     largest = max(shifts, key=lambda s: max(s.after / s.before, s.before / s.after))
     change = largest.after / largest.before - 1
     where = f"job number {largest.position + 1:,}"

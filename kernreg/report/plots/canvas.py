@@ -49,6 +49,7 @@ class _Figure(Figure):
 
 
 def blank(height: float = 3.6) -> Axes:
+    """The axes of a new figure of this height in inches."""
     figure = _Figure((_WIDTH, height), layout="constrained", facecolor="white")
     FigureCanvasAgg(figure)
     axes = figure.add_subplot(facecolor="white", axisbelow=True)
@@ -72,6 +73,7 @@ def bar_chart(names: Sequence[object]) -> Axes:
 
 
 def finish(axes: Axes, title: str, subject: Subject) -> Figure:
+    """Add the title and the legend, and make all text drawable."""
     figure: Any = axes.get_figure()
     remark = " (synthetic data)" if subject.synthetic else ""
     heading = readable(title, _MAX_TITLE - len(remark)) + remark
@@ -105,6 +107,7 @@ def _drawable(text: Text) -> str:
 
 
 def png(figure: Figure, dots_per_inch: int = 160) -> bytes:
+    """The figure as a PNG file's bytes."""
     file = BytesIO()
     figure.savefig(
         file,
@@ -128,10 +131,12 @@ def plain_numbers(axis: Axis, suffix: str = "") -> None:
 
 
 def whole_ticks(axis: Axis, most: int) -> None:
+    """At most this many ticks, at whole numbers."""
     axis.set_major_locator(MaxNLocator(most, steps=[1, 2, 5, 10], integer=True))
 
 
 def spans_decades(values: np.ndarray) -> bool:
+    """Whether the values are better shown on a log scale."""
     return bool(values.min() > 0 and values.max() > 30 * values.min())
 
 

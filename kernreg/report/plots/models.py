@@ -31,6 +31,7 @@ def plot_predictions(result: Any, X: Any = None, y: Any = None) -> Figure:
 
 
 def draw_predictions(subject: Subject, pairs: Pairs) -> Figure:
+    """Dots, or a density where they are many."""
     axes, quantity = canvas.blank(5.0), subject.quantity
     both = np.append(pairs.actual, pairs.estimate)
     labels = {axes.xaxis: f"Actual {quantity.name}", axes.yaxis: f"Predicted {quantity.name}"}
@@ -94,6 +95,7 @@ def weights_of(subject: Subject) -> dict[str, float]:
 
 
 def draw_weights(subject: Subject) -> Figure:
+    """A bar for each of the heaviest features."""
     weights = weights_of(subject)
     names = list(weights)[:_MAX_BARS]
     shares = [weights[name] / weights[names[0]] for name in names]
@@ -132,6 +134,7 @@ def theta_of(model: Any) -> list[ThetaRow]:
 
 
 def draw_theta(subject: Subject, rows: list[ThetaRow], title: str) -> Figure:
+    """Two bars for each feature: before and after dropping."""
     shown = sorted(rows, key=lambda row: -abs(row[1]))[:_MAX_BARS]
     axes = canvas.bar_chart([name for name, _, _ in shown])
     size = canvas.linear_axis(axes.xaxis, "Change of the estimate", subject.quantity, shown[0][1])
@@ -150,6 +153,7 @@ def plot_search(result: Any, target: str | None = None) -> Figure:
 
 
 def draw_search(subject: Subject) -> Figure:
+    """Each step's score as a share of the first."""
     result = subject.result
     if subject.kind == "replay":
         history = max((run.search_history for run in result.methods.values()), key=len)

@@ -81,12 +81,14 @@ def plot_risk_curve(result: Replay) -> Figure:
 
 
 def risk_curve(result: Replay) -> pd.DataFrame:
+    """The replay's scores at each risk."""
     if not result.scores["jobs"]:
         raise NothingToShow("no job of this replay was scored")
     return result.risk_curve()
 
 
 def draw_risk_curve(subject: Subject, curve: pd.DataFrame) -> Figure:
+    """The curve, and a mark for each rival."""
     axes, result = canvas.blank(4.2), subject.result
     quantity, scores = subject.quantity, result.scores
     size = canvas.linear_axis(axes.yaxis, "Reserved for each job", quantity, scores["reserved"])

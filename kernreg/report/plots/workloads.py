@@ -44,6 +44,7 @@ def plot_distribution(result: Any, target: str | None = None, group: str | None 
 
 
 def spread_of(values: np.ndarray) -> tuple[Histogram, GaussianFit]:
+    """The histogram and the Gaussian of values of any sign."""
     if len(values) == 0:
         raise NothingToShow("there are no values to draw")
     fit = distribution.gaussian_fit(values)
@@ -77,6 +78,7 @@ def learnt_spread(subject: Subject) -> tuple[Histogram, GaussianFit]:
 def draw_distribution(
     subject: Subject, histogram: Histogram, fit: GaussianFit, group: str = ""
 ) -> Figure:
+    """The histogram under its Gaussian; `group` goes into the title."""
     axes, quantity = canvas.blank(3.4), subject.quantity
     edges = np.array(histogram.edges)
     if histogram.logarithmic:
@@ -156,6 +158,7 @@ def plot_over_requests(result: Any, target: str | None = None) -> Figure:
 
 
 def over_requests(subject: Subject) -> OverRequests:
+    """What each user requested and left unused."""
     jobs, target = subject.jobs, subject.target
     columns = [column for column in ("user", "name") if column in jobs]
     if not columns or "limit" not in jobs or not (jobs["limit"] > 0).any():
@@ -190,6 +193,7 @@ def over_requests(subject: Subject) -> OverRequests:
 
 
 def draw_over_requests(subject: Subject, found: OverRequests) -> Figure:
+    """A bar for each of the users with most unused."""
     users = found.users[found.users["unused"] > 0].head(MAX_USERS)
     axes = canvas.bar_chart(users.index.tolist())
     places, unused = range(len(users)), users["unused"]
