@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
 import typer
 
@@ -13,54 +13,6 @@ from kernreg.common.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
-
-
-def _option(kind: Any, flag: str, metavar: str, text: str) -> Any:
-    return Annotated[
-        kind,
-        typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Reading the input"),
-    ]
-
-
-_OPTIONS = {
-    "input_format": _option(
-        str | None,
-        "--input-format",
-        "NAME",
-        "csv, parquet, jsonl, sacct, htcondor, swf, nextflow, snakemake, eagle or bookkeeping. "
-        "Default: detected.",
-    ),
-    "input_columns": _option(
-        list[str] | None,
-        "--column",
-        "OURS=THEIRS",
-        "Read the file's column THEIRS as OURS, such as runtime=WallTime. Repeatable.",
-    ),
-    "input_join": _option(
-        list[Path] | None,
-        "--join",
-        "TABLE",
-        "Add the columns of another table, matched by the columns they share. Repeatable.",
-    ),
-    "input_text": _option(
-        list[str] | None,
-        "--text",
-        "COLUMN",
-        "Read this column as categories even if it looks numeric. Repeatable.",
-    ),
-    "input_decimal": _option(
-        str | None,
-        "--decimal",
-        "point|comma",
-        "The decimal mark, where 1.234 is ambiguous.",
-    ),
-    "input_date_order": _option(
-        str | None,
-        "--date-order",
-        "dmy|mdy",
-        "Day or month first, where 01/02/2024 is ambiguous.",
-    ),
-}
 
 
 @dataclass(frozen=True)
@@ -105,38 +57,57 @@ class Reading:
         return {**vars(self), "text": [*self.text, *text]}
 
 
+def _option(flag: str, metavar: str, text: str) -> Any:
+    return typer.Option(None, flag, metavar=metavar, help=text, rich_help_panel="Reading the input")
+
+
+def _reading(
+    *,
+    input_format: str | None = _option(
+        "--input-format",
+        "NAME",
+        "csv, parquet, jsonl, sacct, htcondor, swf, nextflow, snakemake, eagle or bookkeeping. "
+        "Default: detected.",
+    ),
+    input_columns: list[str] | None = _option(
+        "--column", "OURS=THEIRS", "Read the column THEIRS as OURS: runtime=WallTime. Repeatable."
+    ),
+    input_join: list[Path] | None = _option(
+        "--join", "TABLE", "Add another table's columns, matched by those they share. Repeatable."
+    ),
+    input_text: list[str] | None = _option(
+        "--text", "COLUMN", "Read this column as categories even if it looks numeric. Repeatable."
+    ),
+    input_decimal: str | None = _option(
+        "--decimal", "point|comma", "The decimal mark, where 1.234 is ambiguous."
+    ),
+    input_date_order: str | None = _option(
+        "--date-order", "dmy|mdy", "Day or month first, where 01/02/2024 is ambiguous."
+    ),
+) -> Reading:
+    columns: dict[str, str] = {}
+    for pair in input_columns or ():
+        ours, _, theirs = (part.strip() for part in pair.partition("="))
+        if not (ours and theirs):
+            raise InputError(f"--column takes OURS=THEIRS, such as runtime=WallTime, not {pair!r}")
+        if columns.setdefault(ours, theirs) != theirs:
+            raise InputError(f"--column names {ours!r} twice")
+    join, text = input_join or (), input_text or ()
+    return Reading(input_format, columns, join, text, input_decimal, input_date_order)
+
+
 def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the reading options, which it receives in its parameter `reading`."""
     signature = inspect.signature(command, eval_str=True)
-    parameters = [p for p in signature.parameters.values() if p.name != "reading"] + [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option)
-        for name, option in _OPTIONS.items()
-    ]
+    options = inspect.signature(_reading).parameters
+    parameters = [p for p in {**signature.parameters, **options}.values() if p.name != "reading"]
 
     @functools.wraps(command)
     def with_options(**arguments: Any) -> None:
-        reading = Reading(
-            format=arguments.pop("input_format"),
-            columns=_column_names(arguments.pop("input_columns") or ()),
-            join=arguments.pop("input_join") or (),
-            text=arguments.pop("input_text") or (),
-            decimal=arguments.pop("input_decimal"),
-            date_order=arguments.pop("input_date_order"),
-        )
+        reading = _reading(**{name: arguments.pop(name) for name in options})
         command(**arguments, reading=reading)
 
     # Typer builds the command line from these two.
     with_options.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     with_options.__annotations__ = {p.name: p.annotation for p in parameters}
     return with_options
-
-
-def _column_names(pairs: Sequence[str]) -> dict[str, str]:
-    names: dict[str, str] = {}
-    for pair in pairs:
-        ours, _, theirs = (part.strip() for part in pair.partition("="))
-        if not (ours and theirs):
-            raise InputError(f"--column takes OURS=THEIRS, such as runtime=WallTime, not {pair!r}")
-        if names.setdefault(ours, theirs) != theirs:
-            raise InputError(f"--column names {ours!r} twice")
-    return names

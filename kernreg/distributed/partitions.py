@@ -15,12 +15,12 @@ from distributed import Client
 
 from kernreg.common.errors import DataWarning, InputError, collected_warnings
 from kernreg.compute.threads import spans
-from kernreg.distributed import pieces
 from kernreg.distributed.cluster import thread_count
-from kernreg.distributed.pieces import Piece
 from kernreg.distributed.tasks import task, unpack, upload
 from kernreg.estimators.encoding import as_frame
+from kernreg.formats import pieces
 from kernreg.formats.cells.names import match_columns
+from kernreg.formats.pieces import Piece
 from kernreg.formats.reading import read_table, read_table_and_original
 
 _MIN_ROWS = 10_000

@@ -3,7 +3,6 @@
 import itertools
 import os
 from collections.abc import Iterator
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path, PurePath
 
@@ -11,7 +10,8 @@ import pandas as pd
 
 from kernreg.common import progress
 from kernreg.common.errors import InputError, warn
-from kernreg.formats.cells.sheet import Sheet, counted
+from kernreg.common.text import counted
+from kernreg.formats.cells.sheet import Sheet
 from kernreg.formats.containers import parquet
 from kernreg.formats.containers.delimited import DelimitedSheet
 from kernreg.formats.containers.fixed_width import FixedWidthSheet, find_dashes
@@ -36,7 +36,7 @@ CONTAINERS = ("csv", "parquet", "jsonl")
 def open_file(source: Source, format: str | None) -> tuple[str, Sheet | pd.DataFrame]:
     """The format, and the sheet to read it from; or the job table, for SWF."""
     if source.magic.startswith(parquet.MAGIC) or format == "parquet":
-        sheet: Sheet = parquet.ParquetSheet(source.name, [lambda: nullcontext(source)])
+        sheet: Sheet = parquet.ParquetSheet(source.name, [source])
         return _meaning(sheet, format), sheet
     head = source.head
     if format == "swf" or (format is None and swf.is_swf(head)):
@@ -60,14 +60,18 @@ def open_file(source: Source, format: str | None) -> tuple[str, Sheet | pd.DataF
 def open_folder(folder: Path, format: str | None) -> tuple[str, Sheet | pd.DataFrame]:
     """A folder of Bookkeeping reports, Parquet parts or Snakemake benchmarks, at any depth."""
     files = _files_in(folder)
-    reports = [path for path in files if path.name.lower().endswith((".xml", ".xml.gz"))]
-    parts = [path for path in files if path.suffix.lower() in (".parquet", ".pq")]
+    reports = [path for path in files if ".xml" in Path(path.name.lower()).suffixes[-2:]]
     if reports and format in (None, "bookkeeping"):
         return "bookkeeping", report_sheet(str(folder), _sources(reports))
-    if parts and format != "snakemake":
-        sheet = parquet.ParquetSheet(str(folder), [partial(open_source, path) for path in parts])
+    if format != "snakemake" and (parts := parquet_parts(folder)):
+        sheet = parquet.ParquetSheet(str(folder), parts)
         return _meaning(sheet, format), sheet
     return "snakemake", snakemake.read_benchmarks(str(folder), _benchmarks(folder, files))
+
+
+def parquet_parts(folder: Path) -> list[Path]:
+    """The Parquet files in a folder, at any depth."""
+    return [path for path in _files_in(folder) if path.suffix.lower() in (".parquet", ".pq")]
 
 
 def _meaning(sheet: Sheet, format: str | None) -> str:
@@ -89,21 +93,22 @@ def _meaning(sheet: Sheet, format: str | None) -> str:
 
 
 def _open_json(source: Source, format: str | None) -> tuple[str, Sheet]:
-    records = json_records(source)
+    records, row_word = json_records(source)
+    sheet_of = partial(RecordSheet, source.name, row_word=row_word)
     first = next(records, None)
     if first is None:
-        return "jobs", RecordSheet(source.name, [])
+        return "jobs", sheet_of([])
     records = itertools.chain([first], records)
     if format in (None, "sacct") and is_sacct_job(first[1]):
-        return "sacct", RecordSheet(source.name, sacct_rows(records))
+        return "sacct", sheet_of(sacct_rows(records))
     if format == "htcondor" or (format is None and htcondor.is_job_ad(first[1])):
-        return "htcondor", RecordSheet(source.name, records, ignore_case=True)
+        return "htcondor", sheet_of(records, ignore_case=True)
     if first[1] and all(isinstance(value, dict | list) for value in first[1].values()):
         raise InputError(
             f"{source.name}: JSON must have one object for each row, as from pandas' "
             "to_json(orient='records'), or be the output of sacct or condor_history"
         )
-    sheet = RecordSheet(source.name, records)
+    sheet = sheet_of(records)
     return _meaning(sheet, format), sheet
 
 

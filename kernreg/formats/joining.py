@@ -6,10 +6,12 @@ import pandas as pd
 import pyarrow as pa
 
 from kernreg.common.errors import InputError, warn
-from kernreg.formats.cells.names import find_column, listed, quoted
-from kernreg.formats.cells.sheet import counted
+from kernreg.common.text import counted, listed, quoted
+from kernreg.formats.cells.names import find_column
 from kernreg.formats.cells.text import as_text, series
-from kernreg.jobs.table import OUTCOME_COLUMNS, has_values, is_job_table, production_name
+from kernreg.jobs.schema import OUTCOME_COLUMNS
+from kernreg.jobs.table import has_values, is_job_table
+from kernreg.jobs.values import production_name
 
 _LIKELY_KEYS = ("job_id", "run", "production")
 

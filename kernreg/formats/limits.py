@@ -3,16 +3,16 @@
 import psutil
 
 from kernreg.common.errors import InputError
-
-MIB = 2**20
+from kernreg.common.units import GIB, MIB
 
 LINE_BYTES = 4 * MIB
+LINES_IN_A_CELL = 1000
 COLUMNS = 5_000
 NESTING = 64
 SPARSE_CELLS = 20_000_000  # of a table whose records each bring fields of their own
 JSON_RECORD_BYTES = 64 * MIB
 XML_REPORT_BYTES = 16 * MIB
-INPUT_BYTES = 64 * 2**30
+INPUT_BYTES = 64 * GIB
 # Logs shrink 5 to 50 times under gzip, and a run of one byte 1,000 times.
 EXPANSION = 250
 EXPANSION_CHECKED_FROM = 64 * MIB
@@ -29,7 +29,7 @@ def check_memory(size: int, source: str) -> None:
     total = psutil.virtual_memory().total
     if size > min(total, INPUT_BYTES):
         raise InputError(
-            f"{source} would take {size / 2**30:,.0f} GiB once read; this machine has "
-            f"{total / 2**30:,.0f} GiB and the limit is {INPUT_BYTES // 2**30} GiB. "
+            f"{source} would take {size / GIB:,.0f} GiB once read; this machine has "
+            f"{total / GIB:,.0f} GiB and the limit is {INPUT_BYTES // GIB} GiB. "
             "Split it, or read fewer columns"
         )

@@ -6,15 +6,11 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from kernreg.common.errors import InputError, warn
+from kernreg.common.text import column_key
 from kernreg.estimators.encoding import Encoding, quoted, read_target
-from kernreg.formats.cells.names import column_key, match_columns
-from kernreg.jobs.table import (
-    ID_COLUMNS,
-    OUTCOME_COLUMNS,
-    default_features,
-    is_job_table,
-    is_synthetic,
-)
+from kernreg.formats.cells.names import match_columns
+from kernreg.jobs.schema import ID_COLUMNS, OUTCOME_COLUMNS
+from kernreg.jobs.table import default_features, is_job_table, is_synthetic
 
 
 class Columns(NamedTuple):

@@ -12,28 +12,21 @@ import pandas as pd
 import pyarrow as pa
 
 from kernreg.common.errors import Count, InputError, Reasons, Total, warn
+from kernreg.common.files import PathLike
+from kernreg.common.text import column_key, listed
 from kernreg.formats.cells.collecting import collect
-from kernreg.formats.cells.names import find_column, listed, match_columns
+from kernreg.formats.cells.names import find_column, match_columns
 from kernreg.formats.cells.plain import original_table, plain_table
-from kernreg.formats.cells.sheet import Cells, Column, Sheet
+from kernreg.formats.cells.sheet import Column, Sheet
 from kernreg.formats.containers.source import open_source
 from kernreg.formats.detection import FORMATS, open_file, open_folder
 from kernreg.formats.joining import join_table
 from kernreg.formats.logs import htcondor, job_sheets, nextflow, sacct, snakemake
 from kernreg.formats.logs.job_columns import job_columns, job_frame, with_core_columns
-from kernreg.jobs.table import (
-    COLUMNS,
-    TEXT_COLUMNS,
-    as_job_table,
-    column_key,
-    has_values,
-    is_job_table,
-    names_jobs,
-)
+from kernreg.jobs.schema import COLUMNS, TEXT_COLUMNS, names_jobs
+from kernreg.jobs.table import as_job_table, has_values, is_job_table
 
 __all__ = ["is_job_table", "match_columns", "read_jobs", "read_table", "read_table_and_original"]
-
-PathLike = str | os.PathLike[str]
 
 _DECIMAL_MARKS = {"point": ".", ".": ".", "comma": ",", ",": ","}
 _LOGS = {
@@ -82,16 +75,18 @@ def read_jobs(
 ) -> pd.DataFrame:
     """The job table of a log or table: one row a job, in seconds and bytes, null if unknown.
 
-    path: a file, plain or gzipped; `-` for standard input; or a folder of Bookkeeping reports,
-        Snakemake benchmarks or Parquet parts.
-    format: csv, parquet, jsonl, sacct, htcondor, swf, nextflow, snakemake, eagle or
-        bookkeeping. By default it is told from the content.
-    columns: our name -> the file's name, for columns that are not recognised.
-    join: tables whose columns are added by the columns they share with the jobs.
-    text: columns to read as categories even if they look numeric.
-    decimal, date_order: "point" or "comma", and "dmy" or "mdy", for a file that leaves it open.
+    Args:
+        path: A file, plain or compressed; `-` for standard input; or a folder of Bookkeeping
+            reports, Snakemake benchmarks or Parquet parts.
+        format: One of `FORMATS`. By default it is told from the content.
+        columns: Our name -> the file's name, for columns that are not recognised.
+        join: Tables whose columns are added by the columns they share with the jobs.
+        text: Columns to read as categories even if they look numeric.
+        decimal: "point" or "comma", for a file that leaves it open.
+        date_order: "dmy" or "mdy", likewise.
 
-    Bad input raises `InputError`. Skipped rows and values are counted in a `DataWarning`.
+    Raises:
+        InputError: For bad input. Skipped rows and values are counted in a `DataWarning`.
     """
     options = _Options(format, columns, join, text, decimal, date_order, as_jobs=True)
     jobs, _ = _read(path, options)
@@ -186,19 +181,15 @@ def _from_sheet(
     text, numeric = (_called(some, names) for some in (options.text, options.numeric))
     if jobs:
         text |= {name for name, ours in names.items() if ours in TEXT_COLUMNS}
-    cells = _collected(sheet, _columns_to_read(names, kind, jobs, options, sheet.name), text)
+    as_written = text | _called(["WNMEMORY"], names)  # how that is written tells what it means
+    cells = collect(sheet, _columns_to_read(names, kind, jobs, options, sheet.name), as_written)
     original = original_table(cells, text) if options.with_original else None
     if not jobs:
         return plain_table(cells, text, numeric).rename(columns=names), original
     table = job_sheets.job_table(cells, names, kind if derive else "table", text, numeric)
-    if unlisted := getattr(sheet, "unlisted", ()):
-        table.attrs["unlisted"] = unlisted
+    if sheet.unlisted:
+        table.attrs["unlisted"] = sheet.unlisted
     return as_job_table(table) if derive else table, original
-
-
-def _collected(sheet: Sheet, names: list[str], text: set[str]) -> Cells:
-    # How WNMEMORY is written tells what it means.
-    return collect(sheet, names, text | {name for name in names if column_key(name) == "wnmemory"})
 
 
 def _columns_to_read(

@@ -1,6 +1,5 @@
 """Writing a table as CSV or Parquet."""
 
-import gzip
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
@@ -12,18 +11,18 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from xopen import xopen
 
 from kernreg.common import progress
 from kernreg.common.errors import InputError
 from kernreg.common.files import PathLike, replacing
-from kernreg.jobs.table import NUMBER_COLUMNS, is_job_table
+from kernreg.common.text import CONTROL_CHARACTERS
+from kernreg.jobs.schema import NUMBER_COLUMNS
+from kernreg.jobs.table import is_job_table
 
 _ROWS_PER_BATCH = 100_000
-# Control characters, except tab and line feed, and the marks that reverse the text's direction.
-_CONTROLS = [
-    *(chr(code) for code in (*range(9), *range(11, 32), *range(127, 160))),
-    *(chr(code) for code in (*range(0x202A, 0x202F), *range(0x2066, 0x206A))),
-]
+_COMPRESSIONS = ("gz", "zst", "xz", "bz2")
+_CONTROLS = [control for control in CONTROL_CHARACTERS if control not in "\t\n"]
 _ANY_CONTROL = "[" + "".join(rf"\x{{{ord(control):x}}}" for control in _CONTROLS) + "]"
 # A spreadsheet evaluates such a cell. The reader removes the apostrophe that we put before it.
 FORMULA = r"'*\s*[=+\-@＝＋－＠]"  # noqa: RUF001
@@ -46,13 +45,15 @@ def write_chunks(chunks: Iterable[pd.DataFrame], path: PathLike | None, total: i
             _print_csv(chunk, header=first)
         return
     name = Path(path).name.lower()
+    stem, _, compression = name.rpartition(".")
+    name, compression = (stem, compression) if compression in _COMPRESSIONS else (name, "")
     if name.endswith((".xlsx", ".xls", ".ods", ".json", ".jsonl")):
         raise InputError(f"cannot write {path}: name a .csv, .tsv, .csv.gz or .parquet file")
-    separator = "\t" if name.endswith((".tsv", ".tsv.gz")) else ","
+    separator = "\t" if name.endswith(".tsv") else ","
     with ExitStack() as stack:
         file: Any = stack.enter_context(replacing(path))
-        if name.endswith(".gz"):
-            file = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0))
+        if compression:
+            file = stack.enter_context(xopen(file, "wb", threads=0, format=compression))
         parquet = None
         for first, chunk in _with_progress(chunks, total):
             if name.endswith((".parquet", ".pq")):

@@ -4,8 +4,9 @@ pytest.importorskip("distributed")
 
 from distributed import Client
 
-from kernreg.distributed import partitions, pieces
+from kernreg.distributed import partitions
 from kernreg.distributed.cluster import local_cluster
+from kernreg.formats import pieces
 
 
 @pytest.fixture(scope="session")

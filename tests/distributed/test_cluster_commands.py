@@ -15,7 +15,7 @@ import pytest
 from cluster_tables import assert_same_model, runs
 
 import kernreg
-from kernreg.distributed import pieces
+from kernreg.formats import pieces
 from kernreg.formats.writing import write_table
 
 

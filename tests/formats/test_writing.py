@@ -36,7 +36,9 @@ def test_text_cannot_become_a_formula_or_an_escape(tmp_path):
     assert read_table(path)["=name"].tolist()[:7] == [word.strip() for word in words[:7]]
 
 
-@pytest.mark.parametrize("name", ["jobs.csv", "jobs.tsv", "jobs.csv.gz", "jobs.PARQUET"])
+@pytest.mark.parametrize(
+    "name", ["jobs.csv", "jobs.tsv", "jobs.csv.gz", "jobs.tsv.zst", "jobs.PARQUET"]
+)
 def test_a_job_table_reads_back(saved, tmp_path, name):
     jobs = read_jobs(saved(SACCT))
     write_table(jobs, tmp_path / name)

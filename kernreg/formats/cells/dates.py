@@ -2,45 +2,36 @@
 
 import re
 from collections.abc import Mapping
-from datetime import date
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
+from pandas.tseries.api import guess_datetime_format
 
 from kernreg.common.errors import InputError, warn
-from kernreg.formats.cells.names import quoted
+from kernreg.common.text import quoted
 from kernreg.formats.cells.numbers import Parsed, numbers_of, parse_cells, parse_numbers
-from kernreg.formats.cells.sheet import Column, Floats, among, blanked, floats, matches
+from kernreg.formats.cells.sheet import TEXT, Column, Floats, among, blanked, floats, matches
 from kernreg.formats.cells.shortcuts import first_bytes
-from kernreg.formats.cells.text import as_text
+from kernreg.formats.cells.text import as_text, series
 
 Times = NDArray[np.datetime64]
 
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_ZONE_HOURS = {"z": 0, "utc": 0, "gmt": 0, "cet": 1, "cest": 2}
-_DATES = [
-    r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
-    r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)(?=t)",
-    r"(?P<day>\d\d?)\.(?P<month>\d\d?)\.(?P<year>\d{4}|\d\d)",
-    r"(?P<first>\d\d?)[-/](?P<second>\d\d?)[-/](?P<year>\d{4}|\d\d)",
-    r"(?P<day>\d\d?)\.?[- ]?(?P<month>[a-z]{3,9})\.?,?[- ]?(?P<year>\d{4}|\d\d)",
-    r"(?P<month>[a-z]{3,9})\.? +(?P<day>\d\d?),? (?P<year>\d{4})",
-]
-_TIME = (
-    r"(?:[t ,_-]{1,3}(?P<hour>\d\d?)[:.]?(?P<minute>\d\d)(?:[:.]?(?P<seconds>\d\d(?:[.,]\d+)?))?"
-    r" ?(?P<half>[ap]m)? ?(?P<zone>z|utc|gmt|cet|cest)?(?P<offset>[+-]\d\d(?::?\d\d)?)?)?"
-)
-_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},? )?"
-_SPELLINGS = [re.compile(_WEEKDAY + spelling + _TIME, re.ASCII) for spelling in _DATES] + [
-    # As `date` prints it.
-    re.compile(_WEEKDAY + r"(?P<month>[a-z]{3}) +(?P<day>\d\d?)" + _TIME + r" (?P<year>\d{4})")
-]
+# What pandas refuses, or reads ten times more slowly, in a spelling that it knows.
+_RESPELT = {
+    r"^(\d\d?[-/.]\w+[-/.])(69|[7-9]\d)\b": r"\119\2",
+    r"^(\d\d?[-/.]\w+[-/.])(\d\d)\b": r"\120\2",
+    r"[ _](\d\d?)[.:](\d\d)[.:](\d\d)": r" \1:\2:\3",  # Oracle's 14.05.00
+    r" ?CET\b": " +0100",
+    r" ?CEST\b": " +0200",
+}
+# pandas would complete `1:30` or `May` from today's date.
+_WHOLE_DATE = r"\d[-/.]\d\d?[-/.]\d|^\d{8}T|\pL{3}.*\d{4}|\d\.?[- ]?\pL{3}[- ]?\d\d"
 _EITHER_ORDER = r"^\s*(?P<first>\d\d?)[-/](?P<second>\d\d?)[-/]\d\d"
-_EPOCH = date(1970, 1, 1).toordinal()
 _SPREADSHEET_EPOCH = 25569  # 1970-01-01 as a spreadsheet counts days
 _LAST_SECOND = 253402300799  # of the year 9999
 
@@ -122,10 +113,7 @@ def _seconds_of(words: Any, column: Column, day_first: bool) -> Floats:
     seconds = np.full(len(words), np.nan)
     counts = _from_numbers(numbers_of(words.filter(numeric), column), column)
     seconds[numeric] = np.nan_to_num(counts, nan=-np.inf)  # "never" is understood, not stray
-    seconds[~numeric] = [
-        np.nan if word is None else _spelt_seconds(word, day_first)
-        for word in pc.ascii_lower(words.filter(~numeric)).to_pylist()
-    ]
+    seconds[~numeric] = _spelt_seconds(words.filter(~numeric), day_first)
     return seconds
 
 
@@ -140,8 +128,8 @@ def _from_numbers(values: Floats, column: Column) -> Floats:
         return np.where(values > 0, np.round((values - _SPREADSHEET_EPOCH) * 86400), np.nan)
     for clock in (1, 1e4, 1e6):  # the digits after the date: none, HHMM or HHMMSS
         if low >= 19900101 * clock and high < 21001232 * clock:
-            stamps = (f"{value * (1e6 / clock):.0f}" for value in values)
-            spelt = np.array([_spelt_seconds(f"{s[:8]}t{s[8:]}", True) for s in stamps])
+            stamps = pa.array(np.nan_to_num(values * (1e6 / clock)).astype(np.int64)).cast(TEXT)
+            spelt = _seconds(series(stamps), "%Y%m%d%H%M%S")
             if np.count_nonzero(~np.isnan(spelt)) == len(known):
                 return spelt
     per_second = next((10.0**k for k in (9, 6, 3) if typical > 1e8 * 10.0**k), 1.0)
@@ -149,34 +137,23 @@ def _from_numbers(values: Floats, column: Column) -> Floats:
     return np.where(values > 0 if typical > 1e8 else values >= 0, values / per_second, np.nan)
 
 
-def _spelt_seconds(word: str, day_first: bool) -> float:
-    found = next(filter(None, (spelling.fullmatch(word) for spelling in _SPELLINGS)), None)
-    if found is None:
-        return np.nan
-    parts = found.groupdict()
-    if "first" in parts:
-        parts["day"], parts["month"] = (parts["first"], parts["second"])[:: 1 if day_first else -1]
-    year = int(parts["year"])
-    if len(parts["year"]) == 2:
-        year += 1900 if year >= 69 else 2000
-    try:
-        name = parts["month"]
-        month = int(name) if name.isdigit() else _MONTHS.index(name[:3]) + 1
-        days = date(year, month, int(parts["day"])).toordinal() - _EPOCH
-    except ValueError:
-        return np.nan
-    return days * 86400 + _seconds_of_day(parts)
+def _spelt_seconds(words: Any, day_first: bool) -> Floats:
+    for pattern, plain in _RESPELT.items():
+        words = pc.replace_substring_regex(words, pattern, plain)
+    seconds, whole = np.full(len(words), np.nan), matches(words, _WHOLE_DATE)
+    # Told that the day is first, pandas would also read 2024/01/02 as the first of February.
+    day_leads = matches(words, r"^(\pL+,? )?\d\d?" + ("[-/.]" if day_first else r"\."))
+    for dayfirst in (True, False):
+        if (rows := whole & (day_leads == dayfirst)).any():
+            text = series(words.filter(rows))
+            # The guess fails for a month in capitals, and for any hour but a morning's.
+            example = re.sub(r"\d\d?(:[\d:.]+ ?)[AP]m", r"11\1AM", text[0].title())
+            found = _seconds(text, guess_datetime_format(example, dayfirst), dayfirst)
+            found[np.isnan(found)] = _seconds(text[np.isnan(found)], None, dayfirst)
+            seconds[rows] = found
+    return seconds
 
 
-def _seconds_of_day(parts: Mapping[str, Any]) -> float:
-    hour, minute = int(parts["hour"] or 0), int(parts["minute"] or 0)
-    seconds = float((parts["seconds"] or "0").replace(",", "."))
-    if hour > (12 if parts["half"] else 24) or minute > 59 or seconds >= 61:
-        return np.nan
-    if parts["half"]:
-        hour = hour % 12 + (12 if parts["half"] == "pm" else 0)
-    hour -= _ZONE_HOURS.get(parts["zone"], 0)
-    if offset := parts["offset"]:
-        minutes = int(offset[1:3]) * 60 + int(offset[3:].lstrip(":") or 0)
-        minute -= minutes if offset[0] == "+" else -minutes
-    return hour * 3600 + minute * 60 + seconds
+def _seconds(text: "pd.Series[Any]", format: str | None, dayfirst: bool = False) -> Floats:
+    found = pd.to_datetime(text, "coerce", dayfirst, utc=True, format=format or "mixed")
+    return np.array((found - pd.Timestamp(0, tz="UTC")).dt.total_seconds())

@@ -4,31 +4,14 @@ import difflib
 from collections.abc import Iterable, Sequence
 
 from kernreg.common.errors import InputError
-from kernreg.jobs.table import column_key
+from kernreg.common.text import column_key, listed, quoted
+from kernreg.jobs.schema import our_name
 
 UNNAMED = "unnamed column"
-_MAX_LISTED = 30
-
-# LHCb's names for our columns. Where two mean the same, the earlier one is preferred.
-BOOKKEEPING_NAMES = {
-    "DiracJobId": "job_id",
-    "ExecTime": "runtime",
-    "WNMEMORY": "memory",
-    "WNCPUHS06": "hs06",
-    "NumberOfEvents": "events",
-    "ProgramVersion": "version",
-    "TCK": "trigger",
-    "RunNumber": "run",
-    "JobStart": "start",
-    "JobEnd": "end",
-    "TotalLuminosity": "luminosity",
-    "TotalLumonosity": "luminosity",
-}
-_RENAMED = {column_key(theirs): ours for theirs, ours in BOOKKEEPING_NAMES.items()}
 
 
 def find_column(name: str, header: Iterable[str]) -> str | None:
-    """The header's spelling of `name`, or None. Bookkeeping's names also find ours."""
+    """The header's spelling of `name`, or None. Their other spellings also find our columns."""
     header = list(header)
     if name in header:
         return name
@@ -38,7 +21,8 @@ def find_column(name: str, header: Iterable[str]) -> str | None:
         raise InputError(f"{name!r} could be any of the columns {listed(matches)}; rename one")
     if matches:
         return matches[0]
-    return _RENAMED[key] if _RENAMED.get(key) in header else None
+    ours = "memory" if key == "wnmemory" else our_name(name)
+    return ours if ours in header else None
 
 
 def match_columns(
@@ -57,18 +41,6 @@ def match_columns(
             )
         found.append(column)
     return found
-
-
-def listed(names: Sequence[str]) -> str:
-    """Names for a message."""
-    more = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
-    return ", ".join(quoted(name) for name in names[:_MAX_LISTED]) + more
-
-
-def quoted(value: object) -> str:
-    """A user's value for a message: short, and with control characters escaped."""
-    text = str(value)
-    return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
 def unique_names(header: Sequence[str], source: str, *, repeats_allowed: bool) -> list[str]:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernreg.common.errors import Count, InputError, warn
-from kernreg.formats.cells.names import quoted
+from kernreg.common.text import quoted
 from kernreg.formats.cells.sheet import (
     Column,
     Floats,

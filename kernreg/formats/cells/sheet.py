@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from kernreg.common.errors import Count, InputError, Total, warn
-from kernreg.jobs.table import column_key
+from kernreg.common.text import column_key, counted
 
 TEXT = pa.large_string()
 WORTH_THREADS = 50_000  # rows
@@ -49,6 +49,7 @@ class Sheet:
     units: dict[str, str] = field(default_factory=dict)
     cells_are_text: bool = True  # False where the file says which columns are numbers
     row_word: str = "line"
+    unlisted: tuple[str, ...] = ()  # columns that are features only when named
     row_labels: Sequence[str] | None = None  # where each row is a file of its own
 
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
@@ -158,11 +159,6 @@ class Skipped:
                 kind="skipped_rows",
                 place=self._source,
             )
-
-
-def counted(count: Any, noun: str) -> str:
-    """Such as "1 row" or "2,000 rows"."""
-    return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
 def line_array(lines: Lines) -> NDArray[np.int64]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernreg.common.errors import warn
-from kernreg.formats.cells.names import quoted
+from kernreg.common.text import quoted
 from kernreg.formats.cells.sheet import (
     TEXT,
     Column,

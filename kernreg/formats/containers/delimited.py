@@ -8,19 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernreg.common.errors import warn
+from kernreg.common.text import counted
+from kernreg.common.units import MIB
 from kernreg.compute.threads import run_chunks, usable_cores
 from kernreg.formats import limits
 from kernreg.formats.cells.names import unique_names
-from kernreg.formats.cells.sheet import (
-    TEXT,
-    Batch,
-    Sheet,
-    Skipped,
-    among,
-    counted,
-    line_array,
-    matches,
-)
+from kernreg.formats.cells.sheet import TEXT, Batch, Sheet, Skipped, among, line_array, matches
 from kernreg.formats.cells.shortcuts import first_bytes
 from kernreg.formats.containers.layout import BLANKS, Layout
 from kernreg.formats.containers.source import Source
@@ -34,16 +27,19 @@ _MAX_THREADS = 8  # each holds two blocks
 
 
 class DelimitedSheet(Sheet):
-    """A table with a separator between its fields."""
+    """A table with a separator between its fields; `headless` if it is a file's later lines."""
 
-    def __init__(self, source: Source, layout: Layout, mend: Mender | None = None) -> None:
+    def __init__(
+        self, source: Source, layout: Layout, mend: Mender | None = None, *, headless: bool = False
+    ) -> None:
         limits.check_columns(len(layout.header), source.name)
         header = unique_names(layout.header, source.name, repeats_allowed=not layout.quoted)
         units = dict(zip(header, layout.units, strict=False))
         super().__init__(source.name, header, layout.separator, layout.decimal, units=units)
         self._source = source
-        self._layout = layout
+        self.layout = layout
         self._mend = mend
+        self._headless = headless
         self._separator = "\t" if layout.separator == BLANKS else layout.separator
         self._reported = False
 
@@ -61,27 +57,25 @@ class DelimitedSheet(Sheet):
                 last = batch
                 kept += len(batch.lines)
         if last is not None:
-            if self._layout.quoted and _ends_in_totals(last):
+            if self.layout.quoted and _ends_in_totals(last):
                 skipped.add(int(last.lines[-1]), "a row of totals")
                 last = Batch(last.table.slice(0, len(last.lines) - 1), last.lines[:-1])
                 kept -= 1
             yield last
         if not self._reported:
             self._reported = True
-            self._report_preamble()
+            if self.layout.titles and not self._headless:
+                warn(f"{self.name}: skipped {counted(self.layout.titles, 'line')} above the header")
+            if self.layout.units and not self._headless:
+                warn(f"{self.name}, line {self.layout.lines_above}: read as a row of units")
             skipped.report(kept)
 
-    def _report_preamble(self) -> None:
-        if self._layout.titles:
-            warn(f"{self.name}: skipped {counted(self._layout.titles, 'line')} above the header")
-        if self._layout.units:
-            warn(f"{self.name}, line {self._layout.lines_above}: read as a row of units")
-
     def _parsed(self, names: list[str], skipped: Skipped) -> Iterator[Batch]:
-        splitter = Splitter(self._separator, self._layout.quoted, self.header, names)
-        line, unfinished = self._layout.lines_above + 1, b""
+        splitter = Splitter(self._separator, self.layout.quoted, self.header, names)
+        line, unfinished = self.layout.lines_above + 1, b""
         blocks = self._blocks_of_rows()
-        while some := list(itertools.islice(blocks, 2 * min(usable_cores(), _MAX_THREADS))):
+        threads = min(usable_cores(), _MAX_THREADS) if self._source.size > MIB else 1
+        while some := list(itertools.islice(blocks, 2 * threads)):
             splits = run_chunks(splitter.regular, some, n_jobs=len(some) // 2 or 1)
             for block, split in zip(some, splits, strict=True):
                 data = unfinished + block
@@ -94,12 +88,12 @@ class DelimitedSheet(Sheet):
             yield self._without_fillers(self._batch(split, line, names, skipped), unfinished, line)
 
     def _blocks_of_rows(self) -> Iterator[bytes]:
-        above = self._layout.lines_above
+        above = 0 if self._headless else self.layout.lines_above
         for block in self._source.blocks():
             if above:
                 *dropped, block = block.split(b"\n", above)
                 above -= len(dropped)
-            if self._layout.separator == BLANKS:
+            if self.layout.separator == BLANKS:
                 block = b"\n".join(b"\t".join(line.split()) for line in block.split(b"\n"))
             yield block
 
@@ -137,16 +131,16 @@ class DelimitedSheet(Sheet):
     def _without_fillers(self, batch: Batch, data: bytes, first_line: int) -> Batch:
         """Drop rows of blanks and dashes, and the header where exports were joined end to end."""
         first, last = (batch.table[name] for name in (self.header[0], self.header[-1]))
-        starts = [*range(ord(" ") + 1), ord("-"), *self._layout.header[0].encode()[:1]]
+        starts = [*range(ord(" ") + 1), ord("-"), *self.layout.header[0].encode()[:1]]
         if not np.isin(first_bytes(first), starts, kind="table").any():
             return batch
         first = pc.ascii_trim_whitespace(first).fill_null("")
-        suspect = among(first, ["", "-", self._layout.header[0]])
+        suspect = among(first, ["", "-", self.layout.header[0]])
         if not suspect.any():
             return batch
         last = pc.ascii_trim_whitespace(last).fill_null("")
-        header = among(first, self._layout.header[:1]) & among(last, self._layout.header[-1:])
-        header &= bool(self._layout.header[0] or self._layout.header[-1])
+        header = among(first, self.layout.header[:1]) & among(last, self.layout.header[-1:])
+        header &= bool(self.layout.header[0] or self.layout.header[-1])
         blank = suspect & ~header & among(last, ["", "-"])
         if blank.any():  # the columns that were not read must be blank too
             lines = pc.split_pattern(pa.array([data], TEXT), "\n").flatten()

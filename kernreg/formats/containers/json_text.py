@@ -3,24 +3,23 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
 
+import ijson
 import numpy as np
 
 from kernreg.common.errors import InputError, warn
+from kernreg.common.text import quoted
+from kernreg.common.units import MIB
 from kernreg.formats import limits
-from kernreg.formats.cells.names import quoted
 from kernreg.formats.cells.sheet import Skipped
 from kernreg.formats.containers.record_sheet import Record
 from kernreg.formats.containers.source import Source
 
 # Besides blanks: code fences and comments, which come along when JSON is pasted.
-_FILLER = r"(?:[ \t\n]+|(?:```|//)[^\n]*\n)*+"
-_SKIP = re.compile(_FILLER)
-_START = re.compile(_FILLER + r'(\{\s*["}]|\[\s*[{\[\]])')
+_START = re.compile(r'(?:[ \t\n]+|(?:```|//)[^\n]*\n)*+(\{\s*["}]|\[\s*[{\[\]])')
 _WITH_JOBS = re.compile(r'"jobs"\s*:\s*\[\s*[{\]]|"meta"\s*:\s*\{\s*"(?i:plugin|slurm|client)"')
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"\n'))
-_DECODER = json.JSONDecoder()
+_SACCT_ERRORS = re.compile(r'"errors"\s*:\s*\[\s*(\{[^\]]*)')
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 
 def is_json(head: str) -> bool:
@@ -28,19 +27,17 @@ def is_json(head: str) -> bool:
     return _START.match(head) is not None
 
 
-def json_records(source: Source) -> Iterator[Record]:
-    """Each object with the line on which it begins."""
-    if _WITH_JOBS.search(source.head) or not _is_json_lines(source.head):
-        return _Stream(source).records()
-    return _json_lines(source)
-
-
-def _is_json_lines(head: str) -> bool:
-    first = head[_SKIP.match(head).end() :].partition("\n")[0]  # type: ignore[union-attr]
-    try:
-        return isinstance(json.loads(first.rstrip(", ")), dict)
-    except (ValueError, RecursionError):
-        return False
+def json_records(source: Source) -> tuple[Iterator[Record], str]:
+    """Each object with its number, and what that counts: "line" or "record"."""
+    start = _START.match(source.head)
+    first = source.head[start.start(1) if start else 0 :].partition("\n")[0].rstrip(", ")
+    if first.startswith("["):
+        return _streamed(source, "item"), "record"
+    if _WITH_JOBS.search(source.head):
+        return _streamed(source, "jobs.item"), "record"
+    return (
+        (_json_lines(source), "line") if first.endswith("}") else (_streamed(source, ""), "record")
+    )
 
 
 def _json_lines(source: Source) -> Iterator[Record]:
@@ -50,13 +47,11 @@ def _json_lines(source: Source) -> Iterator[Record]:
         if not text or text.startswith(("```", "//")):
             continue
         if text.count("[") + text.count("{") > limits.NESTING:
-            _Depth(source.name).feed(text.encode())
+            _nesting_after(text, (0, 0), source.name)
         try:
-            record = json.loads(text)
+            record, reason = json.loads(text), "not a JSON object"
         except ValueError as error:
             record, reason = None, f"not JSON ({getattr(error, 'msg', 'a number is too long')})"
-        else:
-            reason = "not a JSON object"
         if isinstance(record, dict):
             kept += 1
             yield number, record
@@ -66,120 +61,46 @@ def _json_lines(source: Source) -> Iterator[Record]:
     skipped.report(kept)
 
 
-class _Depth:
-    """Checks the nesting before the parser, which recurses, sees the text."""
+def _streamed(source: Source, prefix: str) -> Iterator[Record]:
+    """The objects at an ijson prefix. Several exports may follow each other."""
+    count = pending = 0
 
-    def __init__(self, source: str) -> None:
-        self._source = source
-        self._depth = 0
-        self._quotes = 0
+    def blocks() -> Iterator[bytes]:
+        nonlocal pending
+        nesting, rest = (0, 0), ""
+        for piece in source.texts(MIB // 8):
+            # Not in the middle of an escape or a NaN, which Python writes though it is no JSON.
+            text = (rest + piece).rstrip("\\Na")
+            rest = (rest + piece)[len(text) :]
+            nesting, pending = _nesting_after(text, nesting, source.name), pending + len(piece)
+            if pending > limits.JSON_RECORD_BYTES:
+                raise ValueError(f"it is over {limits.JSON_RECORD_BYTES // MIB} MiB, the limit")
+            if prefix == "jobs.item" and (errors := _SACCT_ERRORS.search(text)):
+                warn(f"{source.name}: sacct reported errors: {quoted(' '.join(errors[1].split()))}")
+            text = re.sub(r"(?m)^```.*", "", text) if "`" in text else text
+            yield re.sub(r'": ?NaN', '":null', text).encode() if "NaN" in text else text.encode()
 
-    def feed(self, block: bytes) -> None:
-        unescaped = block.replace(b"\\\\", b"").replace(b'\\"', b"")
-        marks = np.frombuffer(unescaped.translate(None, _NOT_STRUCTURE), np.uint8)
-        if not len(marks):
-            return
-        quotes = self._quotes + np.cumsum(marks == ord('"'), dtype=np.int32)
-        step = np.isin(marks, list(b"[{")).astype(np.int8) - np.isin(marks, list(b"]}"))
-        depth = self._depth + np.cumsum(step * (quotes % 2 == 0), dtype=np.int32)
-        if depth.max() > limits.NESTING:
-            raise InputError(f"{self._source} nests more than {limits.NESTING} levels, the limit")
-        self._depth, self._quotes = max(int(depth[-1]), 0), int(quotes[-1] % 2)
-
-
-class _Stream:
-    """Walks the outer levels by hand and lets `json` parse each record, so memory stays small."""
-
-    def __init__(self, source: Source) -> None:
-        self._name = source.name
-        self._blocks = source.blocks(long_lines=True)
-        self._depth = _Depth(source.name)
-        self._text = ""
-        self._at = 0
-        self._line = 1
-
-    def records(self) -> Iterator[Record]:
-        while mark := self._peek():  # several exports may follow each other
-            if mark == "[":
-                yield from self._array()
-            else:
-                yield from self._outer_object()
-
-    def _array(self) -> Iterator[Record]:
-        self._expect("[")
-        while self._peek() != "]":
-            line, record = self._line, self._value()
+    file = ijson.from_iter(filter(None, blocks()))
+    try:
+        for record in ijson.items(file, prefix, multiple_values=True, allow_comments=True):
             if not isinstance(record, dict):
-                raise InputError(f"{self._name}, line {line}: a record must be a JSON object")
-            yield line, record
-            if self._peek() != "]":
-                self._expect(",")
-        self._expect("]")
+                raise ValueError("a record must be a JSON object")
+            count, pending = count + 1, 0
+            yield count, record
+    except InputError:
+        raise
+    except (ijson.JSONError, ValueError, ArithmeticError) as error:
+        problem = str(error).partition("\n")[0].replace("premature EOF", "was it cut short?")
+        raise InputError(f"{source.name}, record {count + 1}: not valid JSON: {problem}") from None
 
-    def _outer_object(self) -> Iterator[Record]:
-        line, fields, has_jobs = self._line, {}, False
-        self._expect("{")
-        while self._peek() != "}":
-            key = str(self._value())
-            self._expect(":")
-            if self._peek() == "[" and key == "jobs":
-                has_jobs = True
-                yield from self._array()
-            else:
-                fields[key] = self._value()
-                limits.check_columns(len(fields), self._name)
-            if self._peek() != "}":
-                self._expect(",")
-        self._expect("}")
-        if fields.get("errors") and "meta" in fields:
-            warn(f"{self._name}: sacct reported errors: {quoted(fields['errors'])}")
-        if not has_jobs:
-            yield line, fields
 
-    def _value(self) -> Any:
-        while True:
-            try:
-                value, end = _DECODER.raw_decode(self._text, self._at)
-            except json.JSONDecodeError as error:
-                cut_short = error.pos >= len(self._text) or error.msg.startswith("Unterminated")
-                if cut_short and self._read_more():
-                    continue
-                self._advance(error.pos)
-                raise self._malformed(error.msg) from None
-            except ValueError:
-                raise self._malformed("a number is too long") from None
-            self._advance(end)
-            return value
-
-    def _peek(self) -> str:
-        """The next character that matters, or nothing at the end."""
-        while True:
-            self._advance(_SKIP.match(self._text, self._at).end())  # type: ignore[union-attr]
-            if self._at < len(self._text) or not self._read_more():
-                return self._text[self._at : self._at + 1]
-
-    def _expect(self, mark: str) -> None:
-        if self._peek() != mark:
-            raise self._malformed(f"expecting {mark!r}")
-        self._at += 1
-
-    def _advance(self, to: int) -> None:
-        self._line += self._text.count("\n", self._at, to)
-        self._at = to
-
-    def _read_more(self) -> bool:
-        if len(self._text) - self._at > limits.JSON_RECORD_BYTES:
-            raise InputError(
-                f"{self._name}, line {self._line}: a record is larger than "
-                f"{limits.JSON_RECORD_BYTES // limits.MIB} MiB, the limit"
-            )
-        block = next(self._blocks, b"")
-        self._depth.feed(block)
-        if block:
-            self._text, self._at = self._text[self._at :] + block.decode(), 0
-        return bool(block)
-
-    def _malformed(self, problem: str) -> InputError:
-        if self._at >= len(self._text) - 1:
-            problem = "it ends too early; was the export cut short?"
-        return InputError(f"{self._name}, line {self._line}: not valid JSON: {problem}")
+def _nesting_after(text: str, before: tuple[int, int], source: str) -> tuple[int, int]:
+    """The depth, and 1 inside a string. Neither parser has a limit on depth of its own."""
+    unescaped = text.encode().replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = np.frombuffer(b" " + unescaped.translate(None, _NOT_STRUCTURE), np.uint8)
+    in_string = (before[1] + np.cumsum(marks == ord('"'), dtype=np.int32)) % 2
+    step = np.isin(marks, list(b"[{")).astype(np.int8) - np.isin(marks, list(b"]}"))
+    depth = before[0] + np.cumsum(step * (in_string == 0), dtype=np.int32)
+    if depth.max() > limits.NESTING:
+        raise InputError(f"{source} nests more than {limits.NESTING} levels, the limit")
+    return max(int(depth[-1]), 0), int(in_string[-1])

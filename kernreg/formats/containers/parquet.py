@@ -1,60 +1,82 @@
 """Parquet, one file or a folder of parts, read by column and in batches."""
 
+import copy
+import itertools
 import json
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kernreg.common import progress
 from kernreg.common.errors import InputError
+from kernreg.common.units import MIB
 from kernreg.formats import limits
 from kernreg.formats.cells.names import unique_names
 from kernreg.formats.cells.sheet import TEXT, Batch, Sheet
-from kernreg.formats.containers.source import Source, spooled
+from kernreg.formats.containers.source import Source, open_source, spooled
 
 MAGIC = b"PAR1"
 _ROWS_PER_BATCH = 250_000
 
-Opener = Callable[[], AbstractContextManager[Source]]
+
+class _RowGroup(NamedTuple):
+    part: int
+    number: int
+    n_rows: int
+    stored_bytes: dict[str, int]  # by column, uncompressed
 
 
 class ParquetSheet(Sheet):
     """One or more Parquet files with the same columns."""
 
-    def __init__(self, name: str, parts: Sequence[Opener]) -> None:
+    def __init__(self, name: str, parts: Sequence[Source | Path]) -> None:
         super().__init__(name, [], cells_are_text=False, row_word="row")
-        self._parts = parts
-        self._rows = 0
+        self.parts = parts
+        self._groups: list[_RowGroup] = []
+        self._rows_above = 0
         self._types: dict[str, Any] = {}
-        self._stored_bytes: dict[str, int] = {}
-        self.unlisted: tuple[str, ...] = ()
-        for part in parts:
+        for number, part in enumerate(parts):
             with _opened(part) as file:
-                self._describe(file)
+                self._describe(number, file)
         self.header = list(self._types)
 
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
         """The rows, with text in the one type that the other readers use."""
-        sizes = (max(8 * self._rows, self._stored_bytes.get(name, 0)) for name in names)
-        limits.check_memory(sum(sizes), self.name)
+        n_rows = sum(group.n_rows for group in self._groups)
+        stored = (sum(group.stored_bytes.get(name, 0) for group in self._groups) for name in names)
+        limits.check_memory(sum(max(8 * n_rows, size) for size in stored), self.name)
         schema = pa.schema({name: self._types[name] for name in names})
         done = size = 0
-        for part in self._parts:
-            with _opened(part) as file:
-                for batch in file.iter_batches(_ROWS_PER_BATCH, columns=names, use_threads=False):
+        for part, groups in itertools.groupby(self._groups, lambda group: group.part):
+            with _opened(self.parts[part]) as file:
+                numbers = [group.number for group in groups]
+                for batch in file.iter_batches(_ROWS_PER_BATCH, numbers, names, use_threads=False):
                     # Not pa.table(batch): each of its columns would keep all the others alive.
                     table = pa.Table.from_batches([batch]).select(names).cast(schema)
                     table.validate(full=True)
                     size += table.nbytes  # a dictionary of long words expands enormously
-                    limits.check_memory(size * self._rows // (done + len(table) or 1), self.name)
-                    yield Batch(table, range(done + 1, done + len(table) + 1))
+                    limits.check_memory(size * n_rows // (done + len(table) or 1), self.name)
+                    first = self._rows_above + done + 1
+                    yield Batch(table, range(first, first + len(table)))
                     done += len(table)
-                    progress.report("Reading", done, self._rows)
+                    progress.report("Reading", done, n_rows)
 
-    def _describe(self, file: Any) -> None:
+    def split(self, n_rows: int) -> list["ParquetSheet"]:
+        """Sheets of whole row groups, each of at most `n_rows` rows or of one group."""
+        sheets, room, above = [], 0, 0
+        for group in self._groups:
+            if group.n_rows > room:
+                sheets.append(sheet := copy.copy(self))
+                sheet._groups, sheet._rows_above, room = [], above, n_rows
+            sheet._groups.append(group)
+            room, above = room - group.n_rows, above + group.n_rows
+        return sheets
+
+    def _describe(self, part: int, file: Any) -> None:
         schema, metadata = file.schema_arrow, file.metadata
         limits.check_columns(metadata.num_columns, self.name)
         unique_names(schema.names, self.name, repeats_allowed=False)
@@ -68,11 +90,11 @@ class ParquetSheet(Sheet):
         schemas = [pa.schema(self._types or types), pa.schema(types)]
         united = pa.unify_schemas(schemas, promote_options="permissive")
         self._types = dict(zip(united.names, united.types, strict=True))
-        self._rows += metadata.num_rows
-        for group in map(metadata.row_group, range(metadata.num_row_groups)):
-            for column in map(group.column, range(group.num_columns)):
-                earlier = self._stored_bytes.get(column.path_in_schema, 0)
-                self._stored_bytes[column.path_in_schema] = earlier + column.total_uncompressed_size
+        for number, group in enumerate(map(metadata.row_group, range(metadata.num_row_groups))):
+            columns = map(group.column, range(group.num_columns))
+            stored = {column.path_in_schema: column.total_uncompressed_size for column in columns}
+            if group.num_rows:
+                self._groups.append(_RowGroup(part, number, group.num_rows, stored))
         notes = json.loads((schema.metadata or {}).get(b"PANDAS_ATTRS", "{}"))
         if isinstance(notes, dict) and isinstance(notes.get("unlisted"), list):
             self.unlisted = tuple(map(str, notes["unlisted"]))
@@ -85,14 +107,14 @@ def _our_type(kind: Any) -> Any:
 
 
 @contextmanager
-def _opened(part: Opener) -> Iterator[Any]:
+def _opened(part: Source | Path) -> Iterator[Any]:
     with ExitStack() as stack:
-        source = stack.enter_context(part())
-        file = source.file
-        if source.gzipped:
-            file = stack.enter_context(spooled(source.chunks(), source.name))
+        source = part if isinstance(part, Source) else stack.enter_context(open_source(part))
+        file = stack.enter_context(
+            spooled(source.chunks(), source.name) if source.compressed else source.open()
+        )
         try:
-            yield pq.ParquetFile(file, pre_buffer=False, buffer_size=limits.MIB)
+            yield pq.ParquetFile(file, pre_buffer=False, buffer_size=MIB)
         except InputError:
             raise
         except (pa.ArrowException, OSError, ValueError) as error:

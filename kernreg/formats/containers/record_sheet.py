@@ -3,6 +3,7 @@
 import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,15 @@ _RECORDS_PER_BATCH = 5_000
 class RecordSheet(Sheet):
     """Records held as columns of text. A field that a record lacks is null."""
 
-    def __init__(self, name: str, records: Iterable[Record], *, ignore_case: bool = False) -> None:
-        super().__init__(name, [])
+    def __init__(
+        self,
+        name: str,
+        records: Iterable[Record],
+        *,
+        ignore_case: bool = False,
+        row_word: str = "line",
+    ) -> None:
+        super().__init__(name, [], row_word=row_word)
         self._ignore_case = ignore_case
         self._spelling: dict[str, str] = {}
         self._batches: list[Batch] = []
@@ -68,6 +76,6 @@ def _text_array(values: list[Any]) -> Any:
 
 
 def _spelt(value: Any) -> str | None:
-    if value is None:
-        return None
-    return repr(value) if type(value) in (int, float) else json.dumps(value, ensure_ascii=False)
+    if type(value) in (int, float, Decimal):
+        return str(value)
+    return None if value is None else json.dumps(value, ensure_ascii=False, default=float)

@@ -14,7 +14,6 @@ from kernreg.formats.cells.sheet import TEXT
 
 Record = tuple[int, list[str]]  # the line on which it begins and its fields
 
-_MAX_LINES_IN_A_CELL = 1000
 _MAX_ODD_LINES = 20_000
 
 
@@ -87,7 +86,7 @@ class Splitter:
         while index < len(lines):
             line, used = lines[index], 1
             if self.quoted and '"' in line:
-                ahead = range(index, min(index + _MAX_LINES_IN_A_CELL, len(lines)))
+                ahead = range(index, min(index + limits.LINES_IN_A_CELL, len(lines)))
                 reader = self._reader((lines[i] + "\n" for i in ahead), strict=True)
                 try:
                     fields, used = next(reader), reader.line_num

@@ -7,18 +7,20 @@ import numpy as np
 import pandas as pd
 
 from kernreg.common.errors import Count, warn
-from kernreg.formats.cells.names import BOOKKEEPING_NAMES, find_column
+from kernreg.common.text import column_key
+from kernreg.formats.cells.names import find_column
 from kernreg.formats.cells.numbers import numbers
 from kernreg.formats.cells.sheet import Column, blanked, matches
 from kernreg.formats.logs.job_columns import virtual_where
-from kernreg.jobs.table import as_job_table, column_key
+from kernreg.jobs.schema import our_name
+from kernreg.jobs.table import as_job_table
 
 # No other table would have one of these.
 _TELLING = {
     *("wncpuhs06", "wnmemory", "diracjobid", "eventinputstat", "statisticsrequested"),
     *("tck", "numberofevents"),
 }
-_KNOWN = _TELLING | {*map(column_key, BOOKKEEPING_NAMES), "cputime", "production", "programname"}
+FALLBACKS = ("ProgramName", "EventInputStat", "StatisticsRequested")
 _STEP = ("source_name", "StepID")
 _NOT_FEATURES = (
     *_STEP,
@@ -31,7 +33,7 @@ _OVER_STEPS = {"cpu_time": "sum", "runtime": "sum", "memory": "max", "start": "m
 def is_export(header: Sequence[str]) -> bool:
     """Whether a table has Bookkeeping's column names."""
     keys = set(map(column_key, header))
-    return bool(keys & _TELLING) and len(keys & _KNOWN) > 1
+    return bool(keys & _TELLING) and sum(key in _TELLING or bool(our_name(key)) for key in keys) > 1
 
 
 def memory(column: Column) -> dict[str, Any]:

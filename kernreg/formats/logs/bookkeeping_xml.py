@@ -5,8 +5,9 @@ from typing import Any
 from xml.parsers import expat
 
 from kernreg.common.errors import InputError, warn
+from kernreg.common.text import counted
+from kernreg.common.units import MIB
 from kernreg.formats import limits
-from kernreg.formats.cells.sheet import counted
 from kernreg.formats.containers.record_sheet import RecordSheet
 from kernreg.formats.containers.source import Source
 
@@ -66,28 +67,16 @@ def _read_report(source: Source) -> dict[str, Any]:
                 "kernreg never expands; real reports only name book.dtd"
             )
 
+    text = next(source.texts(limits.XML_REPORT_BYTES), "")
+    if len(text) > limits.XML_REPORT_BYTES:
+        size = limits.XML_REPORT_BYTES // MIB
+        raise InputError(f"{source.name} is larger than {size} MiB, the limit for a report")
     # Expat opens no file itself: without an external entity handler, book.dtd is never read.
-    content = _content(source)
-    parser = expat.ParserCreate("utf-8" if content.startswith(b"\xef\xbb\xbf") else None)
+    parser = expat.ParserCreate()
     parser.StartElementHandler, parser.EndElementHandler = start, end
     parser.StartDoctypeDeclHandler = doctype
     try:
-        parser.Parse(content, True)
-    except InputError:
-        raise
-    except (expat.ExpatError, LookupError, ValueError) as error:
+        parser.Parse(text.lstrip(), True)  # as text, so its declared encoding is ignored
+    except expat.ExpatError as error:
         raise InputError(f"{source.name} is not well-formed XML: {error}") from None
     return fields
-
-
-def _content(source: Source) -> bytes:
-    """The report's bytes, marked as UTF-8 where an editor has made its declaration untrue."""
-    content = b""
-    for chunk in source.chunks(limits.MIB):
-        content += chunk
-        if len(content) > limits.XML_REPORT_BYTES:
-            size = limits.XML_REPORT_BYTES // limits.MIB
-            raise InputError(f"{source.name} is larger than {size} MiB, the limit for a report")
-    if source.wide_encoding is None:
-        return content.lstrip()
-    return content.decode(source.wide_encoding, errors="replace").lstrip().encode("utf-8-sig")

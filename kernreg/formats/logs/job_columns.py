@@ -9,27 +9,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernreg.common.errors import Count, InputError, warn
+from kernreg.common.text import column_key, quoted
 from kernreg.compute.threads import run_chunks
 from kernreg.formats.cells.dates import times
-from kernreg.formats.cells.names import is_unnamed, quoted
+from kernreg.formats.cells.names import is_unnamed
 from kernreg.formats.cells.numbers import numbers
 from kernreg.formats.cells.plain import as_written, frame_of
 from kernreg.formats.cells.quantities import durations, sizes, stated_bytes, stated_seconds
 from kernreg.formats.cells.sheet import TEXT, Cells, Column, Floats, mask, matches
 from kernreg.formats.cells.text import as_text, categories, relabel, series, words
-from kernreg.jobs.table import (
-    COLUMNS,
-    CORE_COLUMNS,
-    ID_COLUMNS,
-    STATES,
-    TEXT_COLUMNS,
-    TIME_COLUMNS,
-    column_key,
-    state_name,
-)
+from kernreg.jobs.schema import COLUMNS, CORE_COLUMNS, SCHEMA, TEXT_COLUMNS, TIME_COLUMNS
+from kernreg.jobs.states import STATES, state_name
 
-_DURATIONS = ("runtime", "cpu_time", "requested_time")
-_SIZES = ("memory", "requested_memory", "file_size", "event_size")
 _NUMBERED = ("job_id", "user", "group", "queue", "production", "array_index")
 _OUR_KEYS = {column_key(name) for name in COLUMNS}
 
@@ -59,13 +50,13 @@ def _without_point_zero(labels: Any) -> Any:
 def _job_column(name: str, column: Column) -> Any:
     if name == "state":
         return states(column)
-    if name in ID_COLUMNS and name in TEXT_COLUMNS:
+    if SCHEMA[name].kind == "id":
         return words(column)
-    if name in TEXT_COLUMNS or name == "memory_is_virtual":
+    if SCHEMA[name].kind in ("label", "flag"):
         return categories(column)
-    if name in _DURATIONS:
+    if SCHEMA[name].unit == "s":
         return durations(column, unit=stated_seconds(column))
-    if name in _SIZES:
+    if SCHEMA[name].unit == "B":
         return sizes(column, unit=stated_bytes(column))
     return numbers(column)
 

@@ -5,21 +5,23 @@ from collections.abc import Collection, Mapping, Sequence
 import pandas as pd
 
 from kernreg.common.errors import InputError
-from kernreg.formats.cells.names import BOOKKEEPING_NAMES
+from kernreg.common.text import column_key
 from kernreg.formats.cells.plain import is_filler, typed
 from kernreg.formats.cells.quantities import without_unit
 from kernreg.formats.cells.sheet import Cells, Column
 from kernreg.formats.cells.text import relabel, words
 from kernreg.formats.logs import bookkeeping
 from kernreg.formats.logs.job_columns import job_columns, job_frame, kept_name
-from kernreg.jobs.table import COLUMNS, NUMBER_COLUMNS, column_key, state_name
+from kernreg.jobs.schema import COLUMNS, NUMBER_COLUMNS, SCHEMA
+from kernreg.jobs.states import state_name
 
-_COMMON_NAMES = {
-    "submit_time": "submit",
-    "start_time": "start",
-    "end_time": "end",
-    "status": "state",
-}
+# Other names for our columns, the best first. Bookkeeping's fallbacks stay columns of their own.
+_OTHER_NAMES = {
+    spelling: name
+    for name, column in SCHEMA.items()
+    for spelling in column.spellings
+    if spelling not in bookkeeping.FALLBACKS
+} | {"status": "state", "WNMEMORY": "memory"}
 # NREL's Eagle. Its mem_req has no confirmed unit, so it stays a source column.
 _EAGLE_NAMES = {
     "account": "group",
@@ -30,7 +32,7 @@ _EAGLE_NAMES = {
     "array_pos": "array_index",
 }
 # DIRAC's job parameters. Among them, Memory(MB) and Memory(kB) are the node's.
-_DIRAC_NAMES = {"TotalCPUTime(s)": "cpu_time", "CPUNormalizationFactor": "hs06"}
+_DIRAC_NAMES = ("TotalCPUTime(s)", "CPUNormalizationFactor")
 # Which jobs succeeded, and whether they are synthetic.
 ALWAYS_READ = ("state", "origin")
 # What to read besides a wanted column, in case it has to be derived.
@@ -62,8 +64,7 @@ def our_names(header: Sequence[str], renamed: Mapping[str, str], kind: str) -> d
             if ours in names.values():
                 raise InputError(f"two columns stand for {ours!r}; pick one with --column {ours}=")
             names[name] = ours
-    aliases = _COMMON_NAMES | _DIRAC_NAMES
-    aliases |= _EAGLE_NAMES if kind == "eagle" else BOOKKEEPING_NAMES
+    aliases = _OTHER_NAMES | (_EAGLE_NAMES if kind == "eagle" else {})
     by_their_key = {column_key(name): name for name in header}
     for theirs, ours in aliases.items():
         if (match := by_their_key.get(column_key(theirs))) and ours not in names.values():

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
+from kernreg.common.text import column_key
 from kernreg.formats.cells.dates import times
 from kernreg.formats.cells.numbers import numbers, parse_numbers
 from kernreg.formats.cells.quantities import durations, sizes
@@ -20,7 +21,7 @@ from kernreg.formats.logs.job_columns import (
     virtual_where,
     with_state,
 )
-from kernreg.jobs.table import UNFINISHED_STATES, column_key
+from kernreg.jobs.states import UNFINISHED_STATES
 
 _MISSING = ("", "-")
 _MILLISECOND = 1e-3

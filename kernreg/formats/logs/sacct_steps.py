@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from kernreg.common.errors import InputError, warn
+from kernreg.common.text import counted
 from kernreg.compute.threads import run_chunks
 from kernreg.formats.cells.names import find_column
 from kernreg.formats.cells.sheet import (
@@ -20,7 +21,6 @@ from kernreg.formats.cells.sheet import (
     Sheet,
     Skipped,
     among,
-    counted,
     distinct,
     line_array,
     mask,

@@ -10,13 +10,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from kernreg.common.text import column_key
+from kernreg.common.units import MIB
 from kernreg.formats.cells.numbers import numbers
 from kernreg.formats.cells.quantities import durations
 from kernreg.formats.cells.sheet import TEXT, Cells, Floats, Sheet, first_known
 from kernreg.formats.containers.record_sheet import RecordSheet
-from kernreg.formats.limits import MIB
 from kernreg.formats.logs.job_columns import log_frame, read_or_nan, text_or_null
-from kernreg.jobs.table import column_key
 
 _MISSING = ("", "-", "NA")
 _DICT_NUMBER = r"""['"]\s*:\s*(\d+(?:\.\d+)?(?:e-?\d\d?)?)\s*[,}]"""

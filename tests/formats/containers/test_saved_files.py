@@ -1,13 +1,16 @@
 """Files as people, Windows and spreadsheets save them."""
 
+import bz2
 import gzip
 import io
+import lzma
 import os
 import re
 import threading
 import unicodedata
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 from format_examples import JOBS, PLAIN, TEXT_FILES, values
 
@@ -30,6 +33,9 @@ def each_line(change):
 
 STORED = {
     "gzip": lambda text: gzip.compress(text.encode()),
+    "bzip2": lambda text: bz2.compress(text.encode()),
+    "xz": lambda text: lzma.compress(text.encode()),
+    "zstd": lambda text: pa.compress(text.encode(), "zstd", asbytes=True),
     "byte-order mark": lambda text: text.encode("utf-8-sig"),
     "UTF-16 with CRLF": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "UTF-16 without a mark": lambda text: text.encode("utf-16-be"),
@@ -175,12 +181,35 @@ def test_another_column_settles_the_decimal_mark(saved):
         ),
         *("31/01/2024 14:05:00", "1/31/24 2:05 PM", "31 Jan 2024 14:05", "31-JAN-24 14.05.00"),
         *("January 31, 2024 14:05", "Wed Jan 31 15:05:00 CET 2024", "20240131T140500"),
+        *("2024-01-31_14:05:00", "Jan 31, 2024, 2:05 PM", "31.01.24 16:05 CEST", "202401311405"),
         *("1706709900", "1706709900000"),
     ],
 )
 def test_spellings_of_a_date(saved, written):
     jobs = read_jobs(saved(f'job_id,submit\n1,"{written}"\n2,Unknown\n'))
     assert values(jobs.submit) == [pd.Timestamp("2024-01-31 14:05"), None]
+
+
+@pytest.mark.parametrize("written", ["1:30", "May", "31.02.2024"])
+def test_part_of_a_date_is_not_completed(saved, written):
+    with pytest.raises(InputError, match="is not a time"):
+        read_jobs(saved(f"job_id,submit\n1,{written}\n"))
+
+
+def test_the_year_first_is_never_followed_by_the_day(saved):
+    jobs = read_jobs(saved("job_id,submit\n1,2024/01/02\n2,13/01/96\n3,02.01.2024\n"))
+    assert values(jobs.submit.astype(str)) == ["2024-01-02", "1996-01-13", "2024-01-02"]
+
+
+def test_a_late_accent_in_windows_1252(saved):
+    text = "job_id,user\n" + "1,ann\n" * 60_000 + "2,Zoë\n"
+    assert read_jobs(saved(text.encode("cp1252"))).user.iloc[-1] == "Zoë"
+
+
+def test_json_as_python_writes_it_and_people_paste_it(saved):
+    text = '```json\n[{"job_id": 18446744073709551615, "runtime": NaN, "x": 1e-3}]\n```\n'
+    jobs = read_jobs(saved(text))
+    assert (jobs.job_id[0], values(jobs.runtime), jobs.x[0]) == (str(2**64 - 1), [None], 0.001)
 
 
 def test_a_spreadsheets_serial_date(saved):
@@ -235,7 +264,7 @@ def test_columns_separated_by_blanks(saved):
         ("x,x\n1,2\n", "two columns named 'x'"),
         ("x,y\n1,5,2,5\n3,5,4,5\n", "cannot be read; the first is line 2: 4 fields"),
         (b"PK\x03\x04 and so on", "save the table as CSV"),
-        (gzip.compress(PLAIN.encode())[:-12], "truncated gzip"),
+        (gzip.compress(PLAIN.encode())[:-12], "damaged or truncated"),
         (bytes(range(256)), "is not text"),
         (b"PAR1 and no more", "not a readable Parquet file"),
         ("<html><body>Sign in</body></html>", "not a Bookkeeping"),
@@ -256,7 +285,7 @@ def test_standard_input_and_pipes(saved, monkeypatch, tmp_path):
 
 
 def test_reading_reports_progress_and_can_be_interrupted(saved, monkeypatch):
-    monkeypatch.setattr(source, "BLOCK_BYTES", 40)
+    monkeypatch.setattr(source, "BLOCK_BYTES", 10_000)
     shares = []
 
     def interrupt_halfway(stage, done, total):
@@ -265,7 +294,7 @@ def test_reading_reports_progress_and_can_be_interrupted(saved, monkeypatch):
             raise KeyboardInterrupt
 
     with progress.listening(interrupt_halfway), pytest.raises(KeyboardInterrupt):
-        read_table(saved(PLAIN))
+        read_table(saved("x,y\n" + "1,2\n" * 25_000))
     assert 0 < shares[0] < 0.5 < shares[-1] < 1
 
 
