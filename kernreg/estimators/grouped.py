@@ -145,8 +145,6 @@ class GroupedRegressor(Regressor):
         self.n_ = sum(model.n_ for model in models.values())
         return self
 
-    _update, _blank, _take = update, new_estimator, set_models  # until their callers have moved
-
     def to_state(self) -> State:
         """The model as JSON values and arrays."""
         self.check_fitted()

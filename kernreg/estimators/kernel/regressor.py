@@ -181,15 +181,6 @@ class KernelRegressor(Regressor):
         labels = self.feature_labels()
         return [labels[p] for p in np.flatnonzero(self._smoother.transforms.floors)]
 
-    # Until cli/, report/ and distributed/ call the methods above.
-    def _fit_rows(self, X: Any, y: Any, least: int, spread: Any = None) -> Self:
-        return self.fit_with(X, y, min_rows=least, scorer_factory=spread)
-
-    def _update(self, X: Any, y: Any, spread: Any = None) -> Self:
-        return self.update(X, y, scorer_factory=spread)
-
-    _left_out = left_out_estimates
-
     def _train(
         self,
         encoding: Encoding,

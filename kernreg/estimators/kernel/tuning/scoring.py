@@ -33,4 +33,4 @@ class Passes(NamedTuple):
 
 
 # Decides where passes run; None stands for this machine's threads.
-ScorerFactory = Spread = Callable[[Passes], Scores]
+ScorerFactory = Callable[[Passes], Scores]
