@@ -16,6 +16,7 @@ _TICKS = F(4096)  # extremes are found among integers, as those loops vectorise
 _QUANTILE = F(0.45)  # the length bonus and the lower bounds push the median to the long side
 _ESTIMATE_TAIL_SHARE = F(0.004)
 _ESTIMATE_TAIL_POWER = F(2)
+_MIN_PLAN = F(10)  # seconds, as in bounded slowdown
 _PRIOR_WEIGHT = F(0.05)
 _MARGIN = F(0.015)  # a request is at least 1% above the values that it covers
 
@@ -86,10 +87,11 @@ def _survival(near: Record, tail: np.float32, fall: np.float32) -> None:
 @compiled(fastmath=True)
 def estimate(
     near: Record, ceiling: np.float32, error_price: np.float32
-) -> tuple[np.float32, np.float32]:
-    """The e with the least `error_price` E|e - y| - E[min(e, y) / max(e, y)], and the support.
+) -> tuple[np.float32, np.float32, np.float32]:
+    """The estimate (a logarithm), the support and the harmonic mean (in plain units).
 
-    For large values that is the weighted median; for small ones it leans to the likeliest value.
+    The estimate e has the least `error_price` E|e - y| - E[min(e, y) / max(e, y)]. For large
+    values that is the weighted median; for small ones it leans to the likeliest value.
     """
     total = squares = bounded = F(0)
     for k in range(padded(near["count"])):
@@ -109,12 +111,13 @@ def estimate(
     for b in range(_bins(near)):
         edge[b] = rough_exp2(low + step * F(np.int32(b)))
     # Sums of p y and p / y up to each bin give both expectations, but for constants.
-    above, first_moment, inverse_moment = F(1), F(0), F(0)
+    above, first_moment, inverse_moment, slowdown = F(1), F(0), F(0), F(0)
     for b in range(BINS):
         value, inverse, chance = edge[b], F(1) / edge[b], above - column[b]
         above = column[b]
         first_moment += chance * value
         inverse_moment += chance * inverse
+        slowdown += chance * min(inverse, F(1) / _MIN_PLAN)
         absolute = F(2) * (value * (F(1) - _QUANTILE - above) - first_moment)
         cost[b] = error_price * absolute - first_moment * inverse + value * inverse_moment
     constant = F(1) + F(2) * _QUANTILE * error_price * first_moment
@@ -131,7 +134,7 @@ def estimate(
         weight = near["weight"][k] * max(F(1) - abs(offset) / step, F(0)) * F(exact)
         weights += weight
         offsets += weight * offset
-    return centre + offsets / weights, total * total / squares
+    return centre + offsets / weights, total * total / squares, F(1) / slowdown
 
 
 @compiled(fastmath=True)

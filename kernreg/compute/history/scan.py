@@ -37,6 +37,7 @@ from kernreg.compute.requests.codes import (
     FORECAST_COLUMNS,
     NO_BASIS,
     OWN_BASIS,
+    PLAN,
     PRICE,
     REQUEST,
     SIMILAR_BASIS,
@@ -62,7 +63,7 @@ def _forecast(
     """Write one job's FORECAST_COLUMNS into `out`. Jobs count as running until `now`."""
     gather_finished(query, jobs, near)
     if near["results"] == 0:
-        out[ESTIMATE], out[REQUEST] = own_limit, own_limit
+        out[ESTIMATE] = out[REQUEST] = out[PLAN] = own_limit
         out[SUPPORT], out[BASIS], out[PRICE] = 0, NO_BASIS, 0
         return
     still_running = gather_running(query, jobs, near, now)
@@ -96,10 +97,11 @@ def _forecast(
 
     weigh(query, near, settings.estimate, wait=wait, capped=capped, min_cpu_shift=F(-100))
     error_price = F(settings.absolute_error) * rough_exp2(-typical)
-    guess, out[SUPPORT] = estimate(near, ceiling, error_price)
+    guess, out[SUPPORT], plan = estimate(near, ceiling, error_price)
     out[REQUEST] = own_limit if asked == limit else np.exp2(np.float64(asked))
     out[REQUEST] = min(out[REQUEST], own_limit) if capped else out[REQUEST]
     out[ESTIMATE] = min(np.exp2(np.float64(guess)), out[REQUEST])
+    out[PLAN] = min(plan, out[REQUEST])
     out[BASIS], out[PRICE] = OWN_BASIS if near["own"] else SIMILAR_BASIS, price
 
 

@@ -9,6 +9,7 @@ KILLED = 2  # stopped at its limit, so the value is a lower bound
 FAILED = 3  # stopped for another reason; it may inform an estimate but never lower a request
 
 # Forecasts are a float64 matrix with these columns, in plain units. NaN is "no answer".
-ESTIMATE, REQUEST, SUPPORT, BASIS, PRICE = range(5)
-FORECAST_COLUMNS = 5
+# PLAN is the run time to plan a queue with; a method that has none leaves it NaN or 0.
+ESTIMATE, REQUEST, SUPPORT, BASIS, PRICE, PLAN = range(6)
+FORECAST_COLUMNS = 6
 NO_BASIS, SIMILAR_BASIS, OWN_BASIS = 0, 1, 2
