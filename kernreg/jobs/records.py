@@ -8,8 +8,7 @@ import pandas as pd
 
 from kernreg.common.model_file import State
 from kernreg.compute.requests.codes import FAILED, KILLED, MEASURED, NO_EVIDENCE, NO_LABEL
-from kernreg.jobs.schema import LIMITS as LIMITS
-from kernreg.jobs.schema import TARGETS, TIME_COLUMNS
+from kernreg.jobs.schema import LIMITS, TARGETS, TIME_COLUMNS
 from kernreg.jobs.states import STATES
 from kernreg.jobs.table import as_job_table
 from kernreg.jobs.timeline import end_times, numbers, seconds

@@ -13,14 +13,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from kernreg.common.errors import Count, InputError, Row, warn
-from kernreg.common.text import column_key as column_key
+from kernreg.common.text import column_key
 from kernreg.estimators.encoding import as_frame
-from kernreg.jobs.schema import (  # noqa: F401
-    COLUMNS,
-    CORE_COLUMNS,
+from kernreg.jobs.schema import (
     ID_COLUMNS,
     NODE_COLUMNS,
-    NUMBER_COLUMNS,
     OUTCOME_COLUMNS,
     SCHEMA,
     TEXT_COLUMNS,
@@ -28,12 +25,10 @@ from kernreg.jobs.schema import (  # noqa: F401
     names_jobs,
     our_names,
 )
-from kernreg.jobs.states import FINAL_STATES, STATES, UNFINISHED_STATES, state_name  # noqa: F401
-from kernreg.jobs.values import (  # noqa: F401
+from kernreg.jobs.values import (
     MAX_EPOCH_SECONDS,
     READERS,
     is_known,
-    production_name,
     read_amount,
     read_time,
 )

@@ -12,7 +12,8 @@ from typer.testing import CliRunner
 from kernreg.cli.inputs import Reading, reads_tables
 from kernreg.common.errors import DataWarning, InputError
 from kernreg.formats.reading import read_jobs, read_table
-from kernreg.jobs.table import as_job_table, default_features, is_job_table, job_keys, state_name
+from kernreg.jobs.states import state_name
+from kernreg.jobs.table import as_job_table, default_features, is_job_table, job_keys
 
 
 def test_a_callers_frame_is_normalised_and_left_alone():

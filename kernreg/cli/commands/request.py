@@ -125,7 +125,8 @@ def _recurring(predictor: "JobPredictor", columns: list[str]) -> "pd.DataFrame":
 
 def _column(name: str, flag: str) -> str:
     """The job table's spelling of a column that is known at submission."""
-    from kernreg.jobs.table import COLUMNS, OUTCOME_COLUMNS, column_key
+    from kernreg.common.text import column_key
+    from kernreg.jobs.schema import COLUMNS, OUTCOME_COLUMNS
 
     known = {column_key(column): column for column in COLUMNS if column not in OUTCOME_COLUMNS}
     if column_key(name) in known:
