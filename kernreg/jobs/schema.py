@@ -61,7 +61,9 @@ SCHEMA = _CORE | {
     "events": Column(
         "number", spellings=("NumberOfEvents", "EventInputStat", "StatisticsRequested")
     ),
-    "file_size": Column("number", "B"),
+    "event_type": Column("label"),
+    "site": Column("label", known="placement"),
+    "file_size": Column("number", "B", spellings=("input_size",)),
     "event_size": Column("number", "B"),
     "luminosity": Column("number", spellings=("TotalLuminosity", "TotalLumonosity")),
     "multiplicity": Column("number"),
@@ -71,7 +73,14 @@ SCHEMA = _CORE | {
     "record_id": Column("id"),
     "array_index": Column("id"),
     "step": Column("id"),
+    "attempt": Column("number", positive=True),  # from 1
+    "gpus": Column("number"),
+    # The user's own requests, where something else set the limits that `requested_*` hold.
+    "asked_time": Column("number", "s", positive=True),
+    "asked_memory": Column("number", "B", positive=True),
+    "fullest_node_memory": Column("number", "B", known="end", positive=True),
     "memory_is_virtual": Column("flag", known="end"),
+    "memory_is_bound": Column("flag", known="end"),
 }
 
 
@@ -90,13 +99,14 @@ OUTCOME_COLUMNS = tuple(name for name in SCHEMA if SCHEMA[name].known == "end")
 NODE_COLUMNS = (
     *(name for name in SCHEMA if SCHEMA[name].known == "placement"),
     *("cpu_type", "cpu_frequency", "cores", "cache_size", "memory_size", "free_memory"),
-    *("load", "cpu_model", "host", "site"),
+    *("load", "cpu_model", "host"),
     *("WNMODEL", "WNCPUPOWER", "WNCACHE", "WNMJFHS06", "WorkerNode", "Location"),
 )
 
 TARGETS = ("runtime", "time_per_event", "memory")
 # The column that holds a job's limit for a target.
 LIMITS = {"runtime": "requested_time", "memory": "requested_memory"}
+ASKED = {"runtime": "asked_time", "memory": "asked_memory"}
 
 # For each key of a name: its rank among the names for that column, and the column.
 _NAMES = {
