@@ -93,22 +93,21 @@ def _meaning(sheet: Sheet, format: str | None) -> str:
 
 
 def _open_json(source: Source, format: str | None) -> tuple[str, Sheet]:
-    records, row_word = json_records(source)
-    sheet_of = partial(RecordSheet, source.name, row_word=row_word)
+    records = json_records(source)
     first = next(records, None)
     if first is None:
-        return "jobs", sheet_of([])
+        return "jobs", RecordSheet(source.name, [])
     records = itertools.chain([first], records)
     if format in (None, "sacct") and is_sacct_job(first[1]):
-        return "sacct", sheet_of(sacct_rows(records))
+        return "sacct", RecordSheet(source.name, sacct_rows(records))
     if format == "htcondor" or (format is None and htcondor.is_job_ad(first[1])):
-        return "htcondor", sheet_of(records, ignore_case=True)
+        return "htcondor", RecordSheet(source.name, records, ignore_case=True)
     if first[1] and all(isinstance(value, dict | list) for value in first[1].values()):
         raise InputError(
             f"{source.name}: JSON must have one object for each row, as from pandas' "
             "to_json(orient='records'), or be the output of sacct or condor_history"
         )
-    sheet = sheet_of(records)
+    sheet = RecordSheet(source.name, records)
     return _meaning(sheet, format), sheet
 
 

@@ -95,6 +95,15 @@ def test_limits_hold_in_bounded_memory(saved, content, problem):
         tracemalloc.stop()
 
 
+@pytest.mark.parametrize("indent", [None, 2])
+def test_json_larger_than_a_piece(saved, monkeypatch, indent):
+    monkeypatch.setattr("kernreg.formats.containers.json_text.MIB", 7)
+    monkeypatch.setattr(limits, "LINE_BYTES", 90)
+    jobs = [{"job_id": n, "name": '[\\"' * (n % 5) + "]x"} for n in range(300)]
+    text = json.dumps({"jobs": jobs}, indent=indent)
+    assert list(read_jobs(saved(f"{text}\n{text}")).name) == [job["name"] for job in jobs] * 2
+
+
 def test_parquet_larger_than_the_limit_is_refused_from_its_metadata(saved, monkeypatch):
     path = saved(pd.DataFrame({"runtime": [0.0] * 10_000}).to_parquet())
     monkeypatch.setattr(limits, "INPUT_BYTES", 50_000)

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Iterator
 
-import ijson
 import numpy as np
 
 from kernreg.common.errors import InputError, warn
@@ -16,10 +15,13 @@ from kernreg.formats.containers.record_sheet import Record
 from kernreg.formats.containers.source import Source
 
 # Besides blanks: code fences and comments, which come along when JSON is pasted.
-_START = re.compile(r'(?:[ \t\n]+|(?:```|//)[^\n]*\n)*+(\{\s*["}]|\[\s*[{\[\]])')
+_FILLER = r"(?:[ \t\n,]+|(?:```|//)[^\n]*\n)*+"
+_START = re.compile(_FILLER + r'(\{\s*["}]|\[\s*[{\[\]])')
+_BETWEEN = re.compile(_FILLER)
 _WITH_JOBS = re.compile(r'"jobs"\s*:\s*\[\s*[{\]]|"meta"\s*:\s*\{\s*"(?i:plugin|slurm|client)"')
 _SACCT_ERRORS = re.compile(r'"errors"\s*:\s*\[\s*(\{[^\]]*)')
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_DECODER = json.JSONDecoder()
 
 
 def is_json(head: str) -> bool:
@@ -27,17 +29,15 @@ def is_json(head: str) -> bool:
     return _START.match(head) is not None
 
 
-def json_records(source: Source) -> tuple[Iterator[Record], str]:
-    """Each object with its number, and what that counts: "line" or "record"."""
+def json_records(source: Source) -> Iterator[Record]:
+    """Each object with the line on which it begins."""
     start = _START.match(source.head)
     first = source.head[start.start(1) if start else 0 :].partition("\n")[0].rstrip(", ")
     if first.startswith("["):
-        return _streamed(source, "item"), "record"
+        return _streamed(source, r"\[")
     if _WITH_JOBS.search(source.head):
-        return _streamed(source, "jobs.item"), "record"
-    return (
-        (_json_lines(source), "line") if first.endswith("}") else (_streamed(source, ""), "record")
-    )
+        return _streamed(source, r'"jobs"\s*:\s*\[')
+    return _json_lines(source) if first.endswith("}") else _streamed(source, "")
 
 
 def _json_lines(source: Source) -> Iterator[Record]:
@@ -61,41 +61,42 @@ def _json_lines(source: Source) -> Iterator[Record]:
     skipped.report(kept)
 
 
-def _streamed(source: Source, prefix: str) -> Iterator[Record]:
-    """The objects at an ijson prefix. Several exports may follow each other."""
-    count = pending = 0
+def _streamed(source: Source, opening: str) -> Iterator[Record]:
+    """The objects of each array that begins with the pattern `opening`; without one, all.
 
-    def blocks() -> Iterator[bytes]:
-        nonlocal pending
-        nesting, rest = (0, 0), ""
-        for piece in source.texts(MIB // 8):
-            # Not in the middle of an escape or a NaN, which Python writes though it is no JSON.
-            text = (rest + piece).rstrip("\\Na")
-            rest = (rest + piece)[len(text) :]
-            nesting, pending = _nesting_after(text, nesting, source.name), pending + len(piece)
-            if pending > limits.JSON_RECORD_BYTES:
-                raise ValueError(f"it is over {limits.JSON_RECORD_BYTES // MIB} MiB, the limit")
-            if prefix == "jobs.item" and (errors := _SACCT_ERRORS.search(text)):
-                warn(f"{source.name}: sacct reported errors: {quoted(' '.join(errors[1].split()))}")
-            text = re.sub(r"(?m)^```.*", "", text) if "`" in text else text
-            yield re.sub(r'": ?NaN', '":null', text).encode() if "NaN" in text else text.encode()
-
-    file = ijson.from_iter(filter(None, blocks()))
-    try:
-        for record in ijson.items(file, prefix, multiple_values=True, allow_comments=True):
+    Not ijson: it made reading `sacct --json` 1.6 times slower, and refuses Python's NaN.
+    """
+    text, line, nesting, inside, problem = "", 1, (0, 0), not opening, ""
+    for piece in source.texts(MIB):
+        text, at = text + piece, 0
+        nesting = _nesting_after(piece, nesting, source.name)
+        if "jobs" in opening and (errors := _SACCT_ERRORS.search(piece)):
+            warn(f"{source.name}: sacct reported errors: {quoted(' '.join(errors[1].split()))}")
+        while found := (_BETWEEN if inside else re.compile(opening)).search(text, at):
+            line, at, problem = line + text.count("\n", at, found.end()), found.end(), ""
+            if not inside or (opening and text.startswith("]", at)):
+                inside = not inside
+                continue
+            try:
+                record, end = _DECODER.raw_decode(text, at)
+            except ValueError as error:  # unless the rest is in the next piece
+                problem = getattr(error, "msg", "a number is too long") if text[at:] else ""
+                break
             if not isinstance(record, dict):
-                raise ValueError("a record must be a JSON object")
-            count, pending = count + 1, 0
-            yield count, record
-    except InputError:
-        raise
-    except (ijson.JSONError, ValueError, ArithmeticError) as error:
-        problem = str(error).partition("\n")[0].replace("premature EOF", "was it cut short?")
-        raise InputError(f"{source.name}, record {count + 1}: not valid JSON: {problem}") from None
+                raise InputError(f"{source.name}, line {line}: a record must be a JSON object")
+            yield line, record
+            line, at = line + text.count("\n", at, end), end
+        text = text[at:]
+        if len(text) > limits.JSON_RECORD_BYTES:
+            problem = f"a record is over {limits.JSON_RECORD_BYTES // MIB} MiB, the limit"
+            break
+    if problem or nesting[0]:
+        cut = "; was the export cut short?" if nesting[0] else ""
+        raise InputError(f"{source.name}, line {line}: not valid JSON: {problem or 'no end'}{cut}")
 
 
 def _nesting_after(text: str, before: tuple[int, int], source: str) -> tuple[int, int]:
-    """The depth, and 1 inside a string. Neither parser has a limit on depth of its own."""
+    """The depth, and 1 inside a string. Checked before the parser, which recurses."""
     unescaped = text.encode().replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = np.frombuffer(b" " + unescaped.translate(None, _NOT_STRUCTURE), np.uint8)
     in_string = (before[1] + np.cumsum(marks == ord('"'), dtype=np.int32)) % 2

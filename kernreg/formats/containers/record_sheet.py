@@ -3,7 +3,6 @@
 import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -22,15 +21,8 @@ _RECORDS_PER_BATCH = 5_000
 class RecordSheet(Sheet):
     """Records held as columns of text. A field that a record lacks is null."""
 
-    def __init__(
-        self,
-        name: str,
-        records: Iterable[Record],
-        *,
-        ignore_case: bool = False,
-        row_word: str = "line",
-    ) -> None:
-        super().__init__(name, [], row_word=row_word)
+    def __init__(self, name: str, records: Iterable[Record], *, ignore_case: bool = False) -> None:
+        super().__init__(name, [])
         self._ignore_case = ignore_case
         self._spelling: dict[str, str] = {}
         self._batches: list[Batch] = []
@@ -76,6 +68,6 @@ def _text_array(values: list[Any]) -> Any:
 
 
 def _spelt(value: Any) -> str | None:
-    if type(value) in (int, float, Decimal):
+    if type(value) in (int, float):
         return str(value)
-    return None if value is None else json.dumps(value, ensure_ascii=False, default=float)
+    return None if value is None else json.dumps(value, ensure_ascii=False)

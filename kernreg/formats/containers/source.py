@@ -99,6 +99,8 @@ class Source:
                     rest = file.readline(limits.LINE_BYTES)
                     if len(rest) < limits.LINE_BYTES and not (rest or text).endswith("\n"):
                         rest += "\n"
+                    elif rest.endswith("\\"):  # JSON on one line is not cut within an escape
+                        rest += file.read((len(rest) - len(rest.rstrip("\\"))) % 2)
                     # Byte-order marks of files joined with `cat`; padding of fixed-width exports.
                     yield (text + rest).replace("\ufeff", "").replace("\0", "")
 

@@ -235,7 +235,7 @@ def test_a_day_without_jobs(saved, text):
 
 
 def test_json_cut_short(saved):
-    with pytest.raises(InputError, match=r"record \d+: not valid JSON"):
+    with pytest.raises(InputError, match=r"line \d+: not valid JSON"):
         read_jobs(saved(SACCT_JSON[:-100]))
 
 
