@@ -66,7 +66,8 @@ def _reading(
     input_format: str | None = _option(
         "--input-format",
         "NAME",
-        "csv, parquet, jsonl, sacct, htcondor, swf, nextflow, snakemake, eagle or bookkeeping. "
+        "csv, parquet, jsonl, sacct, htcondor, pbs, swf, nextflow, snakemake, eagle or "
+        "bookkeeping. "
         "Default: detected.",
     ),
     input_columns: list[str] | None = _option(

@@ -19,14 +19,14 @@ from kernreg.formats.containers.json_text import is_json, json_records
 from kernreg.formats.containers.layout import find_layout
 from kernreg.formats.containers.record_sheet import RecordSheet
 from kernreg.formats.containers.source import Source, open_source
-from kernreg.formats.logs import bookkeeping, htcondor, nextflow, snakemake, swf
+from kernreg.formats.logs import bookkeeping, htcondor, nextflow, pbs, snakemake, swf
 from kernreg.formats.logs.bookkeeping_xml import report_sheet
 from kernreg.formats.logs.job_sheets import is_eagle
-from kernreg.formats.logs.sacct_fields import is_sacct, mend, sacct_layout
-from kernreg.formats.logs.sacct_json import is_sacct_job, sacct_rows
+from kernreg.formats.logs.slurm.fields import is_sacct, mend, sacct_layout
+from kernreg.formats.logs.slurm.json_jobs import is_slurm_job, sacct_rows
 
 FORMATS = (
-    *("csv", "parquet", "jsonl", "sacct", "htcondor", "swf"),
+    *("csv", "parquet", "jsonl", "sacct", "htcondor", "pbs", "swf"),
     *("nextflow", "snakemake", "eagle", "bookkeeping"),
 )
 # These say how rows are stored, not what their columns mean.
@@ -41,6 +41,8 @@ def open_file(source: Source, format: str | None) -> tuple[str, Sheet | pd.DataF
     head = source.head
     if format == "swf" or (format is None and swf.is_swf(head)):
         return "swf", swf.read_swf(source)
+    if format == "pbs" or (format is None and pbs.is_accounting_log(head)):
+        return "pbs", pbs.accounting_sheet(source.name, [source])
     if head.lstrip().startswith(("<?xml", "<!", "<Job", "<html")):
         return "bookkeeping", report_sheet(source.name, [source])
     if format == "jsonl" or (format != "csv" and is_json(head)):
@@ -98,8 +100,8 @@ def _open_json(source: Source, format: str | None) -> tuple[str, Sheet]:
     if first is None:
         return "jobs", RecordSheet(source.name, [])
     records = itertools.chain([first], records)
-    if format in (None, "sacct") and is_sacct_job(first[1]):
-        return "sacct", RecordSheet(source.name, sacct_rows(records))
+    if format in (None, "sacct") and is_slurm_job(first[1]):
+        return "sacct", RecordSheet(source.name, sacct_rows(source.name, records))
     if format == "htcondor" or (format is None and htcondor.is_job_ad(first[1])):
         return "htcondor", RecordSheet(source.name, records, ignore_case=True)
     if first[1] and all(isinstance(value, dict | list) for value in first[1].values()):

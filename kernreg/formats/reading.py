@@ -21,8 +21,9 @@ from kernreg.formats.cells.sheet import Column, Sheet
 from kernreg.formats.containers.source import open_source
 from kernreg.formats.detection import FORMATS, open_file, open_folder
 from kernreg.formats.joining import join_table
-from kernreg.formats.logs import htcondor, job_sheets, nextflow, sacct, snakemake
+from kernreg.formats.logs import htcondor, job_sheets, nextflow, pbs, snakemake
 from kernreg.formats.logs.job_columns import job_columns, job_frame, with_core_columns
+from kernreg.formats.logs.slurm import sacct
 from kernreg.jobs.schema import COLUMNS, TEXT_COLUMNS, names_jobs
 from kernreg.jobs.table import as_job_table, has_values, is_job_table
 
@@ -32,6 +33,7 @@ _DECIMAL_MARKS = {"point": ".", ".": ".", "comma": ",", ",": ","}
 _LOGS = {
     "sacct": sacct.read_sacct,
     "htcondor": htcondor.read_htcondor,
+    "pbs": pbs.read_pbs,
     "nextflow": nextflow.read_trace,
 }
 

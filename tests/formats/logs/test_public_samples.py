@@ -37,7 +37,7 @@ def test_sacct_with_all_fields(sample):
     jobs = sample("sacct-all-fields.txt")
     assert len(jobs) == 1
     names = ("runtime", "cpu_time", "memory", "requested_memory", "requested_time")
-    assert job(jobs, "33979", *names) == [778, 773.01, 1043168 * KIB, 1000 * MIB, None]
+    assert job(jobs, "33979", *names) == [778, 773.01, (1043168 + 108200) * KIB, 1000 * MIB, None]
     assert "Eligible" in jobs
     assert "Eligible" not in default_features(jobs)
 
@@ -54,7 +54,7 @@ def test_sacct_without_header(sample):
 def test_sacct_of_fixed_width(sample):
     jobs = sample("sacct-fixed-width.txt")
     assert (len(jobs), (jobs.state == "completed").sum()) == (99, 94)
-    assert job(jobs, "46630292", "state", "memory") == ["timeout", 1017420 * KIB]
+    assert job(jobs, "46630292", "state", "memory") == ["timeout", (1017420 + 12472) * KIB]
     assert jobs.runtime.isna().all()
 
 

@@ -35,7 +35,7 @@ def test_steps_fold_into_their_job(saved):
     assert values(jobs.job_id) == ["11", "12_3"]
     assert values(jobs.runtime) == [600, 86409]
     assert values(jobs.cpu_time) == [2340.5, 82800]
-    assert values(jobs.memory) == [4 * 200 * MIB, 1.5 * GIB]
+    assert values(jobs.memory) == [(300 + 4 * 200) * MIB, 1.5 * GIB]
     assert values(jobs.tasks) == [4, 1]
     assert values(jobs.requested_memory) == [4 * GIB, 2 * GIB]
     assert jobs.start[0] == pd.Timestamp("2024-03-13 10:01")
@@ -106,12 +106,12 @@ def test_jobs_that_never_started_have_no_run_time(sacct_lines):
     assert values(jobs.runtime) == [None, None, 0]
 
 
-def test_memory_is_the_largest_step(sacct_lines):
+def test_steps_without_times_are_the_batch_step_and_the_largest_other(sacct_lines):
     jobs = sacct_lines(
         "JobID|Elapsed|MaxRSS ; 6|1-02:03:04| ; 6.batch|1-02:03:04|2048K ; 6.0|20:00:00|3G ; "
         "6.1|06:00:00|900M"
     )
-    assert (len(jobs), fields(jobs, 0, "runtime", "memory")) == (1, [93784, 3221225472])
+    assert (len(jobs), fields(jobs, 0, "runtime", "memory")) == (1, [93784, 3 * GIB + 2 * MIB])
 
 
 def test_memory_for_each_cpu_or_node(sacct_lines):
@@ -259,7 +259,7 @@ def test_a_step_whose_zero_a_spreadsheet_dropped_does_not_replace_its_job(sacct_
     )
     assert values(jobs.name) == ["align", "sort"]
     assert values(jobs.runtime) == [120, 180]
-    assert values(jobs.memory) == [3 * GIB, None]
+    assert values(jobs.memory) == [4 * GIB, None]
 
 
 def test_a_job_with_one_cpu_has_one_nodes_memory(sacct_lines):

@@ -9,6 +9,12 @@ from kernreg.common.text import column_key
 from kernreg.formats.containers.layout import Layout, find_known_header
 from kernreg.formats.containers.splitting import Record
 
+# The export that we recommend. Fields of free text stand apart, so that a `|` in one is no doubt.
+FIELDS = (
+    *("JobID", "Cluster", "User", "Account", "Partition", "Submit", "Start", "End", "Elapsed"),
+    *("TotalCPU", "Timelimit", "AdminComment", "State", "AllocCPUS", "ReqCPUS", "NNodes", "NTasks"),
+    *("NodeList", "ReqMem", "ReqTRES", "AllocTRES", "MaxRSS", "TRESUsageInTot", "JobName"),
+)
 # What Open XDMoD asks sacct for, without a header.
 XDMOD_ORDER = (
     *("JobID", "JobIDRaw", "Cluster", "Partition", "QOS", "Account", "Group", "GID", "User"),
@@ -41,9 +47,9 @@ _SHAPE_OF = {
 }
 _FREE_TEXT = {
     *("jobname", "submitline", "comment", "workdir"),
-    *("admincomment", "systemcomment", "constraints", "extra"),
+    *("admincomment", "systemcomment", "constraints", "extra", "name"),
 }
-_FIELDS = {*_SHAPE_OF, *_FREE_TEXT}
+_KNOWN = {*_SHAPE_OF, *_FREE_TEXT} - {"name"}  # squeue's word, but everybody else's too
 # A table with one of these is in our own format, whatever else it has.
 _OURS = {"runtime", "requestedtime", "memory", "requestedmemory", "timeperevent", "exectime"}
 _ONLY_SLURM = {
@@ -56,7 +62,7 @@ _MAX_PIECES = 200  # of one record: lines, or surplus fields
 def is_sacct(header: Sequence[str], separator: str = "|") -> bool:
     """Whether these are sacct's field names, as it printed them or saved from a spreadsheet."""
     keys = {column_key(name) for name in header if len(name) < 40} - {""}
-    known = keys & _FIELDS
+    known = keys & _KNOWN
     if keys & _OURS or len(known) < 2:
         return False
     has_id = any(name.strip().lower() in ("jobid", "jobidraw") for name in header)

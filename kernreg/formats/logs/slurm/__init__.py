@@ -1,0 +1,1 @@
+"""Slurm's records of jobs: sacct's and squeue's, as text or JSON."""

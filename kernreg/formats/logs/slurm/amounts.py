@@ -1,0 +1,53 @@
+"""Counts, durations and lists of trackable resources (TRES), as Slurm prints them."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from kernreg.formats.cells.numbers import parse_cells
+from kernreg.formats.cells.quantities import durations, sizes_of
+from kernreg.formats.cells.sheet import Cells, Column, Floats, distinct, positive
+from kernreg.formats.cells.shortcuts import last_bytes
+from kernreg.formats.cells.text import as_text
+from kernreg.formats.logs.job_columns import read_or_nan
+
+
+def counts(cells: Cells, *names: str) -> Floats:
+    """The first of these fields. 2048 may be `2K`, and a pending job's nodes a range."""
+
+    def parse(column: Column) -> Floats:
+        def parser(words: Any) -> Floats:
+            return sizes_of(pc.replace_substring_regex(words, r"^(\d+)-\d+$", r"\1"), column, 1)
+
+        return positive(parse_cells(column, parser).checked("a count"))
+
+    return read_or_nan(cells, parse, *names)
+
+
+def seconds(cells: Cells, name: str, unit: float = 1) -> Floats:
+    """A duration, from the field's raw form if there is one; a bare number is in `unit`."""
+    column = cells.use(name)
+    column = cells.use(f"{name}Raw") or column
+    if column is None:
+        return np.full(cells.rows, np.nan)
+    # The default listing has ten characters for a duration, so 14 days are `14-00:00:+`.
+    if column.is_text and (last_bytes(column.values) == ord("+")).any():
+        whole = pc.replace_substring_regex(column.values, r"^(\d+-\d+:\d\d):?\d?\+$", r"\1:00")
+        column = column.holding(whole)
+    return durations(column, unit=unit, slurm=True)
+
+
+def or_resource(
+    amounts: Floats, cells: Cells, fields: tuple[str, ...], resource: str, unit: float = 1
+) -> Floats:
+    """The amounts, with the unknown ones taken from lists such as `cpu=8,mem=24000M,node=1`."""
+    for field in fields:
+        if (column := cells.peek(field)) and (unknown := np.isnan(amounts)).any():
+            lists, codes = distinct(as_text(column.values).filter(unknown))
+            # A list that ends in `+` has been cut, perhaps within the amount.
+            found = pc.extract_regex(lists, rf"(?:^|,){resource}=(?P<amount>[^,+]+)(?:,|$)")
+            listed = sizes_of(pc.struct_field(found, "amount"), column, unit)
+            amounts = amounts.copy()
+            amounts[unknown] = positive(np.append(listed, np.nan)[codes])
+    return amounts
