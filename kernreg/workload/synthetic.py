@@ -16,6 +16,7 @@ from kernreg.common.errors import InputError
 from kernreg.common.units import DAY, GIB
 from kernreg.common.validation import check_whole
 from kernreg.jobs.table import as_job_table
+from kernreg.workload.synthetic_grid import Grid
 
 FEATURES = ("file_size", "event_size", "hs06", "events", "luminosity", "multiplicity")
 
@@ -113,20 +114,28 @@ def synthetic_jobs(
     `job_type` is "reconstruction" or "stripping" and `year` is 2011 or 2012; give several and
     the jobs are shared out evenly. Over each whole year, time per event has the paper's mean and
     spread. A trigger change raises it by three standard deviations for the last 5% of the jobs.
-    One seed gives the same rows whatever the chunk size.
+    "simulation" is a grid of today over 30 days, whatever the year: many productions at once, with
+    event types, sites and multi-core jobs. One seed gives the same rows whatever the chunk size.
     """
-    job_types = _chosen("job_type", job_type, tuple(_JOB_TYPES))
+    job_types = _chosen("job_type", job_type, (*_JOB_TYPES, "simulation"))
     years = _chosen("year", year, _YEARS)
     check_whole(n, "the number of jobs")
     check_whole(seed, "seed", 0)
-    campaigns = [(name, int(when)) for when in sorted(years) for name in job_types]
+    campaigns = [(name, int(y)) for y in sorted(years) for name in job_types if name in _JOB_TYPES]
+    if "simulation" in job_types:
+        campaigns.append(("simulation", 2025))
     each, extra = divmod(n, len(campaigns))
     sizes = [each + (i < extra) for i in range(len(campaigns))]
     blocks = (
         _block(name, when, size, start, seed, trigger_change)
+        if name in _JOB_TYPES
+        else _simulation_block(size, start, seed)
         for (name, when), size in zip(campaigns, sizes, strict=True)
         for start in range(0, size, _BLOCK)
     )
+    if "simulation" in job_types and len(campaigns) > 1:  # a file's chunks need the same columns
+        both = pd.concat([_block(*campaigns[0], 1, 0, 0, False), _simulation_block(1, 0, 0)])
+        blocks = (block.reindex(columns=both.columns).astype(both.dtypes) for block in blocks)
     if chunk_size is None:
         return pd.concat(blocks, ignore_index=True)
     return _in_chunks(blocks, check_whole(chunk_size, "chunk_size"))
@@ -234,6 +243,10 @@ def _block(
             }
         )
     )
+
+
+def _simulation_block(n: int, start: int, seed: int) -> pd.DataFrame:
+    return as_job_table(Grid(n, seed).jobs(start, min(start + _BLOCK, n)).drop(columns="start_up"))
 
 
 def _labels(names: Sequence[str], codes: np.ndarray) -> "pd.api.extensions.ExtensionArray":

@@ -48,6 +48,26 @@ def test_the_rows_depend_on_the_seed_and_not_on_the_chunks():
     assert not synthetic_jobs(5, seed=1).equals(synthetic_jobs(5, seed=2))
 
 
+def test_the_grid_has_what_makes_simulation_hard():
+    jobs = synthetic_jobs(200_000, job_type="simulation").query("state == 'completed'")
+    cost = jobs.groupby("event_type")["time_per_event"].median()
+    assert cost.max() > 100 * cost.min()
+    assert jobs.groupby(jobs["submit"].dt.day)["production"].nunique().min() >= 100
+    assert set(jobs["cpus"]) == {1, 8}
+    off = jobs["time_per_event"] / jobs.groupby("production")["time_per_event"].transform("median")
+    assert (off.groupby(jobs["site"]).median() > 1.25).sum() == 3
+    assert off[jobs["events"] == 10].median() > 1.1  # the start-up cost
+    assert np.log(off[(jobs["events"] > 100) & (jobs["site"] > "SITE.04")]).kurtosis() > 3
+
+
+def test_simulation_and_reconstruction_share_a_file(run_cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("kernreg.cli.commands.generate._CHUNK", 100)
+    both = ["--job-type", "simulation", "--job-type", "reconstruction"]
+    assert run_cli("generate", "-o", tmp_path / "j.parquet", "--jobs", 400, *both).exit_code == 0
+    counts = read_jobs(tmp_path / "j.parquet")[["event_type", "file_size", "events"]].count()
+    assert counts.tolist() == [200, 200, 400]
+
+
 def test_a_huge_workload_is_made_only_as_it_is_read():
     assert len(next(synthetic_jobs(10**10, chunk_size=10))) == 10
 

@@ -18,7 +18,7 @@ def generate(
     jobs: Annotated[int, typer.Option(help="How many jobs; any number fits in memory.")] = 100_000,
     job_type: Annotated[
         list[str] | None,
-        typer.Option(help="reconstruction (default) or stripping. Repeat it for both."),
+        typer.Option(help="reconstruction (default), stripping or simulation. Repeat it for more."),
     ] = None,
     year: Annotated[
         list[int] | None, typer.Option(help="2011 or 2012 (default). Repeat it for both.")
