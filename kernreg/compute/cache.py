@@ -23,6 +23,7 @@ from typing import Any
 import numba
 
 from kernreg.common.files import replacing
+from kernreg.compute.pipeline import prepare_to_load
 
 _FOLDER = Path(__file__).parent
 _DIGEST_BYTES = hashlib.sha256().digest_size
@@ -84,12 +85,12 @@ class DiskCache:
 
     def _load(self, sig: Any, target_context: Any) -> Any:
         rebuild = import_module("numba.core.compiler").CompileResult._rebuild
-        target_context.refresh()
         for folder in cache_folders():
             with suppress(OSError):
                 entry = (folder / self._file_name(sig, target_context.codegen())).read_bytes()
                 digest, payload = entry[:_DIGEST_BYTES], entry[_DIGEST_BYTES:]
                 if hashlib.sha256(payload).digest() == digest:
+                    prepare_to_load(target_context, payload)
                     # Numba's serialised code, as trusted as the .pyc files beside it.
                     return rebuild(target_context, *pickle.loads(payload))
         return None

@@ -14,7 +14,7 @@ import numba
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.codegen import get_host_cpu_features
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 Vector = Any  # exists in compiled code only
 Mask = Any
@@ -101,15 +101,23 @@ def _fold(combine: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _define_operator(symbol: Any, emit: Callable[..., Any], result: Any = None) -> None:
-    @intrinsic
-    def apply(_: Any, a: Any, b: Any) -> Any:
-        return _lanewise(emit, a, b, result=result)
+    """Typed and lowered directly: an overload would be a compilation for each pair of types."""
 
-    @overload(symbol, jit_options={"forceinline": True, "fastmath": False})
-    def choose(a, b):  # type: ignore[no-untyped-def]  # Numba compares it with the lambda
-        if isinstance(a, VectorType) or isinstance(b, VectorType):
-            return lambda a, b: apply(a, b)
-        return None
+    @type_callable(symbol)
+    def typing(_: Any) -> Any:
+        def result_type(a, b):  # type: ignore[no-untyped-def]
+            if isinstance(a, VectorType) or isinstance(b, VectorType):
+                return _lanewise(emit, types.unliteral(a), types.unliteral(b), result=result)[0]
+            return None
+
+        return result_type
+
+    @lower_builtin(symbol, VectorType, VectorType)
+    @lower_builtin(symbol, VectorType, types.Number)
+    @lower_builtin(symbol, VectorType, types.Boolean)
+    @lower_builtin(symbol, types.Number, VectorType)
+    def lowering(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _lanewise(emit, *signature.args)[1](context, builder, signature, values)
 
 
 _define_operator(operator.add, ir.IRBuilder.fadd)

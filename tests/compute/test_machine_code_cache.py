@@ -18,7 +18,7 @@ from kernreg.compute.outer import outer
 {}
 print(outer(1))
 """
-COMPILED, LOADED = "compiling outer.outer\ncompiling part.part\n4\n", "4\n"
+COMPILED, LOADED = "compiling outer.outer\n4\n", "4\n"
 KERNELS = {
     "part.py": "@compiled\ndef part(x):\n    return x + 1\n",
     "outer.py": "from kernreg.compute.part import part\n"
@@ -83,7 +83,7 @@ def test_a_read_only_install_compiles_in_memory_or_caches_at_home(install):
 
     install.home.chmod(0o700)
     assert [install.call(), install.call()] == [COMPILED, LOADED]
-    assert len(install.entries(install.home)) == 2
+    assert len(install.entries(install.home)) == 1
 
 
 def test_processes_starting_on_an_empty_cache_fill_it_for_a_read_only_install(install):
@@ -95,7 +95,7 @@ def test_processes_starting_on_an_empty_cache_fill_it_for_a_read_only_install(in
         print(file=racer.stdin, flush=True)
     outputs = [racer.communicate(timeout=PATIENCE)[0] for racer in racers]
     assert all(output.endswith(LOADED) for output in outputs)
-    assert len(list((install.compute / "__pycache__").iterdir())) == len(install.entries()) == 2
+    assert len(list((install.compute / "__pycache__").iterdir())) == len(install.entries()) == 1
 
     install.make_read_only(install.site, install.home)
     assert install.call() == LOADED
@@ -143,6 +143,18 @@ def test_an_edit_in_a_nested_package_reaches_its_callers(install, statement):
 def test_a_change_in_numbas_private_interface_only_costs_a_compilation(install, change):
     install.call()
     assert install.call(f"import numba.core.compiler; {change}") == COMPILED
+
+
+def test_a_kernel_that_another_has_called_can_still_be_called_from_python(install):
+    both = "from kernreg.compute.part import part; outer(1); print(part(1))"
+    assert install.call(both) == "compiling outer.outer\ncompiling part.part\n2\n4\n"
+
+
+def test_another_release_of_numba_compiles_in_its_own_way(install):
+    pipeline = install.compute / "pipeline.py"
+    pipeline.write_text(pipeline.read_text().replace("== _CHECKED_RELEASE", "is None"))
+    assert install.call() == "compiling outer.outer\ncompiling part.part\n4\n"
+    assert install.call() == LOADED
 
 
 @in_a_fresh_process
