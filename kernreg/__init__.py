@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from kernreg.machines.state import machine_state
     from kernreg.workload.analysis import analyze
     from kernreg.workload.synthetic import synthetic_jobs
+    from kernreg.workload.usage import usage
 
 __version__ = "0.1.0"
 
@@ -40,6 +41,7 @@ __all__ = [
     "read_jobs",
     "replay",
     "synthetic_jobs",
+    "usage",
 ]
 
 # Imported on first use: Numba, pandas and scikit-learn take seconds to load.
@@ -61,6 +63,7 @@ _HOMES = {
     "read_jobs": "formats.reading",
     "replay": "jobs.evaluation.replay",
     "synthetic_jobs": "workload.synthetic",
+    "usage": "workload.usage",
 }
 
 

@@ -24,6 +24,7 @@ COMMANDS = (
     "predict",
     "update",
     "analyze",
+    "usage",
     "replay",
     "request",
     "record",

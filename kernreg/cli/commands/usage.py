@@ -1,0 +1,158 @@
+"""`kernreg usage`"""
+
+from pathlib import Path
+from textwrap import fill
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from kernreg.cli.inputs import Reading, reads_tables
+from kernreg.cli.output import note, print_json, print_table, progress_bar, say
+from kernreg.cli.reporting import ReportPath, check_report, save_report
+from kernreg.common.errors import InputError
+from kernreg.common.files import check_destination
+
+if TYPE_CHECKING:
+    from kernreg.workload.usage import Usage
+
+_ROWS = 25
+
+
+def _list(flag: str, metavar: str, text: str) -> Any:
+    return Annotated[list[str] | None, typer.Option(flag, metavar=metavar, help=text)]
+
+
+By = _list("--by", "COLUMN,...", "user, account, month, any column, or job to list the jobs.")
+Users = _list("--user", "NAME,...", "Only these users; lists their jobs unless --by is given.")
+Accounts = _list("--account", "NAME,...", "Only these accounts.")
+States = _list("--state", "STATE,...", "Only jobs in these states, such as timeout,OOM.")
+NotStates = _list("--not-state", "STATE,...", "Only jobs in other states.")
+Where = _list("--where", "COLUMN=VALUE,...", "Only jobs with one of these values. Repeatable.")
+Columns = _list("--columns", "COLUMN,...", "Show these too, such as wait,NodeList.")
+
+
+@reads_tables
+def usage(
+    jobs: Annotated[
+        Path, typer.Argument(help="A job log; - is standard input, and `sacct` asks Slurm.")
+    ],
+    ids: Annotated[
+        list[str] | None,
+        typer.Argument(help="List only these jobs: ids, arrays' ids, or their output files."),
+    ] = None,
+    by: By = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="A date, a time, or back from now: 7d.")
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="The first moment after the period.")
+    ] = None,
+    user: Users = None,
+    account: Accounts = None,
+    state: States = None,
+    not_state: NotStates = None,
+    where: Where = None,
+    columns: Columns = None,
+    sort: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="Largest first; for an efficiency, lowest first."),
+    ] = None,
+    rows: Annotated[
+        int, typer.Option(min=0, help="The most rows of a table to print; 0 is all.")
+    ] = _ROWS,
+    model: Annotated[
+        Path | None, typer.Option(help="Suggest no less than this job model would request.")
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="OUT.csv", help="Write all rows; - prints them."),
+    ] = None,
+    report: ReportPath = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print everything as JSON.")] = False,
+    *,
+    reading: Reading,
+) -> None:
+    """Show what jobs asked for and used, what that wasted, and what to ask for instead."""
+    from kernreg.formats.writing import write_table
+    from kernreg.loading import load
+    from kernreg.workload.usage import usage as find_usage
+
+    inputs = [jobs] if model is None else [jobs, model]
+    check_report(report, *inputs, output=output)
+    printing = str(output) == "-"
+    if printing and as_json:
+        raise InputError("--json and -o - both write to standard output; give one of them")
+    if output is not None and not printing:
+        check_destination(output, *inputs)
+    wanted = _conditions(ids, user, account, state, not_state, where)
+    names = _split(by) or (["job"] if ids or user else ["user"])
+    more = _split(columns)
+    with progress_bar():
+        result = find_usage(
+            reading.jobs(jobs),
+            names,
+            since,
+            until,
+            where=wanted,
+            model=None if model is None else load(model),
+            columns=more if names == ["job"] else (),
+        )
+    result = result if sort is None else result.sorted_by(sort)
+    more = [result.column(name) for name in more]
+    if output is not None:
+        write_table(result.table, output)
+    if as_json:
+        print_json(result.to_dict())
+    elif not printing:
+        _print(result, more, rows, latest=not (result.by or sort))
+    if output is not None and not printing:
+        note(f"Wrote {output}")
+    save_report(report, result, jobs)
+
+
+def _split(values: list[str] | None) -> list[str]:
+    return [name.strip() for value in values or () for name in value.split(",")]
+
+
+def _conditions(ids: list[str] | None, *options: list[str] | None) -> dict[str, list[str]]:
+    from kernreg.jobs.states import STATES
+    from kernreg.workload.selection import known_state
+
+    users, accounts, states, others, where = options
+    wanted = {"user": _split(users), "account": _split(accounts), "job_id": ids or []}
+    if states or others:
+        unwanted = set(map(known_state, _split(others)))
+        wanted["state"] = [
+            s for s in map(known_state, _split(states) or STATES) if s not in unwanted
+        ]
+        if not wanted["state"]:
+            raise InputError("--state and --not-state leave no state")
+    for condition in where or ():
+        name, _, values = condition.partition("=")
+        if not (name and values) or wanted.get(name):
+            raise InputError(f"--where takes COLUMN=VALUE,... once for a column, not {condition!r}")
+        wanted[name] = _split([values])
+    return {name: values for name, values in wanted.items() if values}
+
+
+def _print(result: "Usage", more: list[str], most: int, latest: bool) -> None:
+    from kernreg.workload import usage_text
+
+    say("\n".join(usage_text.findings(result)))
+    table, advice = result.table, usage_text.worth_changing(result)
+    shown = table if not most else table.tail(most) if latest else table.head(most)
+    if len(shown):
+        say()
+        print_table(*usage_text.main_table(result, shown, more))
+        _left_out(len(table) - len(shown), "earlier" if latest else "more")
+        say(f"\n{fill(usage_text.LEGEND, 100)}")
+    if len(advice):
+        shown = advice.head(most or len(advice))
+        say(f"\n{fill(usage_text.ADVICE_LEGEND, 100)}\n")
+        print_table(*usage_text.advice_table(result, shown))
+        _left_out(len(advice) - len(shown), "more")
+
+
+def _left_out(count: int, which: str) -> None:
+    if count:
+        say(f"... and {count:,} {which}; --rows 0 prints them all.")
