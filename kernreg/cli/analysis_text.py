@@ -10,6 +10,7 @@ from kernreg.common.units import GIB, MIB
 if TYPE_CHECKING:
     from kernreg.workload.analysis import Analysis, Studies, TargetAnalysis
 
+_MAX_VALUES = 16
 _VERDICTS = {True: "yes", False: "no", None: "-"}
 
 
@@ -35,6 +36,13 @@ def print_analysis(analysis: "Analysis") -> None:
         if lacking := analysis.without_value[target]:
             say(f"Left out: {counted(lacking, 'job')} with no value above 0.")
         _print_summary(studies, size)
+        for found in analysis.comparisons[target]:
+            say(f"\n{title}: actual over expected, by {escaped(found.column)}")
+            header, rows = found.table()
+            print_table(
+                header, rows if len(rows) <= _MAX_VALUES else [*rows[: _MAX_VALUES - 1], rows[-1]]
+            )
+            say(found.finding() or "None stands out.")
         for group, study in studies:
             say(f"\n{title}: {escaped(group.name)}")
             _print_shape(study, unit, size)

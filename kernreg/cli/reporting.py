@@ -1,4 +1,4 @@
-"""The --report option of `fit`, `analyze` and `replay`."""
+"""The --report option of the commands that can write a page."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,6 +13,13 @@ from kernreg.common.files import check_destination
 ReportPath = Annotated[
     Path | None, Option("--report", metavar="OUT.html", help="Also write a page with plots.")
 ]
+Compare = Annotated[
+    list[str] | None,
+    Option(
+        metavar="COLUMN,...",
+        help="Show actual over expected by these columns. Default: site, version and the like.",
+    ),
+]
 
 
 def check_report(path: Path | None, *inputs: Path, output: Path | None = None) -> None:
@@ -26,12 +33,15 @@ def check_report(path: Path | None, *inputs: Path, output: Path | None = None) -
         raise InputError(f"two outputs are named {path}: give the report another name")
 
 
-def save_report(path: Path | None, result: Any, source: Path, *examples: Any) -> None:
+def save_report(
+    path: Path | None, result: Any, source: Path, *examples: Any, **options: Any
+) -> None:
     """Write the page, if one was asked for."""
     if path is None:
         return
     from kernreg.report import write_report
 
+    title = None if str(source) == "-" else source.name
     with progress_bar():
-        write_report(result, path, *examples, title=None if str(source) == "-" else source.name)
+        write_report(result, path, *examples, title=title, **options)
     note(f"Wrote {path}")

@@ -11,6 +11,7 @@ if find_spec("matplotlib") is None:
         "kernreg.report needs matplotlib: pip install 'kernreg-jobs[plot]'", name="matplotlib"
     )
 
+from kernreg.report.plots.comparisons import plot_comparison
 from kernreg.report.plots.models import plot_predictions, plot_search, plot_theta, plot_weights
 from kernreg.report.plots.replays import plot_accumulated_error, plot_risk_curve
 from kernreg.report.plots.workloads import plot_by_run, plot_distribution, plot_over_requests
@@ -19,6 +20,7 @@ from kernreg.report.writing import write_report
 __all__ = [
     "plot_accumulated_error",
     "plot_by_run",
+    "plot_comparison",
     "plot_distribution",
     "plot_over_requests",
     "plot_predictions",

@@ -69,8 +69,10 @@ class Page:
         words = f"<figcaption>{_text(caption)}</figcaption>" if caption else ""
         self._body.append(f'<figure><img alt="{description}" src="{source}">{words}</figure>')
 
-    def table(self, header: Sequence[str], rows: Iterable[Sequence[object]], text: int = 1) -> None:
-        """The first `text` columns hold words, and the others figures."""
+    def table(
+        self, header: Sequence[str], rows: Iterable[Sequence[object]], text: int = 1, total: int = 0
+    ) -> None:
+        """The first `text` columns hold words. `total` counts rows that were not given, too."""
 
         def line(tag: str, values: Sequence[object]) -> str:
             kinds = (' class="text"' if column < text else "" for column in range(len(values)))
@@ -81,9 +83,9 @@ class Page:
         body = list(rows)
         lines = "\n".join(line("td", row) for row in body[:_MAX_ROWS])
         table = f"<table><thead>{line('th', header)}</thead><tbody>\n{lines}\n</tbody></table>"
-        self._body.append(f'<div class="table">{table}</div>')
-        if len(body) > _MAX_ROWS:
-            self.note(f"These are the first {_MAX_ROWS} rows of {len(body):,}.")
+        self._body.append(f'<div class="table{" wide" if len(header) > 9 else ""}">{table}</div>')
+        if (total := max(total, len(body))) > _MAX_ROWS:
+            self.note(f"These are the first {_MAX_ROWS} rows of {total:,}.")
 
     def html(self) -> str:
         """The whole document."""

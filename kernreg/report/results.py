@@ -1,5 +1,6 @@
 """What plots and pages need from a result, whatever its kind."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -15,18 +16,19 @@ from kernreg.jobs.schema import LIMITS
 from kernreg.jobs.states import FINAL_STATES
 from kernreg.jobs.table import has_values, is_synthetic
 from kernreg.workload.analysis import Analysis, GroupAnalysis, TargetAnalysis
+from kernreg.workload.usage import copies_requests
 
 REGRESSORS = ("kernel", "grouped", "linear", "mle")
 KINDS = {
     "analysis": "an analysis",
     "replay": "a replay",
+    "usage": "a usage report",
     "jobs": "a JobPredictor",
     "kernel": "a KernelRegressor",
     "grouped": "a GroupedRegressor",
     "linear": "a LinearEstimator",
     "mle": "an MLEEstimator",
 }
-_MIN_STATED_LIMITS = 20
 
 
 class NothingToShow(InputError):
@@ -42,6 +44,7 @@ class Subject:
     target: str
     quantity: Quantity
     synthetic: bool
+    compare: Sequence[str] | None = None  # the columns for actual over expected
 
     @classmethod
     def of(
@@ -62,6 +65,8 @@ class Subject:
             synthetic = isinstance(X, pd.DataFrame) and is_synthetic(X)
             synthetic = synthetic or bool(result.notes.get("synthetic"))
             return cls(result, kind, "", _column_quantity(result, y), synthetic)
+        if kind == "usage":
+            return cls(result, kind, "", Quantity("usage", None), result.synthetic)
         if kind == "jobs":
             known, virtual, synthetic = result.targets_, result.virtual_memory_, result.synthetic_
         else:
@@ -100,11 +105,8 @@ class Subject:
         return table.loc[np.isfinite(actual), [name for name in table if has_values(table, name)]]
 
     def copies_requests(self) -> bool:
-        """Some logs record what was allocated in the place of what was used."""
-        jobs = self.jobs
-        if "limit" not in jobs or (stated := (jobs["limit"] > 0).sum()) < _MIN_STATED_LIMITS:
-            return False
-        return bool((jobs["actual"] == jobs["limit"]).sum() > 0.95 * stated)
+        """Whether the log holds what was allocated in the place of what was used."""
+        return copies_requests(self.jobs.get("actual"), self.jobs.get("limit"))
 
 
 def _column_quantity(model: Any, y: Any) -> Quantity:

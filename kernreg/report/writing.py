@@ -1,5 +1,7 @@
 """From a result to its page on disk."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from kernreg.common.errors import InputError
@@ -7,23 +9,37 @@ from kernreg.common.files import PathLike, check_destination, replacing
 from kernreg.report.pages.analysis import analysis_page
 from kernreg.report.pages.jobs import predictor_page, replay_page
 from kernreg.report.pages.model import model_page
+from kernreg.report.pages.usage import usage_page
 from kernreg.report.results import KINDS, REGRESSORS, Subject
 
-_PAGES = {"analysis": analysis_page, "replay": replay_page, "jobs": predictor_page}
+_PAGES = {
+    "analysis": analysis_page,
+    "replay": replay_page,
+    "jobs": predictor_page,
+    "usage": usage_page,
+}
 
 
 def write_report(
-    result: Any, path: PathLike, X: Any = None, y: Any = None, *, title: str | None = None
+    result: Any,
+    path: PathLike,
+    X: Any = None,
+    y: Any = None,
+    *,
+    title: str | None = None,
+    compare: str | Sequence[str] | None = None,
 ) -> None:
     """Write one self-contained HTML page, with the conclusion first.
 
     Args:
-        result: A fitted model of any kind, or what `analyze` or `replay` returned.
+        result: A fitted model of any kind, or what `analyze`, `replay` or `usage` returned.
         X, y: For a regressor, rows on which to compare its estimates with the actual values.
             A kernel model needs none: each of its own rows is estimated from the others.
         title: What the data is called, for the heading.
+        compare: For a replay or a JobPredictor, the columns by which to show actual over expected.
     """
     subject = Subject.of(result, *KINDS, X=X, y=y)
+    subject = replace(subject, compare=[compare] if isinstance(compare, str) else compare)
     check_destination(path)
     if subject.kind in REGRESSORS:
         page = model_page(subject, X, y, title)

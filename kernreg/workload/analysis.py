@@ -1,7 +1,7 @@
 """Workload analysis, after sections 2 and 3 of the LHCb paper."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from kernreg.common.errors import InputError, warn
 from kernreg.common.text import category_text, column_key
 from kernreg.common.validation import check_whole
 from kernreg.estimators.streaming.running_fit import DEFAULT_THRESHOLD, check_threshold
-from kernreg.jobs.methods.choice import is_lhcb
+from kernreg.jobs.methods.choice import DEFAULT_MEMORY_RISK, DEFAULT_RISK, is_lhcb
 from kernreg.jobs.methods.productions.drift import Drift
 from kernreg.jobs.methods.productions.hierarchy import (
     feature_matrix,
@@ -28,7 +28,7 @@ from kernreg.jobs.table import (
     is_synthetic,
     memory_is_virtual,
 )
-from kernreg.workload import distribution, feature_study
+from kernreg.workload import comparison, distribution, feature_study
 
 UNITS = {"time_per_event": "HS06 s", "runtime": "s", "cpu_time": "s", "memory": "bytes"}
 _MAX_SHIFTS = 20
@@ -89,6 +89,7 @@ class Analysis:
     targets: list[str]
     groups: list[GroupAnalysis]
     omitted_groups: int  # the smallest, beyond `max_groups`
+    comparisons: dict[str, list[comparison.Comparison]] = field(default_factory=dict)  # by target
 
     def studies(self) -> dict[str, Studies]:
         """For each target, the groups that have it."""
@@ -107,6 +108,7 @@ def analyze(
     features: Sequence[str] | None = None,
     threshold: float = DEFAULT_THRESHOLD,
     max_groups: int = 50,
+    compare: str | Sequence[str] | None = None,
 ) -> Analysis:
     """Distributions, outliers, correlations and the θ table of the jobs that succeeded.
 
@@ -116,6 +118,8 @@ def analyze(
         features: Numeric columns. Default: those that describe a job and its node.
         threshold: Features whose |θ| is below this share of the largest are dropped.
         max_groups: Only this many largest groups are analysed.
+        compare: The columns by which to compare actual with expected. Default: those of `by`, and
+            site, version, cluster and processor model, where the jobs differ in them.
     """
     jobs = as_job_table(jobs)
     threshold = check_threshold(threshold)
@@ -137,6 +141,9 @@ def analyze(
         found = {study.target: study for study in studies if study is not None}
         analysed.append(GroupAnalysis(name or "all jobs", key, len(rows), found))
         progress.report("Analysing", len(analysed), len(largest))
+    columns = comparison.chosen_columns(
+        succeeded, compare, (*comparison.USUAL_COLUMNS, *(() if by is None else keys))
+    )
     return Analysis(
         jobs=len(jobs),
         unsuccessful=len(jobs) - len(succeeded),
@@ -147,7 +154,17 @@ def analyze(
         targets=chosen,
         groups=analysed,
         omitted_groups=len(groups) - len(analysed),
+        comparisons={target: _comparisons(succeeded, target, columns) for target in chosen},
     )
+
+
+def _comparisons(
+    jobs: pd.DataFrame, target: str, columns: "list[pd.Series[Any]]"
+) -> list[comparison.Comparison]:
+    jobs = jobs[jobs[target] > 0]
+    risk = DEFAULT_MEMORY_RISK if target == "memory" else DEFAULT_RISK
+    found = (comparison.compare_with_like_jobs(jobs, target, column, risk) for column in columns)
+    return [each for each in found if each is not None]
 
 
 def _targets(jobs: pd.DataFrame, wanted: str | Sequence[str] | None) -> list[str]:

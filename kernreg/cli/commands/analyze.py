@@ -8,7 +8,7 @@ import typer
 from kernreg.cli.analysis_text import print_analysis
 from kernreg.cli.inputs import Reading, reads_tables
 from kernreg.cli.output import print_json, progress_bar
-from kernreg.cli.reporting import ReportPath, check_report, save_report
+from kernreg.cli.reporting import Compare, ReportPath, check_report, save_report
 
 
 def _names(flag: str, text: str) -> typer.models.OptionInfo:
@@ -39,6 +39,7 @@ def analyze(
         float, typer.Option(help="Drop features whose |θ| is below this share of the largest.")
     ] = 0.2,
     max_groups: Annotated[int, typer.Option(help="Analyse only this many largest groups.")] = 50,
+    compare: Compare = None,
     report: ReportPath = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print everything as JSON.")] = False,
     *,
@@ -57,6 +58,7 @@ def analyze(
             features=_split(features),
             threshold=threshold,
             max_groups=max_groups,
+            compare=_split(compare),
         )
     if as_json:
         print_json(result.to_dict())

@@ -29,6 +29,7 @@ def analysis_page(subject: Subject, title: str | None) -> Page:
                 page.note(f"Left out: {counted(lacking, 'job')} with no {quantity.name} above 0.")
             if target == "memory" and analysis.virtual_memory:
                 page.note("Virtual memory is address space: more than a job really occupies.")
+            sections.actual_over_expected(page, subject, level=3)
             detailed = studies[: _MAX_DETAILED // max(len(by_target), 2)]
             if len(detailed) < len(studies):
                 page.note(f"The {len(detailed)} largest groups follow in detail.")

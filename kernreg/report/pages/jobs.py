@@ -1,6 +1,7 @@
 """The pages about requests: that of a replay, and that of a JobPredictor."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from kernreg.common.display import Quantity, compared, number, percent
@@ -37,6 +38,7 @@ def replay_page(subject: Subject, title: str | None) -> Page:
         _risks(page, subject)
     with page.section("Who over-requests most"):
         page.conclude(sections.over_requests(page, subject))
+    sections.actual_over_expected(page, subject, level=2)
     with page.section("Error over time"):
         _error_over_time(page, result, quantity)
     with page.section(f"{quantity.title} by run number"):
@@ -188,7 +190,8 @@ def predictor_page(subject: Subject, title: str | None) -> Page:
     """How often each target's requests were exceeded, and what the model has learnt."""
     page, summary = Page("Job model", title, subject.synthetic), subject.result.summary()
     for target, found in summary["targets"].items():
-        _predictor_target(page, Subject.of(subject.result, "jobs", target=target), found)
+        part = Subject.of(subject.result, "jobs", target=target)
+        _predictor_target(page, replace(part, compare=subject.compare), found)
     users = f" of {counted(summary['users'], 'user')}" if summary["users"] else ""
     jobs = counted(summary["jobs"], "job")
     scope = f"The model learnt from {jobs}{users}, by the {summary['method']} method."
@@ -216,5 +219,6 @@ def _predictor_target(page: Page, subject: Subject, found: dict[str, Any]) -> No
     with page.section(quantity.title):
         with page.section("Who over-requests most", 3):
             page.conclude(sections.over_requests(page, subject))
+        sections.actual_over_expected(page, subject, level=3)
         theta = predictor.weights(subject.target) if predictor.method_ == "linear" else {}
         _learnt(page, subject, theta, level=3)

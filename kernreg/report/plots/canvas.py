@@ -21,7 +21,7 @@ from matplotlib.ticker import (
     NullLocator,
 )
 
-from kernreg.common.display import Quantity
+from kernreg.common.display import Quantity, percent
 from kernreg.common.text import readable
 from kernreg.report.results import Subject
 
@@ -69,6 +69,18 @@ def bar_chart(names: Sequence[object]) -> Axes:
     axes.tick_params(axis="y", length=0)
     axes.grid(False, axis="y")
     plain_numbers(axes.xaxis)
+    return axes
+
+
+def waste_chart(names: Sequence[object], requested: Any, unused: Any) -> Axes:
+    """For each name, a bar of what it requested, beginning with the part that it did not use."""
+    axes, places, used = bar_chart(names), range(len(names)), requested - unused
+    axes.barh(places, unused, 0.68, color=ORANGE, label="requested and not used")
+    bars = axes.barh(places, used, 0.68, left=unused, color=PALE, label="used")
+    shares = [f"{percent(share)} used" for share in used / requested]
+    axes.bar_label(bars, shares, padding=4, fontsize=9, color=INK)
+    axes.set_xlim(0, 1.16 * requested.max())
+    axes.locator_params("x", nbins=5)
     return axes
 
 

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from kernreg.common.display import percent
 from kernreg.common.errors import InputError
 from kernreg.common.units import GIB, HOUR, ceil_div
 from kernreg.jobs.methods.productions.drift import Drift
@@ -195,17 +194,7 @@ def over_requests(subject: Subject) -> OverRequests:
 def draw_over_requests(subject: Subject, found: OverRequests) -> Figure:
     """A bar for each of the users with most unused."""
     users = found.users[found.users["unused"] > 0].head(MAX_USERS)
-    axes = canvas.bar_chart(users.index.tolist())
-    places, unused = range(len(users)), users["unused"]
-    axes.barh(places, unused, 0.68, color=canvas.ORANGE, label="requested and not used")
-    used = users["requested"] - unused
-    bars = axes.barh(places, used, 0.68, left=unused, color=canvas.PALE, label="used")
-    shares = [f"{percent(share)} used" for share in used / users["requested"]]
-    axes.bar_label(bars, shares, padding=4, fontsize=9, color=canvas.INK)
-    axes.set(
-        xlim=(0, 1.16 * users["requested"].max()),
-        xlabel=f"Requested {subject.quantity.name}, over all jobs ({found.unit})",
-        ylabel=found.by.capitalize(),
-    )
-    axes.locator_params("x", nbins=6)
+    axes = canvas.waste_chart(users.index.tolist(), users["requested"], users["unused"])
+    axes.set_xlabel(f"Requested {subject.quantity.name}, over all jobs ({found.unit})")
+    axes.set_ylabel(found.by.capitalize())
     return canvas.finish(axes, f"Who over-requests {subject.quantity.name} most", subject)

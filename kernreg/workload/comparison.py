@@ -1,0 +1,167 @@
+"""Actual over expected by any column, so that a site or a version that is off stands out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kernreg.common.display import percent
+from kernreg.common.text import column_key, in_words, readable
+from kernreg.jobs.methods.choice import is_lhcb
+from kernreg.jobs.table import has_values
+from kernreg.workload.selection import as_labels, find_column
+
+USUAL_COLUMNS = ("site", "Location", "version", "cluster", "cpu_model", "WNMODEL")
+LIKE_JOBS = (
+    "Expected is the median of the jobs that do the same work. A request is that times one margin "
+    "for all jobs, set by the risk."
+)
+_PRODUCTION_WORK = ("job_type", "event_type", "version", "production", "cpus")
+_BATCH_WORK = ("user", "name", "cpus", "requested_time")
+_MAX_VALUES, _MAX_NUMBERS, _BINS = 50, 20, 10
+_MIN_JOBS = 20
+_MIN_CHANGE = np.log(1.1)
+_STANDARD_ERRORS = 4.0  # so that one of a hundred sites is seldom named by chance
+
+
+@dataclass(frozen=True)
+class Deviation:
+    """The jobs that share a value: their median of actual over expected, and the share exceeded."""
+
+    value: str
+    jobs: int
+    ratio: float
+    exceeded: float
+    stands_out: bool
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A column's values: those that stand out first, then by their number of jobs.
+
+    `jobs`, `ratio` and `exceeded` are those of all jobs; `omitted` counts values beyond the 50th.
+    """
+
+    column: str
+    jobs: int
+    ratio: float
+    exceeded: float
+    values: list[Deviation]
+    omitted: int
+
+    def table(self) -> tuple[list[str], list[list[str]]]:
+        """A header and rows of text, with all jobs last."""
+        whole = Deviation("all", self.jobs, self.ratio, self.exceeded, False)
+        rows = [
+            [
+                v.value,
+                f"{v.jobs:,}",
+                f"{v.ratio:.2f}",
+                percent(v.exceeded),
+                "yes" if v.stands_out else "",
+            ]
+            for v in (*self.values, whole)
+        ]
+        return [self.column, "jobs", "actual / expected", "requests exceeded", "stands out"], rows
+
+    def finding(self) -> str | None:
+        """The values that stand out, in a sentence."""
+        odd = [each for each in self.values if each.stands_out]
+        named = [
+            f"{readable(each.value, 60)} ({each.ratio:.2f} times the expected, "
+            f"{percent(each.exceeded)} exceeded)"
+            for each in odd[:4]
+        ]
+        if not named:
+            return None
+        named += [f"{len(odd) - 4} more"] if len(odd) > 4 else []
+        return (
+            f"By {readable(self.column, 60)}, {in_words(named)} "
+            f"{'stand' if len(odd) > 1 else 'stands'} out; of all jobs, {percent(self.exceeded)} "
+            "exceeded their request."
+        )
+
+
+def chosen_columns(
+    jobs: pd.DataFrame, wanted: str | Sequence[str] | None, usual: Sequence[str] = USUAL_COLUMNS
+) -> "list[pd.Series[Any]]":
+    """The columns asked for, or else those of the usual ones in which jobs differ."""
+    if wanted is None:
+        keys = {column_key(name) for name in usual}
+        return [jobs[c] for c in jobs.columns if column_key(c) in keys and jobs[c].nunique() > 1]
+    names = dict.fromkeys([wanted] if isinstance(wanted, str) else wanted)
+    return [find_column(jobs, name, "compare by") for name in names]
+
+
+def compare(
+    column: "pd.Series[Any]", actual: np.ndarray, expected: np.ndarray, request: np.ndarray
+) -> Comparison | None:
+    """All have one value for each job. None if no job has all three amounts."""
+    known = (actual > 0) & (expected > 0) & (request > 0)
+    if not known.any():
+        return None
+    error, over = np.log(actual[known] / expected[known]), actual[known] > request[known]
+    labels = _binned(column[known]).fillna("unknown").array
+    grouped = pd.DataFrame({"error": error, "over": over}).groupby(labels)
+    found = grouped.agg(jobs=("over", "size"), error=("error", "median"), over=("over", "mean"))
+    centre, total = float(np.median(error)), float(over.mean())
+    # The standard error of a median, from the median absolute deviation within the values.
+    spread = 1.86 * np.median(np.abs(error - grouped["error"].transform("median")))
+    noise, offset = _STANDARD_ERRORS / np.sqrt(found["jobs"]), (found["error"] - centre).abs()
+    shifted = offset > np.maximum(_MIN_CHANGE, noise * spread)
+    exposed = found["over"] > total + np.maximum(total, noise * np.sqrt(total * (1 - total)))
+    found["odd"] = (shifted | exposed) & (found["jobs"] >= _MIN_JOBS)
+    found["rank"] = (offset + found["over"]).where(found["odd"], 0)
+    found = found.sort_values(["rank", "jobs"], ascending=False, kind="stable")
+    values = [
+        Deviation(value, int(jobs), float(np.exp(median)), float(share), bool(odd))
+        for value, jobs, median, share, odd, _ in found.head(_MAX_VALUES).itertuples()
+    ]
+    return Comparison(
+        str(column.name), len(error), float(np.exp(centre)), total, values, len(found) - len(values)
+    )
+
+
+def compare_with_like_jobs(
+    jobs: pd.DataFrame, target: str, column: "pd.Series[Any]", risk: float
+) -> Comparison | None:
+    """Without a model, which might learn a site's fault and so hide it.
+
+    A job is expected to need the median of the jobs that do the same work, and its request is that
+    times the one margin which the share `risk` of all jobs exceed.
+    """
+    actual, column = jobs[target].to_numpy(np.float64), column[jobs.index]
+    labels = pd.Series(pd.factorize(_binned(column))[0], jobs.index)
+    work = [n for n in (_PRODUCTION_WORK if is_lhcb(jobs) else _BATCH_WORK) if has_values(jobs, n)]
+    # A production has one version, so it cannot say what to expect of another.
+    keys = [jobs[name] for name in work if not _decides(jobs[name], labels)]
+    size = np.ones(len(jobs))
+    if target in ("runtime", "cpu_time") and column.name != "events" and has_values(jobs, "events"):
+        size = jobs["events"].where(jobs["events"] > 0).to_numpy()
+    alike = pd.Series(actual / size, jobs.index).groupby(keys or np.zeros(len(jobs)), dropna=False)
+    expected = size * alike.transform("median").where(alike.transform("count") > 2).to_numpy()
+    ratios = (actual / expected)[expected > 0]
+    margin = np.nanquantile(ratios, 1 - risk, method="higher") if len(ratios) else np.nan
+    return compare(column, actual, expected, expected * margin * (1 + 1e-12))
+
+
+def _decides(key: "pd.Series[Any]", labels: "pd.Series[int]") -> bool:
+    """Whether nearly all jobs of one key have the same label."""
+    return bool((labels.groupby(key, dropna=False).transform("nunique") == 1).mean() > 0.9)
+
+
+def _binned(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    """Labels as they are, times by month, and many different numbers by tenths of the jobs."""
+    if column.dtype.kind == "M":
+        return column.dt.to_period("M").astype("str").where(column.notna())
+    if column.dtype.kind not in "iuf" or column.nunique() <= _MAX_NUMBERS:
+        return as_labels(column)
+    bins = np.ceil(column.rank(method="min", pct=True) * _BINS)
+    ends = column.groupby(bins).agg(["min", "max"])
+    names = {
+        b: f"{low:.6g}" if low == high else f"{low:.6g} to {high:.6g}"
+        for b, low, high in ends.itertuples()
+    }
+    return bins.map(names).astype("str")
