@@ -7,6 +7,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -34,8 +35,11 @@ def check_destination(path: PathLike, *inputs: PathLike) -> None:
 
 
 @contextmanager
-def replacing(path: PathLike) -> Iterator[BinaryIO]:
-    """A binary file that takes the place of `path` only once it is whole and on disk."""
+def replacing(path: PathLike, mode: int = 0o666) -> Iterator[BinaryIO]:
+    """A binary file that takes the place of `path` only once it is whole and on disk.
+
+    A new file gets `mode` less the umask, and a replaced one keeps its own.
+    """
     if _is_device(path):
         with open(path, "wb") as device:  # a pipe or /dev/null must not be renamed over
             yield device
@@ -44,7 +48,7 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
     draft = _beside(target, f"{secrets.token_hex(4)}.tmp")
     _drafts.add(draft)
     try:
-        with open(draft, "xb") as file:
+        with open(draft, "xb", opener=partial(os.open, mode=mode)) as file:
             _copy_access(target, draft)
             yield file
             file.flush()
@@ -68,8 +72,11 @@ def discard_drafts() -> None:
 
 
 @contextmanager
-def locked(path: PathLike) -> Iterator[None]:
-    """Hold `path` against other kernreg processes; the system frees the lock if we are killed."""
+def locked(path: PathLike, *, wait: bool = True) -> Iterator[None]:
+    """Hold `path` against other kernreg processes; the system frees the lock if we are killed.
+
+    Without `wait`, raise TimeoutError if another holds it.
+    """
     from filelock import FileLock, Timeout
 
     if _is_device(path):
@@ -79,8 +86,10 @@ def locked(path: PathLike) -> Iterator[None]:
     # Whoever may write in the folder may replace the file, and so must be able to lock it.
     lock = FileLock(_beside(target, "lock"), mode=target.parent.stat().st_mode & 0o666 | 0o600)
     try:
-        held = lock.acquire(timeout=_SILENT_WAIT)
+        held = lock.acquire(timeout=_SILENT_WAIT if wait else 0)
     except Timeout:
+        if not wait:
+            raise
         warn(f"waiting for another kernreg to finish with {path}")
         held = lock.acquire()
     with held:

@@ -121,3 +121,15 @@ def test_the_longest_file_name_can_be_replaced(tmp_path):
     with files.locked(path), files.replacing(path) as file:
         file.write(b"new")
     assert path.read_bytes() == b"new"
+
+
+def test_a_new_job_model_is_not_for_everyone_and_an_old_one_keeps_its_mode(tmp_path):
+    path, before = tmp_path / "site.model", os.umask(0o022)
+    try:
+        kernreg.JobPredictor().save(path)
+        assert stat.S_IMODE(path.stat().st_mode) == 0o640
+        path.chmod(0o644)
+        kernreg.JobPredictor().save(path)
+        assert stat.S_IMODE(path.stat().st_mode) == 0o644
+    finally:
+        os.umask(before)
