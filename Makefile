@@ -1,13 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-htcondor lint bench
 
 demo: .venv/has-plot
 	$(BIN)/kernreg demo
 
 test: lint
 	$(BIN)/pytest -q -n 2
+
+# HTCondor's clients come from conda-forge, so this needs micromamba.
+test-htcondor: .venv/has-dev .venv/htcondor/bin/condor_submit
+	PATH="$$PATH:$(CURDIR)/.venv/htcondor/bin" $(BIN)/pytest -q tests/formats/logs/test_condor_clients.py
+
+.venv/htcondor/bin/condor_submit: | $(BIN)/python
+	micromamba create -y -q -p $(CURDIR)/.venv/htcondor -c conda-forge 'htcondor-utils>=25.2'
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .

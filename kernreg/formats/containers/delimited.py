@@ -41,6 +41,8 @@ class DelimitedSheet(Sheet):
         self._mend = mend
         self._headless = headless
         self._separator = "\t" if layout.separator == BLANKS else layout.separator
+        if len(self._separator.encode()) > 1:  # Arrow splits at one byte
+            self._separator = "\x1f"
         self._reported = False
 
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
@@ -95,6 +97,8 @@ class DelimitedSheet(Sheet):
                 above -= len(dropped)
             if self.layout.separator == BLANKS:
                 block = b"\n".join(b"\t".join(line.split()) for line in block.split(b"\n"))
+            elif self.layout.separator != self._separator:
+                block = block.replace(self.layout.separator.encode(), self._separator.encode())
             yield block
 
     def _batch(self, split: Split, line: int, names: list[str], skipped: Skipped) -> Batch:

@@ -18,9 +18,11 @@ from kernreg.formats.cells.sheet import (
     Cells,
     Column,
     Floats,
+    Mask,
     Sheet,
     Skipped,
     among,
+    blanked,
     first_known,
     matches,
     positive,
@@ -34,17 +36,23 @@ from kernreg.formats.logs.job_columns import (
     virtual_where,
     with_state,
 )
+from kernreg.formats.logs.polling import is_at_limit, is_unsampled, trusted_memory
 
 _ATTRIBUTE = re.compile(r"^[ \t]*[A-Za-z_][\w.]*+ = ", re.MULTILINE)
 _TELLING = {"clusterid", "jobstatus", "remotewallclocktime", "globaljobid", "committedtime"}
 _STATES = dict(
     enumerate(("pending", "running", "cancelled", "completed", "pending", "running", "running"), 1)
 )
-_REMOVED, _HELD = 3, 5
-_OVER_MEMORY, _OVER_TIME = (34,), (46, 47)  # HoldReasonCode
+_RUNNING, _REMOVED, _COMPLETED, _HELD = 2, 3, 4, 5
+# HoldReasonCode, and its subcodes, which older versions leave at 0.
+_NODE_POLICY, _OUT_OF_RESOURCES, _OVER_TIME = 21, 34, (46, 47)
+_OF_MEMORY, _OF_DISK = 102, 104
 # A pool's own policies share one code, so only their words tell which limit was passed.
-_MEMORY_WORDS = "(?i)memory.* (exceed|limit)|exceed.*memory"
+_MEMORY_WORDS = r"(?i)memory.* (exceed|limit)|exceed.*memory|out of memory"
+_DISK_WORDS = r"(?i)disk|scratch"
 _TIME_WORDS = "(?i)(wall|run)[ _]?time.* exceed|exceed.*(wall|run)[ _]?time"
+# What DAGMan calls all the nodes of one run.
+_DAG_RUN = r"\.dag\+\d+$"
 
 
 def is_job_ad(record: Mapping[str, Any]) -> bool:
@@ -100,13 +108,8 @@ def read_htcondor(sheet: Sheet) -> pd.DataFrame:
     cells = Cells.of(sheet, sheet.header, sheet.batches(sheet.header))
     status = _number(cells, "JobStatus")
     start = _first_positive(cells, "JobCurrentStartDate", "JobStartDate")
-    # RemoteWallClockTime also counts the attempts that were evicted.
-    runtime = _first_positive(
-        cells, "CommittedTime", "LastRemoteWallClockTime", "RemoteWallClockTime"
-    )
-    instant = (status == 4) & (_number(cells, "RemoteWallClockTime") == 0)
-    runtime = np.where(np.isnan(runtime) & instant, 0, runtime)
     state = _state(cells, status)
+    runtime = _runtime(cells, status)
     # These attributes are written when an attempt ends, so they tell nothing of the next one.
     unfinished = among(state, ("pending", "running"))
     runtime[unfinished] = np.nan
@@ -115,24 +118,32 @@ def read_htcondor(sheet: Sheet) -> pd.DataFrame:
     changed = _first_positive(cells, "EnteredCurrentStatus")
     changed[unfinished] = np.nan
     schedd = _part(cells.peek("GlobalJobId"), cells, lambda text: text.partition("#")[0])
-    program = _part(cells.peek("Cmd"), cells, lambda path: re.split(r"[/\\]", path)[-1])
+    limit = _first_positive(cells, "RequestMemory", "MemoryProvisioned") * MIB
+    time_limit = np.fmin(
+        *(_first_positive(cells, f"Allowed{n}Duration") for n in ("Execute", "Job"))
+    )
     columns = {
         "job_id": _job_id(cells),
         "user": text_or_null(cells, "Owner", "User"),
         "group": text_or_null(cells, "AcctGroup", "AccountingGroup"),
-        "name": pc.coalesce(text_or_null(cells, "JobBatchName"), program),
+        "name": _name(cells),
         "state": state,
         "submit": from_seconds(_first_positive(cells, "QDate")),
         "start": from_seconds(start),
         "end": from_seconds(first_known(_first_positive(cells, "CompletionDate"), changed)),
         "runtime": runtime,
         "cpu_time": np.where(ran, cpu_time, np.nan),
-        "requested_time": _first_positive(cells, "AllowedExecuteDuration", "MaxRuntime"),
-        **_memory(cells, ran),
-        "requested_memory": _first_positive(cells, "RequestMemory") * MIB,
+        "requested_time": first_known(time_limit, _first_positive(cells, "MaxRuntime")),
+        **_memory(cells, ran, state, runtime, limit),
+        "requested_memory": limit,
         "cpus": _first_positive(cells, "RequestCpus"),
         "cluster": schedd,
     }
+    if ((gpus := _first_positive(cells, "RequestGPUs")) > 0).any():
+        columns["gpus"] = np.nan_to_num(gpus)
+    # A job that waits is before its next start.
+    if ((attempt := _number(cells, "NumJobStarts") + among(state, ["pending"])) > 1).any():
+        columns["attempt"] = np.fmax(attempt, 1)
     jobs = log_frame(cells, columns)
     # condor_history lists the newest first, and learners expect time order.
     return jobs.sort_values("submit", kind="stable") if jobs["submit"].notna().all() else jobs
@@ -161,32 +172,67 @@ def _job_id(cells: Cells) -> Any:
     return pc.coalesce(full, parts[0])
 
 
+def _says(cells: Cells, name: str, pattern: str) -> Mask:
+    column = cells.peek(name)
+    return (
+        np.zeros(cells.rows, bool) if column is None else matches(as_text(column.values), pattern)
+    )
+
+
+def _name(cells: Cells) -> Any:
+    """The batch's name, else the program's. A DAG's name covers all its steps and only one run."""
+    in_dag = (_number(cells, "DAGManJobId") > 0) | _says(cells, "JobBatchName", _DAG_RUN)
+    batch = blanked(text_or_null(cells, "JobBatchName"), in_dag)
+    program = _part(cells.peek("Cmd"), cells, lambda path: re.split(r"[/\\]", path)[-1])
+    return pc.coalesce(batch, program, _part(cells.peek("DAGNodeName"), cells, str))
+
+
+def _runtime(cells: Cells, status: Floats) -> Floats:
+    # In turn: the work that was kept, the last attempt, and all attempts.
+    committed, last, total = (
+        _first_positive(cells, name)
+        for name in ("CommittedTime", "LastRemoteWallClockTime", "RemoteWallClockTime")
+    )
+    only_attempt = np.where(_number(cells, "NumJobStarts") > 1, np.nan, total)
+    # A job that was stopped has committed its time only up to its last checkpoint.
+    stopped = first_known(last, only_attempt, committed, total)
+    runtime = np.where(status == _COMPLETED, first_known(committed, last, total), stopped)
+    instant = (status == _COMPLETED) & (_number(cells, "RemoteWallClockTime") == 0)
+    return np.where(np.isnan(runtime) & instant, 0, runtime)
+
+
 def _state(cells: Cells, status: Floats) -> Any:
     state = pa.array([_STATES.get(code) for code in status.tolist()], TEXT)
-
-    def says(name: str, pattern: str) -> Any:
-        column = cells.peek(name)
-        return np.zeros(cells.rows, bool) if column is None else matches(column.values, pattern)
-
-    crashed = (np.nan_to_num(_number(cells, "ExitCode")) != 0) | says("ExitBySignal", "(?i)^true$")
-    state = with_state(state, (status == 4) & crashed, "failed")
+    crashed = np.nan_to_num(_number(cells, "ExitCode")) != 0
+    crashed |= _says(cells, "ExitBySignal", "(?i)^true$")
+    state = with_state(state, (status == _COMPLETED) & crashed, "failed")
+    # An earlier hold is not the cause if there is a newer one, or if the job ran again.
+    held_now = ~np.isnan(_number(cells, "HoldReasonCode")) | _says(cells, "HoldReason", ".")
+    ran_again = _number(cells, "LastJobStatus") == _RUNNING
     stopped = np.isin(status, (_REMOVED, _HELD))
-    reason = first_known(_number(cells, "HoldReasonCode"), _number(cells, "LastHoldReasonCode"))
-    over_memory, over_time = np.isin(reason, _OVER_MEMORY), np.isin(reason, _OVER_TIME)
-    for name in ("RemoveReason", "HoldReason", "LastHoldReason"):
-        over_memory |= says(name, _MEMORY_WORDS)
-        over_time |= says(name, _TIME_WORDS)
-    state = with_state(state, stopped & over_memory, "out_of_memory")
-    return with_state(state, stopped & over_time, "timeout")
+    for reason, applies in (
+        ("LastHoldReason", stopped & ~held_now & ~ran_again),
+        ("HoldReason", stopped),
+        ("RemoveReason", stopped),
+    ):
+        code, subcode = (_number(cells, reason + ending) for ending in ("Code", "SubCode"))
+        of_memory, of_disk = _says(cells, reason, _MEMORY_WORDS), _says(cells, reason, _DISK_WORDS)
+        over_memory = np.isin(code, (_NODE_POLICY, _OUT_OF_RESOURCES)) & (subcode == _OF_MEMORY)
+        over_memory |= (subcode != _OF_DISK) & (of_memory | (code == _OUT_OF_RESOURCES) & ~of_disk)
+        over_time = np.isin(code, _OVER_TIME) | _says(cells, reason, _TIME_WORDS)
+        state = with_state(state, applies & over_memory, "out_of_memory")
+        state = with_state(state, applies & over_time, "timeout")
+    return state
 
 
-def _memory(cells: Cells, ran: Any) -> dict[str, Any]:
+def _memory(cells: Cells, ran: Mask, state: Any, runtime: Floats, limit: Floats) -> dict[str, Any]:
     """Resident memory; address space only if the pool reports nothing better for any job."""
     resident = first_known(
         _first_positive(cells, "ResidentSetSize_RAW", "ResidentSetSize") * KIB,
         _first_positive(cells, "MemoryUsage") * MIB,
     )
     if not np.isnan(resident).all():
-        return {"memory": resident}
+        unsampled = is_unsampled(resident, runtime)
+        return trusted_memory(resident, state, unsampled, is_at_limit(resident, limit))
     image = _first_positive(cells, "ImageSize_RAW", "ImageSize") * KIB
     return virtual_where(np.where(ran, image, np.nan))

@@ -114,7 +114,7 @@ def read_pbs(sheet: Sheet) -> pd.DataFrame:
         )
         for name in ("mem", "vmem")
     )
-    over_memory = (memory >= limit) | (virtual >= virtual_limit)
+    over_memory = is_at_limit(memory, limit) | (memory > limit) | (virtual >= virtual_limit)
     state = _state(cells, runtime >= time_limit, over_memory)
     waiting = among(state, ["pending"])  # to be run again: these figures are of the last attempt
     start[waiting] = end[waiting] = runtime[waiting] = memory[waiting] = np.nan
@@ -143,7 +143,7 @@ def read_pbs(sheet: Sheet) -> pd.DataFrame:
     gpus = first_known(_count(cells, "Resource_List.ngpus"), positive(_from_nodes(cells, "gpus")))
     if (gpus > 0).any():
         columns["gpus"] = np.nan_to_num(gpus)
-    attempt = np.fmax(_count(cells, "run_count"), _count(cells, "starts"))
+    attempt = np.fmax(_count(cells, "run_count"), _count(cells, "starts")) + waiting
     if (attempt > 1).any():
         columns["attempt"] = attempt
     jobs = log_frame(cells, columns)

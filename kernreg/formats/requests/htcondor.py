@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
-from kernreg.common.errors import InputError
+from kernreg.common.errors import warn
 from kernreg.common.units import MIB
 from kernreg.formats.requests.common import comment, paragraphs, printable
 from kernreg.jobs.requests import Request, Scheduler, round_up
 
 SCHEDULER = Scheduler()
+
+# A node hands out no less by default, so asking for less only lowers the limit.
+_MIN_MEBIBYTES = 128
+_RETRY_FACTORS = (2, 4)
 
 
 def check_names(request: Request) -> None:
@@ -22,25 +26,25 @@ def settings(request: Request) -> dict[str, int | str]:
         # CERN's pool removes a job after 20 minutes without this; elsewhere it means nothing.
         commands["+MaxRuntime"] = seconds
     if request.memory is not None:
-        commands["request_memory"] = round_up(request.memory, MIB)
+        mebibytes = max(round_up(request.memory, MIB), _MIN_MEBIBYTES)
+        commands["request_memory"] = mebibytes
+        commands["retry_request_memory"] = ", ".join(f"{n * mebibytes}MB" for n in _RETRY_FACTORS)
     if request.high_memory:
         commands["+HighMemory"] = "True"
-    if request.queue is not None:
-        commands["batch_queue"] = request.queue
     return commands
 
 
 def document(requests: Sequence[Request]) -> str:
+    if queue := next((request.queue for request in requests if request.queue), None):
+        warn(
+            f"HTCondor has no queues, so {printable(queue)!r} is left out; a pool can match or "
+            "route jobs by their attribute HighMemory"
+        )
     return paragraphs(map(_lines, requests))
 
 
 def _lines(request: Request) -> Iterator[str]:
     yield f"# {comment(request)}"
     for command, value in settings(request).items():
-        yield f"{command} = {_literal(str(value))}"
-
-
-def _literal(text: str) -> str:
-    if printable(text).rstrip().endswith("\\"):
-        raise InputError(f"{text!r} ends in a backslash, which HTCondor reads as 'join the lines'")
-    return text.replace("$", "$(DOLLAR)")
+        # Some pools refuse a size without a unit. HTCondor's MB is binary.
+        yield f"{command} = {value}{'MB' if command == 'request_memory' else ''}"

@@ -44,7 +44,7 @@ def test_every_format_covers_the_prediction_within_one_unit(seconds, size):
         ((days * 24 + hours) * 60 + minutes, 60, seconds),
         (int(written["slurm"]["mem"].removesuffix("M")), MIB, size),
         (written["htcondor"]["allowed_execute_duration"], 1, seconds),
-        (written["htcondor"]["request_memory"], MIB, size),
+        (written["htcondor"]["request_memory"], MIB, max(size, 128 * MIB)),
         (written["dirac"]["CPUTime"], 1, seconds),
         (written["dirac"]["MaxRAM"], GIB, max(size, 2 * GIB)),
         (int(written["nextflow"]["time"].removesuffix("m")), 60, seconds),
@@ -66,7 +66,8 @@ def test_every_format_covers_the_prediction_within_one_unit(seconds, size):
                 "# job 17",
                 "allowed_execute_duration = 5341",
                 "+MaxRuntime = 5341",
-                "request_memory = 2048",
+                "request_memory = 2048MB",
+                "retry_request_memory = 4096MB, 8192MB",
             ],
         ),
         (dirac, ['KernregJob = "17";', "CPUTime = 18000;", "MaxRAM = 2;"]),
@@ -106,11 +107,10 @@ def test_a_partition_survives_sbatchs_splitting(queue):
     assert shlex.split(line.removeprefix("#SBATCH"), comments=True) == [f"--partition={queue}"]
 
 
-def test_htcondor_expands_no_macro_and_joins_no_lines():
-    lines = htcondor.document([Request("7\\", queue="$ENV(HOME)")]).split("\n")
-    assert lines == ['# job "7\\\\"', "batch_queue = $(DOLLAR)ENV(HOME)"]
-    with pytest.raises(InputError, match="backslash"):
-        htcondor.document([Request("7", queue="big\\")])
+def test_htcondor_names_no_queue_and_joins_no_lines():
+    with pytest.warns(DataWarning, match="HTCondor has no queues"):
+        lines = htcondor.document([Request("7\\", queue="big", high_memory=True)]).split("\n")
+    assert lines == ['# job "7\\\\", high memory', "+HighMemory = True"]
 
 
 @pytest.mark.parametrize("sign", '";[]')

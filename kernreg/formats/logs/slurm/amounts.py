@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from kernreg.common.units import DAY
 from kernreg.formats.cells.numbers import parse_cells
 from kernreg.formats.cells.quantities import durations, sizes_of
 from kernreg.formats.cells.sheet import Cells, Column, Floats, distinct, positive
@@ -35,6 +36,8 @@ def seconds(cells: Cells, name: str, unit: float = 1) -> Floats:
     if column.is_text and (last_bytes(column.values) == ord("+")).any():
         whole = pc.replace_substring_regex(column.values, r"^(\d+-\d+:\d\d):?\d?\+$", r"\1:00")
         column = column.holding(whole)
+    if cells.sheet.units.get(column.name) == "d":
+        return np.round(durations(column, unit=DAY, slurm=True), 3 if "CPU" in name else 0)
     return durations(column, unit=unit, slurm=True)
 
 

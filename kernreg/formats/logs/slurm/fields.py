@@ -56,6 +56,9 @@ _ONLY_SLURM = {
     *("elapsed", "elapsedraw", "timelimit", "timelimitraw", "totalcpu", "cputimeraw", "maxrss"),
     *("maxvmsize", "reqmem", "alloccpus", "reqcpus", "jobidraw", "reqtres", "alloctres", "jobname"),
 }
+# Not what spreadsheets use, as they also quote.
+_CHOSEN_DELIMITER = re.compile(r"^\w++([^\w\s\"]{2,8}|[^\w\s\",;])(?:\w++\1)*+\w*$", re.M | re.A)
+_HEADER_WITHIN = 10_000  # characters
 _MAX_PIECES = 200  # of one record: lines, or surplus fields
 
 
@@ -72,9 +75,11 @@ def is_sacct(header: Sequence[str], separator: str = "|") -> bool:
 
 
 def sacct_layout(head: str) -> Layout | None:
-    """The layout of parsable output: with a header and `|`, or headerless in XDMoD's order."""
-    if layout := find_known_header(head, "|", is_sacct):
-        return layout
+    """The layout of parsable output: with a header and any `--delimiter`, or in XDMoD's order."""
+    chosen = _CHOSEN_DELIMITER.search(head[:_HEADER_WITHIN])
+    for separator in (*([chosen[1]] if chosen else []), "|"):
+        if layout := find_known_header(head, separator, is_sacct):
+            return layout
     lines = head.lstrip().split("\n", 5)[:5]
     for separator, line in itertools.product("|\t;,", lines):
         quoted = separator != "|" or line.startswith('"')
@@ -88,13 +93,15 @@ def sacct_layout(head: str) -> Layout | None:
     return None
 
 
-def mend(header: Sequence[str], records: list[Record]) -> list[Record]:
+def mend(header: Sequence[str], records: list[Record], separator: str = "|") -> list[Record]:
     """sacct escapes nothing, so give surplus fields to the one column that can have held them.
 
     A record stays as it is, and is then skipped, if there are several ways to do that.
     """
     keys = [column_key(name) for name in header]
-    return [(line, _only_reading(fields, keys)) for line, fields in _rejoined(records, keys)]
+    return [
+        (line, _only_reading(fields, keys, separator)) for line, fields in _rejoined(records, keys)
+    ]
 
 
 def _fits(key: str, field: str) -> bool:
@@ -124,12 +131,12 @@ def _rejoined(records: list[Record], keys: list[str]) -> Iterator[Record]:
             index += 1
 
 
-def _only_reading(fields: list[str], keys: list[str]) -> list[str]:
+def _only_reading(fields: list[str], keys: list[str], separator: str) -> list[str]:
     surplus = len(fields) - len(keys)
     free = [position for position, key in enumerate(keys) if key in _FREE_TEXT]
     if len(free) == 1 and surplus > 0:
         stop = free[0] + 1 + surplus
-        return [*fields[: free[0]], "|".join(fields[free[0] : stop]), *fields[stop:]]
+        return [*fields[: free[0]], separator.join(fields[free[0] : stop]), *fields[stop:]]
     if not 0 < surplus < _MAX_PIECES:
         return fields
     # By the number of surplus fields used so far: up to two readings of the columns so far.
@@ -138,7 +145,7 @@ def _only_reading(fields: list[str], keys: list[str]) -> list[str]:
         before, readings = readings, {}
         for used, starts in before.items():
             for now in range(used, surplus + 1) if at in free else [used]:
-                cell = "|".join(fields[at + used : at + now + 1])
+                cell = separator.join(fields[at + used : at + now + 1])
                 if _fits(key, cell) and len(found := readings.setdefault(now, [])) < 2:
                     found += [[*start, cell] for start in starts]
     return readings[surplus][0] if len(readings.get(surplus, ())) == 1 else fields

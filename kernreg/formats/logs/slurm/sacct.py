@@ -27,6 +27,7 @@ from kernreg.formats.cells.sheet import (
 from kernreg.formats.cells.shortcuts import last_bytes
 from kernreg.formats.cells.text import as_text, words
 from kernreg.formats.logs.job_columns import log_frame, states, text_or_null, with_state
+from kernreg.formats.logs.slurm.altered import check_times
 from kernreg.formats.logs.slurm.amounts import counts, or_resource, seconds
 from kernreg.formats.logs.slurm.attempts import whole_jobs
 from kernreg.formats.logs.slurm.memory import memory_columns, read_usage
@@ -53,6 +54,7 @@ _LABELS = {
 def read_sacct(sheet: Sheet) -> pd.DataFrame:
     """One row for each job: its last attempt, with the memory of its steps added up."""
     cells, steps = split_steps(sheet)
+    check_times(cells)
     parts = (_times_and_state, _usage, _allocation, _labels, _limit_and_cpu_time)
     columns: dict[str, Any] = {}
     for part in run_chunks(lambda read: read(cells, steps), parts, cells.threads):
