@@ -8,6 +8,7 @@ import pytest
 from benchmarks.harness import best_of, duration, markdown_table, times
 from benchmarks.lightgbm_replay import fit, lag_features, lightgbm_replay
 from kernreg import JobPredictor, read_jobs, replay
+from kernreg.jobs.arrays import JobArrays
 from kernreg.jobs.evaluation.scores import Scorer
 from kernreg.jobs.store import JobStore
 
@@ -53,7 +54,8 @@ def test_lightgbm(benchmark, real_data, name):
     jobs = load(real_data, name)
     estimates, requests = best_of(benchmark, lambda: lightgbm_replay(jobs, RISK), 1, warm=False)
     order = np.argsort(jobs["submit"].to_numpy(), kind="stable")
-    history, arrival = JobStore.of(jobs)
+    history = JobStore.of(JobArrays.of_table(jobs))
+    arrival = history.records.source
     scorer = Scorer(history.records, np.argsort(arrival.rows)[order], "runtime")
     benchmark.extra_info.update(scorer.scores(estimates[order], requests[order]))
     assert benchmark.extra_info["jobs"] == len(scorer.scored)

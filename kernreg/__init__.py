@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from kernreg.estimators.streaming.prequential import prequential
     from kernreg.formats.reading import read_jobs
     from kernreg.jobs.evaluation.replay import replay
+    from kernreg.jobs.policy import Policy
     from kernreg.jobs.predictor import JobPredictor
     from kernreg.loading import load
     from kernreg.machines.placement import place
@@ -31,6 +32,7 @@ __all__ = [
     "KernelRegressor",
     "LinearEstimator",
     "MLEEstimator",
+    "Policy",
     "analyze",
     "load",
     "loo_score",
@@ -53,6 +55,7 @@ _HOMES = {
     "KernelRegressor": "estimators.kernel.regressor",
     "LinearEstimator": "estimators.streaming.linear",
     "MLEEstimator": "estimators.streaming.mle",
+    "Policy": "jobs.policy",
     "analyze": "workload.analysis",
     "load": "loading",
     "loo_score": "estimators.kernel.functions",

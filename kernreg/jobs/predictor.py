@@ -1,37 +1,39 @@
 """JobPredictor: estimates and calibrated requests for new jobs, from the records of old ones."""
 
-import math
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from kernreg.common.errors import InputError
 from kernreg.common.model_file import State, Storable
 from kernreg.common.validation import check_choice, check_risk, check_seed
 from kernreg.compute.requests.calibration import CHECKED, EXCEEDED
-from kernreg.compute.requests.codes import BASIS, ESTIMATE, NO_EVIDENCE, NO_LABEL, REQUEST, SUPPORT
+from kernreg.compute.requests.codes import NO_LABEL
 from kernreg.compute.threads import check_n_jobs
-from kernreg.jobs import new_jobs
+from kernreg.jobs import answers
+from kernreg.jobs.arrays import JobArrays, check_inputs, require_columns
+from kernreg.jobs.kills import recent_kills
+from kernreg.jobs.knowledge import Knowledge, Setup
+from kernreg.jobs.listing import recurring
 from kernreg.jobs.methods.choice import (
     DEFAULT_MEMORY_RISK,
     DEFAULT_RISK,
     METHODS,
     check_targets,
+    check_work_risk,
     choose_method,
-    model_class,
+    further_columns,
 )
-from kernreg.jobs.methods.protocol import BASES, Options, TargetModel
-from kernreg.jobs.records import Records, Source
-from kernreg.jobs.schema import LIMITS, TARGETS
-from kernreg.jobs.store import JobStore, Observed
-from kernreg.jobs.table import as_job_table, holds_columns
+from kernreg.jobs.new_jobs import NewJobs
+from kernreg.jobs.policy import Policy, as_policy
+from kernreg.jobs.store import Observed
+from kernreg.jobs.table import as_job_table, is_one_job, is_synthetic
 from kernreg.jobs.values import read_time
-
-Models = dict[str, TargetModel]
 
 
 def _checked_n_jobs(n_jobs: int | None) -> int | None:
@@ -47,24 +49,25 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "cap": bool,
     "search": bool,
     "random_state": check_seed,
+    "features": lambda names: check_inputs(names, "features"),
+    "groups": lambda names: check_inputs(names, "groups"),
+    "work_risk": check_work_risk,
+    "policy": as_policy,
     "n_jobs": _checked_n_jobs,
 }
-# What has been learnt holds for these alone.
-_FIXED = ("method", "targets", "risk", "memory_risk", "cap")
+# What has been learnt holds whatever these are.
+_CHANGEABLE = ("search", "random_state", "n_jobs", "policy")
 # Threads are the business of the machine that loads the model.
-_STORED = ("method", "targets", "risk", "memory_risk", "cap", "search", "random_state")
-
-
-class _Knowledge(NamedTuple):
-    """Replaced as a whole, so `predict` needs no lock and a failed `observe` changes nothing."""
-
-    store: JobStore
-    method: str | None
-    models: Models
+_STORED = (
+    *("method", "targets", "risk", "memory_risk", "cap", "search", "random_state"),
+    *("features", "groups", "work_risk"),
+)
 
 
 class JobPredictor(Storable):
     """Learns run time, CPU time per event and memory from job records.
+
+    Once jobs have been observed, only `policy`, `search`, `random_state` and `n_jobs` can be set.
 
     Args:
         method: "history" (kernel regression with recency, for batch logs), the LHCb paper's "mle"
@@ -72,11 +75,16 @@ class JobPredictor(Storable):
         targets: Some of "runtime", "time_per_event" and "memory"; None is all that are present.
         risk: The share of jobs that may exceed their time request.
         memory_risk: The same for memory.
-        cap: Never ask for more time than the job's own `requested_time`. Leave it off where these
-            requests become the limits, or they could only fall.
+        features: Further columns that are known at submission, numeric or nominal.
+        groups: The columns that make jobs alike, tightest first. None chooses from the table.
+        work_risk: The share of core-hours that may lie in jobs that exceed their time request.
+            None is the same as `risk`; 1 counts jobs only.
+        policy: A `Policy` or the path of its file, which every request then follows.
+        cap: Never ask for more time than the job itself did. Where these requests become the
+            limits, records must keep the user's own as `asked_time`, or they could only fall.
         search: Fit the "history" weights to the site, at growing intervals, inside `observe`.
         random_state: The seed of that search.
-        n_jobs: Its threads; None is every core that the process may use.
+        n_jobs: The threads of `observe`; None is every core that the process may use.
     """
 
     kind = "jobs"
@@ -88,27 +96,40 @@ class JobPredictor(Storable):
         risk: float = DEFAULT_RISK,
         memory_risk: float = DEFAULT_MEMORY_RISK,
         *,
+        features: Sequence[str] | None = None,
+        groups: Sequence[str] | None = None,
+        work_risk: float | None = None,
+        policy: Any = None,
         cap: bool = False,
         search: bool = True,
         random_state: int | None = 0,
         n_jobs: int | None = None,
     ) -> None:
-        self._knowledge = _Knowledge(JobStore(), None, {})
-        self._locks: dict[int, threading.Lock] = {}
         self.method, self.targets, self.risk, self.memory_risk = method, targets, risk, memory_risk
+        self.features, self.groups, self.work_risk = features, groups, work_risk
         self.cap, self.search, self.random_state, self.n_jobs = cap, search, random_state, n_jobs
+        self.policy: Policy | None = policy
         self.last_observed_ = Observed()
+        self._locks: dict[int, threading.Lock] = {}
+        self._knowledge = Knowledge.of(self._setup())
 
     def __setattr__(self, name: str, value: Any) -> None:
-        value = _CHECKS[name](value) if name in _CHECKS else value
-        changes_model = name in _CHECKS and self.method_ and value != getattr(self, name)
-        if changes_model and name in _FIXED:
-            raise AttributeError(
-                f"{name} cannot change once jobs have been observed; make a new JobPredictor"
-            )
-        super().__setattr__(name, value)
-        if changes_model:
-            self._restore(self.to_state())
+        if name not in _CHECKS or "_knowledge" not in vars(self):
+            return super().__setattr__(name, _CHECKS[name](value) if name in _CHECKS else value)
+        value = _CHECKS[name](value)
+        with self._lock():
+            known = self._knowledge
+            if known.method and name not in _CHANGEABLE and value != getattr(self, name):
+                hint = "; predict takes another for one call" if name.endswith("risk") else ""
+                raise AttributeError(f"{name} cannot change once jobs have been observed{hint}")
+            if name == "policy" and known.capped and not (self.cap or (value and value.lower_only)):
+                raise InputError("this model has learnt to lower only; fit anew to let it raise")
+            super().__setattr__(name, value)
+            if name == "policy":
+                changed = Knowledge.of(self._setup())
+                self._knowledge = replace(known, setup=changed.setup, policies=changed.policies)
+            else:
+                self._knowledge = Knowledge.from_state(known.to_state(), self._setup())
 
     @property
     def method_(self) -> str | None:
@@ -134,54 +155,88 @@ class JobPredictor(Storable):
         """Learn and calibrate from a job table, a list of mappings or one mapping.
 
         A job seen before counts once, and a final record replaces an unfinished one;
-        `last_observed_` has the counts. Running jobs have run until `now` (default: the latest
-        time in the records), and what the records say of later times is left for a later call.
+        `last_observed_` has the counts.
+
+        Args:
+            jobs: Also an iterator of tables, which are learnt in turn and never held together.
+            now: Running jobs have run until then, and what the records say of later times is left
+                for a later call. Default: the latest time in the records.
         """
-        table, until = as_job_table(jobs), read_time("now", now)
-        # A lock for each process: one that was held during a fork would never be released.
-        with self._locks.setdefault(os.getpid(), threading.Lock()):
-            store, method, models = self._knowledge
-            store, (rows, observed) = store.merged(table, None if math.isnan(until) else until)
-            if method is None and len(store.records):
-                method = choose_method(table) if self.method == "auto" else self.method
-            if method is not None and (rows >= 0).any():
-                records = replace(store.records, source=Source(table, rows))
-                models = self._updated(models, method, records, rows >= 0)
-            if (trimmed := store.trimmed()) is not store:
-                models = {name: model.reindexed(trimmed.records) for name, model in models.items()}
-            self._knowledge, self.last_observed_ = _Knowledge(trimmed, method, models), observed
+        until = read_time("now", now)
+        with self._lock():
+            known, total = self._knowledge, Observed()
+            horizon = known.store.seen.horizon
+            for batch in jobs if isinstance(jobs, Iterator) else [jobs]:
+                known, arrays = self._admitted(known, batch)
+                known, observed = known.learn(arrays, until, horizon)
+                total = total.plus(observed)
+                if not len(known.store.records):
+                    known = replace(known, method=None, capped=False)
+            self._knowledge, self.last_observed_ = known, total
         return self
 
-    def predict(self, jobs: Any, now: Any = None) -> Any:
-        """Estimates and requests: a frame for a table or a list, and a dict for one mapping.
+    def predict(
+        self,
+        jobs: Any,
+        now: Any = None,
+        *,
+        risk: float | None = None,
+        memory_risk: float | None = None,
+        plan: bool = False,
+    ) -> Any:
+        """Estimates and requests after the policy, in seconds and bytes.
 
-        For each target there are `<target>_estimate` and `<target>_request`, null if it was never
-        seen. `support` is the effective number of jobs behind the first learnt of time per event,
-        run time and memory, and `basis` says whose: "own", "similar" or "none". With none, a job
-        keeps its own request.
+        Args:
+            risk, memory_risk: Others than the model's, for this call.
+            plan: Add `runtime_plan`, the time with which a scheduler should plan.
+
+        Returns:
+            A frame for a table or a list, and a dict for one mapping. For each target there are
+            `<target>_estimate` and `<target>_request`, null if it was never seen. `support` is the
+            effective number of jobs behind the first learnt of time per event, run time and
+            memory, and `basis` says whose: "own", "similar" or "none". With none, a job keeps its
+            own request.
         """
-        store, _, models = self._knowledge
-        when = read_time("now", now)
-        if isinstance(jobs, pd.Series):
-            return self._predict_one(new_jobs.from_mapping(jobs.to_dict(), store, when), models)
-        if isinstance(jobs, dict | Mapping) and not holds_columns(jobs):
-            return self._predict_one(new_jobs.from_mapping(jobs, store, when), models)
-        new = new_jobs.from_table(as_job_table(jobs), store, when)
-        columns = self._predict_table(new, models)
+        known, risks = self._knowledge, answers.risks_by_target(risk, memory_risk)
+        if is_one_job(jobs):
+            return answers.for_job(known, self._new_job(known, jobs, now), risks, plan)
+        columns = answers.for_table(known, self._new_jobs(known, jobs, now), risks, plan)
         return pd.DataFrame(columns, index=jobs.index if isinstance(jobs, pd.DataFrame) else None)
+
+    def explain(
+        self,
+        job: Any,
+        now: Any = None,
+        *,
+        risk: float | None = None,
+        memory_risk: float | None = None,
+    ) -> dict[str, Any]:
+        """Why one job gets its requests.
+
+        Returns:
+            `method`, the job's columns that were `used` and `ignored`, and under `targets` for each
+            one the `estimate`, the `request`, the `margin` (their ratio), the `rules` that shaped
+            it, and the method's `group` or `neighbours`.
+        """
+        if not is_one_job(job):
+            raise InputError("explain takes one job, as a mapping")
+        known, risks = self._knowledge, answers.risks_by_target(risk, memory_risk)
+        return answers.explanation(known, self._new_job(known, job, now), job, risks)
 
     def recurring(self, by: Sequence[str] = ("user", "name"), min_jobs: int = 2) -> pd.DataFrame:
         """The history's groups of jobs, largest first, with their count and latest job."""
-        return self._knowledge.store.recurring(by, min_jobs)
+        return recurring(self._knowledge.store.records.in_order(), by, min_jobs)
 
     def records(self) -> pd.DataFrame:
         """The jobs that the model keeps, as a job table in the order in which they ended."""
-        return self._knowledge.store.records.frame()
+        return self._knowledge.store.records.in_order().frame()
 
     def weights(self, target: str) -> dict[str, float]:
         """How much each column counts for a target: the kernel's weights, or `linear`'s θ."""
-        store, _, models = self._knowledge
-        return models[check_choice(target, "target", models)].weights(store.records)
+        known = self._knowledge
+        return known.models[check_choice(target, "target", known.models)].weights(
+            known.store.records
+        )
 
     def search_history(self, target: str) -> tuple[float, ...]:
         """The best score in each generation of the latest search for a target, if any."""
@@ -189,113 +244,89 @@ class JobPredictor(Storable):
         return models[check_choice(target, "target", models)].search_history
 
     def summary(self) -> dict[str, Any]:
-        """What has been observed, and what share of past requests would have been exceeded."""
-        store, method, models = self._knowledge
-        targets = {}
-        for target, model in models.items():
+        """What has been observed, and how the requests for past jobs fared.
+
+        For each target, `exceeded` is the share of the `checked` requests that were too small.
+        Requests that were deployed count as they were; the others, as they would have been.
+        `recent` and `deployed` give the kills among the latest jobs by core-hours, length and user.
+        """
+        known = self._knowledge
+        records, targets = known.store.records.in_order(), {}
+        for target, model in known.models.items():
             checked, exceeded = model.calibration[[CHECKED, EXCEEDED]].tolist()
             targets[target] = {
                 "risk": model.options.risk,
+                "work_risk": model.options.work_risk,
                 "checked": int(checked),
                 "exceeded": exceeded / checked if checked else None,
+                **recent_kills(records, target, model.options.cap),
             }
         return {
-            "method": method,
-            "jobs": store.jobs,
-            "kept": len(store.records),
-            "users": len(np.setdiff1d(store.records["user"], [NO_LABEL])),
-            "virtual_memory": store.virtual_memory,
+            "method": known.method,
+            "jobs": known.store.jobs,
+            "kept": len(records),
+            "users": len(np.setdiff1d(records["user"], [NO_LABEL])),
+            "virtual_memory": known.store.virtual_memory,
+            "policy": known.setup.describe_policy(),
             "targets": targets,
         }
 
-    def _options(self, target: str, method: str) -> Options:
-        risk = self.memory_risk if target == "memory" else self.risk
-        cap = self.cap and target == "runtime"
-        return Options(target, risk, cap, self.search, self.random_state, self.n_jobs, method)
+    def _lock(self) -> threading.Lock:
+        # One for each process: a lock that was held during a fork would never be released.
+        return self._locks.setdefault(os.getpid(), threading.Lock())
 
-    def _updated(self, old: Models, method: str, records: Records, arrived: np.ndarray) -> Models:
-        models = {}
-        for target in self.targets or TARGETS:
-            if target in old or (records.evidence(target)[1] != NO_EVIDENCE).any():
-                model = old.get(target) or model_class(method).empty(self._options(target, method))
-                models[target] = model.update(records, arrived)[0]
-        return models
+    def _setup(self) -> Setup:
+        return Setup(**{name: getattr(self, name) for name in _CHECKS if name != "method"})
 
-    def _predict_one(self, job: new_jobs.NewJobs, models: Models) -> dict[str, Any]:
-        answer: dict[str, Any] = {}
-        support, basis = 0.0, BASES[0]
-        for target in self.targets or TARGETS:
-            if target in models:
-                row = models[target].predict(job)[0].tolist()
-                estimate, request = row[ESTIMATE], row[REQUEST]
-                if target == _leading(models):
-                    support, basis = row[SUPPORT], BASES[int(row[BASIS])]
-            else:
-                estimate = request = _without_history(target, job, models)
-            answer[f"{target}_estimate"] = estimate if estimate == estimate else None
-            answer[f"{target}_request"] = request if request == request else None
-        answer["support"], answer["basis"] = support, basis
-        return answer
-
-    def _predict_table(self, jobs: new_jobs.NewJobs, models: Models) -> dict[str, Any]:
-        count, columns = len(jobs.source), {}
-        forecasts = {target: model.predict(jobs) for target, model in models.items()}
-        for target in self.targets or TARGETS:
-            for name, column in (("estimate", ESTIMATE), ("request", REQUEST)):
-                columns[f"{target}_{name}"] = (
-                    forecasts[target][:, column]
-                    if target in forecasts
-                    else np.full(count, _without_history(target, jobs, models))
+    def _admitted(self, known: Knowledge, jobs: Any) -> tuple[Knowledge, JobArrays]:
+        """The jobs as arrays; the first ones settle the method and its columns."""
+        if known.method and is_one_job(jobs):
+            arrays = JobArrays.of_job(dict(jobs), known.further)
+            synthetic = str(jobs.get("origin")).startswith("synthetic")
+        else:
+            table = as_job_table(jobs)
+            if known.method is None and len(table):
+                named = (*(self.features or ()), *(self.groups or ()))
+                require_columns(table, named)
+                method = choose_method(table, self.features, self.groups, self.method)
+                known = known.using(
+                    method, dict.fromkeys((*named, *further_columns(table, method)))
                 )
-        first = forecasts[_leading(models)] if models else np.zeros((count, BASIS + 1))
-        basis = pd.array(BASES, dtype="str").take(first[:, BASIS].astype(int))
-        return {**columns, "support": first[:, SUPPORT], "basis": basis}
+            arrays, synthetic = JobArrays.of_table(table, known.further), is_synthetic(table)
+        if synthetic and not known.store.synthetic:
+            known = replace(known, store=replace(known.store, synthetic=True))
+        return known, arrays
+
+    def _new_job(self, known: Knowledge, job: Any, now: Any) -> NewJobs:
+        job = job.to_dict() if isinstance(job, pd.Series) else job
+        return NewJobs(job, known.store, np.nan if now is None else read_time("now", now))
+
+    def _new_jobs(self, known: Knowledge, jobs: Any, now: Any) -> NewJobs:
+        arrays = JobArrays.of_table(as_job_table(jobs), known.further)
+        return NewJobs(arrays, known.store, read_time("now", now))
 
     def to_state(self) -> State:
-        store, method, models = self._knowledge
-        return {
-            "arguments": {name: getattr(self, name) for name in _STORED},
-            "method": method,
-            "history": store.to_state(),
-            "models": {target: model.to_state() for target, model in models.items()},
-        }
+        arguments = {name: getattr(self, name) for name in _STORED}
+        policy = None if self.policy is None else self.policy.to_state()
+        return {"arguments": arguments, "policy": policy, **self._knowledge.to_state()}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        predictor = cls(**state["arguments"])
-        predictor._restore(state)
+        policy = None if state.get("policy") is None else Policy.from_state(state["policy"])
+        predictor = cls(**state["arguments"], policy=policy)
+        predictor._knowledge = Knowledge.from_state(state, predictor._setup())
         return predictor
-
-    def _restore(self, state: State) -> None:
-        store, method = JobStore.from_state(state["history"]), state["method"]
-        if method is not None or state["models"]:
-            check_choice(method, "the method", METHODS[1:])
-        models = {
-            name: model_class(method).from_state(stored, self._options(name, method), store.records)
-            for name in TARGETS
-            if (stored := state["models"].get(name))
-        }
-        self._knowledge = _Knowledge(store, method, models)
 
     def __getstate__(self) -> State:
         plain = {name: value for name, value in vars(self).items() if name[0] != "_"}
-        return {"plain": plain | {"notes": dict(self.notes)}, **self.to_state()}
+        return {"plain": plain | {"notes": dict(self.notes)}, **self._knowledge.to_state()}
 
     def __setstate__(self, state: State) -> None:
         vars(self).update(state["plain"], _locks={})
-        self._restore(state)
+        self._knowledge = Knowledge.from_state(state, self._setup())
 
     def __repr__(self) -> str:
         return (
             f"JobPredictor(method={self.method!r}, targets={self.targets!r}, risk={self.risk!r}, "
             f"memory_risk={self.memory_risk!r})"
         )
-
-
-def _leading(models: Models) -> str:
-    return "time_per_event" if "time_per_event" in models else next(iter(models))
-
-
-def _without_history(target: str, jobs: new_jobs.NewJobs, models: Models) -> Any:
-    """Until any job has ended, jobs keep their own request; then a target never seen is null."""
-    return jobs.fields[LIMITS[target]] if target in LIMITS and not models else np.nan

@@ -1,21 +1,28 @@
-"""Job records as plain arrays: what a predictor keeps of a job table, and what each one tells."""
+"""Job records as plain arrays: what a predictor keeps of its jobs."""
 
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+import threading
+from collections.abc import Callable, Collection, Hashable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from kernreg.common.errors import InputError
 from kernreg.common.model_file import State
-from kernreg.compute.requests.codes import FAILED, KILLED, MEASURED, NO_EVIDENCE, NO_LABEL
-from kernreg.jobs.schema import LIMITS, TARGETS, TIME_COLUMNS
-from kernreg.jobs.states import STATES
+from kernreg.compute.requests.codes import NO_LABEL
+from kernreg.jobs.arrays import JobArrays
+from kernreg.jobs.evidence import evidence
+from kernreg.jobs.schema import ASKED, LABEL_COLUMNS, LIMITS, SCHEMA, TARGETS, TIME_COLUMNS
+from kernreg.jobs.states import COMPLETED, PENDING, RUNNING, STATES, TIMEOUT
 from kernreg.jobs.table import as_job_table
-from kernreg.jobs.timeline import end_times, numbers, seconds
+from kernreg.jobs.timeline import end_times
 
 LABELS = ("user", "group", "name", "queue", "job_type", "production", "version")
 SIZES = ("cpus", "nodes", "tasks", "requested_time", "requested_memory", "events")
+MAX_APPENDED = 1000
 
+# All records have these. Any other column is a label (int32) or a number (float64).
 _COLUMNS = {
     "key": np.uint64,
     "serial": np.int64,  # the order of arrival, which breaks ties: that of ends would be hindsight
@@ -26,192 +33,326 @@ _COLUMNS = {
     # What we asked for it at submission, which calibration checks when it ends.
     **{f"{target}_request": np.float64 for target in TARGETS},
 }
-_COMPLETED, _TIMEOUT, _OUT_OF_MEMORY, _RUNNING, _PENDING = (
-    STATES.index(state) for state in ("completed", "timeout", "out_of_memory", "running", "pending")
-)
+_OURS = {*_COLUMNS, "runtime_limit", "memory_limit", "flawed"}
+_NOT_KEPT = {*ASKED.values(), "fullest_node_memory", "memory_is_virtual", "cluster"}
+_OPTIONAL = [
+    name
+    for name, column in SCHEMA.items()
+    if column.kind != "id" and name not in _COLUMNS and name not in _NOT_KEPT
+]
 _INSTANT = 1e-3  # a job's result is known no sooner than this after its submission
-_CLOCK_TICK = 1.0  # a completed job of 0 s took less than this
 
 Vocabulary = dict[str | None, int]
+Value = TypeVar("Value")
 
 
 class Source(NamedTuple):
-    """The table just observed, and each record's row in it, or -1."""
+    """The jobs just observed, and each record's position among them, or -1."""
 
-    table: pd.DataFrame
+    jobs: JobArrays
     rows: np.ndarray
+
+
+@dataclass
+class _Room:
+    """Columns with spare rows. Records share them, as each reads only its own first rows."""
+
+    columns: dict[str, np.ndarray]
+    n_used: int
 
 
 @dataclass(frozen=True)
 class Records:
-    """Equally long columns. Labels are codes from one vocabulary, and times are seconds."""
+    """Equally long columns, by end time. Labels are codes from one vocabulary, times are seconds.
+
+    `requested_time` and `requested_memory` are the user's own requests. Where a record also named
+    the limits that were enforced, those are `runtime_limit` and `memory_limit`.
+
+    Attributes:
+        replaced: Jobs that were observed alone follow the sorted ones. For each of them, this has
+            the position of the earlier record of that job which it supersedes, or -1.
+        source: Set only while the new records are being learnt.
+    """
 
     columns: dict[str, np.ndarray]
     vocabulary: Vocabulary
-    source: "Source | None" = None  # only while a table is being learnt
+    replaced: tuple[int, ...] = ()
+    source: Source | None = None
+    _room: _Room | None = None
+    _memo: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.columns["key"])
 
     def __getitem__(self, name: str) -> np.ndarray:
-        return self.columns[name]
+        """Any column; one that no record has is unknown throughout."""
+        if name in self.columns:
+            return self.columns[name]
+        return _blank(len(self), np.int32 if name in LABEL_COLUMNS else np.float64)
 
     @classmethod
     def empty(cls) -> Self:
         return cls({name: np.empty(0, kind) for name, kind in _COLUMNS.items()}, {None: NO_LABEL})
 
-    @classmethod
-    def of(cls, jobs: pd.DataFrame, submit: np.ndarray, vocabulary: Vocabulary) -> Self:
-        """A job table's rows, in order, with their labels added to a copy of `vocabulary`."""
-        vocabulary = dict(vocabulary)
-        columns = {name: numbers(jobs, name) for name in (*SIZES, *TARGETS)}
-        for name in LABELS:
-            codes, found = _factorise(jobs, name)
-            known = [vocabulary.setdefault(text, len(vocabulary)) for text in found]
-            columns[name] = np.array([*known, NO_LABEL], np.int32)[codes]
-        codes, found = _factorise(jobs, "state")
-        start = seconds(jobs, "start")
-        state = np.array([*map(STATES.index, found), _PENDING], np.int8)[codes]
-        state[(codes < 0) & ~np.isnan(start) & np.isnan(seconds(jobs, "end"))] = _RUNNING
+    def like(self, jobs: JobArrays, submit: np.ndarray) -> Self:
+        """The jobs as records, in their order, with labels from an extension of this vocabulary."""
+        further = [name for name in (*jobs.numbers, *jobs.labels) if name not in SCHEMA]
+        if taken := _OURS.intersection(further):
+            raise InputError(f"a column cannot be called {taken.pop()!r}; rename it")
+        names = [n for n in _OPTIONAL if n in jobs.numbers or n in jobs.labels] + further
+        columns, vocabulary = {}, self.vocabulary
+        for name in (*LABELS, *SIZES, *TARGETS, *names):
+            if self.is_label(name) or (name in jobs.labels and name not in self.columns):
+                columns[name], vocabulary = _coded(jobs, name, vocabulary, self.vocabulary)
+            elif name in jobs.labels:
+                raise InputError(f"column {name!r} held numbers so far, and now holds text")
+            else:
+                columns[name] = jobs.number(name)
+        for target, name in LIMITS.items():
+            if ASKED[target] in jobs.numbers:
+                asked, enforced = jobs.numbers[ASKED[target]], columns[name]
+                columns[f"{target}_limit"] = np.where(asked > 0, enforced, np.nan)
+                columns[name] = np.where(asked > 0, asked, enforced)
+        if "fullest_node_memory" in jobs.numbers:
+            # Every node is given what the fullest one needs.
+            on_each = jobs.numbers["fullest_node_memory"] * columns["nodes"]
+            columns["memory"] = np.fmax(columns["memory"], on_each)
+        columns |= _course(jobs, submit)
+        state = columns["state"]
+        if "runtime" not in jobs.numbers and ((state == COMPLETED).any() or not len(self)):
+            # From an export without run times, we would learn the timeouts' limits alone.
+            state[state == TIMEOUT] = STATES.index("failed")
+        columns |= {f"{target}_request": np.full(len(jobs), np.nan) for target in TARGETS}
+        columns |= {"key": np.zeros(len(jobs), np.uint64), "serial": np.arange(len(jobs))}
+        return type(self)(columns, vocabulary)
 
-        finished = state < _RUNNING
-        end = np.maximum(end_times(jobs, submit), submit + _INSTANT)
-        start = np.where(np.isnan(start), end - columns["runtime"], start)
-        start = np.where(np.isnan(start) | (state == _PENDING), np.inf, np.maximum(start, submit))
-        columns |= {
-            "key": np.zeros(len(jobs), np.uint64),
-            "serial": np.arange(len(jobs), dtype=np.int64),
-            "state": state,
-            "submit": submit,
-            "start": start,
-            "end": np.where(finished, end, np.inf),
-            **{f"{target}_request": np.full(len(jobs), np.nan) for target in TARGETS},
-        }
-        return cls(columns, vocabulary)
+    @property
+    def appended(self) -> int:
+        """How many of the last records are in order of arrival."""
+        return len(self.replaced)
 
-    def take(self, index: np.ndarray) -> Self:
+    @property
+    def further(self) -> tuple[str, ...]:
+        """The columns that are not in the schema."""
+        return tuple(name for name in self.columns if name not in SCHEMA and name not in _OURS)
+
+    @property
+    def texts(self) -> list[str | None]:
+        """The text of each code."""
+        return self.shared("texts", lambda: list(self.vocabulary))
+
+    def is_label(self, name: str) -> bool:
+        return (
+            self.columns[name].dtype == np.int32 if name in self.columns else name in LABEL_COLUMNS
+        )
+
+    def has_values(self, name: str) -> bool:
+        """Whether some job has this label or number."""
+        if name not in self.columns:
+            return False
+        return bool(self[name].any() if self.is_label(name) else not np.isnan(self[name]).all())
+
+    def job_id(self, position: int) -> str | None:
+        """The id of a record that has just arrived. Ids are not kept."""
+        if self.source is None or (row := self.source.rows[position - len(self)]) < 0:
+            return None
+        codes, ids = self.source.jobs.label("job_id")
+        return str(ids[codes[row]]) if codes[row] >= 0 else None
+
+    def shared(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        """What follows from these records alone, computed once for all targets and threads."""
+        if key not in self._memo:
+            with self._memo.setdefault((key, "lock"), threading.Lock()):
+                if key not in self._memo:
+                    self._memo[key] = compute()
+        return self._memo[key]
+
+    def take(self, index: np.ndarray | slice) -> Self:
         return type(self)({name: c[index] for name, c in self.columns.items()}, self.vocabulary)
 
+    def without_source(self) -> Self:
+        records = type(self)(self.columns, self.vocabulary, self.replaced, None, self._room)
+        records._memo.update(self._memo if self.replaced else {})
+        return records
+
+    def last(self) -> Self:
+        """The last record alone."""
+        return self.shared("last", lambda: self.take(slice(-1, None)))
+
     def followed_by(self, later: Self) -> Self:
-        """Both sets of rows; `later` must have been made with this one's vocabulary."""
+        """Both sets of rows; `later` must have been made `like` this one."""
         if len(self) == 0:
             return later
-        columns = {name: np.concatenate([self[name], later[name]]) for name in _COLUMNS}
+        columns = {
+            name: np.concatenate(
+                [r.columns.get(name, _blank(len(r), c.dtype)) for r in (self, later)]
+            )
+            for name, c in (self.columns | later.columns).items()
+        }
         return type(self)(columns, later.vocabulary)
+
+    def can_append(self, record: Self) -> bool:
+        return self.appended < MAX_APPENDED and self.columns.keys() >= record.columns.keys()
+
+    def with_appended(self, record: Self, replaced: int, source: Source) -> Self:
+        """One more record, at a cost that does not depend on how many there are."""
+        n, room = len(self), self._room
+        if room is None or room.n_used != n:
+            spare = {name: _blank(MAX_APPENDED, c.dtype) for name, c in self.columns.items()}
+            room = _Room({name: np.append(c, spare[name]) for name, c in self.columns.items()}, n)
+        for name, column in record.columns.items():
+            room.columns[name][n] = column[0]
+        room.n_used = n + 1
+        columns = {name: column[: n + 1] for name, column in room.columns.items()}
+        return type(self)(columns, record.vocabulary, (*self.replaced, replaced), source, room)
+
+    def in_order(self) -> Self:
+        """With the appended records in their places, and without those that they supersede."""
+        if not self.replaced:
+            return self
+        return self.shared("in order", lambda: self.take(self._current(self.by_end())))
+
+    def _current(self, order: np.ndarray) -> np.ndarray:
+        return order[~np.isin(order, self.replaced)]
 
     def as_of(self, now: float) -> Self:
         """Jobs that end after `now` become running or pending ones."""
         later = np.isfinite(self["end"]) & (self["end"] > now + _INSTANT)
         started = self["start"] <= now
-        waiting = np.where(started, _RUNNING, _PENDING).astype(np.int8)
+        waiting = np.where(started, RUNNING, PENDING).astype(np.int8)
+        results = [name for name in (*TARGETS, "cpu_time") if name in self.columns]
         columns = {
             **self.columns,
             "state": np.where(later, waiting, self["state"]),
             "start": np.where(started, self["start"], np.inf),
             "end": np.where(later, np.inf, self["end"]),
-            **{name: np.where(later, np.nan, self[name]) for name in TARGETS},
+            **{name: np.where(later, np.nan, self[name]) for name in results},
         }
         return type(self)(columns, self.vocabulary)
 
     def without_unused_labels(self) -> Self:
+        labels = [name for name in self.columns if self.is_label(name)]
         used = np.zeros(len(self.vocabulary), bool)
         used[NO_LABEL] = True
-        for name in LABELS:
+        for name in labels:
             used[self[name]] = True
+        if used.all():
+            return self
         codes = (np.cumsum(used) - 1).astype(np.int32)
         vocabulary = {text: int(codes[c]) for text, c in self.vocabulary.items() if used[c]}
-        return type(self)(self.columns | {name: codes[self[name]] for name in LABELS}, vocabulary)
+        return type(self)(self.columns | {name: codes[self[name]] for name in labels}, vocabulary)
 
     def by_submit(self) -> np.ndarray:
-        return np.lexsort((self["serial"], self["submit"]))
+        """Positions in the order of submission. Shared, so not to be changed."""
+        return self.shared("by submit", self._by_submit)
+
+    def _by_submit(self) -> np.ndarray:
+        order = np.argsort(self["serial"], kind="stable")  # nearly sorted, so quick
+        return order[np.argsort(self["submit"][order], kind="stable")]
 
     def by_end(self) -> np.ndarray:
         order = self.by_submit()
         return order[np.argsort(self["end"][order], kind="stable")]
 
-    def frame(self) -> pd.DataFrame:
-        """The records as a job table."""
-        texts = pd.array(list(self.vocabulary), dtype="str")
-        times = {name: np.where(self[name] < np.inf, self[name], np.nan) for name in TIME_COLUMNS}
-        return as_job_table(
-            {name: texts.take(self[name]) for name in LABELS}
-            | {"state": np.array(STATES)[self["state"]], **times}
-            | {name: self[name] for name in (*TARGETS, *SIZES)}
-        )
-
-    def has_values(self, name: str) -> bool:
-        """Whether some job has this label or number."""
-        return name in self.columns and bool((self[name] > 0).any())
-
     def limits(self, target: str) -> np.ndarray:
-        return self[LIMITS[target]] if target in LIMITS else np.full(len(self), np.nan)
+        """Each job's own request for the target, or NaN."""
+        return self[LIMITS.get(target, "")]
+
+    def enforced_limits(self, target: str) -> np.ndarray:
+        """The limit under which each job ran, or NaN."""
+        if (enforced := self.columns.get(f"{target}_limit")) is None:
+            return self.limits(target)
+        return np.where(enforced > 0, enforced, self.limits(target))
 
     def evidence(self, target: str) -> tuple[np.ndarray, np.ndarray]:
-        """Each job's value of the target (NaN if it tells nothing), and its outcome."""
-        state, limit = self["state"], self.limits(target)
-        values = np.where(state < _RUNNING, self[target], np.nan)
-        completed = state == _COMPLETED
-        if target == "runtime":
-            values[completed & (values == 0)] = _CLOCK_TICK
-            # Many logs record a timeout as a failure that happened to use all its time.
-            killed = (state == _TIMEOUT) | (~completed & (values >= limit))
-            values = np.where(killed & np.isnan(values), limit, values)
-        elif target == "memory":
-            # Sampling misses the last peak, which was the limit at least.
-            killed = state == _OUT_OF_MEMORY
-            values = np.where(killed, np.fmax(values, limit), values)
-        else:
-            killed = np.zeros(len(self), bool)
-        if (killed & np.isnan(values)).any():
-            # A kill with no figure at all needed more than the last such job had.
-            values = np.where(
-                killed & np.isnan(values), self._last_alike(values, completed), values
-            )
-        outcomes = np.where(completed, MEASURED, np.where(killed, KILLED, FAILED)).astype(np.int32)
-        silent = ~(values > 0)
-        outcomes[silent], values[silent] = NO_EVIDENCE, np.nan
-        return values, outcomes
+        """Each job's value of the target (NaN if it tells nothing), and its outcome. Shared."""
+        return self.shared(("evidence", target), lambda: evidence(self, target, self))
 
-    def _last_alike(self, values: np.ndarray, counted: np.ndarray) -> np.ndarray:
-        """The value of the latest counted job of the same user and name to end before each."""
-        order = self.by_end()
-        known = pd.Series(np.where(counted, values, np.nan)[order], index=order)
-        latest = known.groupby([self["user"][order], self["name"][order]]).ffill()
-        return np.asarray(latest.sort_index())
+    def last_evidence(self, target: str) -> tuple[np.ndarray, np.ndarray]:
+        """The same for the last record alone."""
+        return self.shared(("last", target), lambda: evidence(self.last(), target, self))
+
+    def frame(self, names: Collection[str] | None = None) -> pd.DataFrame:
+        """The records as a job table."""
+        texts = pd.array(self.texts, dtype="str")
+        columns: dict[str, Any] = {
+            name: texts.take(column) if self.is_label(name) else column
+            for name, column in self.columns.items()
+            if (name in SCHEMA or name not in _OURS) and (names is None or name in names)
+        }
+        for name in columns.keys() & TIME_COLUMNS:
+            columns[name] = np.where(self[name] < np.inf, self[name], np.nan)
+        if names is None:
+            columns["state"] = np.array(STATES)[self["state"]]
+            for target, name in LIMITS.items():
+                if f"{target}_limit" in self.columns:
+                    columns[ASKED[target]], columns[name] = self[name], self.enforced_limits(target)
+        return as_job_table(columns)
 
     def to_state(self) -> State:
-        return {"columns": dict(self.columns), "labels": list(self.vocabulary)[1:]}
+        state = {"columns": dict(self.columns), "labels": self.texts[1:]}
+        return state | {"replaced": np.array(self.replaced, np.int64)}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
         """Kernels index by these codes and rely on the order of these times, so check them."""
         vocabulary = {text: code for code, text in enumerate([None, *map(str, state["labels"])])}
-        columns = {name: state["columns"][name] for name in _COLUMNS}
+        columns = {name: state["columns"][name] for name in _COLUMNS} | state["columns"]
+        records = cls(columns, vocabulary, tuple(map(int, state.get("replaced", ()))))
+        n, n_sorted = len(records), len(records) - records.appended
         for name, column in columns.items():
-            if column.dtype != _COLUMNS[name] or column.shape != (len(columns["key"]),):
+            free = name in records.further and records.is_label(name)
+            kind = _COLUMNS.get(name, np.int32 if free or name in LABEL_COLUMNS else np.float64)
+            if column.dtype != kind or column.shape != (n,):
                 raise ValueError(f"the history's column {name!r} has the wrong type or length")
+            if kind == np.int32 and not ((column >= 0) & (column < len(vocabulary))).all():
+                raise ValueError("the history names labels that are not stored")
+            if kind == np.float64 and name not in TIME_COLUMNS and np.isinf(column).any():
+                raise ValueError("the history holds infinite amounts")
         submit, start, end = columns["submit"], columns["start"], columns["end"]
         in_order = (np.abs(submit) < 1e15) & (submit <= start) & (submit < end)
-        if not (in_order.all() and (end[:-1] <= end[1:]).all()):
+        if not (in_order.all() and (end[:n_sorted][:-1] <= end[:n_sorted][1:]).all()):
             raise ValueError("the history's times are out of order")
-        if len(vocabulary) != len(state["labels"]) + 1 or not all(
-            ((columns[name] >= 0) & (columns[name] < len(vocabulary))).all() for name in LABELS
-        ):
+        earlier = all(-1 <= j < n_sorted + k for k, j in enumerate(records.replaced))
+        if not earlier or records.appended > min(n, MAX_APPENDED):
+            raise ValueError("the history's last records are out of order")
+        if len(vocabulary) != len(state["labels"]) + 1:
             raise ValueError("the history names labels that are not stored")
-        if any(np.isinf(columns[name]).any() for name in (*SIZES, *TARGETS)):
-            raise ValueError("the history holds infinite amounts")
-        return cls(columns, vocabulary)
+        if not ((columns["state"] >= 0) & (columns["state"] < len(STATES))).all():
+            raise ValueError("the history holds an unknown state")
+        return records
 
 
-def known_codes(jobs: pd.DataFrame, column: str, vocabulary: Vocabulary) -> np.ndarray:
-    """Codes without adding to the vocabulary: every new label gets the next free one."""
-    codes, found = _factorise(jobs, column)
-    known = [vocabulary.get(text, len(vocabulary)) for text in found]
-    return np.array([*known, NO_LABEL], np.int32)[codes]
+def _blank(n: int, dtype: Any) -> np.ndarray:
+    return np.full(n, np.nan) if dtype == np.float64 else np.zeros(n, dtype)
 
 
-def _factorise(jobs: pd.DataFrame, column: str) -> tuple[np.ndarray, list[str]]:
-    if column not in jobs:
-        return np.full(len(jobs), -1), []
-    codes, found = pd.factorize(jobs[column])
-    return codes, found.tolist()
+def _coded(
+    jobs: JobArrays, name: str, vocabulary: Vocabulary, old: Vocabulary
+) -> tuple[np.ndarray, Vocabulary]:
+    """A label's codes, and the vocabulary with its new texts. The `old` one is never changed."""
+    if name not in jobs.labels and name not in jobs.numbers:
+        return np.zeros(len(jobs), np.int32), vocabulary
+    codes, texts = jobs.label(name)
+    known = np.zeros(len(texts) + 1, np.int32)
+    known[codes] = 1
+    known[-1] = NO_LABEL
+    for code in np.flatnonzero(known).tolist():
+        if texts[code] not in vocabulary:
+            vocabulary = dict(old) if vocabulary is old else vocabulary
+            vocabulary[texts[code]] = len(vocabulary)
+        known[code] = vocabulary[texts[code]]
+    return known[codes], vocabulary
+
+
+def _course(jobs: JobArrays, submit: np.ndarray) -> dict[str, np.ndarray]:
+    """Each job's state and times, made to agree with each other."""
+    codes, found = jobs.label("state")
+    start = jobs.number("start")
+    state = np.array([*map(STATES.index, found), PENDING], np.int8)[codes]
+    state[(codes < 0) & ~np.isnan(start) & np.isnan(jobs.number("end"))] = RUNNING
+    end = np.maximum(end_times(jobs, submit), submit + _INSTANT)
+    start = np.where(np.isnan(start), end - jobs.number("runtime"), start)
+    start = np.where(np.isnan(start) | (state == PENDING), np.inf, np.maximum(start, submit))
+    end = np.where(state < RUNNING, end, np.inf)
+    return {"state": state, "submit": submit, "start": start, "end": end}

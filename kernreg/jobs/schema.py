@@ -42,14 +42,14 @@ _CORE = {
     "requested_time": Column("number", "s", positive=True),
     "memory": Column("number", "B", known="end", positive=True),
     "requested_memory": Column("number", "B", positive=True),
-    "cpus": Column("number", positive=True),
+    "cpus": Column("number", positive=True, spellings=("NumberOfProcessors",)),
     "nodes": Column("number", positive=True),
     "tasks": Column("number", positive=True),
 }
 SCHEMA = _CORE | {
-    "job_type": Column("label", spellings=("ProgramName",)),
+    "job_type": Column("label", spellings=("ProgramName", "ApplicationName")),
     "production": Column("label"),
-    "version": Column("label", spellings=("ProgramVersion",)),
+    "version": Column("label", spellings=("ProgramVersion", "ApplicationVersion")),
     "run": Column("number", spellings=("RunNumber",)),
     "trigger": Column("label", spellings=("TCK",)),
     "hs06": Column(
@@ -61,7 +61,7 @@ SCHEMA = _CORE | {
     "events": Column(
         "number", spellings=("NumberOfEvents", "EventInputStat", "StatisticsRequested")
     ),
-    "event_type": Column("label"),
+    "event_type": Column("label", spellings=("EventTypeId",)),
     "site": Column("label", known="placement"),
     "file_size": Column("number", "B", spellings=("input_size",)),
     "event_size": Column("number", "B"),

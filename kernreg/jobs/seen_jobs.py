@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from kernreg.common.model_file import State
 
@@ -12,28 +13,35 @@ MAX_KEYS = 500_000
 
 @dataclass(frozen=True)
 class SeenJobs:
-    """Sorted keys with their end times. Every job that ended by `horizon` counts as seen."""
+    """Sorted keys with their end times. Jobs that ended by `horizon` have been forgotten."""
 
     keys: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))
     ends: np.ndarray = field(default_factory=lambda: np.empty(0))
     horizon: float = -np.inf
 
-    def has(self, keys: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    def has(self, keys: np.ndarray) -> np.ndarray:
         if len(self.keys) == 0:
-            return np.asarray(ends <= self.horizon)
+            return np.zeros(len(keys), bool)
+        if len(keys) > len(self.keys) // 8:  # hashing beats that many binary searches
+            return np.asarray(pd.Index(self.keys).unique().get_indexer(keys) >= 0)
         places = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
-        return np.asarray((self.keys[places] == keys) | (ends <= self.horizon))
+        return np.asarray(self.keys[places] == keys)
 
     def including(self, keys: np.ndarray, ends: np.ndarray, timed: bool) -> Self:
+        old, horizon = self, self.horizon
+        if (count := len(self.keys) + len(keys)) > MAX_KEYS:
+            share = 1 - 0.9 * MAX_KEYS / count
+            newest_dropped = float(np.quantile(np.append(self.ends, ends), share, method="lower"))
+            old = type(self)(*(a[self.ends > newest_dropped] for a in (self.keys, self.ends)))
+            keys, ends = (a[ends > newest_dropped] for a in (keys, ends))
+            horizon = max(horizon, newest_dropped) if timed else horizon
         order = np.argsort(keys)
-        places = np.searchsorted(self.keys, keys[order])
-        keys = np.insert(self.keys, places, keys[order])
-        ends = np.insert(self.ends, places, ends[order])
-        if len(keys) <= MAX_KEYS:
-            return type(self)(keys, ends, self.horizon)
-        newest_dropped = float(np.quantile(ends, 1 - 0.9 * MAX_KEYS / len(keys), method="lower"))
-        kept = ends > newest_dropped
-        return type(self)(keys[kept], ends[kept], newest_dropped if timed else self.horizon)
+        places = np.searchsorted(old.keys, keys[order])
+        keys, ends = (
+            np.insert(old.keys, places, keys[order]),
+            np.insert(old.ends, places, ends[order]),
+        )
+        return type(self)(keys, ends, horizon)
 
     def to_state(self) -> State:
         return {"keys": self.keys, "ends": self.ends, "horizon": self.horizon}

@@ -6,16 +6,21 @@ import unicodedata
 FINAL_STATES = ("completed", "failed", "timeout", "out_of_memory", "cancelled")
 UNFINISHED_STATES = ("running", "pending")
 STATES = (*FINAL_STATES, *UNFINISHED_STATES)
+# Records hold a state as its position in STATES, so finished ones are those below RUNNING.
+COMPLETED, TIMEOUT, OUT_OF_MEMORY, RUNNING, PENDING = map(
+    STATES.index, ("completed", "timeout", "out_of_memory", "running", "pending")
+)
 
 _WORDS = {
-    "completed": "complete done finished success successful succeeded ok cached cd",
+    "completed": "complete done finished success successful succeeded pass passed ok cached cd",
     "failed": "fail failure error node_fail boot_fail launch_failed stalled f nf bf",
     "timeout": "time_out timed_out timedout to",
     "out_of_memory": "outofmemory oom",
     "cancelled": "canceled aborted killed removed deleted preempted deadline revoked ca pr dl rv",
     "running": "suspended resizing completing configuring stopped signaling stage_out r s rs cg",
     "pending": "requeued requeue_hold requeue_fed special_exit resv_del_hold queued waiting "
-    "submitted new idle held pd rq",
+    "submitted new idle held pd rq "
+    "received checking matched staging scouting submitting rescheduled",
 }
 _STATE_OF = {word: state for state, words in _WORDS.items() for word in (state, *words.split())}
 

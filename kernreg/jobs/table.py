@@ -4,23 +4,22 @@ Text columns have pandas' ``str`` dtype, numbers are float64 (seconds, bytes, co
 are ``datetime64[us]`` without a zone: UTC where the source says which zone it means.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from kernreg.common.errors import Count, InputError, Row, warn
 from kernreg.common.text import column_key
 from kernreg.estimators.encoding import as_frame
+from kernreg.jobs.arrays import numbers_of
 from kernreg.jobs.schema import (
     ID_COLUMNS,
     NODE_COLUMNS,
     OUTCOME_COLUMNS,
     SCHEMA,
-    TEXT_COLUMNS,
     TIME_COLUMNS,
     names_jobs,
     our_names,
@@ -28,6 +27,8 @@ from kernreg.jobs.schema import (
 from kernreg.jobs.values import (
     MAX_EPOCH_SECONDS,
     READERS,
+    RESULTS,
+    derived,
     is_known,
     read_amount,
     read_time,
@@ -36,13 +37,6 @@ from kernreg.jobs.values import (
 _TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
 _TIME = "datetime64[us]"
 _SEQUENCES = (list, tuple, range, np.ndarray, pd.Series, pd.Index, pd.api.extensions.ExtensionArray)
-# What stands for a job without an id. Saved models hold hashes of these, so they never change.
-_WHOLE_RECORD = (
-    *("job_id", "user", "group", "name", "queue", "state", "submit", "start", "end", "runtime"),
-    *("cpu_time", "requested_time", "memory", "requested_memory", "cpus", "nodes", "tasks"),
-    *("job_type", "production", "version", "run", "trigger", "hs06", "events", "file_size"),
-    *("event_size", "luminosity", "multiplicity", "time_per_event", "cluster"),
-)
 
 
 def is_job_table(frame: pd.DataFrame) -> bool:
@@ -102,46 +96,21 @@ def as_job_table(jobs: Any) -> pd.DataFrame:
     return frame
 
 
-def job_keys(jobs: pd.DataFrame) -> NDArray[np.uint64]:
-    """A hash for each row that is equal for records of one job in different exports.
-
-    A job is its cluster, id, submit time and array index or step. Without an id, the whole
-    record stands for it. Rows of this table that nothing tells apart get distinct keys.
-    """
-    ids = jobs["job_id"] if "job_id" in jobs else pd.Series(index=jobs.index, dtype=_TEXT)
-    if "record_id" in jobs:
-        ids = jobs["record_id"].fillna(ids)
-    keys = _hash(jobs.assign(job_id=ids), ("cluster", "job_id", "submit", "array_index", "step"))
-    anonymous = ids.isna().to_numpy()
-    if anonymous.any():
-        keys[anonymous] = _hash(jobs[anonymous], _WHOLE_RECORD)
-    repeat = pd.Series(keys).groupby(keys, sort=False).cumcount().to_numpy(np.uint64)
-    return np.asarray(pd.util.hash_array(keys + repeat), dtype=np.uint64)
-
-
-def _hash(jobs: pd.DataFrame, columns: Iterable[str]) -> NDArray[np.uint64]:
-    """A sum over the known values, so that an absent column and a null one hash alike."""
-    total = np.zeros(len(jobs), np.uint64)
-    for name in columns:
-        if has_values(jobs, name):
-            codes, values = pd.factorize(jobs[name])
-            salt = pd.util.hash_array(np.array([name], dtype=object))
-            plain = values.to_numpy(object) if name in TEXT_COLUMNS else values.to_numpy()
-            hashes = pd.util.hash_array(pd.util.hash_array(plain, categorize=False) ^ salt)
-            total += np.append(hashes, np.uint64(0))[codes]
-    return total
-
-
-def holds_columns(jobs: Mapping[Any, Any]) -> bool:
-    """Whether a mapping is a table, with a sequence for each column, rather than one job."""
-    return bool(jobs) and all(isinstance(value, _SEQUENCES) for value in jobs.values())
+def is_one_job(jobs: Any) -> bool:
+    """Whether this is a row or a mapping, and not one with a sequence for each column."""
+    if isinstance(jobs, dict | Mapping):
+        for value in jobs.values():
+            if type(value) in (str, float, int) or not isinstance(value, _SEQUENCES):
+                return True
+        return not jobs
+    return isinstance(jobs, pd.Series)
 
 
 def _as_pandas(jobs: Any) -> pd.DataFrame:
-    if isinstance(jobs, Mapping) and holds_columns(jobs):
-        return pd.DataFrame(dict(jobs)).reset_index(drop=True)
-    if isinstance(jobs, Mapping | pd.Series):
+    if is_one_job(jobs):
         jobs = [dict(jobs)]
+    elif isinstance(jobs, Mapping):
+        return pd.DataFrame(dict(jobs)).reset_index(drop=True)
     if isinstance(jobs, list | tuple) and all(isinstance(job, Mapping) for job in jobs):
         # Each may spell its names in its own way.
         rows = [dict(zip(our_names(tuple(job)), job.values(), strict=True)) for job in jobs]
@@ -223,16 +192,11 @@ _CONVERTERS = {
 
 
 def _derive(jobs: pd.DataFrame) -> None:
-    if "runtime" not in jobs and "start" in jobs and "end" in jobs:
-        # Local times can run backwards when the clocks change.
-        elapsed = (jobs["end"] - jobs["start"]).dt.total_seconds()
-        jobs["runtime"] = elapsed.where(elapsed >= 0)
-    if {"hs06", "cpu_time", "events"} <= set(jobs.columns):
-        derived = jobs["hs06"] * jobs["cpu_time"] / jobs["events"]
-        derived = derived.where(np.isfinite(derived) & (derived > 0))
-        given = jobs.get("time_per_event")
-        jobs["time_per_event"] = derived if given is None else given.fillna(derived)
-    results = [name for name in ("runtime", "cpu_time", "memory", "time_per_event") if name in jobs]
+    inputs = ("runtime", "hs06", "cpu_time", "events", "time_per_event")
+    inputs += () if "runtime" in jobs else ("start", "end")
+    for name, values in derived({n: numbers_of(jobs[n]) for n in inputs if n in jobs}).items():
+        jobs[name] = values
+    results = [name for name in RESULTS if name in jobs]
     if results:
         state = jobs["state"] if "state" in jobs else pd.Series(index=jobs.index, dtype=_TEXT)
         if state.hasnans:

@@ -16,6 +16,7 @@ from kernreg.common.units import parse_duration, parse_size
 from kernreg.jobs.schema import SCHEMA, our_names
 from kernreg.jobs.states import STATES, state_name
 
+RESULTS = ("runtime", "cpu_time", "memory", "time_per_event")  # a job with one has completed
 MAX_EPOCH_SECONDS = 2.5e11  # beyond the year 9999, a number is not in seconds
 _EPOCH = datetime(1970, 1, 1)
 _WITH_UNIT: dict[str | None, Callable[[str], float]] = {"s": parse_duration, "B": parse_size}
@@ -95,6 +96,21 @@ def read_time(name: str, value: Any) -> float:
     raise InputError(
         f"{name} must be a datetime, ISO 8601 text or seconds since 1970, not {value!r}"
     )
+
+
+def derived(job: Mapping[str, Any]) -> dict[str, Any]:
+    """The run time and time per event where they follow from other columns: numbers or arrays."""
+    found = {}
+    if "runtime" not in job and "start" in job and "end" in job:
+        elapsed = np.round(job["end"] - job["start"], 6)
+        # Local times can run backwards when the clocks change.
+        found["runtime"] = np.where(elapsed >= 0, elapsed, np.nan)[()]
+    if "hs06" in job and "cpu_time" in job and "events" in job:
+        cost = job["hs06"] * job["cpu_time"] / np.where(job["events"] > 0, job["events"], np.nan)
+        given = job.get("time_per_event", np.nan)
+        cost = np.where(is_known("time_per_event", cost), cost, np.nan)
+        found["time_per_event"] = np.where(np.isnan(given), cost, given)[()]
+    return found
 
 
 def production_name(text: str) -> str:

@@ -12,7 +12,7 @@ import pytest
 from job_logs import HOUR, T0, around, busy_log, series
 
 import kernreg
-from kernreg import InputError, JobPredictor
+from kernreg import DataWarning, InputError, JobPredictor
 from kernreg.common.model_file import write_model
 from kernreg.jobs import seen_jobs
 from kernreg.jobs import store as history
@@ -75,7 +75,9 @@ def test_the_history_is_bounded_and_still_knows_rare_users_and_old_jobs(monkeypa
     state = predictor.to_state()["history"]
     assert len(state["records"]["labels"]) <= 402
     assert len(state["seen"]["keys"]) <= 1000
-    assert predictor.observe(rare).last_observed_.known == 5
+    with pytest.warns(DataWarning, match="5 jobs ended before the oldest"):
+        backfill = predictor.observe(rare).last_observed_
+    assert (backfill.added, backfill.known, backfill.too_old) == (0, 0, 5)
     answer = predictor.predict(JOB | {"user": "rare"})
     assert answer["basis"] == "own"
     assert answer["runtime_estimate"] == pytest.approx(2 * HOUR, rel=0.1)
@@ -170,6 +172,7 @@ def test_one_answer_loads_neither_scikit_learn_nor_deap(tmp_path):
 
 @pytest.mark.parametrize("method", ["history", "mle"])
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.filterwarnings("ignore::kernreg.DataWarning")
 def test_ragged_records_give_sane_answers_and_a_loadable_model(method, seed, tmp_path):
     generator, n = np.random.default_rng(seed), 90
     log = busy_log(n, seed).assign(state=generator.choice(STATES, n), events=1000.0)

@@ -53,7 +53,7 @@ def _observe(model: Any, reading: Reading, path: Path) -> tuple[dict[str, Any], 
     seen = model.observe(reading.jobs(path)).last_observed_
     if seen.unidentified:
         warn(f"{seen.unidentified:,} jobs have no id or time, so a repeat would count them again")
-    return seen._asdict(), (
+    return seen.to_dict(), (
         f"Added {seen.added:,} new jobs; {seen.replaced:,} unfinished ones got a newer record; "
         f"{seen.known:,} were known already."
     )

@@ -87,12 +87,33 @@ def pack(
 
 @compiled(fastmath=True, inline=True)
 def _keyed_slot(key: int, keys: np.ndarray, first: int) -> int:
+    """`keys` are sorted, but for those that were appended, which follow as their complements."""
     low, count = 0, len(keys)
     while count > 1:
         half = count // 2
-        low += half if keys[low + half] <= key else 0
+        low += half if np.uint64(keys[low + half]) <= np.uint64(key) else 0
         count -= half
-    return first + low if count and keys[low] == key else _EMPTY_SLOT
+    if count and keys[low] == key:
+        return first + low
+    low = len(keys) - 1
+    while low >= 0 and keys[low] < 0:
+        if keys[low] == ~key:
+            return first + low
+        low -= 1
+    return _EMPTY_SLOT
+
+
+@compiled(fastmath=True, inline=True)
+def _note_lags(job: Record, jobs: np.ndarray) -> None:
+    latest = max(job["newest"][SAME_USER], job["newest"][FAILURES])
+    job["user_lag"] = UNKNOWN if latest == NO_JOB else jobs[latest]["value"]
+    latest = job["newest"][SAME_SHAPE]
+    job["shape_lag"] = UNKNOWN if latest == NO_JOB else jobs[latest]["value"]
+
+
+@compiled(fastmath=True, inline=True)
+def _pause(seconds: float) -> np.float32:
+    return rough_log2(F(10 + min(max(seconds, 0.0), 1e6)))
 
 
 @compiled(fastmath=True)
@@ -116,17 +137,13 @@ def look_up(
     for kind in range(LISTS):
         newest[kind] = heads[slot[kind]]
 
-    latest = max(newest[SAME_USER], newest[FAILURES])
-    job["user_lag"] = UNKNOWN if latest == NO_JOB else jobs[latest]["value"]
-    latest = newest[SAME_SHAPE]
-    job["shape_lag"] = UNKNOWN if latest == NO_JOB else jobs[latest]["value"]
+    _note_lags(job, jobs)
     if np.isnan(job["submit"]):
         # It is taken to keep the user's pace; right at `now`, the latest result would be all.
         latest = newest[SAME_USER]
         due = now if latest == NO_JOB else jobs[latest]["submit"] + 2.0 ** jobs[latest]["pause"]
         job["submit"] = max(due, now)
-    pause = min(max(job["submit"] - submitted[job["user"]], 0.0), 1e6)
-    job["pause"] = rough_log2(F(10 + pause))
+    job["pause"] = _pause(job["submit"] - submitted[job["user"]])
     job["hour"] = 24 * (job["submit"] / 86400 - np.floor(job["submit"] / 86400))
 
 
@@ -169,8 +186,9 @@ def _finish(jobs: np.ndarray, j: Integer, heads: np.ndarray, passed_over: np.nda
 @compiled(fastmath=True)
 def link(
     jobs: np.ndarray, by_submit: np.ndarray, by_start: np.ndarray, keys: np.ndarray, users: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Fill in the lists; return their final heads and each user's last submit time.
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Fill in the lists; return their final heads, each user's last submit time, and how many of
+    each user's results the THINNED list has passed over since its last.
 
     Every job must start no earlier than it is submitted and end later. A job that has not ended
     has an infinite `end`; `by_start` holds only jobs that started.
@@ -191,4 +209,53 @@ def link(
             job = jobs[by_submit[position]]
             look_up(job, now, jobs, keys, heads, submitted)
             submitted[job["user"]] = now
-    return heads, submitted
+    return heads, submitted, passed_over
+
+
+@compiled(fastmath=True)
+def is_listed(key: int, keys: np.ndarray) -> bool:
+    return _keyed_slot(key, keys, _FIRST_USER_SLOT) != _EMPTY_SLOT
+
+
+@compiled(fastmath=True)
+def link_last(
+    jobs: np.ndarray,
+    replaced: int,
+    runs: bool,
+    keys: np.ndarray,
+    heads: np.ndarray,
+    submitted: np.ndarray,
+    passed_over: np.ndarray,
+) -> None:
+    """Make the last job the newest of its lists, whenever it ended.
+
+    Args:
+        replaced: The position of an earlier record of that job, or -1.
+        runs: Whether a job that has started goes into the STARTED list.
+    """
+    j = len(jobs) - 1
+    job, user = jobs[j], jobs[j]["user"]
+    look_up(job, job["submit"], jobs, keys, heads, submitted)
+    for kind in range(LISTS):  # wind the lists back to its submission
+        newest = job["newest"][kind]
+        while newest >= 0 and (
+            jobs[newest]["start"] >= job["submit"]
+            if kind == STARTED
+            else jobs[newest]["end"] > job["submit"]
+        ):
+            newest = jobs[newest]["previous"][kind]
+        job["newest"][kind] = newest
+    _note_lags(job, jobs)
+    if replaced >= 0:
+        job["pause"] = jobs[replaced]["pause"]
+        # Older versions of the index share this record; at their clocks it is still running.
+        jobs[replaced]["end"] = min(
+            jobs[replaced]["end"], job["end"] if job["end"] < 1e300 else job["start"]
+        )
+    elif submitted[user] > job["submit"] and job["newest"][SAME_USER] >= 0:
+        job["pause"] = _pause(job["submit"] - jobs[job["newest"][SAME_USER]]["submit"])
+    submitted[user] = max(submitted[user], job["submit"])
+    if runs and job["start"] < 1e300:
+        _start(jobs, j, heads)
+    if job["end"] < 1e300:
+        _finish(jobs, j, heads, passed_over)

@@ -8,30 +8,48 @@ import numpy as np
 import pandas as pd
 
 from kernreg.common.errors import InputError, warn
-from kernreg.common.validation import check_choice, check_risk, check_seed
+from kernreg.common.units import readable_duration
+from kernreg.common.validation import check_choice, check_risk, check_seed, check_whole
 from kernreg.compute.requests.calibration import CALIBRATION_SIZE
-from kernreg.compute.requests.codes import BASIS, ESTIMATE, NO_EVIDENCE, REQUEST, SUPPORT
+from kernreg.compute.requests.codes import (
+    BASIS,
+    ESTIMATE,
+    NO_EVIDENCE,
+    PLAN,
+    REQUEST,
+    SUPPORT,
+)
+from kernreg.jobs.applying import AppliedPolicy, planned
+from kernreg.jobs.arrays import JobArrays, check_inputs, require_columns
+from kernreg.jobs.evaluation.operation import operate
 from kernreg.jobs.evaluation.scores import Scorer
+from kernreg.jobs.knowledge import Knowledge, Setup
 from kernreg.jobs.methods.choice import (
     DEFAULT_MEMORY_RISK,
     DEFAULT_RISK,
     METHODS,
     check_targets,
+    check_work_risk,
     choose_method,
+    further_columns,
+    model_class,
 )
-from kernreg.jobs.methods.history.model import HistoryModel
-from kernreg.jobs.methods.protocol import BASES, Options
+from kernreg.jobs.methods.protocol import BASES, Options, TargetModel
+from kernreg.jobs.own_past import at_submission
+from kernreg.jobs.policy import as_policy
 from kernreg.jobs.records import Records
 from kernreg.jobs.schema import LIMITS
 from kernreg.jobs.store import JobStore
 from kernreg.jobs.table import as_job_table, has_values, is_synthetic, memory_is_virtual
+from kernreg.jobs.values import read_amount
 
 if TYPE_CHECKING:
     from kernreg.jobs.methods.productions.drift import Drift
     from kernreg.jobs.methods.productions.learning_loop import Start
 
-_EVERY = 100
 _RISKS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
+_FEW_RISKS = (0.01, 0.05, 0.1)  # where each is a long replay
+_MAX_JOBS_ONE_BY_ONE = 10_000  # with feedback and no refresh, more take minutes
 
 
 @dataclass(frozen=True)
@@ -43,6 +61,7 @@ class MethodReplay:
     support: np.ndarray
     basis: np.ndarray  # positions in BASES
     weights: dict[str, float]  # of the features, at the end
+    plan: np.ndarray  # the run time to plan a queue with
     search_history: tuple[float, ...] = ()  # the last search's best score by generation
     drift: "Sequence[Drift]" = ()
     similar: "Sequence[Start]" = ()
@@ -64,6 +83,28 @@ class Replay:
     _log: "_Log" = field(repr=False)
 
     @property
+    def setup(self) -> Setup:
+        """The arguments of the JobPredictor that was replayed."""
+        return self._log.setup
+
+    @property
+    def refresh(self) -> float | None:
+        """The seconds between updates of the model; None if it learnt from each job at once."""
+        return self._log.refresh
+
+    @property
+    def feedback(self) -> bool:
+        """Whether the requests became the jobs' limits."""
+        return self._log.feedback
+
+    @property
+    def policy_in_words(self) -> str:
+        """Which policy was scored, and how it was operated."""
+        pace = f"every {readable_duration(self.refresh)}" if self.refresh else "as each job ends"
+        limits = "requests become the limits" if self.feedback else "jobs run as in the log"
+        return f"{self.setup.describe_policy()}; the model learns {pace}; {limits}"
+
+    @property
     def jobs(self) -> pd.DataFrame:
         """The job table that was replayed, in input order."""
         return self._log.table
@@ -78,13 +119,14 @@ class Replay:
         """Whether the log's memory is address space, which overstates resident memory."""
         return memory_is_virtual(self.jobs)
 
-    def risk_curve(self, risks: Sequence[float] = _RISKS) -> pd.DataFrame:
+    def risk_curve(self, risks: Sequence[float] | None = None) -> pd.DataFrame:
         """The first method's scores at each risk: a replay each, with the unsearched weights."""
-        risks = [check_risk(risk, "risk") for risk in risks]
-        runs = self._log.run(next(iter(self.methods)), risks, search=False)
-        return pd.DataFrame(
-            [{"risk": risk, **run.scores} for risk, run in zip(risks, runs, strict=True)]
-        )
+        usual = _FEW_RISKS if self.refresh or self.feedback else _RISKS
+        rows = []
+        for risk in map(check_risk, usual if risks is None else risks):
+            setup = self.setup._replace(risk=risk, memory_risk=risk, search=False)
+            rows.append({"risk": risk, **self._log.run(next(iter(self.methods)), setup).scores})
+        return pd.DataFrame(rows)
 
 
 def replay(
@@ -93,8 +135,14 @@ def replay(
     method: str | Sequence[str] = "auto",
     risk: float | None = None,
     *,
+    features: Sequence[str] | None = None,
+    groups: Sequence[str] | None = None,
+    work_risk: float | None = None,
+    policy: Any = None,
+    refresh: Any = None,
+    feedback: bool = False,
     every: int | None = None,
-    cap: bool = True,
+    cap: bool | None = None,
     node_columns: bool = False,
     drift: bool = True,
     search: bool = True,
@@ -107,33 +155,63 @@ def replay(
         target: Default: the first of "time_per_event", "runtime" and "memory" that the jobs have.
         method: One of JobPredictor's, or several to compare.
         risk: The share of jobs that may exceed their request: 0.05, or 0.01 for memory.
-        every: Methods other than "history" learn after this many jobs (100).
-        cap: Never ask for more time than the job's own `requested_time`.
+        refresh: A duration, such as "1d": the model learns only at each multiple of it, so at
+            midnight. By default it learns from each job as it ends.
+        feedback: The requests become the limits, and a job that needs more is recorded as killed.
+        every: "mle", "linear" and "kernel" learn in blocks of this many jobs, as in the paper.
+        cap: Never ask for more time than the job itself did. Default: yes, or as the policy says.
         node_columns: Let "linear" and "kernel" use hs06, which is unknown at submission.
-        drift: Let methods other than "history" forget what came before a lasting shift.
-        search, random_state, n_jobs: As for JobPredictor.
+        drift: Let "mle", "linear" and "kernel" forget what came before a lasting shift.
+        features, groups, work_risk, policy, search, random_state, n_jobs: As for JobPredictor.
     """
-    table = as_job_table(jobs)
+    table, policy = as_job_table(jobs), as_policy(policy)
     target = _usual_target(table) if target is None else check_targets([target])[0]
     default_risk = DEFAULT_MEMORY_RISK if target == "memory" else DEFAULT_RISK
-    risk = check_risk(default_risk if risk is None else risk, "risk")
+    risk = check_risk(default_risk if risk is None else risk)
+    if policy and policy.lower_only and cap is not None and not cap:
+        raise InputError("the policy lowers only, so the cap cannot be off; set lower_only = false")
+    setup = Setup(
+        targets=(target,),
+        risk=risk,
+        memory_risk=risk,
+        work_risk=check_work_risk(work_risk),
+        cap=policy is None if cap is None else bool(cap),
+        policy=policy,
+        features=check_inputs(features, "features"),
+        groups=check_inputs(groups, "groups"),
+        search=search,
+        random_state=check_seed(random_state),
+        n_jobs=n_jobs,
+        every=1 if every is None else check_whole(every, "every"),
+        node_columns=node_columns,
+        drift=drift,
+    )
     asked = [
-        check_choice(name, "method", METHODS)
-        for name in ([method] if isinstance(method, str) else method)
+        check_choice(m, "method", METHODS)
+        for m in ([method] if isinstance(method, str) else method)
     ]
-    names = [choose_method(table) if name == "auto" else name for name in asked or ["auto"]]
+    names = [choose_method(table, setup.features, setup.groups, name) for name in asked or ["auto"]]
     if {*names} == {"history"} and (every is not None or node_columns or not drift):
         warn(
             "the history method learns from each job as it ends and uses no node columns; "
             "the options for blocks, node columns and drift apply to mle, linear and kernel"
         )
-    cap = cap and target == "runtime"
-    options = Options(target, risk, cap, search, check_seed(random_state), n_jobs)
-    loop = {"every": _EVERY if every is None else every, "node_columns": node_columns}
-    log = _Log.of(table, options, loop | {"drift": drift})
-    methods = {name: log.run(name, [risk], search)[0] for name in dict.fromkeys(names)}
+    log = _Log.of(table, setup, names, _interval(refresh), bool(feedback))
+    methods = {name: log.run(name, setup) for name in dict.fromkeys(names)}
     scores = methods[names[0]].scores
     return Replay(target, risk, log.frame(methods), scores, methods, log.order, log.timed, log)
+
+
+def _interval(refresh: Any) -> float | None:
+    if refresh is None:
+        return None
+    try:
+        seconds = read_amount("runtime", refresh)
+    except InputError:
+        seconds = np.nan
+    if not 1 <= seconds < np.inf:
+        raise InputError(f"refresh must be a duration, such as 1d or 6h, not {refresh!r}")
+    return seconds
 
 
 def _usual_target(table: pd.DataFrame) -> str:
@@ -151,86 +229,108 @@ class _Log:
     """A table made ready to be replayed by any method, at any risk."""
 
     table: pd.DataFrame
-    options: Options
-    loop: dict[str, Any]
+    target: str
+    setup: Setup
+    refresh: float | None
+    feedback: bool
     records: Records  # by end time
     rows: np.ndarray  # each record's row in the table
-    by_submit: np.ndarray  # records, with ties in the table's order
-    order: np.ndarray
+    order: np.ndarray  # rows in the order of submission
     scorer: Scorer
     timed: bool
 
     @classmethod
-    def of(cls, table: pd.DataFrame, options: Options, loop: dict[str, Any]) -> Self:
-        history, (rows, _) = JobStore.of(table)
-        records = history.records
-        if (records.evidence(options.target)[1] == NO_EVIDENCE).all():
-            raise InputError(f"no finished job has a {options.target}, so none can be predicted")
-        by_row = _inverse(rows)
-        by_submit = by_row[np.argsort(records["submit"][by_row], kind="stable")]
-        scorer = Scorer(records, by_submit, options.target)
-        order = rows[by_submit]
-        return cls(table, options, loop, records, rows, by_submit, order, scorer, history.timed)
+    def of(
+        cls,
+        table: pd.DataFrame,
+        setup: Setup,
+        methods: Sequence[str],
+        refresh: float | None,
+        feedback: bool,
+    ) -> Self:
+        (target,), named = setup.targets or (), (*(setup.features or ()), *(setup.groups or ()))
+        require_columns(table, named)
+        further = [*named, *(name for each in methods for name in further_columns(table, each))]
+        store = JobStore.of(JobArrays.of_table(table, further))
+        records = store.records
+        if (records.evidence(target)[1] == NO_EVIDENCE).all():
+            raise InputError(f"no finished job has a {target}, so none can be predicted")
+        if (refresh or feedback) and not store.timed:
+            raise InputError("refresh and feedback need the jobs' submit, start or end times")
+        if feedback and target not in LIMITS:
+            raise InputError(f"no limit is set on {target}; feedback is for runtime and memory")
+        if feedback and not refresh and len(records) > _MAX_JOBS_ONE_BY_ONE:
+            warn("feedback without a refresh updates the model for each job, which is slow; try 1d")
+        assert records.source is not None
+        rows, by_submit = records.source.rows, records.by_submit()
+        scorer = Scorer(records, by_submit, target)
+        operation = setup, refresh, feedback
+        return cls(table, target, *operation, records, rows, rows[by_submit], scorer, store.timed)
 
-    def run(self, method: str, risks: Sequence[float], search: bool) -> list[MethodReplay]:
-        options = [self.options._replace(risk=risk, search=search) for risk in risks]
-        if method == "history":
-            return [self._scored(self._by_history(each)) for each in options]
-        return [self._scored(run) for run in self._by_learner(method, options)]
-
-    def _by_history(self, options: Options) -> MethodReplay:
-        count = len(self.records)
-        unasked = {f"{options.target}_request": np.full(count, np.nan)}
-        records = replace(self.records, columns=self.records.columns | unasked)
-        model, forecasts = HistoryModel.empty(options).update(records, np.ones(count, bool))
+    def run(self, method: str, setup: Setup) -> MethodReplay:
+        model: TargetModel | None
+        if self.refresh or self.feedback:
+            blank = Knowledge.of(setup).using(method, self.records.further)
+            known, forecasts = operate(
+                blank, self.records, self.target, self.refresh, self.feedback
+            )
+            model, records = known.models.get(self.target), known.store.records
+        else:
+            options = setup.options(self.target, method, setup.capped)._replace(forecasts=True)
+            if method in ("mle", "linear", "kernel"):
+                return self._scored(self._by_learner(method, options))
+            unasked = {f"{self.target}_request": np.full(len(self.records), np.nan)}
+            records = replace(self.records, columns=self.records.columns | unasked)
+            model, forecasts = (
+                model_class(method).empty(options).update(records, np.ones(len(records), bool))
+            )
+            policy = AppliedPolicy(setup.policy, self.target, setup.cap)
+            policy.to_records(records, forecasts, at_submission(records, self.target))
         forecasts = forecasts.take(_inverse(self.rows), axis=0)
-        return MethodReplay(
+        run = MethodReplay(
             estimate=forecasts[:, ESTIMATE],
             request=forecasts[:, REQUEST],
             support=forecasts[:, SUPPORT],
             basis=forecasts[:, BASIS].astype(int),
-            weights=model.weights(records),
-            search_history=model.search_history,
+            weights=model.weights(records) if model else {},
+            plan=planned(setup.policy, *(forecasts[:, i] for i in (PLAN, ESTIMATE, REQUEST))),
+            search_history=model.search_history if model else (),
         )
+        return self._scored(run)
 
-    def _by_learner(self, method: str, options: Sequence[Options]) -> list[MethodReplay]:
+    def _by_learner(self, method: str, options: Options) -> MethodReplay:
         from kernreg.jobs.methods.productions.learning_loop import learning_loop
         from kernreg.jobs.methods.productions.model import calibrated, with_own_limits
 
-        target, levels = self.options.target, [1 - each.risk for each in options]
+        every = min(100 if options.every == 1 else options.every, len(self.records))
         result = learning_loop(
             self.table,
-            target,
+            self.target,
             method,
-            q=levels[0],
-            more_q=levels[1:],
-            random_state=self.options.random_state,
-            **self.loop,
+            q=1 - options.risk,
+            random_state=options.random_state,
+            every=every,
+            node_columns=options.node_columns,
+            drift=options.drift,
         )
-        records, back = self.records.take(self.by_submit), _inverse(self.order)
-        # Calibration, too, knows only what had ended when a job's block began.
-        every = min(self.loop["every"], len(records))
+        by_submit = self.records.by_submit()
+        records, back = self.records.take(by_submit), _inverse(self.order)
         began = records["submit"][np.arange(len(records)) // every * every]
         ended_before = np.append(np.searchsorted(self.records["end"], began, side="right"), 0)
-        runs = []
-        for each, level in zip(options, levels, strict=True):
-            estimates = result.estimate[self.order]
-            quantiles = result.more_quantiles.get(level, result.quantile)[self.order]
-            by_end, state = _inverse(self.by_submit), np.zeros(CALIBRATION_SIZE)
-            requests = calibrated(records, estimates, quantiles, by_end, ended_before, state, each)
-            estimates, requests = with_own_limits(estimates, requests, records.limits(target))
-            runs.append(
-                MethodReplay(
-                    estimates[back],
-                    requests[back],
-                    result.support,
-                    result.basis,
-                    result.weights,
-                    drift=result.drift,
-                    similar=result.similar,
-                )
-            )
-        return runs
+        estimates, quantiles = result.estimate[self.order], result.quantile[self.order]
+        by_end, state = _inverse(by_submit), np.zeros(CALIBRATION_SIZE)
+        requests = calibrated(records, estimates, quantiles, by_end, ended_before, state, options)
+        estimates, requests = with_own_limits(estimates, requests, records.limits(self.target))
+        return MethodReplay(
+            estimates[back],
+            requests[back],
+            result.support,
+            result.basis,
+            result.weights,
+            estimates[back],
+            drift=result.drift,
+            similar=result.similar,
+        )
 
     def _scored(self, run: MethodReplay) -> MethodReplay:
         estimates, requests = run.estimate[self.order], run.request[self.order]
@@ -256,9 +356,10 @@ class _Log:
             "support": first.support,
             "basis": pd.array(BASES, dtype="str").take(first.basis),
         }
-        context = {name: name for name in ("user", "submit", "cpus", "run")}
-        context["limit"] = LIMITS.get(self.options.target, "")
-        columns |= {name: table[own] for name, own in context.items() if has_values(table, own)}
+        context = ("user", "submit", "cpus", "run")
+        columns |= {name: table[name] for name in context if has_values(table, name)}
+        if not np.isnan(limits := self.records.limits(self.target)).all():
+            columns["limit"] = limits[_inverse(self.rows)]
         for name, run in methods.items() if len(methods) > 1 else ():
             columns |= {f"estimate_{name}": run.estimate, f"request_{name}": run.request}
         return pd.DataFrame(columns, copy=False)

@@ -4,6 +4,7 @@ import numpy as np
 
 from kernreg.compute.requests.baselines import rules_of_thumb
 from kernreg.compute.requests.codes import MEASURED
+from kernreg.jobs.kills import kill_shares
 from kernreg.jobs.records import Records
 
 _WARM_UP = 5  # the first fifth of the jobs is not scored
@@ -33,6 +34,8 @@ class Scorer:
         self.scored = usable[warm_up:]
         self._values, self._limits = values[self.scored], limits[self.scored]
         self._cpus = np.nan_to_num(records["cpus"][by_submit[self.scored]], nan=1)
+        self._users = records["user"][by_submit[self.scored]]
+        self._runtimes = records["runtime"][by_submit[self.scored]]
         # A scheduler enforces the time limit, so no more time than that is ever needed.
         ceiling = self._limits if target == "runtime" else np.nan
         self._needed = np.fmin(self._values, ceiling)
@@ -80,6 +83,9 @@ class Scorer:
             "mae_vs_last_two": _ratio(mae, mae_last_two),
             "reserved_vs_percentile_rule": _ratio(mean(reserved), mean(reserved_by_rule)),
         }
+        runtimes = self._needed if self._target == "runtime" else self._runtimes
+        about = (request < self._needed, runtimes, self._cpus, self._users)
+        scores = kill_shares(*(column[answered] for column in about)) | scores
         if 2 * (self._limits > 0).sum() > len(self._limits):
             scores["mae_users"], scores["accuracy_users"] = errors(self._limits)
             scores["killed_users"], reserved_by_users = costs(self._limits)
@@ -88,6 +94,9 @@ class Scorer:
             if self._target == "runtime":
                 saved = mean((reserved_by_users - reserved) * self._cpus) * count
                 scores["core_hours_saved"] = saved / 3600
+                scores["core_hours_vs_users"] = _ratio(
+                    mean(reserved * self._cpus), mean(reserved_by_users * self._cpus)
+                )
         return scores
 
 

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from importlib import import_module
+from typing import Any
 
 import pandas as pd
 
 from kernreg.common.errors import InputError
+from kernreg.common.validation import is_number
 from kernreg.jobs.methods.protocol import TargetModel
-from kernreg.jobs.schema import TARGETS
-from kernreg.jobs.table import has_values
+from kernreg.jobs.schema import SCHEMA, TARGETS
+from kernreg.jobs.table import default_features, has_values
 
 # Imported on demand, so that a model starts without the other methods.
 _MODELS = {
@@ -32,8 +34,27 @@ def is_lhcb(jobs: pd.DataFrame) -> bool:
     return has_values(jobs, "production") or has_values(jobs, "time_per_event")
 
 
-def choose_method(jobs: pd.DataFrame) -> str:
-    """What "auto" stands for, given the first jobs."""
+def further_columns(jobs: pd.DataFrame, method: str) -> list[str]:
+    """The columns beyond the schema that a method may use without being told to."""
+    if method == "history":
+        return []
+    described = (name for name in default_features(jobs) if isinstance(name, str))
+    return [name for name in described if name not in SCHEMA and jobs[name].dtype.kind in "iuf"]
+
+
+def choose_method(
+    jobs: pd.DataFrame,
+    features: Sequence[str] | None = None,
+    groups: Sequence[str] | None = None,
+    method: str = "auto",
+) -> str:
+    """The method that was named, or what "auto" stands for, given the first jobs."""
+    if method == "history" and (features or groups):
+        raise InputError("the history method takes no features or groups; use linear or auto")
+    if method != "auto":
+        return method
+    if features or groups:
+        return "linear"
     physics, production = any(has_values(jobs, name) for name in _PHYSICS), is_lhcb(jobs)
     if physics and (production or not has_values(jobs, "user")):
         return "linear"
@@ -45,3 +66,12 @@ def check_targets(targets: str | Sequence[str]) -> tuple[str, ...]:
     if not names or any(name not in TARGETS for name in names):
         raise InputError(f"a target must be one of {', '.join(TARGETS)}; got {targets!r}")
     return tuple(name for name in TARGETS if name in names)
+
+
+def check_work_risk(risk: Any) -> float | None:
+    if risk is not None and not (is_number(risk) and 0 < risk <= 1):
+        raise InputError(
+            "work_risk is the share of core-hours that may lie in jobs that exceed their request: "
+            f"above 0 and at most 1, which counts jobs only (5% is 0.05), not {risk!r}"
+        )
+    return None if risk is None else float(risk)

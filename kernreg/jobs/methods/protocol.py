@@ -1,6 +1,6 @@
 """What every method offers for one target, and what it is told."""
 
-from typing import NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -13,7 +13,13 @@ BASES = ("none", "similar", "own")  # by the kernels' code for them
 
 
 class Options(NamedTuple):
-    """A predictor's arguments, as they apply to one target."""
+    """A predictor's arguments, as they apply to one target.
+
+    Attributes:
+        work_risk: The share of core-hours that may lie in killed jobs; 1 counts jobs only.
+        every, node_columns, drift: As for `replay`.
+        forecasts: Whether the caller reads the forecasts that `update` returns.
+    """
 
     target: str
     risk: float
@@ -22,6 +28,13 @@ class Options(NamedTuple):
     random_state: int | None = 0
     n_jobs: int | None = None
     method: str = "history"
+    work_risk: float = 1.0
+    features: tuple[str, ...] | None = None
+    groups: tuple[str, ...] | None = None
+    every: int = 1
+    node_columns: bool = False
+    drift: bool = True
+    forecasts: bool = False
 
 
 class TargetModel(Protocol):
@@ -52,8 +65,14 @@ class TargetModel(Protocol):
             The new model, and for each arrived record its forecast as of its submission.
         """
 
-    def predict(self, jobs: NewJobs) -> np.ndarray:
-        """Forecasts for new jobs."""
+    def append(self, records: Records) -> Self:
+        """Learn from the last record, at a cost that does not depend on how many there are."""
+
+    def predict(self, jobs: NewJobs, risk: float | None = None) -> np.ndarray:
+        """Forecasts for new jobs, at the model's risk unless another is given."""
+
+    def explain(self, job: NewJobs) -> dict[str, Any]:
+        """One job's `group` or `neighbours`, the columns that are its `inputs`, and any `rules`."""
 
     def reindexed(self, records: Records) -> Self:
         """The same model on records from which old ones have been dropped."""

@@ -6,7 +6,8 @@ from format_examples import GIB, KIB, MIB, fields, values
 
 from kernreg import read_jobs
 from kernreg.formats.reading import is_job_table, read_table
-from kernreg.jobs.table import default_features, job_keys, memory_is_virtual
+from kernreg.jobs.keys import job_keys
+from kernreg.jobs.table import default_features, memory_is_virtual
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -1,53 +1,107 @@
 """One target's view of the job records, in the form that the history kernels read."""
 
 from collections.abc import Mapping
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 
 from kernreg.compute.history import scan as history_scan
-from kernreg.compute.history.layout import JOB, Settings
-from kernreg.compute.history.links import link, pack
+from kernreg.compute.history.layout import JOB, NO_JOB, Settings
+from kernreg.compute.history.links import is_listed, link, link_last, pack
 from kernreg.compute.jit import read_only
-from kernreg.compute.requests.codes import NO_LABEL
-from kernreg.jobs.records import Records
+from kernreg.compute.requests.codes import KILLED, NO_LABEL
+from kernreg.jobs.records import MAX_APPENDED, Records
 from kernreg.jobs.schema import LIMITS
 
 _NO_JOBS = np.empty(0, np.int64)
+_SPARE_LABELS = 1024
 
 
 class HistoryIndex:
-    """Built from records sorted by end time, and not changed once its jobs have been judged."""
+    """A JOB for each record, with its lists. Not changed once its jobs have been judged.
+
+    Attributes:
+        keys, heads, submitted: As `link` gives them, for `look_up`.
+        values, outcomes, limits, submit, end: The records' own, in plain units.
+    """
 
     def __init__(self, records: Records, target: str) -> None:
-        self.target = target
+        self.target, n_sorted = target, len(records) - records.appended
         values, outcomes = records.evidence(target)
-        self.values, self.outcomes = read_only(values), read_only(outcomes, np.int32)
-        self.limits = read_only(records.limits(target))
-        self.submit, self.end = read_only(records["submit"]), read_only(records["end"])
-        self.by_submit = records.by_submit()
-        start = read_only(records["start"])
+        room = len(records) + MAX_APPENDED
+        # Versions share these, and each reads only its own first rows.
+        self._jobs = np.zeros(room, JOB)  # NumPy asks for huge pages, and Numba does not
+        self._values, self._outcomes = np.empty(room), np.empty(room, np.int32)
+        self._n_used = [len(records)]
+        keys = self._pack(records, 0, values, outcomes)
+        in_order = records.take(slice(n_sorted)) if records.appended else records
+        self.by_submit, start = in_order.by_submit(), in_order["start"]
         # Only for run time is a running job a lower bound.
         started = self.by_submit[np.isfinite(start[self.by_submit]) & (target == "runtime")]
-        self.jobs = np.zeros(len(records), JOB)  # NumPy asks for huge pages, and Numba does not
-        submitted = submissions(records.columns, target)
-        keys = pack(self.jobs, submitted, start, self.end, self.values, self.outcomes)
-        requests = records[f"{target}_request"]
-        self.jobs["exceeded"] = (requests > 0) & (self.values > requests)
-        keys.sort()
-        self._keys = keys[np.diff(keys, prepend=-1) != 0]
-        self._heads, self._submitted = link(
-            self.jobs,
+        sorted_keys = np.sort(keys[: 2 * n_sorted])
+        self.keys = sorted_keys[np.diff(sorted_keys, prepend=-1) != 0]
+        self.heads, self.submitted, self._passed_over = link(
+            self._jobs[:n_sorted],
             self.by_submit,
             started[np.argsort(start[started], kind="stable")],
-            self._keys,
-            len(records.vocabulary) + 1,  # the last stands for every new user
+            self.keys,
+            len(records.vocabulary) + _SPARE_LABELS,  # and one for every new user
         )
+        for j, replaced in enumerate(records.replaced, n_sorted):
+            self._link(j, replaced, keys[2 * j : 2 * j + 2])
+        self._show(records)
+
+    def appended(self, records: Records) -> Self:
+        """With the last of these records, which must be the only new one."""
+        j = len(records) - 1
+        full = j >= len(self._jobs) or len(records.vocabulary) >= len(self.submitted)
+        if full or self._n_used != [j]:
+            return type(self)(records, self.target)
+        index, self._n_used[0] = copy(self), j + 1
+        index.heads, index.submitted = self.heads.copy(), self.submitted.copy()
+        index._passed_over = self._passed_over.copy()
+        keys = index._pack(records.last(), j, *records.last_evidence(self.target))
+        index._link(j, records.replaced[-1], keys)
+        index._show(records)
+        return index
+
+    def _pack(
+        self, records: Records, first: int, values: np.ndarray, outcomes: np.ndarray
+    ) -> np.ndarray:
+        rows = slice(first, first + len(records))
+        self._values[rows], self._outcomes[rows] = values, outcomes
+        start, end = read_only(records["start"]), read_only(records["end"])
+        submitted = submissions(records.columns, self.target)
+        keys = pack(
+            self._jobs[rows], submitted, start, end, self._values[rows], self._outcomes[rows]
+        )
+        requests = records[f"{self.target}_request"]
+        ours = (
+            (outcomes == KILLED) & (values >= requests) & (requests != records.limits(self.target))
+        )
+        self._jobs["exceeded"][rows] = (requests > 0) & ((values > requests) | ours)
+        return keys
+
+    def _link(self, j: int, replaced: int, keys: np.ndarray) -> None:
+        for key in keys.tolist():
+            if not is_listed(key, self.keys):
+                self.keys = np.append(self.keys, ~key)
+                self.heads = np.append(self.heads, np.int32(NO_JOB))
+        lists = self.keys, self.heads, self.submitted, self._passed_over
+        link_last(self._jobs[: j + 1], replaced, self.target == "runtime", *lists)
+
+    def _show(self, records: Records) -> None:
+        n = len(records)
+        self.jobs, self.limits = self._jobs[:n], read_only(records.limits(self.target))
+        self.values = read_only(self._values[:n])
+        self.outcomes = read_only(self._outcomes[:n], np.int32)
+        self.submit, self.end = read_only(records["submit"]), read_only(records["end"])
 
     def forecast_new(
         self, fields: Mapping[str, Any], now: float, settings: Settings, calibration: np.ndarray
     ) -> np.ndarray:
-        lists = self.jobs, self._keys, self._heads, self._submitted
+        lists = self.jobs, self.keys, self.heads, self.submitted
         new = submissions(fields, self.target)
         plain = settings.estimate[:], settings.request[:], settings[2:]
         return history_scan.forecast_new(new, now, *lists, plain, calibration)

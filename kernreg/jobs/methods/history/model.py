@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -88,6 +88,22 @@ class HistoryModel:
             if pause in searches:
                 model = model._searched(int(np.searchsorted(index.end, pause, side="right")))
         return replace(model, results=self.results + len(results)), forecasts
+
+    def append(self, records: Records) -> Self:
+        index, calibration = self.index.appended(records), self.calibration.copy()
+        last, requests = np.array([len(records) - 1]), records[f"{self.options.target}_request"]
+        submitted, ended = last[: int(np.isnan(requests[-1]))], last[: int(index.end[-1] < np.inf)]
+        index.scan(submitted, ended, self.settings, calibration, requests)
+        results = self.results + int(index.outcomes[-1] in (MEASURED, KILLED))
+        model = replace(self, index=index, calibration=calibration, results=results)
+        if len(self._searches_due(results - self.results)):
+            in_order = model.reindexed(records.in_order())
+            searched = in_order._searched(int(np.isfinite(in_order.index.end).sum()))
+            return replace(searched, index=index)
+        return model
+
+    def explain(self, job: NewJobs) -> dict[str, Any]:
+        return {"inputs": ("user", "group", "name", "queue", "cpus", "job_type", "production")}
 
     def reindexed(self, records: Records) -> Self:
         return replace(self, index=HistoryIndex(records, self.options.target))

@@ -26,11 +26,13 @@ from kernreg.compute.requests.codes import (
     NO_LABEL,
     REQUEST,
 )
+from kernreg.jobs.arrays import JobArrays
 from kernreg.jobs.methods.productions.learner import Learner
 from kernreg.jobs.methods.protocol import Options, stored_vector
 from kernreg.jobs.new_jobs import NewJobs
 from kernreg.jobs.records import Records
 from kernreg.jobs.schema import LIMITS
+from kernreg.jobs.table import as_job_table
 
 _FAMILY = ("user", "name", "job_type", "production")
 _MIN_BLOCK, _MAX_BLOCKS = 20, 200
@@ -53,7 +55,9 @@ class LearnerModel:
         return cls(options, learner, np.zeros(CALIBRATION_SIZE), {}, {})
 
     def predict(self, jobs: NewJobs) -> np.ndarray:
-        forecast = self.learner.predict(jobs.source, 1 - self.options.risk)
+        forecast = self.learner.predict(
+            _frame(jobs.source) if jobs.count is not None else jobs.source, 1 - self.options.risk
+        )
         out = np.zeros((len(forecast.estimate), FORECAST_COLUMNS))
         limits, floors = np.full(len(out), np.nan), np.zeros(len(out))
         if self.options.target in LIMITS:
@@ -83,7 +87,7 @@ class LearnerModel:
     def update(self, records: Records, arrived: np.ndarray) -> tuple[Self, np.ndarray]:
         """Predict the newly finished jobs a block at a time, calibrate on them, and learn them."""
         assert records.source is not None
-        table, rows = records.source
+        table, rows = _frame(records.source.jobs), records.source.rows
         new = np.flatnonzero(arrived & np.isfinite(records["end"]))
         new = new[np.lexsort((records["serial"][new], records["submit"][new]))]
         learner, calibration = copy.deepcopy(self.learner), self.calibration.copy()
@@ -107,6 +111,10 @@ class LearnerModel:
         )
         return replace(self, learner=learner, calibration=calibration).reindexed(records), forecasts
 
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.learner.hierarchy.features
+
     def weights(self, records: Records) -> dict[str, float]:
         return self.learner.weights()
 
@@ -121,6 +129,14 @@ class LearnerModel:
     def from_state(cls, state: State, options: Options, records: Records) -> Self:
         learner = Learner.from_state(state["learner"])
         return cls(options, learner, stored_vector(state["calibration"]), {}, {}).reindexed(records)
+
+
+def _frame(jobs: JobArrays) -> pd.DataFrame:
+    labels = {
+        name: pd.array(texts, dtype="str").take(codes, allow_fill=True)
+        for name, (codes, texts) in jobs.labels.items()
+    }
+    return as_job_table(pd.DataFrame(labels | jobs.numbers, index=pd.RangeIndex(len(jobs))))
 
 
 def calibrated(

@@ -1,0 +1,155 @@
+"""Applying a policy to forecasts: for one job, for a table and for a replay alike."""
+
+import math
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+
+from kernreg.common.units import DAY
+from kernreg.compute.jit import read_only
+from kernreg.compute.requests import policy as rules
+from kernreg.compute.requests.codes import BASIS, ESTIMATE, NO_BASIS, REQUEST
+from kernreg.jobs.arrays import Labels
+from kernreg.jobs.new_jobs import NewJobs
+from kernreg.jobs.policy import Policy
+from kernreg.jobs.records import Records
+from kernreg.jobs.schema import LIMITS
+
+NO_POLICY = Policy(lower_only=False)
+_WORDS = {
+    rules.NO_HISTORY: "no history applies, so the job keeps its own request",
+    rules.EXEMPT: "the policy leaves this user or account alone",
+    rules.FEW_RESULTS: "fewer jobs like it have ended than the policy asks for",
+    rules.HEADROOM: "the policy's headroom was added",
+    rules.FLOOR: "raised to the policy's floor",
+    rules.RAISED: "the user asks for more than for their recent jobs like it, and keeps that",
+    rules.UNKNOWN_USE: "the use of jobs like it could not be measured, so it gets what sufficed",
+    rules.OWN: "no more than the job's own request",
+    rules.QUEUE: "no more than the queue's limit",
+}
+
+
+class AppliedPolicy:
+    """A policy as it bears on one target.
+
+    Args:
+        cap: Whether the time request is capped at the job's own, whatever the policy.
+    """
+
+    def __init__(self, policy: Policy | None, target: str, cap: bool) -> None:
+        self.policy = policy = policy or NO_POLICY
+        self.target, self._limit = target, LIMITS.get(target, "")
+        floor = {"runtime": policy.min_time, "memory": policy.min_memory}.get(target, 0)
+        self.headroom = policy.memory_headroom if target == "memory" else policy.time_headroom
+        lower_only = policy.lower_only or (cap and target == "runtime")
+        # Under a cap, our own requests cannot be what jobs come with, or they could only fall.
+        terms = floor, self.headroom, policy.min_history, lower_only, cap or policy.lower_only
+        self._terms, self._asked_terms = np.array(terms, float), np.array([*terms[:-1], 1], float)
+        self._asked = {"runtime": "asked_time", "memory": "asked_memory"}.get(target)
+        self._by_job = bool(policy.queues or policy.exempt_users or policy.exempt_accounts)
+
+    def to_job(self, job: NewJobs, forecast: list[float], past: np.ndarray) -> tuple[float, int]:
+        """One job's request, and the rules that shaped it."""
+        own = job.fields[self._limit] if self._limit else math.nan
+        ceiling = float(self._ceilings(job.fields, job.text)) if self._by_job else math.inf
+        terms = self._asked_terms if job.source.get(self._asked, 0) > 0 else self._terms
+        return rules.decide(
+            forecast[REQUEST], own, forecast[BASIS] != NO_BASIS, ceiling, past, terms
+        )
+
+    def to_table(self, jobs: NewJobs, forecasts: np.ndarray, past: np.ndarray) -> None:
+        """Change the forecasts for a table in place."""
+        asked = jobs.source.has(self._asked or "")
+        self._apply(forecasts, jobs.fields, jobs.text, asked, past)
+
+    def to_records(self, records: Records, forecasts: np.ndarray, past: np.ndarray) -> None:
+        """The same for the forecasts of records at their submission."""
+        asked = records[f"{self.target}_limit"] > 0
+        self._apply(forecasts, records, lambda name: _labels(records, name), asked, past)
+
+    def note_deployed(self, records: Records, arrived: np.ndarray | slice, applied: float) -> float:
+        """Where a limit was set by us, make it the request by which calibration is judged.
+
+        A limit equal to the user's own is ours too if we set others within a day before it.
+
+        Args:
+            applied: The latest submission so far whose limit differed from the user's own.
+
+        Returns:
+            That time, with these records.
+        """
+        if f"{self.target}_limit" not in records.columns:
+            return applied
+        rows = np.arange(len(records))[arrived] if isinstance(arrived, np.ndarray) else [-1]
+        new = records.take(rows) if isinstance(arrived, np.ndarray) else records.last()
+        limit, own, submit = new[f"{self.target}_limit"], new.limits(self.target), new["submit"]
+        changed = (limit > 0) & (limit != own)
+        times = np.sort(np.append(submit[changed], (applied, -np.inf)))
+        latest = times[np.searchsorted(times, submit + DAY, side="right") - 1]
+        ours = (limit > 0) & (latest >= submit - DAY)
+        if self._by_job:
+            ours &= self._ceilings(new, lambda name: _labels(new, name)) > 0
+        # Headroom would otherwise be calibrated away.
+        deployed = np.where(changed, limit / self.headroom, limit)
+        records[f"{self.target}_request"][np.asarray(rows)[ours]] = deployed[ours]
+        return float(times[-1])
+
+    def _apply(
+        self,
+        forecasts: np.ndarray,
+        columns: Any,
+        text: Callable[[str], Any],
+        asked: np.ndarray,
+        past: np.ndarray,
+    ) -> None:
+        ceilings = self._ceilings(columns, text) if self._by_job else np.inf
+        arguments = (
+            read_only(forecasts[:, REQUEST]),
+            read_only(columns[self._limit]),
+            forecasts[:, BASIS] != NO_BASIS,
+            read_only(np.broadcast_to(ceilings, len(forecasts))),
+            past,
+        )
+        requests = rules.decide_all(*arguments, self._terms)
+        if asked.any():
+            requests = np.where(asked, rules.decide_all(*arguments, self._asked_terms), requests)
+        forecasts[:, REQUEST] = requests
+        np.copyto(forecasts[:, ESTIMATE], requests, where=requests < forecasts[:, ESTIMATE])
+
+    def _ceilings(self, columns: Any, text: Callable[[str], Any]) -> Any:
+        """The queue's limit for the whole job, or -1 for a job that is left alone."""
+        policy, ceiling = self.policy, math.inf
+        if policy.queues and self.target == "runtime":
+            ceiling = _each(text("queue"), lambda queue: policy.limits_of(queue).max_time)
+        elif policy.queues and self.target == "memory":
+            on_node = _each(text("queue"), lambda queue: policy.limits_of(queue).max_memory)
+            per_cpu = _each(text("queue"), lambda queue: policy.limits_of(queue).max_memory_per_cpu)
+            # Without a count of nodes, each task may have one of its own.
+            nodes = np.where(columns["nodes"] > 0, columns["nodes"], np.fmax(columns["tasks"], 1))
+            ceiling = np.fmin(on_node * nodes, per_cpu * columns["cpus"])
+        for name, exempt in (("user", policy.exempt_users), ("group", policy.exempt_accounts)):
+            if exempt:
+                ceiling = np.where(_each(text(name), exempt.__contains__), -1.0, ceiling)
+        return ceiling
+
+
+def planned(policy: Policy | None, plan: Any, estimate: Any, request: Any) -> Any:
+    """The time to plan a queue with: the method's own or its estimate, within the policy."""
+    floor = policy.min_time if policy else 0.0
+    return np.minimum(np.maximum(np.where(plan > 0, plan, estimate), floor), request)
+
+
+def rules_in_words(bits: int) -> Collection[str]:
+    return [words for bit, words in _WORDS.items() if bits & bit]
+
+
+def _labels(records: Records, name: str) -> Labels:
+    codes, positions = np.unique(records[name], return_inverse=True)
+    return Labels(positions, [records.texts[code] for code in codes.tolist()])
+
+
+def _each(labels: Labels | str | None, function: Callable[[Any], Any]) -> Any:
+    if isinstance(labels, Labels):
+        return np.array([*map(function, labels.texts), function(None)])[labels.codes]
+    return function(labels)

@@ -1,0 +1,91 @@
+"""Which records are of one job. Saved models hold these hashes, so they never change."""
+
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from pandas.util import hash_array
+
+from kernreg.jobs.arrays import JobArrays, Labels
+from kernreg.jobs.schema import TIME_COLUMNS
+
+Hashes = NDArray[np.uint64]
+
+# What stands for a job without an id.
+_WHOLE_RECORD = (
+    *("user", "group", "name", "queue", "state", "submit", "start", "end", "runtime"),
+    *("cpu_time", "requested_time", "memory", "requested_memory", "cpus", "nodes", "tasks"),
+    *("job_type", "production", "version", "run", "trigger", "hs06", "events", "file_size"),
+    *("event_size", "luminosity", "multiplicity", "time_per_event", "cluster"),
+)
+
+
+def identities(jobs: JobArrays) -> Hashes:
+    """A hash for each job that is equal for its records in different exports.
+
+    A job is its cluster, id, submit time and array index or step. Without an id, the whole
+    record stands for it.
+    """
+    total, named = _sum(jobs, ("cluster", "submit", "array_index", "step")), has_id(jobs)
+    ids = np.zeros(len(jobs), np.uint64)
+    for name in ("job_id", "record_id"):
+        if name in jobs.labels:
+            ids = np.where(jobs.has(name), _hashed_labels(jobs.labels[name], "job_id"), ids)
+    return total + ids if named.all() else np.where(named, total + ids, _sum(jobs, _WHOLE_RECORD))
+
+
+def has_id(jobs: JobArrays) -> np.ndarray:
+    """For each job, whether it has an id."""
+    return jobs.has("job_id") | jobs.has("record_id")
+
+
+def distinct_keys(hashes: Hashes) -> Hashes:
+    """Keys for the identities of one table, whose rows are distinct even if nothing tells so."""
+    if len(hashes) > 1 and (np.diff(np.sort(hashes)) == 0).any():
+        hashes = hashes + pd.Series(hashes).groupby(hashes).cumcount().to_numpy(np.uint64)
+    return np.asarray(hash_array(hashes))
+
+
+def job_keys(table: pd.DataFrame) -> Hashes:
+    """The key of each row of a job table."""
+    return distinct_keys(identities(JobArrays.of_table(table)))
+
+
+def _sum(jobs: JobArrays, columns: Iterable[str]) -> Hashes:
+    """A sum over the known values, so that an absent column and a null one hash alike."""
+    total = np.zeros(len(jobs), np.uint64)
+    for name in columns:
+        if name in jobs.labels:
+            total += _hashed_labels(jobs.labels[name], name)
+        elif name in jobs.numbers:
+            known = ~np.isnan(values := jobs.numbers[name])
+            plain = values[known]
+            total[known] += _hashed(_microseconds(plain) if name in TIME_COLUMNS else plain, name)
+    return total
+
+
+def _microseconds(seconds: np.ndarray) -> np.ndarray:
+    whole = np.floor(seconds)
+    return whole.astype(np.int64) * 10**6 + np.rint((seconds - whole) * 1e6).astype(np.int64)
+
+
+def _hashed_labels(labels: Labels, name: str) -> Hashes:
+    codes, texts = labels
+    known, hashes = codes >= 0, np.zeros(len(codes), np.uint64)
+    if isinstance(texts, list):
+        hashes[known] = _hashed(np.array(texts, object), name)[codes[known]]
+    else:
+        hashes[known] = _hashed(texts.take(codes[known]).to_numpy(object), name)
+    return hashes
+
+
+def _hashed(values: np.ndarray, name: str) -> Hashes:
+    return np.asarray(hash_array(hash_array(values, categorize=False) ^ _salt(name)))
+
+
+@cache
+def _salt(name: str) -> Any:
+    return hash_array(np.array([name], dtype=object))

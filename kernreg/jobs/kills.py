@@ -1,0 +1,56 @@
+"""Who is killed by too small a request: by jobs, by core-hours, by length and by user."""
+
+import numpy as np
+
+from kernreg.common.units import HOUR
+from kernreg.compute.requests.codes import KILLED, NO_LABEL
+from kernreg.jobs.records import Records
+
+LENGTHS = {"short": (0, HOUR), "medium": (HOUR, 12 * HOUR), "long": (12 * HOUR, np.inf)}
+MIN_USER_JOBS = 100  # a user with fewer has no share to speak of
+_RECENT = 20_000  # a store keeps all of its newest jobs up to here, and then a selection
+
+
+def kill_shares(
+    killed: np.ndarray, runtime: np.ndarray, cpus: np.ndarray, user: np.ndarray
+) -> dict[str, float]:
+    """Shares from 0 to 1; one that no job bears on is left out.
+
+    `work_killed` is the share of core-hours that lie in killed jobs, `killed_short`, `_medium` and
+    `_long` are by `LENGTHS`, and `worst_user_killed` is that of the user who fares worst.
+    """
+    work = np.nan_to_num(runtime) * np.nan_to_num(cpus, nan=1)
+    shares = {"killed": killed.mean()} if len(killed) else {}
+    if work.sum() > 0:
+        shares["work_killed"] = work[killed].sum() / work.sum()
+    for name, (shortest, longest) in LENGTHS.items():
+        if (alike := (runtime >= shortest) & (runtime < longest)).any():
+            shares[f"killed_{name}"] = killed[alike].mean()
+    jobs = np.bincount(user, minlength=1)
+    jobs[NO_LABEL] = 0
+    if (enough := jobs >= MIN_USER_JOBS).any():
+        shares["worst_user_killed"] = (np.bincount(user, killed)[enough] / jobs[enough]).max()
+    return {name: float(share) for name, share in shares.items()}
+
+
+def recent_kills(records: Records, target: str, cap: bool) -> dict[str, dict[str, float]]:
+    """Among the latest results: what our `requests` did or would have done, and, where records
+    tell the user's own request from the limit, what the `deployed` limits did.
+    """
+    values, outcomes = records.evidence(target)
+    own, limits = records.limits(target), records[f"{target}_limit"]
+    recent = np.zeros(len(records), bool)
+    recent[np.flatnonzero(records["end"] < np.inf)[-_RECENT:]] = True
+
+    def shares(requests: np.ndarray, ceiling: np.ndarray | float) -> dict[str, float]:
+        rows = recent & (requests > 0) & (values > 0)
+        at_limit = (outcomes == KILLED) & (requests <= values) & (requests != ceiling)
+        killed = ((requests < np.fmin(values, ceiling)) | at_limit)[rows]
+        about = (records[name][rows] for name in ("runtime", "cpus", "user"))
+        return {"jobs": int(rows.sum()), **kill_shares(killed, *about)}
+
+    found = {"recent": shares(records[f"{target}_request"], own if cap else np.nan)}
+    if (changed := (limits > 0) & (limits != own)).any():
+        since = records["submit"] >= records["submit"][changed].min()
+        found["deployed"] = shares(np.where(since, limits, np.nan), own)
+    return found

@@ -1,0 +1,89 @@
+"""What the earlier jobs of each user and name asked for, and how many there were."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from kernreg.compute.jit import read_only
+from kernreg.compute.requests import policy
+from kernreg.compute.requests.codes import KILLED, MEASURED, NO_LABEL
+from kernreg.jobs.records import Records
+from kernreg.jobs.states import COMPLETED
+
+NO_PAST = np.zeros(policy.PAST_SIZE)
+_NO_JOBS = np.empty(0, np.int64)
+
+
+@dataclass(frozen=True)
+class OwnPast:
+    """For one target, a vector of `compute.requests.policy` for each user and name."""
+
+    target: str
+    rows: dict[int, int]  # by family
+    table: np.ndarray  # its last row is that of an unknown family
+    appended: dict[int, np.ndarray]  # the families that have changed since
+
+    @classmethod
+    def of(cls, records: Records, target: str) -> Self:
+        keys, table, _ = _scan(records, target, _NO_JOBS)
+        rows = records.shared(
+            "families", lambda: {key: row for row, key in enumerate(keys.tolist())}
+        )
+        return cls(target, rows, table, {})
+
+    def with_last(self, records: Records) -> Self:
+        """After one more record."""
+        last = records.last()
+        (kind,) = _kinds(last, self.target, records.last_evidence(self.target)[1])
+        family = int(family_of(last)[0])
+        past = self.get(family).copy()
+        limits = last.limits(self.target)[0], last.enforced_limits(self.target)[0]
+        policy.note_result(past, *limits, kind)
+        return type(self)(self.target, self.rows, self.table, self.appended | {family: past})
+
+    def get(self, family: int) -> np.ndarray:
+        past = self.appended.get(family)
+        return self.table[self.rows.get(family, -1)] if past is None else past
+
+    def get_all(self, families: np.ndarray) -> np.ndarray:
+        codes, distinct = pd.factorize(families)
+        return np.array([*map(self.get, distinct.tolist()), NO_PAST])[codes]
+
+
+def family_of(jobs: Any) -> Any:
+    """One number for a user and a name, from columns or from one job's fields."""
+    name, job_type = jobs["name"], jobs["job_type"]
+    return jobs["user"] * np.int64(2**32) + (name + job_type * (name == NO_LABEL))
+
+
+def at_submission(records: Records, target: str) -> np.ndarray:
+    """The past of each record's family when it was submitted: (n, PAST_SIZE)."""
+    return _scan(records, target, records.by_submit())[2]
+
+
+def _scan(records: Records, target: str, by_submit: np.ndarray) -> tuple[np.ndarray, ...]:
+    families, keys = records.shared("family codes", lambda: pd.factorize(family_of(records)))
+    table, then = policy.pasts(
+        read_only(families, np.int64),
+        len(keys) + 1,
+        read_only(records.limits(target)),
+        read_only(records.enforced_limits(target)),
+        _kinds(records, target, records.evidence(target)[1]),
+        np.searchsorted(records["end"], records["submit"][by_submit], side="right"),
+        read_only(by_submit, np.int64),
+    )
+    return keys, table, then
+
+
+def _kinds(records: Records, target: str, outcomes: np.ndarray) -> np.ndarray:
+    kinds = np.where((outcomes == MEASURED) | (outcomes == KILLED), policy.VALUE, policy.OTHER)
+    if target == "memory":
+        # Too short for the polling, or with its limit full of page cache. A job without a name
+        # may be any program, so its past says nothing of that.
+        unknown = (records["state"] == COMPLETED) & (outcomes != MEASURED)
+        unknown &= records["name"] != NO_LABEL
+        kinds[unknown] = policy.UNMEASURED
+        kinds[unknown & (records["memory_is_bound"] > 0)] = policy.AT_LIMIT
+    return kinds

@@ -1,0 +1,198 @@
+"""A site's rules for turning a prediction into the number that its scheduler gets."""
+
+import difflib
+import math
+import tomllib
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from kernreg.common.errors import InputError
+from kernreg.common.files import PathLike
+from kernreg.common.model_file import State
+from kernreg.common.text import category_text, counted, in_words, listed
+from kernreg.common.units import readable_duration, readable_size
+from kernreg.common.validation import check_whole, is_number
+from kernreg.jobs.values import read_amount
+
+ANY_QUEUE = "*"
+
+
+class QueueLimits(NamedTuple):
+    """The most that a queue grants, in seconds and bytes; `max_memory` is that of one node."""
+
+    max_time: float = math.inf
+    max_memory: float = math.inf
+    max_memory_per_cpu: float = math.inf
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What a site lets kernreg change. Durations and sizes are numbers or text, such as "10m".
+
+    Args:
+        lower_only: Never ask for more time or memory than the job itself did.
+        min_time, min_memory: Never ask for less, unless the job itself did and `lower_only`.
+        time_headroom, memory_headroom: Factors of at least 1 on the calibrated requests.
+        min_history: A job keeps its own request until this many of its user and name have ended.
+        queues: For each queue's name, its `max_time`, `max_memory` and `max_memory_per_cpu`.
+            "*" stands for all others, and for jobs that name no queue.
+        exempt_users, exempt_accounts: Their jobs keep their own requests. An account is a `group`.
+        min_cpu_work, max_cpu_work: DIRAC's bounds on CPUTime; None is its default.
+        requeue: Whether a job that dies of a memory request of ours is run again with its own.
+    """
+
+    lower_only: bool = True
+    min_time: Any = 0.0
+    min_memory: Any = 0.0
+    time_headroom: float = 1.0
+    memory_headroom: float = 1.0
+    min_history: int = 0
+    queues: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    exempt_users: Collection[str] = ()
+    exempt_accounts: Collection[str] = ()
+    min_cpu_work: float | None = None
+    max_cpu_work: float | None = None
+    requeue: bool = False
+
+    def __post_init__(self) -> None:
+        for name, check in _CHECKS.items():
+            object.__setattr__(self, name, check(getattr(self, name), name))
+        if (self.min_cpu_work or 0) > (self.max_cpu_work or math.inf):
+            raise InputError("min_cpu_work is above max_cpu_work")
+
+    @classmethod
+    def read(cls, path: PathLike) -> Self:
+        """The policy in a TOML file whose keys are this class's arguments."""
+        try:
+            return cls.from_state(tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
+        except (InputError, tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+            raise InputError(f"{path}: {error}") from None
+
+    def limits_of(self, queue: str | None) -> QueueLimits:
+        """A queue's limits. Of a list such as "short,long", a job runs in any that it fits."""
+        if queue in self.queues or not queue or "," not in queue:
+            return self.queues.get(queue or ANY_QUEUE) or self.queues.get(ANY_QUEUE, _NO_LIMITS)
+        return QueueLimits(*map(max, zip(*map(self.limits_of, queue.split(",")), strict=True)))
+
+    def describe(self) -> str:
+        """The rules in words, such as `lower only; at least 10m 00s`."""
+        floors = [readable_duration(self.min_time)] if self.min_time else []
+        floors += [readable_size(self.min_memory)] if self.min_memory else []
+        headroom = {"time": self.time_headroom, "memory": self.memory_headroom}
+        margins = [f"{factor - 1:.0%} on {name}" for name, factor in headroom.items() if factor > 1]
+        exempt = {"user": self.exempt_users, "account": self.exempt_accounts}
+        spared = [counted(len(names), noun) for noun, names in exempt.items() if names]
+        rules = [
+            "lower only" if self.lower_only else "lower or raise",
+            floors and f"at least {in_words(floors)}",
+            margins and f"headroom of {in_words(margins)}",
+            self.min_history and f"no change before {counted(self.min_history, 'result')}",
+            self.queues and f"within the limits of {counted(len(self.queues), 'queue')}",
+            spared and f"{in_words(spared)} left alone",
+        ]
+        return "; ".join(str(rule) for rule in rules if rule)
+
+    def to_state(self) -> State:
+        """Plain values, under the keys of a policy file."""
+        state = {name: getattr(self, name) for name in _CHECKS}
+        state |= {name: sorted(state[name]) for name in ("exempt_users", "exempt_accounts")}
+        queues = {
+            queue: {key: n for key, n in zip(_QUEUE_KEYS, limits, strict=True) if n < math.inf}
+            for queue, limits in self.queues.items()
+        }
+        return state | {"queues": queues}
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
+        _check_keys(state, [each.name for each in fields(cls)], "a policy")
+        return cls(**state)
+
+
+def as_policy(policy: Any) -> Policy | None:
+    """A Policy from one, from the path of its file, or None."""
+    if policy is None or isinstance(policy, Policy):
+        return policy
+    if isinstance(policy, str | Path):
+        return Policy.read(policy)
+    raise InputError(f"policy must be a Policy or the path of its file, not {policy!r}")
+
+
+def _check_keys(given: Any, known: Collection[str], what: str) -> None:
+    if not isinstance(given, Mapping):
+        raise InputError(f"{what} must be a table of {', '.join(known)}, not {given!r}")
+    for key in given:
+        if key not in known:
+            close = difflib.get_close_matches(str(key), known, 1)
+            hint = f"is it {close[0]}?" if close else f"it has {', '.join(known)}"
+            raise InputError(f"{what} has no setting {key!r}; {hint}")
+
+
+def _flag(value: Any, name: str) -> bool:
+    if value not in (True, False):
+        raise InputError(f"{name} must be true or false, not {value!r}")
+    return bool(value)
+
+
+def _amount(value: Any, name: str) -> float:
+    like = "requested_time" if name.endswith("time") else "requested_memory"
+    try:
+        amount = 0.0 if value is None else read_amount(like, value)
+    except InputError as error:
+        raise InputError(str(error).replace(like, name, 1)) from None
+    if isinstance(value, bool) or not 0 <= amount < math.inf:
+        raise InputError(f"{name} must be an amount of at least 0, not {value!r}")
+    return amount
+
+
+def _factor(value: Any, name: str) -> float:
+    if not (is_number(value) and 1 <= value < math.inf):
+        raise InputError(f"{name} is a factor of at least 1 (20% more is 1.2), not {value!r}")
+    return float(value)
+
+
+def _names(value: Any, name: str) -> frozenset[str]:
+    names = [value] if isinstance(value, str) else value
+    if not isinstance(names, Collection) or not all(isinstance(n, str | int) for n in names):
+        raise InputError(f"{name} must be a list of names, not {value!r}")
+    return frozenset(map(category_text, names))
+
+
+def _work(value: Any, name: str) -> float | None:
+    if value is not None and not (is_number(value) and 0 < value < math.inf):
+        raise InputError(f"{name} must be a number above 0, not {value!r}")
+    return None if value is None else float(value)
+
+
+def _queues(value: Any, name: str) -> dict[str, QueueLimits]:
+    if not isinstance(value, Mapping):
+        raise InputError(f"{name} must give each queue's limits by its name, not {value!r}")
+    queues = {}
+    for queue, limits in value.items():
+        if not isinstance(limits, QueueLimits):
+            _check_keys(limits, _QUEUE_KEYS, f"queue {queue!r}")
+            limits = QueueLimits(**{k: _amount(n, f"{queue}.{k}") for k, n in limits.items()})
+        if zero := [key for key, limit in zip(_QUEUE_KEYS, limits, strict=True) if limit == 0]:
+            raise InputError(f"queue {queue!r}: {listed(zero)} is 0; leave it out for no limit")
+        queues[category_text(queue)] = limits
+    return queues
+
+
+_NO_LIMITS = QueueLimits()
+# These are the keys of policy files and of model files.
+_QUEUE_KEYS = ("max_time", "max_memory", "max_memory_per_cpu")
+_CHECKS: dict[str, Callable[[Any, str], Any]] = {
+    "lower_only": _flag,
+    "min_time": _amount,
+    "min_memory": _amount,
+    "time_headroom": _factor,
+    "memory_headroom": _factor,
+    "min_history": lambda value, name: check_whole(value, name, 0),
+    "queues": _queues,
+    "exempt_users": _names,
+    "exempt_accounts": _names,
+    "min_cpu_work": _work,
+    "max_cpu_work": _work,
+    "requeue": _flag,
+}

@@ -1,0 +1,68 @@
+"""A replay with a refresh and feedback is JobPredictor, driven from outside."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from job_logs import HOUR, busy_log, series
+
+from kernreg import InputError, JobPredictor, replay
+
+OWN = {"runtime": ("requested_time", "asked_time"), "memory": ("requested_memory", "asked_memory")}
+
+
+def driven_from_outside(log, target, method, period, feedback):
+    model, jobs = JobPredictor(method, [target], cap=True), log.copy()
+    limit, asked = OWN[target]
+    requests = pd.Series(np.nan, log.index)
+    for now, today in log.groupby(log["submit"] // period * period if period else "submit"):
+        model.observe(jobs[jobs["submit"] < now], now=now)
+        requests[today.index] = request = model.predict(today)[f"{target}_request"]
+        if feedback:
+            jobs.loc[today.index, asked], jobs.loc[today.index, limit] = today[limit], request
+            killed = today.index[request < today[target]]
+            jobs.loc[killed, target] = request[killed]
+            jobs.loc[killed, "state"] = "timeout" if target == "runtime" else "out_of_memory"
+            jobs.loc[killed, "end"] = jobs["start"][killed] + jobs["runtime"][killed]
+    return requests
+
+
+@pytest.mark.parametrize(
+    "method, target, period, feedback",
+    [
+        *((method, "runtime", 4 * HOUR, True) for method in ("history", "mle", "linear", "kernel")),
+        ("history", "runtime", 4 * HOUR, False),
+        ("history", "memory", 4 * HOUR, True),
+        ("history", "runtime", None, True),
+    ],
+)
+def test_it_gives_what_observe_and_predict_give(method, target, period, feedback):
+    log = busy_log(400 if period else 120)
+    result = replay(log, target, method, refresh=period, feedback=feedback)
+    expected = driven_from_outside(log, target, method, period, feedback)
+    assert result.predictions["request"].tolist() == expected.tolist()
+    assert expected.tolist() != replay(log, target, method).predictions["request"].tolist()
+
+
+def test_kills_are_scored_by_work_length_and_user():
+    log = busy_log(2000)
+    log[["runtime", "requested_time"]] *= 8
+    log["end"] = log["start"] + log["runtime"]
+    result = replay(log, search=False, risk=0.2, work_risk=1)
+    scored = log.assign(request=result.predictions["request"])[400:]
+    killed, work = scored["request"] < scored["runtime"], scored["runtime"] * scored["cpus"]
+    reserved = (scored["request"] + killed * scored["requested_time"]) @ scored["cpus"]
+    expected = {
+        "work_killed": work[killed].sum() / work.sum(),
+        "killed_short": killed[scored["runtime"] < HOUR].mean(),
+        "killed_long": killed[scored["runtime"] >= 12 * HOUR].mean(),
+        "worst_user_killed": killed.groupby(scored["user"]).mean().max(),
+        "core_hours_vs_users": reserved / (scored["requested_time"] @ scored["cpus"]),
+    }
+    assert {name: result.scores[name] for name in expected} == pytest.approx(expected)
+
+
+def test_what_cannot_be_operated_is_explained():
+    with pytest.raises(InputError, match="such as 1d"):
+        replay(series([60]), refresh="daily")
+    with pytest.raises(InputError, match="need the jobs' submit"):
+        replay(pd.DataFrame({"runtime": [1, 2]}), refresh="1d")
