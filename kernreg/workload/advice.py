@@ -17,6 +17,7 @@ _HEADROOM, _DOUBT = 1.2, 2.0
 _AFTER_A_KILL = 2.0
 _WORTH_A_CHANGE = 0.8  # of the present request
 _BUSY_ENOUGH = 0.8  # of its cores, for the busiest recent run
+_HANGING = 0.02  # of one core
 _NAMES = {"runtime": ("time", "timeout"), "memory": ("memory", "out_of_memory")}
 _FLOORS = {"runtime": 10 * MINUTE, "memory": 256 * MIB}
 _ROUND_MINUTES = np.array([10, 15, 20, 30, 45, 60, 90, 120, 150])
@@ -65,6 +66,8 @@ def advise(jobs: pd.DataFrame, scripts: "pd.Series[int]", model: Any = None) -> 
             need = need.mask(most > _HEADROOM * own, _round_up(_HEADROOM * most, target))
         # A kill counts until the user has raised their request, or a run has completed.
         killed = (recent["state"] == death) & none_completed_since
+        if target == "runtime":  # more time does not help a job that hangs
+            killed &= ~(recent["cpu_time"] < _HANGING * recent["runtime"]) | (recent["nodes"] > 1)
         fatal = recent[LIMITS[target]].where(killed).groupby(of_recent).max()
         enough = np.fmax(_AFTER_A_KILL * fatal, _HEADROOM * most)
         need = need.mask(fatal >= own, _round_up(enough, target))

@@ -53,7 +53,7 @@ _CELLS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "cpus": ("CPUs", _count),
     "gpus": ("GPUs", _count),
     "memory": ("peak", _size),
-    "requested_memory": ("of", _size),
+    "requested_memory": ("asked", _size),
     "asked_time": ("asks", _clock),
     "most_time": ("longest", _clock),
     "suggested_time": ("ask time", _clock),

@@ -10,6 +10,7 @@ import pytest
 
 import kernreg
 from kernreg import InputError, usage
+from kernreg.schedulers.slurm import accounting
 
 GIB = 2**30
 EXPORT = """\
@@ -112,6 +113,7 @@ def test_advice_rises_only_after_a_kill_that_nothing_has_mended():
     died = script([3600] * 5 + [36000], state=["completed"] * 5 + ["timeout"])
     assert suggestions(died)[0] == 20
     assert suggestions(died.assign(end=died["end"][::-1].to_numpy()))[0] == 10
+    assert suggestions(died.assign(cpu_time=1.0))[0] == 10  # it hung
     starved = script([60], state="out_of_memory")
     assert suggestions(starved)[2] == 128
     assert usage(starved).jobs["memory_efficiency"].tolist() == [1]
@@ -157,6 +159,16 @@ def test_the_command_lists_sorts_and_writes(export, run_cli):
     assert table[["job_id", "name"]].to_numpy().tolist() == [["20", "quake"], ["2_1", "'=cut"]]
     result = json.loads(run_cli("usage", export, "--account", "geo", "--json").stdout)
     assert [group["user"] for group in result["groups"]] == ["zed"]
+
+
+def test_sacct_is_asked_for_just_the_jobs_that_are_wanted(jobs, run_cli, monkeypatch):
+    asked = []
+    monkeypatch.setattr(
+        accounting, "read_accounting", lambda *given, more: asked.append(given) or jobs
+    )
+    assert "fold" in run_cli("usage", "sacct", "--user", "ann", "--since", "2024-03-01").stdout
+    assert "quake" in run_cli("usage", "sacct", "--", "slurm-20.out", "--help").stdout
+    assert asked == [("--user=ann", "--starttime=2024-03-01T00:00:00"), ("--allusers", "--jobs=20")]
 
 
 def test_bad_input_names_its_cause(jobs, export, run_cli):

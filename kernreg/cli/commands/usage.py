@@ -1,5 +1,6 @@
 """`kernreg usage`"""
 
+import re
 from pathlib import Path
 from textwrap import fill
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,11 +12,13 @@ from kernreg.cli.output import note, print_json, print_table, progress_bar, say
 from kernreg.cli.reporting import ReportPath, check_report, save_report
 from kernreg.common.errors import InputError
 from kernreg.common.files import check_destination
+from kernreg.common.text import listed
 
 if TYPE_CHECKING:
     from kernreg.workload.usage import Usage
 
 _ROWS = 25
+_USUAL_PERIOD = "7d"  # where Slurm is asked
 
 
 def _list(flag: str, metavar: str, text: str) -> Any:
@@ -88,8 +91,13 @@ def usage(
     names = _split(by) or (["job"] if ids or user else ["user"])
     more = _split(columns)
     with progress_bar():
+        if str(jobs) == "sacct" and not jobs.is_file():
+            since = since or (None if ids else _USUAL_PERIOD)
+            table = _ask_slurm(wanted, since, [*names, *more, *wanted])
+        else:
+            table = reading.jobs(jobs)
         result = find_usage(
-            reading.jobs(jobs),
+            table,
             names,
             since,
             until,
@@ -133,6 +141,25 @@ def _conditions(ids: list[str] | None, *options: list[str] | None) -> dict[str, 
             raise InputError(f"--where takes COLUMN=VALUE,... once for a column, not {condition!r}")
         wanted[name] = _split([values])
     return {name: values for name, values in wanted.items() if values}
+
+
+def _ask_slurm(wanted: dict[str, list[str]], since: str | None, columns: list[str]) -> Any:
+    from kernreg.jobs.schema import our_name
+    from kernreg.schedulers.slurm.accounting import read_accounting
+    from kernreg.workload.selection import id_candidates, moment
+
+    options = [f"--user={','.join(wanted['user'])}" if "user" in wanted else "--allusers"]
+    if "job_id" in wanted:
+        ids = (each for text in wanted["job_id"] for each in id_candidates(text))
+        if not (numbers := [each for each in ids if re.fullmatch(r"\d{1,9}(_\d{1,9})?", each)]):
+            raise InputError(f"there is no job's id in {listed(wanted['job_id'])}")
+        options.append(f"--jobs={','.join(numbers)}")
+    if since is not None:
+        options.append(f"--starttime={moment(since, 'since'):%Y-%m-%dT%H:%M:%S}")
+    table = read_accounting(*options, more=["JobIDRaw", *(n for n in columns if not our_name(n))])
+    if table.empty:
+        raise InputError(f"sacct {' '.join(options)} lists no job")
+    return table
 
 
 def _print(result: "Usage", more: list[str], most: int, latest: bool) -> None:

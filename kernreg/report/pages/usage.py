@@ -18,7 +18,7 @@ _CHARTS = {
 
 
 def usage_page(subject: Subject, title: str | None) -> Page:
-    """The totals, what to ask for, who wastes most, and the groups or jobs."""
+    """The totals, who wastes most, the groups or jobs, and what to ask for."""
     page, usage = Page("Usage", title, subject.synthetic), subject.result
     for sentence in usage_text.findings(usage):
         page.conclude(sentence)
@@ -26,16 +26,16 @@ def usage_page(subject: Subject, title: str | None) -> Page:
         with page.section("Where the waste is"):
             for resource in _CHARTS:
                 _waste(page, subject, resource)
-    if len(advice := usage_text.worth_changing(usage)):
-        with page.section("What to ask for"):
-            page.say(usage_text.ADVICE_LEGEND)
-            header, rows = usage_text.advice_table(usage, advice.head(_MAX_ROWS))
-            page.table(header, rows, text=header.index("jobs"), total=len(advice))
     with page.section(f"By {in_words(map(name, usage.by))}" if usage.by else "The latest jobs"):
         shown = usage.groups.head(_MAX_ROWS) if usage.by else usage.jobs[::-1].head(_MAX_ROWS)
         header, rows = usage_text.main_table(usage, shown)
         page.table(header, rows, len(usage.by) or header.index("state") + 1, len(usage.table))
         page.note(usage_text.LEGEND)
+    if len(advice := usage_text.worth_changing(usage)):
+        with page.section("What to ask for"):
+            page.say(usage_text.ADVICE_LEGEND)
+            header, rows = usage_text.advice_table(usage, advice.head(_MAX_ROWS))
+            page.table(header, rows, text=header.index("jobs"), total=len(advice))
     return page
 
 

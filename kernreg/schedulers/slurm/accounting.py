@@ -3,6 +3,7 @@
 import csv
 import re
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -10,15 +11,20 @@ import pandas as pd
 from kernreg.formats.logs.slurm.fields import FIELDS
 from kernreg.formats.reading import read_jobs
 from kernreg.jobs.table import as_job_table
-from kernreg.schedulers.slurm.commands import sacct
+from kernreg.schedulers.slurm.commands import run, sacct
 
 _LEARNING_TIMEOUT = 600.0  # seconds
 _ID, _STATE, _NOTE = map(FIELDS.index, ("JobID", "State", "AdminComment"))
 
 
-def read_accounting(*options: str) -> pd.DataFrame:
-    """The job table of the jobs that sacct's `options` select, such as `--starttime=now-7days`."""
-    return _table(sacct(FIELDS, "--duplicates", *options, timeout=None))
+def read_accounting(*options: str, more: Sequence[str] = ()) -> pd.DataFrame:
+    """The job table of the jobs that sacct's `options` select, such as `--starttime=now-7days`.
+
+    Those of the names in `more` that are fields of this sacct become further columns.
+    """
+    known = {name.lower(): name for name in run("sacct", "--helpformat").split()} if more else {}
+    fields = list(dict.fromkeys([*FIELDS, *filter(None, (known.get(n.lower()) for n in more))]))
+    return _table(sacct(fields, "--duplicates", *options, timeout=None), fields)
 
 
 def jobs_to_learn(*options: str) -> pd.DataFrame:
@@ -48,11 +54,11 @@ def _job_of(row: list[str]) -> str:
     return row[_ID].partition(".")[0]
 
 
-def _table(rows: list[list[str]]) -> pd.DataFrame:
+def _table(rows: list[list[str]], fields: Sequence[str] = FIELDS) -> pd.DataFrame:
     if not rows:
         return as_job_table(pd.DataFrame(columns=["job_id", "user", "name", "state"]))
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "sacct")
         with path.open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerows([FIELDS, *rows])
+            csv.writer(file).writerows([fields, *rows])
         return read_jobs(path, "sacct")
