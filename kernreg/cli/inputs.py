@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,8 @@ from kernreg.common.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
+
+Paths = Path | str | Sequence[Path]
 
 
 @dataclass(frozen=True)
@@ -26,15 +28,21 @@ class Reading:
     decimal: str | None = None
     date_order: str | None = None
 
-    def jobs(self, path: Path | str) -> "pd.DataFrame":
-        """The file as a job table."""
+    def jobs(self, paths: Paths) -> "pd.DataFrame":
+        """The files and folders as one job table."""
         from kernreg.formats.reading import read_jobs
 
-        return read_jobs(path, **self._arguments(()))
+        return read_jobs(paths, **self._arguments(()))
+
+    def job_batches(self, paths: Paths) -> "Iterator[pd.DataFrame]":
+        """The same as several job tables, if it is a large Parquet log."""
+        from kernreg.formats.reading import read_job_batches
+
+        return read_job_batches(paths, **self._arguments(()))
 
     def table(
         self,
-        path: Path | str,
+        path: Paths,
         *,
         wanted: Sequence[str] | None = None,
         text: Sequence[str] = (),
@@ -46,7 +54,7 @@ class Reading:
         return read_table(path, wanted=wanted, numeric=numeric, **self._arguments(text))
 
     def table_and_original(
-        self, path: Path | str, *, text: Sequence[str] = (), numeric: Sequence[str] = ()
+        self, path: Paths, *, text: Sequence[str] = (), numeric: Sequence[str] = ()
     ) -> "tuple[pd.DataFrame, pd.DataFrame]":
         """The table to predict from, and the same rows as the file has them, to write back."""
         from kernreg.formats.reading import read_table_and_original
@@ -66,12 +74,13 @@ def _reading(
     input_format: str | None = _option(
         "--input-format",
         "NAME",
-        "csv, parquet, jsonl, sacct, htcondor, pbs, swf, nextflow, snakemake, eagle or "
-        "bookkeeping. "
-        "Default: detected.",
+        "csv, parquet, jsonl, sacct, htcondor, pbs, swf, nextflow, snakemake, eagle, panda or "
+        "bookkeeping. Default: detected.",
     ),
     input_columns: list[str] | None = _option(
-        "--column", "OURS=THEIRS", "Read the column THEIRS as OURS: runtime=WallTime. Repeatable."
+        "--column",
+        "OURS=THEIRS[:UNIT]",
+        "Read a column as ours: runtime=WallTime, memory=rss:MB. Repeatable.",
     ),
     input_join: list[Path] | None = _option(
         "--join", "TABLE", "Add another table's columns, matched by those they share. Repeatable."

@@ -24,6 +24,17 @@ def check_columns(count: int, source: str) -> None:
         raise InputError(f"{source} has more than {COLUMNS:,} columns, which is the limit")
 
 
+def check_expansion(size: int, stored: int, source: str) -> None:
+    """Refuse input that has grown to `size` bytes from `stored` ones, if that is too much."""
+    if size > INPUT_BYTES:
+        raise InputError(f"{source} is larger than {INPUT_BYTES // GIB} GiB, the limit")
+    if size > max(EXPANSION_CHECKED_FROM, EXPANSION * stored):
+        raise InputError(
+            f"{source} expands to more than {EXPANSION} times its size, which is the limit; "
+            "if that is intended, unpack it first"
+        )
+
+
 def check_memory(size: int, source: str) -> None:
     """Refuse a table that would take `size` bytes if the machine does not have them."""
     total = psutil.virtual_memory().total

@@ -5,22 +5,23 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from kernreg.common import progress
 from kernreg.common.units import MIB
 from kernreg.formats import limits
 from kernreg.formats.cells.sheet import Sheet
-from kernreg.formats.containers import parquet
+from kernreg.formats.containers import parquet, workbook
 from kernreg.formats.containers.delimited import DelimitedSheet
 from kernreg.formats.containers.layout import BLANKS, Layout
 from kernreg.formats.containers.source import Source, open_source
-from kernreg.formats.detection import CONTAINERS, open_file, open_folder, parquet_parts
+from kernreg.formats.detection import CONTAINERS, meaning, open_file
+from kernreg.formats.exports import files_in, is_parquet_part
 from kernreg.formats.logs import swf
 
 PIECE_ROWS = 250_000
 PIECE_BYTES = 32 * MIB
-_ROW_BY_ROW = ("table", "eagle")  # in other formats, several rows can make one job
+_ROW_BY_ROW = ("table", "eagle", "panda")  # in other formats, several rows can make one job
 
 
 @dataclass(frozen=True)
@@ -60,12 +61,13 @@ Piece = ParquetPiece | TextPiece
 
 def cut(path: Path, name: str, format: str | None) -> Sequence[Piece]:
     """The table's pieces in order, or none if it can only be read whole."""
-    if format not in (None, *CONTAINERS, *_ROW_BY_ROW) or (
-        path.is_dir() and not parquet_parts(path)
-    ):
+    if format not in (None, *CONTAINERS, *_ROW_BY_ROW):
         return []
     if path.is_dir():
-        kind, sheet = open_folder(path, format)
+        if not (parts := list(filter(is_parquet_part, files_in(path)))):
+            return []
+        sheet: Any = parquet.ParquetSheet(name, parts)
+        kind = meaning(sheet, format)
     else:
         with open_source(path) as source:
             is_text = not source.magic.startswith(parquet.MAGIC)
@@ -87,6 +89,8 @@ def cut(path: Path, name: str, format: str | None) -> Sequence[Piece]:
 
 
 def _has_lines_to_cut(source: Source) -> bool:
+    if source.magic.startswith(workbook.MAGIC):
+        return False
     narrow = source.encoding.startswith("utf-8") and b"\n" in source.magic
     return source.size > PIECE_BYTES and narrow and not swf.is_swf(source.head)
 

@@ -66,6 +66,8 @@ def typed(column: Column, *, text: bool = False, numeric: bool = False) -> "pd.S
     """The column as numbers or text, with a warning wherever that is a matter of judgement."""
     if text:
         return series(categories(column))
+    if scale := column.sheet.scales.get(column.name):
+        return pd.Series(parse_numbers(column).checked("a number") * scale)
     if not column.is_text:
         return _from_arrow(column.values)
     sample = _sample(column)

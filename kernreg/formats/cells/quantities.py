@@ -18,6 +18,7 @@ _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 def parse_durations(column: Column, *, unit: float = 1.0, slurm: bool = False) -> Parsed:
     """Bare numbers (in `unit` seconds), what `parse_duration` reads, and Slurm's `MM:SS`."""
+    unit = column.sheet.scales.get(column.name, unit)
     if pa.types.is_duration(column.values.type):
         ticks = column.holding(column.values.cast(pa.int64()))
         return _scaled(parse_numbers(ticks), 1 / _PER_SECOND[column.values.type.unit])
@@ -48,6 +49,7 @@ def durations(column: Column, *, unit: float = 1.0, slurm: bool = False) -> Floa
 
 def parse_sizes(column: Column, *, unit: float = 1.0) -> Parsed:
     """Bare numbers (in `unit` bytes), `1043168K` and `1.5 GB`."""
+    unit = column.sheet.scales.get(column.name, unit)
     if not column.is_text:
         return _scaled(parse_numbers(column), unit)
     shortcut = partial(shortcuts.whole_amounts, unit=unit)

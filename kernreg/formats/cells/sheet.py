@@ -47,10 +47,12 @@ class Sheet:
     decimal: str | None = "."  # None where the file leaves it open
     date_order: str | None = None
     units: dict[str, str] = field(default_factory=dict)
+    scales: dict[str, float] = field(default_factory=dict)  # seconds or bytes in a bare 1
     cells_are_text: bool = True  # False where the file says which columns are numbers
     row_word: str = "line"
     unlisted: tuple[str, ...] = ()  # columns that are features only when named
     row_labels: Sequence[str] | None = None  # where each row is a file of its own
+    cut_line: str = ""  # the last line, once it has proved to be cut short
 
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
         """The rows, with the named columns only."""

@@ -25,13 +25,13 @@ from kernreg.formats.cells.shortcuts import is_tidy
 from kernreg.formats.writing import FORMULA
 
 # Case matters here: "none" and "unknown" are often real categories.
-_MISSING_TEXT = (
+MISSING_TEXT = (
     *("", "-", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT"),
     *("NULL", "null", "(null)", "None", "\\N"),
 )
 # Among numbers and dates, in any letter case.
 MISSING_VALUE = (
-    *(word.lower() for word in _MISSING_TEXT),
+    *(word.lower() for word in MISSING_TEXT),
     *("--", "---", ".", "\N{EN DASH}", "\N{EM DASH}", "n.a.", "n/d", "-nan", "nil", "#na"),
     *("missing", "unknown", "undefined", "unlimited", "partition_limit", "invalid"),
 )
@@ -90,7 +90,7 @@ def _without_formula_guard(values: Any) -> Any:
     return pc.if_else(guarded, pc.utf8_slice_codeunits(values, 1), values)
 
 
-def words(column: Column, *, missing: tuple[str, ...] = _MISSING_TEXT) -> Any:
+def words(column: Column, *, missing: tuple[str, ...] = MISSING_TEXT) -> Any:
     """The column as categories, in Arrow. Booleans are spelt as Python spells them."""
     written = as_text(column.values)
     values = tidy(written)
@@ -106,9 +106,9 @@ def words(column: Column, *, missing: tuple[str, ...] = _MISSING_TEXT) -> Any:
     return values
 
 
-def categories(column: Column) -> Any:
+def categories(column: Column, *, missing: tuple[str, ...] = MISSING_TEXT) -> Any:
     """`words`, with a warning if a rare one looks like a slip for a common one."""
-    values = words(column)
+    values = words(column, missing=missing)
     if len(pc.unique(values.slice(0, 2 * _MAX_COMPARED))) > _MAX_COMPARED:
         return values
     counts = pc.value_counts(values.drop_null())[:_MAX_COMPARED].to_pylist()

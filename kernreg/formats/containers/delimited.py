@@ -1,6 +1,7 @@
 """CSV and its relatives. Arrow splits the regular lines; the odd ones are looked at one by one."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -15,6 +16,7 @@ from kernreg.formats import limits
 from kernreg.formats.cells.names import unique_names
 from kernreg.formats.cells.sheet import TEXT, Batch, Sheet, Skipped, among, line_array, matches
 from kernreg.formats.cells.shortcuts import first_bytes
+from kernreg.formats.containers import cut_short
 from kernreg.formats.containers.layout import BLANKS, Layout
 from kernreg.formats.containers.source import Source
 from kernreg.formats.containers.splitting import Record, Split, Splitter
@@ -23,6 +25,7 @@ from kernreg.formats.containers.splitting import Record, Split, Splitter
 Mender = Callable[[list[Record]], list[Record]]
 
 _TOTAL = r"(?i)^\s*((grand )?totals?|summe|gesamt):?\s*$"
+_USUAL_ROWS = 2000
 _MAX_THREADS = 8  # each holds two blocks
 
 
@@ -59,8 +62,9 @@ class DelimitedSheet(Sheet):
                 last = batch
                 kept += len(batch.lines)
         if last is not None:
-            if self.layout.quoted and _ends_in_totals(last):
-                skipped.add(int(last.lines[-1]), "a row of totals")
+            totals = self.layout.quoted and _ends_in_totals(last)
+            if totals or self._ends_within(last):
+                skipped.add(int(last.lines[-1]), "a row of totals" if totals else cut_short.REASON)
                 last = Batch(last.table.slice(0, len(last.lines) - 1), last.lines[:-1])
                 kept -= 1
             yield last
@@ -71,6 +75,18 @@ class DelimitedSheet(Sheet):
             if self.layout.units and not self._headless:
                 warn(f"{self.name}, line {self.layout.lines_above}: read as a row of units")
             skipped.report(kept)
+
+    def _ends_within(self, last: Batch) -> bool:
+        """Whether the file stops inside the last cell of this row. Sets `cut_line`."""
+        if not (line := self._source.unterminated):
+            return False
+        *usual, cell = last.table[self.header[-1]][-_USUAL_ROWS:].fill_null("").to_pylist()
+        if not self.layout.quoted and re.search("(?i)rss|vmsize", self.header[-1]):
+            usual.append("1K")  # sacct's sizes have a unit
+        cut = bool(cell) and line.endswith(cell) and cut_short.is_cut(cell, usual)
+        if cut or line.count(self._separator) < len(self.header) - 1:
+            self.cut_line = line
+        return cut
 
     def _parsed(self, names: list[str], skipped: Skipped) -> Iterator[Batch]:
         splitter = Splitter(self._separator, self.layout.quoted, self.header, names)

@@ -14,6 +14,7 @@ from kernreg.formats import limits
 from kernreg.formats.cells.names import unique_names
 from kernreg.formats.cells.sheet import TEXT, Batch, Sheet, Skipped, among, blanked, mask
 from kernreg.formats.cells.shortcuts import first_bytes
+from kernreg.formats.containers import cut_short
 from kernreg.formats.containers.source import Source
 
 _DASHES = re.compile(r"^(?P<names>[^\n]*)\n(?P<dashes>-{2,}+(?: -++)*+) *$", re.MULTILINE)
@@ -43,7 +44,7 @@ class FixedWidthSheet(Sheet):
 
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
         """The rows whose gaps are where the header has them."""
-        skipped, kept, first = Skipped(self.name), 0, 1
+        skipped, kept, first, self.cut_line = Skipped(self.name), 0, 1, ""
         spans = dict(zip(self.header, self._spans, strict=True))
         for block in self._source.blocks():
             numbers = np.arange(first, first + block.count(b"\n"))
@@ -62,6 +63,10 @@ class FixedWidthSheet(Sheet):
                 lines.filter(~by_bytes), pc.utf8_slice_codeunits
             )
             good = by_bytes | by_characters
+            if len(lines) and self._is_cut(lines[-1].as_py()) and good[-1]:
+                skipped.add(int(numbers[-1]), cut_short.REASON)
+                raw, lines, numbers = raw[:-1], lines[:-1], numbers[:-1]
+                good, by_bytes = good[:-1], by_bytes[:-1]
             if not good.all():
                 line, count = int(numbers[~good][0]), int((~good).sum())
                 skipped.add(line, "its fields do not line up with the header", count)
@@ -74,6 +79,16 @@ class FixedWidthSheet(Sheet):
         if not self._reported:
             self._reported = True
             skipped.report(kept)
+
+    def _is_cut(self, line: str) -> bool:
+        """Whether the file stops in this line, before the end of a field that is flush right."""
+        last, names = self._source.unterminated, self._fillers[2]
+        if last.rstrip() == line and any(
+            start < len(last) < stop and names[stop - 1 : stop].strip()
+            for start, stop in self._spans
+        ):
+            self.cut_line = last
+        return bool(self.cut_line)
 
     def _aligned(self, lines: Any, cut: Any) -> Any:
         aligned = np.ones(len(lines), bool)

@@ -5,6 +5,7 @@ import itertools
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,6 +31,14 @@ class _RowGroup(NamedTuple):
     stored_bytes: dict[str, int]  # by column, uncompressed
 
 
+@dataclass
+class _Rows(Sheet):
+    held: tuple[Batch, ...] = ()
+
+    def batches(self, names: Sequence[str]) -> Iterator[Batch]:
+        return (Batch(batch.table.select(names), batch.lines) for batch in self.held)
+
+
 class ParquetSheet(Sheet):
     """One or more Parquet files with the same columns."""
 
@@ -49,21 +58,22 @@ class ParquetSheet(Sheet):
         n_rows = sum(group.n_rows for group in self._groups)
         stored = (sum(group.stored_bytes.get(name, 0) for group in self._groups) for name in names)
         limits.check_memory(sum(max(8 * n_rows, size) for size in stored), self.name)
-        schema = pa.schema({name: self._types[name] for name in names})
         done = size = 0
-        for part, groups in itertools.groupby(self._groups, lambda group: group.part):
-            with _opened(self.parts[part]) as file:
-                numbers = [group.number for group in groups]
-                for batch in file.iter_batches(_ROWS_PER_BATCH, numbers, names, use_threads=False):
-                    # Not pa.table(batch): each of its columns would keep all the others alive.
-                    table = pa.Table.from_batches([batch]).select(names).cast(schema)
-                    table.validate(full=True)
-                    size += table.nbytes  # a dictionary of long words expands enormously
-                    limits.check_memory(size * n_rows // (done + len(table) or 1), self.name)
-                    first = self._rows_above + done + 1
-                    yield Batch(table, range(first, first + len(table)))
-                    done += len(table)
-                    progress.report("Reading", done, n_rows)
+        for batch in self._batches(names, _ROWS_PER_BATCH):
+            # A dictionary of long words expands enormously.
+            size, done = size + batch.table.nbytes, done + len(batch.lines)
+            limits.check_memory(size * n_rows // (done or 1), self.name)
+            yield batch
+
+    def streamed(self, n_rows: int) -> Iterator[Sheet]:
+        """Sheets of at most `n_rows` rows, whatever the row groups, read one after another."""
+        sheet = _Rows(**{field.name: getattr(self, field.name) for field in fields(Sheet)})
+        for batch in self._batches(self.header, min(n_rows, _ROWS_PER_BATCH)):
+            if sum(len(held.lines) for held in (*sheet.held, batch)) > n_rows:
+                yield sheet
+                sheet = replace(sheet, held=())
+            sheet.held += (batch,)
+        yield sheet
 
     def split(self, n_rows: int) -> list["ParquetSheet"]:
         """Sheets of whole row groups, each of at most `n_rows` rows or of one group."""
@@ -75,6 +85,20 @@ class ParquetSheet(Sheet):
             sheet._groups.append(group)
             room, above = room - group.n_rows, above + group.n_rows
         return sheets
+
+    def _batches(self, names: Sequence[str], n_rows: int) -> Iterator[Batch]:
+        schema = pa.schema({name: self._types[name] for name in names})
+        done, total = 0, sum(group.n_rows for group in self._groups)
+        for part, groups in itertools.groupby(self._groups, lambda group: group.part):
+            with _opened(self.parts[part]) as file:
+                numbers = [group.number for group in groups]
+                for batch in file.iter_batches(n_rows, numbers, names, use_threads=False):
+                    # Not pa.table(batch): each of its columns would keep all the others alive.
+                    table = pa.Table.from_batches([batch]).select(names).cast(schema)
+                    table.validate(full=True)
+                    first, done = self._rows_above + done + 1, done + len(table)
+                    yield Batch(table, range(first, first + len(table)))
+                    progress.report("Reading", done, total)
 
     def _describe(self, part: int, file: Any) -> None:
         schema, metadata = file.schema_arrow, file.metadata

@@ -20,15 +20,13 @@ from xopen import xopen
 from kernreg.common import progress
 from kernreg.common.errors import InputError
 from kernreg.common.lazy import cached_property
-from kernreg.common.units import GIB, MIB
+from kernreg.common.units import MIB
 from kernreg.formats import limits
 
 # Large enough for pyarrow's full speed, small enough for Ctrl-C and for the processor's cache.
 BLOCK_BYTES = 4 * MIB
 _HEAD_BYTES = MIB // 4  # also what is decoded at once, so that it stays in the cache
 _UNREADABLE = {
-    rb"PK\x03\x04": "a spreadsheet or zip archive (or a saved model); save the table as CSV",
-    rb"\xd0\xcf\x11\xe0": "an Excel file; save the table as CSV",
     rb"(?s).{257}ustar[\0 ]": "a tar archive; unpack it and name the file or folder",
     rb"SQLite format 3": "a database; export the table as CSV",
 }
@@ -51,6 +49,7 @@ class Source:
     open: Callable[[], IO[bytes]]  # the bytes as stored, from their start
     size: int
     quiet: bool = False
+    unterminated: str = ""  # the last line, once it has proved to have no line end
 
     @cached_property
     def compressed(self) -> bool:
@@ -98,6 +97,7 @@ class Source:
                 while text := file.read(size):
                     rest = file.readline(limits.LINE_BYTES)
                     if len(rest) < limits.LINE_BYTES and not (rest or text).endswith("\n"):
+                        self.unterminated = (text + rest).rpartition("\n")[2]
                         rest += "\n"
                     elif rest.endswith("\\"):  # JSON on one line is not cut within an escape
                         rest += file.read((len(rest) - len(rest.rstrip("\\"))) % 2)
@@ -133,12 +133,7 @@ class Source:
             total = 0
             for piece in self._unless_damaged(pieces(xopen(file, "rb", threads=0))):
                 total += len(piece)
-                _check_size(total, self.name)
-                if total > max(limits.EXPANSION_CHECKED_FROM, limits.EXPANSION * file.tell()):
-                    raise InputError(
-                        f"{self.name} expands to more than {limits.EXPANSION} times its size, "
-                        "which is the limit; if that is intended, unpack it first"
-                    )
+                limits.check_expansion(total, file.tell(), self.name)
                 if report:
                     progress.report("Reading", file.tell(), self.size)
                 yield piece
@@ -182,11 +177,6 @@ def spooled(chunks: Iterator[bytes], name: str) -> Iterator[IO[bytes]]:
     with tempfile.TemporaryFile() as copy:
         for chunk in chunks:
             copy.write(chunk)
-            _check_size(copy.tell(), name)
+            limits.check_expansion(copy.tell(), copy.tell(), name)
         copy.seek(0)
         yield copy
-
-
-def _check_size(size: int, name: str) -> None:
-    if size > limits.INPUT_BYTES:
-        raise InputError(f"{name} is larger than {limits.INPUT_BYTES // GIB} GiB, the limit")

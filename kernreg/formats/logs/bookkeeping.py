@@ -12,7 +12,7 @@ from kernreg.formats.cells.names import find_column
 from kernreg.formats.cells.numbers import numbers
 from kernreg.formats.cells.sheet import Column, blanked, matches
 from kernreg.formats.logs.job_columns import virtual_where
-from kernreg.jobs.schema import our_name
+from kernreg.jobs.schema import TEXT_COLUMNS, our_name
 from kernreg.jobs.table import as_job_table
 
 # No other table would have one of these.
@@ -20,20 +20,42 @@ _TELLING = {
     *("wncpuhs06", "wnmemory", "diracjobid", "eventinputstat", "statisticsrequested"),
     *("tck", "numberofevents"),
 }
-FALLBACKS = ("ProgramName", "EventInputStat", "StatisticsRequested")
+# These stand in for our columns, and stay in the table under their own names too.
+_STAND_INS = {
+    "job_type": ("ProgramName", "ApplicationName"),
+    "version": ("ApplicationVersion",),
+    "site": ("Location",),
+    "cpus": ("NumberOfProcessors",),
+    "job_id": ("source_job_id", "source_name"),
+}
+_EXPECTED_EVENTS = ("EventInputStat", "StatisticsRequested")
+FALLBACKS = (*_EXPECTED_EVENTS, *(name for names in _STAND_INS.values() for name in names))
 _STEP = ("source_name", "StepID")
 _NOT_FEATURES = (
     *_STEP,
     *("source_job_id", "FirstEventNumber", "EventInputStat", "StatisticsRequested"),
+    *("ApplicationName", "ApplicationVersion", "Location", "NumberOfProcessors"),
     *("ConfigurationId", "WorkerNode", "WNCPUPOWER", "WNCACHE", "InputFiles", "OutputFiles"),
 )
-_OVER_STEPS = {"cpu_time": "sum", "runtime": "sum", "memory": "max", "start": "min", "end": "max"}
+_OVER_STEPS = {
+    "cpu_time": "sum",
+    "runtime": "sum",
+    "memory": "max",
+    "cpus": "max",
+    "start": "min",
+    "end": "max",
+}
 
 
 def is_export(header: Sequence[str]) -> bool:
     """Whether a table has Bookkeeping's column names."""
     keys = set(map(column_key, header))
     return bool(keys & _TELLING) and sum(key in _TELLING or bool(our_name(key)) for key in keys) > 1
+
+
+def has_steps(header: Sequence[str]) -> bool:
+    """Whether several rows of a table may be one job."""
+    return bool({"name", "stepid"} & set(map(column_key, header)))
 
 
 def memory(column: Column) -> dict[str, Any]:
@@ -71,8 +93,8 @@ def without_defaults(table: pd.DataFrame) -> pd.DataFrame:
 def finish(steps: pd.DataFrame) -> pd.DataFrame:
     """Apply Bookkeeping's fallbacks, and fold the steps of each job into one row."""
     _expected_events(steps)
-    _fall_back(steps, "job_type", "ProgramName")
-    _fall_back(steps, "job_id", "source_job_id", "source_name")
+    for ours, others in _STAND_INS.items():
+        _fall_back(steps, ours, *others)
     jobs = _folded(as_job_table(steps))
     _fall_back(jobs, "submit", "start")
     hidden = set(map(column_key, _NOT_FEATURES))
@@ -82,8 +104,8 @@ def finish(steps: pd.DataFrame) -> pd.DataFrame:
 
 def _fall_back(jobs: pd.DataFrame, ours: str, *others: str) -> None:
     for other in others:
-        if name := find_column(other, jobs.columns):
-            values = jobs[name] if ours == "submit" else jobs[name].astype("str")
+        if (name := find_column(other, jobs.columns)) not in (None, ours):
+            values = jobs[name].astype("str") if ours in TEXT_COLUMNS else jobs[name]
             jobs[ours] = jobs[ours].fillna(values) if ours in jobs else values
 
 
@@ -94,7 +116,7 @@ def _expected_events(jobs: pd.DataFrame) -> None:
     for result in ("cpu_time", "runtime"):
         if counted_afterwards and result in jobs:
             new &= jobs[result].isna()
-    for other in ("EventInputStat", "StatisticsRequested"):
+    for other in _EXPECTED_EVENTS:
         if name := find_column(other, jobs.columns):
             expected = pd.to_numeric(jobs[name], errors="coerce").astype("float64")
             events = jobs.get("events", pd.Series(np.nan, index=jobs.index))

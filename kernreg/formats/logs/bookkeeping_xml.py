@@ -37,7 +37,7 @@ def report_sheet(name: str, sources: Iterable[Source]) -> RecordSheet:
 
 
 def _read_report(source: Source) -> dict[str, Any]:
-    """The job's parameters. Those of output files, such as FileSize, are not the job's."""
+    """The job's parameters. Of its output files' only the event type is the job's too."""
     fields: dict[str, Any] = {"InputFiles": 0, "OutputFiles": 0}
     depth = 0
 
@@ -55,6 +55,8 @@ def _read_report(source: Source) -> dict[str, Any]:
             limits.check_columns(len(fields), source.name)
         elif depth == 2 and tag in ("InputFile", "OutputFile"):
             fields[tag + "s"] = int(fields[tag + "s"]) + 1
+        elif depth == 3 and attributes.get("Name") in ("EventTypeId", "EventType"):
+            fields.setdefault("EventType", attributes.get("Value"))
 
     def end(tag: str) -> None:
         nonlocal depth

@@ -17,12 +17,16 @@ from kernreg.formats.cells.numbers import numbers
 from kernreg.formats.cells.plain import as_written, frame_of
 from kernreg.formats.cells.quantities import durations, sizes, stated_bytes, stated_seconds
 from kernreg.formats.cells.sheet import TEXT, Cells, Column, Floats, mask, matches
-from kernreg.formats.cells.text import as_text, categories, relabel, series, words
+from kernreg.formats.cells.text import MISSING_TEXT, as_text, categories, relabel, series, words
 from kernreg.jobs.schema import COLUMNS, CORE_COLUMNS, SCHEMA, TEXT_COLUMNS, TIME_COLUMNS
 from kernreg.jobs.states import STATES, state_name
 
-_NUMBERED = ("job_id", "user", "group", "queue", "production", "array_index")
+_NUMBERED = ("job_id", "user", "group", "queue", "production", "event_type", "array_index")
 _OUR_KEYS = {column_key(name) for name in COLUMNS}
+
+
+class StateError(InputError):
+    """The column that should hold the states holds something else."""
 
 
 def job_columns(found: Mapping[str, Column]) -> dict[str, Any]:
@@ -52,6 +56,8 @@ def _job_column(name: str, column: Column) -> Any:
         return states(column)
     if SCHEMA[name].kind == "id":
         return words(column)
+    if name == "name":  # a job may be called None
+        return categories(column, missing=tuple(word for word in MISSING_TEXT if word != "None"))
     if SCHEMA[name].kind in ("label", "flag"):
         return categories(column)
     if SCHEMA[name].unit == "s":
@@ -73,10 +79,7 @@ def states(column: Column) -> Any:
         row, count = int(unknown.argmax()), int(unknown.sum())
         problem = f"{column.at(row)}: {quoted(written[row].as_py())} is not a job state"
         if 2 * count > len(written) - written.null_count:
-            raise InputError(
-                f"{problem}; use {', '.join(STATES)}, or give the column another name with "
-                f"--column NAME={column.name}"
-            )
+            raise StateError(f"{problem} ({', '.join(STATES)})")
         parts = f"{problem}; ", Count(count, "such job"), " taken as failed"
         warn(*parts, kind="unknown_states", place=column.name)
         return with_state(names, unknown, "failed")

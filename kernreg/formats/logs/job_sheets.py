@@ -1,17 +1,22 @@
-"""Job tables in CSV, Parquet or JSON Lines, under our column names or Bookkeeping's."""
+"""Job tables with a row for each job, under our column names or those of a known source."""
 
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from kernreg.common.errors import InputError
 from kernreg.common.text import column_key
+from kernreg.common.units import KIB, MIB
+from kernreg.formats.cells.dates import from_seconds
+from kernreg.formats.cells.numbers import numbers
 from kernreg.formats.cells.plain import is_filler, typed
-from kernreg.formats.cells.quantities import without_unit
-from kernreg.formats.cells.sheet import Cells, Column
-from kernreg.formats.cells.text import relabel, words
+from kernreg.formats.cells.quantities import parse_durations, stated_seconds, without_unit
+from kernreg.formats.cells.sheet import Cells, Column, Floats, Sheet, among, matches, positive
+from kernreg.formats.cells.text import as_text, relabel, words
 from kernreg.formats.logs import bookkeeping
-from kernreg.formats.logs.job_columns import job_columns, job_frame, kept_name
+from kernreg.formats.logs.job_columns import job_columns, job_frame, kept_name, with_state
 from kernreg.jobs.schema import COLUMNS, NUMBER_COLUMNS, SCHEMA
 from kernreg.jobs.states import state_name
 
@@ -31,6 +36,38 @@ _EAGLE_NAMES = {
     "processors_req": "cpus",
     "array_pos": "array_index",
 }
+# ATLAS's PanDA. Its memory is the whole job's, and maxcpucount limits the wall time.
+_PANDA_NAMES = {
+    "pandaid": "job_id",
+    "jeditaskid": "production",
+    "produsername": "user",
+    "processingtype": "job_type",
+    "homepackage": "version",
+    "computingsite": "site",
+    "jobstatus": "state",
+    "attemptnr": "attempt",
+    "creationtime": "submit",
+    "wall_time": "runtime",
+    "durationsec": "runtime",
+    "cpuconsumptiontime": "cpu_time",
+    "maxwalltime": "requested_time",
+    "maxcpucount": "requested_time",
+    "maxpss": "memory",
+    "maxrss": "memory",
+    "minramcount": "requested_memory",
+    "actualcorecount": "cpus",
+    "corecount": "cpus",
+    "nevents": "events",
+    "inputfilebytes": "file_size",
+}
+_PANDA_SCALES = {"maxpss": KIB, "maxrss": KIB, "minramcount": MIB}
+_PANDA_STATES = {
+    "closed": "cancelled",
+    **dict.fromkeys(("defined", "assigned", "activated", "throttled", "sent"), "pending"),
+    **dict.fromkeys(("starting", "holding", "transferring", "merging"), "running"),
+}
+_NAMES_OF = {"eagle": _EAGLE_NAMES, "panda": _PANDA_NAMES}
+_WAITS = ("wait_time", "wait", "queue_time", "queue_wait")
 # DIRAC's job parameters. Among them, Memory(MB) and Memory(kB) are the node's.
 _DIRAC_NAMES = ("TotalCPUTime(s)", "CPUNormalizationFactor")
 # Which jobs succeeded, and whether they are synthetic.
@@ -46,6 +83,12 @@ DERIVED_FROM = {
 def is_eagle(header: Sequence[str]) -> bool:
     """Whether this is the header of NREL's published job data."""
     return {"wallclockreq", "submittime"} <= set(map(column_key, header))
+
+
+def is_panda(header: Sequence[str]) -> bool:
+    """Whether this is the header of a table of PanDA's jobs."""
+    keys = set(map(column_key, header))
+    return "pandaid" in keys and len(keys & set(map(column_key, _PANDA_NAMES))) > 2
 
 
 def our_names(header: Sequence[str], renamed: Mapping[str, str], kind: str) -> dict[str, str]:
@@ -64,7 +107,7 @@ def our_names(header: Sequence[str], renamed: Mapping[str, str], kind: str) -> d
             if ours in names.values():
                 raise InputError(f"two columns stand for {ours!r}; pick one with --column {ours}=")
             names[name] = ours
-    aliases = _OTHER_NAMES | (_EAGLE_NAMES if kind == "eagle" else {})
+    aliases = _OTHER_NAMES | _NAMES_OF.get(kind, {})
     by_their_key = {column_key(name): name for name in header}
     for theirs, ours in aliases.items():
         if (match := by_their_key.get(column_key(theirs))) and ours not in names.values():
@@ -88,7 +131,7 @@ def needed_for(wanted: Collection[str], names: Mapping[str, str]) -> list[str]:
     return [name for name, ours in names.items() if {column_key(name), column_key(ours)} & keys]
 
 
-def _holds_states(column: Column) -> bool:
+def holds_states(column: Column) -> bool:
     """A column called `status` may as well hold exit codes, or anything else."""
     written = words(column)
     return bool(2 * relabel(written, state_name).null_count <= len(written) + written.null_count)
@@ -103,15 +146,23 @@ def job_table(
 ) -> pd.DataFrame:
     """The cells under our names, in the file's order."""
     status = cells.peek("status")
-    if status and names[status.name] == "state" and not _holds_states(status):
+    if status and names[status.name] == "state" and not holds_states(status):
         names = {**names, status.name: status.name}
     found = {
         names[name]: column for name, column in cells.columns.items() if names[name] in COLUMNS
     }
+    if kind == "panda":
+        _prepare_panda(found, cells.sheet)
     if "memory" in found and column_key(found["memory"].name) == "wnmemory":
         columns = bookkeeping.memory(found.pop("memory")) | job_columns(found)
     else:
         columns = job_columns(found)
+    if kind == "panda" and (work := cells.peek("hs06sec")) and {"runtime", "cpus"} <= set(columns):
+        # PanDA multiplies the core-seconds by the site's declared power.
+        core_seconds = positive(columns["runtime"] * columns["cpus"])
+        columns.setdefault("hs06", np.round(numbers(work) / core_seconds, 2))
+    wait = cells.peek(*_WAITS) if {"job_id", "submit"} <= set(columns) else None
+    _add_times_and_timeouts(columns, found, wait)
     for name, column in cells.columns.items():
         if names[name] not in COLUMNS:
             values = typed(column, text=name in text, numeric=name in numeric)
@@ -121,6 +172,37 @@ def job_table(
     frame = job_frame(order, cells.rows)
     if kind == "bookkeeping" or cells.peek("TCK", "TotalLuminosity", "TotalLumonosity"):
         frame = bookkeeping.without_defaults(frame)
-    if kind == "eagle":
-        frame.attrs["unlisted"] = tuple(name for name in frame.columns if name not in COLUMNS)
+    # A wait and a second state are known only afterwards.
+    afterwards = (wait and wait.name, "source_state")
+    frame.attrs["unlisted"] = tuple(
+        name for name in frame if name in afterwards or (kind in _NAMES_OF and name not in COLUMNS)
+    )
     return bookkeeping.finish(frame) if kind == "bookkeeping" else frame
+
+
+def _prepare_panda(found: dict[str, Column], sheet: Sheet) -> None:
+    for column in found.values():
+        if scale := _PANDA_SCALES.get(column_key(column.name)):
+            sheet.scales.setdefault(column.name, scale)
+    if state := found.get("state"):
+        found["state"] = state.holding(relabel(words(state), lambda w: _PANDA_STATES.get(w, w)))
+
+
+def _add_times_and_timeouts(
+    columns: dict[str, Any], found: Mapping[str, Column], wait: Column | None
+) -> None:
+    """Start and end follow from a wait, and a job that was `killed` at its limit timed out."""
+    if wait is not None and "start" not in columns:
+        waited = parse_durations(wait, unit=stated_seconds(wait)).values
+        columns["start"] = columns["submit"] + _time_spans(waited)
+        if "runtime" in columns:
+            columns.setdefault("end", columns["start"] + _time_spans(columns["runtime"]))
+    if {"state", "runtime", "requested_time"} <= set(columns):
+        at_limit = columns["runtime"] >= positive(columns["requested_time"])
+        if (at_limit := at_limit & among(columns["state"], ["cancelled"])).any():
+            killed = matches(as_text(found["state"].values), "(?i)killed")
+            columns["state"] = with_state(columns["state"], at_limit & killed, "timeout")
+
+
+def _time_spans(seconds: Floats) -> Any:
+    return from_seconds(np.where(seconds >= 0, seconds, np.nan)) - np.datetime64(0, "us")

@@ -27,6 +27,11 @@ _MISSING = ("", "-")
 _MILLISECOND = 1e-3
 # 128 plus the signal: SIGKILL from the kernel, and SIGUSR2, a scheduler's notice of the time limit.
 _KILLED, _OUT_OF_TIME = 137, 140
+_OPTIONAL = (
+    ("file_size", "input_size", sizes),
+    ("attempt", "attempt", numbers),
+    ("gpus", "accelerator", numbers),
+)
 
 
 def is_trace(header: Sequence[str]) -> bool:
@@ -62,6 +67,13 @@ def read_trace(sheet: Sheet) -> pd.DataFrame:
         columns["memory"] = read_or_nan(cells, sizes, "peak_rss")
     else:
         columns |= virtual_where(read_or_nan(cells, sizes, "peak_vmem"))
+    for ours, theirs, parse in _OPTIONAL:
+        if cells.peek(theirs):
+            columns[ours] = read_or_nan(cells, parse, theirs)
+    # A scheduler that sizes tasks itself records the limit that it set beside the process's own.
+    if not np.isnan(adapted := read_or_nan(cells, sizes, "memory_adapted")).all():
+        columns["asked_memory"] = np.where(adapted > 0, columns["requested_memory"], np.nan)
+        columns["requested_memory"] = np.where(adapted > 0, adapted, columns["requested_memory"])
     if task_hash := cells.peek("hash"):  # a resumed run numbers its cached tasks anew
         columns["record_id"] = words(task_hash)
     columns["state"] = _with_kills(cells, state, runtime >= columns["requested_time"])

@@ -69,6 +69,8 @@ def read_swf(source: Source) -> pd.DataFrame:
     }
     jobs = job_frame(columns, len(records))
     jobs.attrs["unlisted"] = _KEPT
+    if machine := re.search(r"(?m)^\s*;\s*MaxProcs:\s*([1-9]\d{0,8})", source.head):
+        jobs.attrs["processors"] = int(machine[1])
     return jobs
 
 

@@ -18,7 +18,8 @@ from kernreg import read_jobs
 from kernreg.common import progress
 from kernreg.common.errors import DataWarning, InputError
 from kernreg.formats.containers import source
-from kernreg.formats.reading import is_job_table, read_table, read_table_and_original
+from kernreg.formats.reading import read_table, read_table_and_original
+from kernreg.jobs.table import is_job_table
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -1,4 +1,4 @@
-"""HTCondor, SWF, Nextflow, Snakemake and JSON Lines."""
+"""HTCondor, SWF, Nextflow and JSON Lines."""
 
 import json
 
@@ -11,7 +11,6 @@ from format_examples import (
     KIB,
     MIB,
     NEXTFLOW,
-    SNAKEMAKE,
     SWF,
     fields,
     values,
@@ -110,28 +109,6 @@ def test_dashes_in_a_nextflow_trace(saved):
 def test_a_cached_task_is_the_same_job(saved):
     resumed = NEXTFLOW.replace("\n2\t", "\n9\t")
     assert list(job_keys(read_jobs(saved(resumed)))) == list(job_keys(read_jobs(saved(NEXTFLOW))))
-
-
-def test_snakemake_file(saved):
-    jobs = read_jobs(saved(SNAKEMAKE, "align.a.tsv"))
-    assert values(jobs.name) == ["align", "align"]
-    assert values(jobs.runtime) == [93784.5, 0.5]
-    assert values(jobs.memory) == [100.25 * MIB, None]
-
-
-def test_snakemake_folder(saved):
-    saved(SNAKEMAKE, "benchmarks/align/a.tsv")
-    saved(
-        "s\th:m:s\tmax_rss\trule_name\tthreads\tresources\tinput_size_mb\n"
-        "NA\t0:01:00\t1\tcall\t8\t{'mem_mb': 100, 'runtime': 5}\t{'a1.bam': 1.5, 'b.bam': 2}\n",
-        "benchmarks/z/b.txt",
-    )
-    folder = saved("notes", "benchmarks/README").parent
-    with pytest.warns(DataWarning, match="skipped 1 file with no benchmark"):
-        jobs = read_jobs(folder)
-    assert values(jobs.name) == ["align", "align", "call"]
-    names = ("job_id", "runtime", "cpus", "file_size", "requested_memory", "requested_time")
-    assert fields(jobs, 2, *names) == ["z/b.txt", 60, 8, 3.5 * MIB, 1e8, 300]
 
 
 def test_a_folder_of_something_else(saved):

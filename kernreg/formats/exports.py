@@ -1,0 +1,135 @@
+"""Several files or a folder as one job table, in which overlapping exports count a job once."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from kernreg.common import progress
+from kernreg.common.errors import InputError
+from kernreg.common.files import PathLike
+from kernreg.formats.containers.parquet import ParquetSheet
+from kernreg.formats.containers.source import Source, open_source
+from kernreg.formats.detection import Opened, meaning, open_file
+from kernreg.formats.logs import pbs, snakemake
+from kernreg.formats.logs.bookkeeping_xml import report_sheet
+from kernreg.jobs.keys import job_keys
+from kernreg.jobs.schema import OUTCOME_COLUMNS
+from kernreg.jobs.states import UNFINISHED_STATES
+from kernreg.jobs.table import as_job_table
+
+
+class Export(NamedTuple):
+    """One file, or the files that are read together."""
+
+    files: list[Path]
+    open: Callable[[ExitStack], Opened]
+    in_parts: bool  # Parquet, which need not be a job log
+
+
+def exports(paths: Sequence[PathLike], name: str, format: str | None) -> list[Export]:
+    """What there is to read in these files and, at any depth, these folders."""
+    files = list(dict.fromkeys(file for path in paths for file in files_in(Path(path))))
+    groups: dict[str | Path, list[Path]] = {}
+    for file in files:
+        groups.setdefault(_group(file, format) or file, []).append(file)
+    folders = [Path(path).expanduser().absolute() for path in paths]
+    root = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in folders]))
+    return [
+        Export(members, partial(_open, key, members, root, name, format), key == "parquet")
+        for key, members in groups.items()
+    ]
+
+
+def files_in(path: Path) -> list[Path]:
+    """The file itself, or a folder's files at any depth, without hidden ones."""
+    if not path.expanduser().is_dir():
+        return [path]
+    files = []
+    for parent, folders, names in os.walk(path.expanduser()):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        files += [Path(parent, name) for name in names if not _is_hidden(name)]
+    # part.2 comes before part.10
+    return sorted(filter(Path.is_file, files), key=lambda path: (path.parent, len(path.name), path))
+
+
+def is_parquet_part(path: Path) -> bool:
+    """Whether the file's name says that it is Parquet."""
+    return path.suffix.lower() in (".parquet", ".pq")
+
+
+def merged(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """One job table. Of a job's records, the finished, latest and fullest one is kept."""
+    jobs = pd.concat(tables, ignore_index=True)
+    mixed = {name: "str" for name in jobs if jobs[name].dtype == object}
+    jobs = as_job_table(jobs.astype(mixed))
+    known = jobs.reindex(columns=["submit", "record_id", "name", *OUTCOME_COLUMNS])
+    records = pd.DataFrame(
+        {
+            "key": np.concatenate([job_keys(table) for table in tables]),
+            "finished": ~known["state"].isin(UNFINISHED_STATES),
+            "end": known["end"],
+            "fullness": known.notna().sum(axis="columns"),
+        }
+    ).sort_values(["finished", "end", "fullness"], na_position="first", kind="stable")
+    # An id alone may come again in another run, so there the results must agree too.
+    by_id_alone = known["submit"].isna() & known["record_id"].isna() & records["finished"]
+    results = known[["name", "runtime"]].where(by_id_alone)
+    other_job = by_id_alone & ~records.join(results).duplicated(["key", *results], keep="last")
+    jobs = jobs[(other_job | ~records["key"].duplicated(keep="last")).sort_index()]
+    unlisted = dict.fromkeys(name for table in tables for name in table.attrs.get("unlisted", ()))
+    jobs.attrs = tables[-1].attrs | {"unlisted": tuple(unlisted)}
+    return jobs.reset_index(drop=True)
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith((".", "~$")) or name in ("_SUCCESS", "_metadata", "_common_metadata")
+
+
+def _group(file: Path, format: str | None) -> str | None:
+    if format in (None, "bookkeeping") and ".xml" in Path(file.name.lower()).suffixes[-2:]:
+        return "bookkeeping"
+    if format != "snakemake" and is_parquet_part(file):
+        return "parquet"
+    if format in (None, "snakemake", "pbs") and file.is_file():  # a pipe can be read only once
+        with suppress(InputError, OSError), open_source(file) as source:
+            if format != "pbs" and snakemake.begins_benchmark(source.head, named=bool(format)):
+                return "snakemake"
+            if format != "snakemake" and pbs.is_accounting_log(source.head):
+                return "pbs"
+    return None
+
+
+def _open(
+    group: str | Path,
+    files: list[Path],
+    root: Path,
+    name: str,
+    format: str | None,
+    stack: ExitStack,
+) -> Opened:
+    if group == "bookkeeping":
+        return "bookkeeping", report_sheet(name, _sources(files))
+    if group == "pbs":
+        return "pbs", pbs.accounting_sheet(name, _sources(files))
+    if group == "parquet":
+        sheet = ParquetSheet(name, files)
+        return meaning(sheet, format), sheet
+    if group == "snakemake":
+        paths = [file.expanduser().absolute().relative_to(root) for file in files]
+        sheets = (open_file(source, "snakemake")[1] for source in _sources(files))
+        return "snakemake", snakemake.read_benchmarks(name, zip(paths, sheets, strict=True))
+    return open_file(stack.enter_context(open_source(files[0])), format)
+
+
+def _sources(paths: list[Path]) -> Iterator[Source]:
+    for done, path in enumerate(paths):
+        progress.report("Reading", done, len(paths))
+        with open_source(path, quiet=True) as source:
+            yield source
+    progress.report("Reading", len(paths), len(paths))
