@@ -28,6 +28,26 @@ _MAX_STRETCH = 1.0  # doublings beyond the quantile
 _TYPICAL_JOBS = 20_000.0
 
 
+@compiled(inline=True)
+def exceeds(request: float, value: float, outcome: int, ceiling: float) -> bool:
+    """Whether a job needed more than `request`. No request above `ceiling` was possible."""
+    needed = ceiling if ceiling < value else value
+    return request < needed or (outcome == KILLED and request == value and request != ceiling)
+
+
+@compiled
+def count_verdict(
+    state: np.ndarray, request: float, value: float, outcome: int, ceiling: float
+) -> bool:
+    """Count a job that has ended, if it has a request and a value; return whether it exceeded."""
+    if not (request > 0 and value > 0):
+        return False
+    exceeded = exceeds(request, value, outcome, ceiling)
+    state[CHECKED] += 1
+    state[EXCEEDED] += exceeded
+    return exceeded
+
+
 @compiled
 def update_level(
     state: np.ndarray, request: float, value: float, outcome: int, ceiling: float, risk: float
@@ -35,10 +55,7 @@ def update_level(
     """Move the level after one job has ended. No request above `ceiling` was possible."""
     if not (request > 0 and value > 0):
         return
-    needed = ceiling if ceiling < value else value
-    exceeded = request < needed or (outcome == KILLED and request == value and request != ceiling)
-    state[CHECKED] += 1
-    state[EXCEEDED] += exceeded
+    exceeded = count_verdict(state, request, value, outcome, ceiling)
     # A job that stopped early might have needed more, so it earns no lower level.
     early = value < request / 2 if outcome == FAILED else outcome == KILLED and request != ceiling
     if early and not exceeded:
