@@ -17,6 +17,7 @@ from kernreg.estimators.kernel.regressor import KernelRegressor
 from kernreg.estimators.streaming.linear import LinearEstimator
 from kernreg.estimators.streaming.mle import MLEEstimator
 from kernreg.estimators.streaming.prequential import prequential
+from kernreg.jobs.evaluation.queue import Workload
 from kernreg.jobs.evaluation.replay import replay
 from kernreg.jobs.predictor import JobPredictor
 from kernreg.workload.analysis import analyze
@@ -81,6 +82,7 @@ def _job_methods(*methods: str) -> None:
 
 def _workload_analysis() -> None:
     analyze(synthetic_jobs(_ROWS))
+    Workload.of(synthetic_jobs(_ROWS), 64).simulate(np.ones(1), "in_order", [60], 2)
 
 
 # Each with its rough share of the time, for the estimate of what is left.

@@ -12,7 +12,7 @@ from kernreg.common.errors import InputError
 from kernreg.common.files import PathLike
 from kernreg.common.model_file import State
 from kernreg.common.text import category_text, counted, in_words, listed
-from kernreg.common.units import readable_duration, readable_size
+from kernreg.common.units import MINUTE, readable_duration, readable_size
 from kernreg.common.validation import check_whole, is_number
 from kernreg.jobs.values import read_amount
 
@@ -41,6 +41,7 @@ class Policy:
         exempt_users, exempt_accounts: Their jobs keep their own requests. An account is a `group`.
         min_cpu_work, max_cpu_work: DIRAC's bounds on CPUTime; None is its default.
         requeue: Whether a job that dies of a memory request of ours is run again with its own.
+        raise_factor, raise_at_least: How a lowered time limit grows whenever it is about to kill.
     """
 
     lower_only: bool = True
@@ -55,6 +56,8 @@ class Policy:
     min_cpu_work: float | None = None
     max_cpu_work: float | None = None
     requeue: bool = False
+    raise_factor: float = 4.0
+    raise_at_least: Any = 600.0
 
     def __post_init__(self) -> None:
         for name, check in _CHECKS.items():
@@ -75,6 +78,10 @@ class Policy:
         if queue in self.queues or not queue or "," not in queue:
             return self.queues.get(queue or ANY_QUEUE) or self.queues.get(ANY_QUEUE, _NO_LIMITS)
         return QueueLimits(*map(max, zip(*map(self.limits_of, queue.split(",")), strict=True)))
+
+    def raised_limit(self, limit: float, own: float) -> float:
+        """The next step of a lowered time limit, up to the user's `own`; all in seconds."""
+        return float(min(own, max(self.raise_factor * limit, limit + self.raise_at_least)))
 
     def describe(self) -> str:
         """The rules in words, such as `lower only; at least 10m 00s`."""
@@ -136,7 +143,7 @@ def _flag(value: Any, name: str) -> bool:
 
 
 def _amount(value: Any, name: str) -> float:
-    like = "requested_time" if name.endswith("time") else "requested_memory"
+    like = "requested_memory" if "memory" in name.rpartition(".")[2] else "requested_time"
     try:
         amount = 0.0 if value is None else read_amount(like, value)
     except InputError as error:
@@ -144,6 +151,12 @@ def _amount(value: Any, name: str) -> float:
     if isinstance(value, bool) or not 0 <= amount < math.inf:
         raise InputError(f"{name} must be an amount of at least 0, not {value!r}")
     return amount
+
+
+def _step(value: Any, name: str) -> float:
+    if (seconds := _amount(value, name)) < MINUTE:
+        raise InputError(f"{name} must be a minute or more, not {value!r}")
+    return seconds
 
 
 def _factor(value: Any, name: str) -> float:
@@ -195,4 +208,6 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "min_cpu_work": _work,
     "max_cpu_work": _work,
     "requeue": _flag,
+    "raise_factor": _factor,
+    "raise_at_least": _step,
 }

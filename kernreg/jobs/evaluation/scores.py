@@ -7,7 +7,7 @@ from kernreg.compute.requests.codes import MEASURED
 from kernreg.jobs.kills import kill_shares
 from kernreg.jobs.records import Records
 
-_WARM_UP = 5  # the first fifth of the jobs is not scored
+WARM_UP = 5  # the first fifth of the jobs is not scored
 
 
 class Scorer:
@@ -30,7 +30,7 @@ class Scorer:
         usable = np.flatnonzero(known)
         user, submit, end = (records[name][by_submit[usable]] for name in ("user", "submit", "end"))
         rules = rules_of_thumb(user, values[usable], submit, end, np.argsort(end, kind="stable"))
-        warm_up = len(usable) // _WARM_UP
+        warm_up = len(usable) // WARM_UP
         self.scored = usable[warm_up:]
         self._values, self._limits = values[self.scored], limits[self.scored]
         self._cpus = np.nan_to_num(records["cpus"][by_submit[self.scored]], nan=1)
