@@ -9,7 +9,7 @@ import numpy as np
 from kernreg.common.units import DAY
 from kernreg.compute.jit import read_only
 from kernreg.compute.requests import policy as rules
-from kernreg.compute.requests.codes import BASIS, ESTIMATE, NO_BASIS, REQUEST
+from kernreg.compute.requests.codes import BASIS, ESTIMATE, NO_BASIS, PLAN, REQUEST
 from kernreg.jobs.arrays import Labels
 from kernreg.jobs.new_jobs import NewJobs
 from kernreg.jobs.policy import Policy
@@ -17,6 +17,7 @@ from kernreg.jobs.records import Records
 from kernreg.jobs.schema import LIMITS
 
 NO_POLICY = Policy(lower_only=False)
+LEFT_ALONE = rules.EXEMPT | rules.FEW_RESULTS  # such a job is planned with its own request too
 _WORDS = {
     rules.NO_HISTORY: "no history applies, so the job keeps its own request",
     rules.EXEMPT: "the policy leaves this user or account alone",
@@ -115,6 +116,8 @@ class AppliedPolicy:
         if asked.any():
             requests = np.where(asked, rules.decide_all(*arguments, self._asked_terms), requests)
         forecasts[:, REQUEST] = requests
+        left_alone = (ceilings < 0) | (past[:, rules.RESULTS] < self.policy.min_history)
+        np.copyto(forecasts[:, PLAN], requests, where=left_alone)
         np.copyto(forecasts[:, ESTIMATE], requests, where=requests < forecasts[:, ESTIMATE])
 
     def _ceilings(self, columns: Any, text: Callable[[str], Any]) -> Any:

@@ -150,3 +150,12 @@ def test_the_users_own_request_stays_apart_from_our_limit():
     assert found["deployed"]["killed"] * found["deployed"]["jobs"] == pytest.approx(killed.sum())
     assert found["exceeded"] * found["checked"] == pytest.approx(killed.sum())
     assert predictor.records()["requested_time"].tolist() == limits
+
+
+def test_a_job_that_is_left_alone_is_planned_with_its_own_request():
+    policy = Policy(exempt_users=["bob"], min_history=3)
+    model = JobPredictor(search=False, policy=policy).observe(series(around(600, 50)))
+    jobs = [{"user": user, "name": "fit", "requested_time": 7200} for user in ("ada", "bob", "eve")]
+    plans = [model.predict(job, plan=True)["runtime_plan"] for job in jobs]
+    assert plans == [pytest.approx(600, rel=0.1), 7200, 7200]
+    assert model.predict(jobs, plan=True)["runtime_plan"].tolist() == plans
