@@ -80,8 +80,7 @@ def _records(sources: Iterable[Source]) -> Iterator[tuple[int, str, str, str]]:
         skipped, kept = Skipped(source.name), 0
         for number, line in source.lines():
             record = _RECORD.match(line)
-            # The usage comes last, with the wall time at its end, so a cut record lacks that.
-            if record and not (record[1] == "E" and _is_cut(record[3])):
+            if record and not (line == source.unterminated and _is_cut(record[1], record[3])):
                 kept += 1
                 yield number, record[1], record[2], record[3]
             elif line.strip():
@@ -90,10 +89,10 @@ def _records(sources: Iterable[Source]) -> Iterator[tuple[int, str, str, str]]:
         skipped.report(kept)
 
 
-def _is_cut(message: str) -> bool:
-    if "resources_used." not in message:
-        return "Exit_status=" not in message
-    return not re.search(r"resources_used\.walltime=(?:\d+:\d\d:\d\d|\d+)(?!\S)", message)
+def _is_cut(kind: str, message: str) -> bool:
+    """Whether an end record without a line end lacks its outcome, or stops within a value."""
+    whole = r"Exit_status=.*(:\d\d:\d\d|\d[kmgt]?b|(?<= )\w+=\S+)$|Exit_status=-?\d+$"
+    return kind == "E" and not re.search(whole, message)
 
 
 def read_pbs(sheet: Sheet) -> pd.DataFrame:

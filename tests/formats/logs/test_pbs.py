@@ -115,10 +115,18 @@ def test_odd_names(saved, written, name):
     assert fields(jobs, 0, "name", "user", "queue") == [name, "ann", "long"]
 
 
-@pytest.mark.parametrize("lost", [2, 38, 100])
+@pytest.mark.parametrize("lost", [2, 7, 30, 38, 130])
 def test_a_cut_record_is_skipped(saved, lost):
     with pytest.warns(DataWarning, match="line 2"):
         assert len(read_jobs(saved(ended() + ended(job="8.a")[:-lost]))) == 1
+
+
+def test_a_folder_of_daily_files(saved):
+    saved(started() + ended(job="6.head.example"), "accounting/20231114")
+    saved(record("Q", "queue=long", "8.head.example"), "accounting/20231115")
+    folder = saved(ended()[:-1], "accounting/20231116").parent
+    jobs = read_jobs(folder)
+    assert (values(jobs.job_id), set(jobs.state)) == (["6", "7"], {"completed"})
 
 
 def test_other_text_is_refused(saved):

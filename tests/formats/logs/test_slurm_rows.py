@@ -223,3 +223,8 @@ def test_a_spreadsheets_fractions_of_a_day(read, separator, mark):
 def test_a_spreadsheets_unclear_durations_are_refused(read, cells):
     with pytest.raises(InputError, match=r"line 2.*spreadsheet.*ElapsedRaw"):
         read("JobID,Elapsed,Timelimit", f"1,{cells}")
+
+
+def test_a_unit_that_is_given_settles_it(saved):
+    path = saved("JobID,Elapsed,MaxRSS\n1,1.5,1G\n")
+    assert values(read_jobs(path, columns={"runtime": "Elapsed:d"}).runtime) == [129_600]

@@ -11,6 +11,7 @@ from kernreg.formats.cells.text import as_text
 _SAMPLE = 1000  # rows at each end; such changes reach nearly every cell
 # Today, yesterday, tomorrow, this week and this year.
 _RELATIVE = r"^\s*((Ystday|Tomorr|[A-Z][a-z]{2}|\d\d? [A-Z][a-z]{2}) +)?\d\d?:\d\d(:\d\d)?\s*$"
+_FRACTION = r"^\s*(\d*[.,]\d*[1-9]|\d[Ee]-\d)"
 _WAY_OUT = "use sacct's own output, or export ElapsedRaw and TimelimitRaw, which are plain numbers"
 _MAX_DAYS = 366
 
@@ -24,7 +25,7 @@ def check_times(cells: Cells) -> None:
                 "`standard`"
             )
     in_days = False
-    for name in ("Elapsed", "Timelimit"):
+    for name, ours in (("Elapsed", "runtime"), ("Timelimit", "requested_time")):
         column = None if cells.peek(f"{name}Raw") else cells.peek(name)
         if column is None or column.name.strip() == "TIME_LIMIT":  # squeue does write M:SS
             continue
@@ -33,10 +34,13 @@ def check_times(cells: Cells) -> None:
                 f"{found} is ambiguous: a spreadsheet writes hours and minutes so, and Slurm "
                 f"minutes and seconds; {_WAY_OUT}"
             )
-        if found := _example(column, r"^\s*\d*[.,]\d*[1-9]|^\s*\d[Ee]-\d"):
+        if column.name not in cells.sheet.scales and (found := _example(column, _FRACTION)):
             most = np.nanmax(parse_numbers(column).values, initial=0)
             if 1 < most <= _MAX_DAYS:
-                raise InputError(f"{found} could be seconds or a spreadsheet's days; {_WAY_OUT}")
+                raise InputError(
+                    f"{found} could be seconds or a spreadsheet's days; give the unit, as in "
+                    f"--column {ours}={name}:d, or {_WAY_OUT}"
+                )
             in_days |= bool(0 < most <= 1)
     if in_days:
         warn(

@@ -33,7 +33,8 @@ class Usage(NamedTuple):
         tasks = np.fmax(stated if fewest_tasks is None else fewest_tasks, 1)
         task = read_or_nan(cells, sizes, "MaxRSS" if cells.peek(*_RESIDENT) else "MaxVMSize")
         task = or_resource(task, cells, ("TRESUsageInMax",), "mem")
-        size, is_estimate = task * tasks, tasks > 1
+        is_estimate = tasks > 1
+        size = task * tasks if is_estimate.any() else task
         if cells.use("TRESUsageInTot"):
             # One task is its own sum, which spares most of the lists a parse.
             total = np.where(stated == 1, task, np.nan)
@@ -84,29 +85,30 @@ def memory_columns(
     if (nodes > 1).any():
         on_node, alone = _on_fullest_node(steps, of_steps, nodes, job["cpus"])
         fullest = np.fmax(timeline.peak(on_node, alone), peak / nodes)
-    task = np.fmax(steps.largest(of_steps.largest_task), own.largest_task)
+    step = steps.largest(on_node)
+    task = step if on_node is of_steps.largest_task else steps.largest(of_steps.largest_task)
+    task = np.fmax(task, own.largest_task)
     estimated = steps.any(of_steps.is_estimate) | own.is_estimate
 
-    # Polling kills a step that is above the limit. The job only fails, or even goes on.
-    state, cancelled = job["state"], steps.in_state("CANCELLED")
-    completed, failed = among(state, ["completed"]), among(state, ["failed"])
-    step_is_over = steps.largest(on_node, cancelled & ~of_steps.is_estimate) > limit
-    killed = (completed & step_is_over) | (failed & steps.any(cancelled) & (fullest > limit))
-    columns["state"] = state = with_state(state, killed, "out_of_memory")
-
-    # The share of a node is an upper estimate, and a job that completed did fit.
-    spread = (nodes > 1) & completed
-    fullest = np.where(
-        spread, np.minimum(fullest, np.fmax(first_known(limit, fullest), task)), fullest
-    )
+    state = job["state"]
+    completed = among(state, ["completed"])
+    if (over := fullest > limit).any():
+        # Polling cancels a step that is above the limit. The job only fails, or even goes on.
+        cancelled = steps.in_state("CANCELLED")
+        step_is_over = steps.largest(on_node, cancelled & ~of_steps.is_estimate) > limit
+        killed = over & among(state, ["failed"]) & steps.any(cancelled) | completed & step_is_over
+        columns["state"] = state = with_state(state, killed, "out_of_memory")
+        completed &= ~killed
+        # The share of a node is an upper estimate, and a job that completed did fit.
+        fullest = np.where(over & completed & (nodes > 1), np.fmax(limit, task), fullest)
     runtime, elapsed = job["runtime"], timeline.elapsed
     too_short = is_unsampled(of_steps.largest_task[steps.is_launched], elapsed)
     blind = (runtime > POLL_SECONDS) & (2 * timeline.total(elapsed * too_short) > runtime)
     unsampled = is_unsampled(task, np.where(blind, 0, runtime))
     bound = (
         is_at_limit(fullest, limit)
-        | is_at_limit(steps.largest(on_node), limit)
-        | (completed & estimated & (fullest > limit))
+        | is_at_limit(step, limit)
+        | (completed & estimated & over)
         | blind
         | steps.out_of_memory
         # Without their times the steps were not added up, though they cannot have run in turn.

@@ -16,6 +16,7 @@ from kernreg.common.text import counted
 from kernreg.compute.threads import run_chunks
 from kernreg.formats.cells.names import find_column
 from kernreg.formats.cells.sheet import (
+    WORTH_THREADS,
     Batch,
     Cells,
     Floats,
@@ -24,6 +25,7 @@ from kernreg.formats.cells.sheet import (
     Skipped,
     among,
     distinct,
+    joined,
     line_array,
     mask,
     matches,
@@ -234,15 +236,23 @@ def _looks_like_step(table: Any, ids: Any = None) -> Mask:
 
 def _by_id(job_ids: Any, step_ids: Any, above: Rows) -> Rows:
     """The job above each step if the ids agree, else the last one with the step's id."""
-    job_ids, step_ids = (pc.ascii_trim_whitespace(as_text(ids)) for ids in (job_ids, step_ids))
-    parents = pc.list_element(pc.split_pattern(step_ids, ".", max_splits=1), 0)
-    agree = mask(pc.equal(parents, job_ids.take(np.maximum(above, 0)))) & (above >= 0)
-    astray = ~(agree | mask(pc.ends_with(parents, "+")))
-    if astray.any():
+    job_ids = pc.ascii_trim_whitespace(as_text(job_ids)).combine_chunks()
+
+    def astray(start: int) -> tuple[Rows, Any]:
+        rows = above[start : start + WORTH_THREADS]
+        ids = as_text(step_ids.slice(start, len(rows)))
+        parents = pc.ascii_trim_whitespace(
+            pc.list_element(pc.split_pattern(ids, ".", max_splits=1), 0)
+        )
+        agree = mask(pc.equal(parents, job_ids.take(np.maximum(rows, 0)))) & (rows >= 0)
+        found = np.flatnonzero(~agree & (last_bytes(parents) != ord("+")))
+        return start + found, parents.take(found)
+
+    rows, parents = zip(*run_chunks(astray, range(0, len(above), WORTH_THREADS)), strict=True)
+    if any(map(len, rows)):
         words, codes = distinct(job_ids)
         last_row = np.full(len(words) + 2, -1)
         last_row[codes] = np.arange(len(codes))
-        above[astray] = last_row[
-            pc.index_in(parents.filter(astray), words).fill_null(-2).to_numpy()
-        ]
+        places = pc.index_in(joined(parents), words).fill_null(-2).to_numpy()
+        above[np.concatenate(rows)] = last_row[places]
     return above
