@@ -33,10 +33,12 @@ def cluster(address: str | None) -> Iterator[Any]:
         yield client
 
 
-def file_of(reading: Reading, path: Path) -> Any:
+def file_of(reading: Reading, path: Path, *more: Path) -> Any:
     """The table as workers are to read it."""
     from kernreg.distributed.partitions import File
 
+    if more:
+        raise InputError("--scheduler reads one file or one folder of Parquet parts, not several")
     return File(path, vars(reading))
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from kernreg.cli.kill_text import print_kills
 from kernreg.cli.output import figure, print_table, say
 from kernreg.common.text import escaped
 
@@ -101,7 +102,8 @@ def _print_groups(summary: dict[str, Any]) -> None:
 
 def _print_jobs(summary: dict[str, Any]) -> None:
     users = f" of {summary['users']:,} users" if summary["users"] else ""
-    say(f"Learnt from {summary['jobs']:,} jobs{users} with the {summary['method']} method.\n")
+    say(f"Learnt from {summary['jobs']:,} jobs{users} with the {summary['method']} method.")
+    say(f"Policy: {summary['policy']}.\n")
     rows = [
         (
             name,
@@ -112,5 +114,14 @@ def _print_jobs(summary: dict[str, Any]) -> None:
         for name, t in summary["targets"].items()
     ]
     print_table(["target", "risk", "requests checked", "exceeded"], rows)
+    kills = {
+        f"{name}, {label}": figures[key]
+        for name, figures in summary["targets"].items()
+        for key, label in (("recent", "latest requests"), ("deployed", "limits that were set"))
+        if figures.get(key, {}).get("jobs")
+    }
+    if kills:
+        say()
+        print_kills(kills)
     if summary["virtual_memory"]:
         say("\nThe history holds virtual memory, which is more than jobs really occupy.")

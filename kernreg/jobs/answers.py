@@ -22,7 +22,7 @@ _USUAL_RISKS: Risks = dict.fromkeys(TARGETS)
 _KEYS = {target: (f"{target}_estimate", f"{target}_request") for target in TARGETS}
 
 
-def risks_by_target(risk: Any, memory_risk: Any) -> Risks:
+def risks_by_target(risk: Any = None, memory_risk: Any = None) -> Risks:
     """None stands for the model's own."""
     if risk is None and memory_risk is None:
         return _USUAL_RISKS

@@ -17,7 +17,6 @@ from kernreg.jobs.records import Records
 from kernreg.jobs.schema import LIMITS
 
 NO_POLICY = Policy(lower_only=False)
-LEFT_ALONE = rules.EXEMPT | rules.FEW_RESULTS  # such a job is planned with its own request too
 _WORDS = {
     rules.NO_HISTORY: "no history applies, so the job keeps its own request",
     rules.EXEMPT: "the policy leaves this user or account alone",
@@ -72,7 +71,7 @@ class AppliedPolicy:
     def note_deployed(self, records: Records, arrived: np.ndarray | slice, applied: float) -> float:
         """Where a limit was set by us, make it the request by which calibration is judged.
 
-        A limit equal to the user's own is ours too if we set others within a day before it.
+        A limit equal to the user's own is ours too if we set others within a day of it.
 
         Args:
             applied: The latest submission so far whose limit differed from the user's own.
@@ -112,12 +111,12 @@ class AppliedPolicy:
             read_only(np.broadcast_to(ceilings, len(forecasts))),
             past,
         )
-        requests = rules.decide_all(*arguments, self._terms)
+        requests, applied = rules.decide_all(*arguments, self._terms)
         if asked.any():
-            requests = np.where(asked, rules.decide_all(*arguments, self._asked_terms), requests)
+            told = rules.decide_all(*arguments, self._asked_terms)
+            requests, applied = np.where(asked, told, (requests, applied))
         forecasts[:, REQUEST] = requests
-        left_alone = (ceilings < 0) | (past[:, rules.RESULTS] < self.policy.min_history)
-        np.copyto(forecasts[:, PLAN], requests, where=left_alone)
+        np.copyto(forecasts[:, PLAN], requests, where=applied.astype(int) & rules.KEPT > 0)
         np.copyto(forecasts[:, ESTIMATE], requests, where=requests < forecasts[:, ESTIMATE])
 
     def _ceilings(self, columns: Any, text: Callable[[str], Any]) -> Any:

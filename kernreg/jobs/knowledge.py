@@ -15,8 +15,9 @@ from kernreg.common.lazy import cached_property
 from kernreg.common.model_file import State
 from kernreg.common.validation import check_choice
 from kernreg.compute.requests.codes import ESTIMATE, NO_EVIDENCE, PLAN, REQUEST
+from kernreg.compute.requests.policy import KEPT
 from kernreg.compute.threads import one_thread, run_chunks, usable_cores
-from kernreg.jobs.applying import LEFT_ALONE, AppliedPolicy
+from kernreg.jobs.applying import AppliedPolicy
 from kernreg.jobs.arrays import JobArrays
 from kernreg.jobs.methods.choice import METHODS, model_class
 from kernreg.jobs.methods.protocol import Options, TargetModel
@@ -161,7 +162,7 @@ class Knowledge:
             return row, 0
         past = self.pasts[target].get(family_of(job.fields))
         row[REQUEST], rules = self.policies[target].to_job(job, row, past)
-        if rules & LEFT_ALONE:
+        if rules & KEPT:
             row[PLAN] = row[REQUEST]
         if row[REQUEST] < row[ESTIMATE]:
             row[ESTIMATE] = row[REQUEST]

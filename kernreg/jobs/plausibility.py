@@ -10,7 +10,7 @@ from kernreg.jobs.arrays import JobArrays
 
 _MAX_RUNTIME = 2 * 366 * DAY
 # Grace periods and raised limits let a job run past its limit, but not by this much.
-_MAX_OVER_LIMIT, _MAX_GRACE = 4.0, 3 * DAY
+_MAX_OVER_LIMIT, _MAX_GRACE = 4.0, 14 * DAY
 _MAX_PAUSE = 90 * DAY  # between start and end, without running
 _MAX_GAP = 30 * DAY  # from the present, or from the job before, to a time in the future
 _MAX_NODE_MEMORY = 64 * 1024 * GIB

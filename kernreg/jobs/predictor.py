@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -19,7 +19,7 @@ from kernreg.jobs import answers
 from kernreg.jobs.arrays import JobArrays, check_inputs, require_columns
 from kernreg.jobs.kills import recent_kills
 from kernreg.jobs.knowledge import Knowledge, Setup
-from kernreg.jobs.listing import recurring
+from kernreg.jobs.listing import recurring, standing_requests
 from kernreg.jobs.methods.choice import (
     DEFAULT_MEMORY_RISK,
     DEFAULT_RISK,
@@ -30,6 +30,7 @@ from kernreg.jobs.methods.choice import (
     further_columns,
 )
 from kernreg.jobs.new_jobs import NewJobs
+from kernreg.jobs.nodes import share_of_fullest_node
 from kernreg.jobs.policy import Policy, as_policy
 from kernreg.jobs.store import Observed
 from kernreg.jobs.table import as_job_table, is_one_job, is_synthetic
@@ -142,6 +143,11 @@ class JobPredictor(Storable):
         return tuple(self._knowledge.models)
 
     @property
+    def further_(self) -> tuple[str, ...]:
+        """The columns beyond the job table's own that the model reads."""
+        return self._knowledge.further
+
+    @property
     def virtual_memory_(self) -> bool:
         """Whether the history's memory is address space, which overstates resident memory."""
         return self._knowledge.store.virtual_memory
@@ -226,6 +232,26 @@ class JobPredictor(Storable):
     def recurring(self, by: Sequence[str] = ("user", "name"), min_jobs: int = 2) -> pd.DataFrame:
         """The history's groups of jobs, largest first, with their count and latest job."""
         return recurring(self._knowledge.store.records.in_order(), by, min_jobs)
+
+    def standing_requests(
+        self, by: Sequence[str] = ("user", "name"), min_jobs: int = 2, **risks: float | None
+    ) -> pd.DataFrame:
+        """Requests for the groups of `recurring` that ran lately, calibrated to stand for weeks.
+
+        Args:
+            risks: Another `risk` or `memory_risk`, as for `predict`.
+
+        Returns:
+            The columns of `recurring`, in which `requested_*` are the group's largest recent ones;
+            those of `predict`; and `runtime_used` and `memory_used`, its largest recent use.
+        """
+        return standing_requests(self._knowledge, by, min_jobs, answers.risks_by_target(**risks))
+
+    def node_memory(self, job: Mapping[str, Any], memory: float) -> float | None:
+        """Of a job's whole `memory` in bytes, the need of its fullest node; None if unknown."""
+        known = self._knowledge
+        share = share_of_fullest_node(self._new_job(known, job, None).fields, known.store.records)
+        return None if share is None else memory * share
 
     def records(self) -> pd.DataFrame:
         """The jobs that the model keeps, as a job table in the order in which they ended."""

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from kernreg.common.errors import InputError, warn
-from kernreg.common.units import ceil_div
+from kernreg.common.units import ceil_div, readable_duration, readable_size
+from kernreg.jobs.schema import LIMITS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,6 +32,9 @@ class Request:
     cpu_work: float | None = None  # HS06 seconds
     memory_is_virtual: bool = False
     high_memory: bool = False
+    # Where the job asks for memory by the CPU or the GPU: which, and the bytes for each.
+    memory_each: tuple[str, float] | None = None
+    notes: Sequence[str] = ()  # for the reader, and free of users' text
     queue: str | None = None  # only to send a high-memory job elsewhere
     prediction: Row = field(default_factory=dict)
 
@@ -56,28 +60,32 @@ def make_requests(
     scheduler: Scheduler,
     *,
     by: Sequence[str] = (),
+    predictions: "pd.DataFrame | None" = None,
     high_memory: float | None = None,
     queue: str | None = None,
 ) -> list[Request]:
-    """A request for each row of the job table `jobs`; `by` names the columns of recurring jobs.
+    """A request for each row of the job table `jobs`.
 
-    A job whose memory on a node exceeds `high_memory` bytes is marked, and sent to `queue`.
+    Args:
+        by: The columns that identify recurring jobs.
+        predictions: A row for each job, if not those of `predictor.predict`.
+        high_memory, queue: A job that needs more bytes on a node is marked, and sent there.
     """
     _check_targets(predictor.targets_, scheduler, high_memory)
     if not by:
         _warn_of_nameless_jobs(predictor, jobs)
-    layouts = _Layouts(predictor)
     requests = []
     without_layout = []
-    rows = zip(_rows(jobs), _rows(predictor.predict(jobs)), strict=True)
+    predictions = predictor.predict(jobs) if predictions is None else predictions
+    rows = zip(_rows(jobs), _rows(predictions), strict=True)
     for number, (job, prediction) in enumerate(rows, start=1):
         group = {column: job.get(column) for column in by} if by else None
         job_id = _describe(group) if group else str(job.get("job_id") or number)
         whole = memory = prediction.get("memory_request")
+        each = _in_own_form(job, whole)
         if whole is not None and scheduler.spans_nodes:
-            share = layouts.share_of_fullest_node(job)
-            memory = None if share is None else whole * share
-            if share is None:
+            memory = predictor.node_memory(job, whole)
+            if memory is None and each is None:
                 without_layout.append(job_id)
         limit = math.inf if high_memory is None else high_memory
         is_high = (memory or whole or 0) > limit
@@ -93,6 +101,8 @@ def make_requests(
                 cpu_work=_cpu_work(job, prediction, job_id) if scheduler.limits_cpu_work else None,
                 memory_is_virtual=whole is not None and predictor.virtual_memory_,
                 high_memory=is_high,
+                memory_each=each,
+                notes=_notes(job, prediction),
                 queue=queue if needs_large_node else None,
                 prediction=prediction,
             )
@@ -170,36 +180,24 @@ def _cpu_work(job: Row, prediction: Row, job_id: str) -> float | None:
     return None if time_per_event is None else float(time_per_event * job["events"])
 
 
-class _Layouts:
-    """How jobs are spread over nodes, from their own columns or else from their last run."""
-
-    def __init__(self, predictor: "JobPredictor") -> None:
-        self._predictor = predictor
-        self._last_runs: dict[tuple[object, object], Row] | None = None
-
-    def share_of_fullest_node(self, job: Row) -> float | None:
-        nodes, tasks = job.get("nodes"), job.get("tasks")
-        if nodes and tasks:
-            return float(math.ceil(tasks / nodes) / tasks)
-        if nodes:
-            return float(1 / nodes)
-        return 1.0 if _on_one_node(job) or self._ran_on_one_node(job) else None
-
-    def _ran_on_one_node(self, job: Row) -> bool:
-        # Only this layout is carried over: if it has changed, the request errs on the high side.
-        if self._last_runs is None:
-            history = _rows(self._predictor.recurring(("user", "name"), min_jobs=1))
-            self._last_runs = {(run.get("user"), run.get("name")): run for run in history}
-        last = self._last_runs.get((job.get("user"), job.get("name")))
-        return (
-            last is not None
-            and _on_one_node(last)
-            and all(job.get(size) in (None, last.get(size)) for size in ("cpus", "tasks"))
-        )
+def _in_own_form(job: Row, whole: float | None) -> tuple[str, float] | None:
+    for unit in ("cpu", "gpu"):
+        if whole is not None and job.get(f"memory_per_{unit}"):
+            return unit, whole / (job.get(f"{unit}s") or 1)
+    return None
 
 
-def _on_one_node(job: Row) -> bool:
-    return 1 in (job.get("nodes"), job.get("cpus"), job.get("tasks"))
+def _notes(job: Row, prediction: Row) -> list[str]:
+    notes = []
+    for target, readable in (("runtime", readable_duration), ("memory", readable_size)):
+        if used := prediction.get(f"{target}_used"):
+            asked = job.get(LIMITS[target])
+            notes.append(
+                f"used up to {readable(used)}" + (f" of {readable(asked)}" if asked else "")
+            )
+    if events := prediction.get("events"):
+        notes.append(f"{events:.0f} events fit")
+    return notes
 
 
 def _describe(group: Row) -> str:

@@ -1,10 +1,12 @@
 import json
 import math
+from datetime import timedelta
 
 import numpy as np
 import pytest
 
-from kernreg import JobPredictor, MLEEstimator, synthetic_jobs
+from kernreg import JobPredictor, MLEEstimator, read_jobs, synthetic_jobs
+from kernreg.formats.requests.batch_script import read_batch_script
 
 GIB = 1 << 30
 SORT = ("--set", "user=ada", "--set", "name=sort")
@@ -153,6 +155,63 @@ def test_dirac_needs_the_number_of_events(run_cli, production):
 
 
 @pytest.mark.parametrize(
+    ("memory", "expected"),
+    [
+        ("--mem=8G", {"mem": 1}),
+        ("--mem-per-cpu 4000", {"mem-per-cpu": 2}),
+        ("--gres=gpu:a100:4 --mem-per-gpu=2G", {"mem-per-gpu": 4}),
+    ],
+)
+def test_a_batch_script_keeps_its_form_of_memory(ask, site, tmp_path, memory, expected):
+    (tmp_path / "job.sh").write_text(
+        f"#!/bin/bash\n#SBATCH -t 5\n\n# notes\n#SBATCH -J 'sort' -c2 -o %j.out # two cores\n"
+        f"#SBATCH --time=2-12 {memory}\nsort big\n#SBATCH --job-name=ignored\n"
+    )
+    answer, _ = ask(site, tmp_path / "job.sh", "--set", "user=ada")
+    assert (answer["name"], answer["basis"]) == ("sort", "own")
+    [(option, count)] = expected.items()
+    assert [*answer["settings"]] == ["time", option]
+    assert answer["settings"][option] == f"{math.ceil(answer['memory_request'] / count / 2**20)}M"
+    assert read_batch_script(tmp_path / "job.sh")["requested_time"] == 60 * 3600
+
+
+def test_a_policy_and_another_risk_need_no_refit(ask, site, tmp_path):
+    (tmp_path / "policy.toml").write_text('min_time = "2h"')
+    job = [*SORT, "--set=requested_time=4h", "--set=requested_memory=500M"]
+    answer, _ = ask(site, *job, "--policy", tmp_path / "policy.toml", "--explain")
+    assert answer["settings"] == {"time": "0-02:00:00", "mem": "500M"}
+    assert "raised to the policy's floor" in answer["explanation"]["targets"]["runtime"]["rules"]
+    bold, careful = (ask(site, *SORT, "--risk", risk)[0] for risk in (0.3, 0.001))
+    assert bold["runtime_request"] < careful["runtime_request"]
+
+
+def test_an_explanation_is_comments_below_the_request(run_cli, site):
+    lines = run_cli("request", site, *SORT, "--set=site=far", "--explain").stdout.splitlines()
+    assert all(line.startswith("#") for line in lines)
+    assert "#   ignored: 'site'" in lines and "#   used: 'user', 'name'" in lines
+
+
+def test_the_list_has_groups_that_ran_lately_with_their_request_and_use(run_cli, tmp_path_factory):
+    jobs = history(requested_time=86400.0)
+    gone = [job | {"user": "eve", "job_id": None, "submit": job["submit"] - 1e7} for job in jobs]
+    model = saved(tmp_path_factory, gone + jobs)
+    listed = json.loads(run_cli("request", model, "--by", "user,name", "--json").stdout)
+    assert [job["user"] for job in listed] == ["ada", "bob"]
+    assert listed[0]["requested_time"] == 86400 and 590 < listed[0]["runtime_used"] <= 600
+    assert 600 < listed[0]["runtime_request"] < 750
+    assert "of 24h 00m" in run_cli("request", model, "--by", "user,name").stdout
+
+
+def test_following_the_list_keeps_the_risk(real_data):
+    jobs = read_jobs(next(real_data.glob("logs/CTC*"))).query("runtime > 0")
+    cut = jobs["submit"].quantile(0.6)
+    listed = JobPredictor(search=False).observe(jobs, now=cut).standing_requests()
+    later = jobs[jobs["submit"].between(cut, cut + timedelta(days=14))]
+    later = later.merge(listed[["user", "name", "runtime_request"]], on=["user", "name"])
+    assert len(later) > 500 and (later["runtime"] > later["runtime_request"]).mean() <= 0.05
+
+
+@pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ([], "name the jobs"),
@@ -161,7 +220,7 @@ def test_dirac_needs_the_number_of_events(run_cli, production):
         (["--set=usr=ada"], "is it user?"),
         (["--set=mem=4G"], "is it requested_memory?"),
         (["--set=user=a", "--set=USER=b"], "twice"),
-        (["--set=cpus=many"], "'many' is not a number"),
+        (["--set=cpus=many"], "cpus must be a number, not 'many'"),
         (["--set=requested_time=soon"], "--set requested_time: 'soon'"),
         (["--set=job_id=1\n#SBATCH --qos=high"], "control character"),
         ([*SORT, "--high-memory=lots"], "--high-memory: 'lots'"),

@@ -1,5 +1,6 @@
 """`kernreg fit`."""
 
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,6 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from kernreg.cli.inputs import Reading, reads_tables
+from kernreg.cli.job_options import Groups, Names, PolicyFile, WorkRisk, split_names
 from kernreg.cli.on_dask import Scheduler, cluster, file_of, refuse_job_logs
 from kernreg.cli.output import note, print_json, progress_bar
 from kernreg.cli.reporting import ReportPath, check_report, save_report
@@ -15,14 +17,18 @@ from kernreg.common.errors import InputError
 from kernreg.common.files import check_destination, locked
 from kernreg.common.validation import check_choice
 
-Names = list[str] | None
-
 _SIGNS_OF_A_LOG = ("job_id", "user", "name", "submit", "start", "end", "job_type", "events")
 
 
 @reads_tables
 def fit(
-    table: Annotated[Path, Argument(help="A table of past runs, or a job log; - is stdin.")],
+    tables: Annotated[
+        list[Path],
+        Argument(
+            metavar="TABLE...",
+            help="A table of past runs, or job logs and folders of them; - is stdin.",
+        ),
+    ],
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The file to write.")],
     target: Annotated[
         str | None,
@@ -31,7 +37,11 @@ def fit(
         ),
     ] = None,
     features: Annotated[
-        Names, Option(metavar="A,B", help="Predict from these columns only. Repeatable.")
+        Names,
+        Option(
+            metavar="A,B",
+            help="Predict from these columns only; for a job log, from these too. Repeatable.",
+        ),
     ] = None,
     ignore: Annotated[Names, Option(metavar="A,B", help="Leave these columns out.")] = None,
     by: Annotated[
@@ -54,6 +64,15 @@ def fit(
         float | None, Option(help="Job logs: the share of jobs that may exceed their time. 0.05.")
     ] = None,
     memory_risk: Annotated[float | None, Option(help="The same for memory. 0.01.")] = None,
+    work_risk: WorkRisk = None,
+    groups: Groups = None,
+    policy: PolicyFile = None,
+    cap: Annotated[
+        bool | None, Option(help="Job logs: never ask for more time than the job itself does.")
+    ] = None,
+    search: Annotated[
+        bool | None, Option(help="Job logs: fit the history method's weights to the site. On.")
+    ] = None,
     seed: Annotated[int, Option(min=0, help="Seed of the search.")] = 0,
     report: ReportPath = None,
     scheduler: Scheduler = None,
@@ -62,24 +81,26 @@ def fit(
     reading: Reading,
 ) -> None:
     """Fit a model to a table of runs or to a job log."""
-    check_destination(output, table)
-    check_report(report, table, output=output)
+    for path in tables:
+        check_destination(output, path)
+        check_report(report, path, output=output)
+    table = tables[0]
     examples: tuple[Any, ...] = ()
     kernel_options = _given(kernel=kernel, criterion=criterion)
-    risks = _given(risk=risk, memory_risk=memory_risk)
+    job_options = _given(risk=risk, memory_risk=memory_risk, work_risk=work_risk, cap=cap)
+    job_options |= _given(groups=split_names(groups), policy=policy, search=search)
     with progress_bar():
         if target is None:
-            _refuse(
-                kernel_options | _given(features=features, ignore=ignore, by=by), "with --target"
-            )
+            _refuse(kernel_options | _given(ignore=ignore, by=by), "with --target")
             refuse_job_logs(scheduler)
-            model = _fit_job_log(reading, table, method or "auto", risks, seed)
+            job_options |= {"features": split_names(features), "random_state": seed}
+            model = _fit_job_log(reading, tables, method or "auto", job_options)
         else:
-            _refuse(risks, "to a job log without --target")
+            _refuse(job_options, "to a job log without --target")
             model = _blank(method or "kernel", by, kernel_options, seed)
             with cluster(scheduler) as client:
-                names = target, _split(features), _split(ignore)
-                examples = _fit_table(model, reading, table, names, client)
+                names = target, split_names(features) or [], split_names(ignore) or []
+                examples = _fit_table(model, reading, tables, names, client)
     with locked(output):
         model.save(output)
     target = model.notes.get("target")
@@ -100,11 +121,6 @@ def _refuse(options: dict[str, Any], where: str) -> None:
         raise InputError(f"--{name.replace('_', '-')} applies only {where}")
 
 
-def _split(values: Names) -> list[str]:
-    """An option that may be repeated, and may hold several names with commas between."""
-    return [name.strip() for value in values or () for name in value.split(",") if name.strip()]
-
-
 def _blank(method: str, by: str | None, kernel_options: dict[str, Any], seed: int) -> Any:
     from kernreg.estimators.grouped import METHODS, GroupedRegressor
     from kernreg.estimators.kernel.settings import read_task
@@ -120,33 +136,43 @@ def _blank(method: str, by: str | None, kernel_options: dict[str, Any], seed: in
 
 
 def _fit_table(
-    model: Any, reading: Reading, path: Path, names: tuple[Any, ...], client: Any
+    model: Any, reading: Reading, paths: list[Path], names: tuple[Any, ...], client: Any
 ) -> tuple[Any, ...]:
     """The examples, if they were in memory. `names` are the target, features and ignored ones."""
     from kernreg.table_models import Wanted, fit_table
 
     if client is None:
-        return fit_table(model, partial(reading.table, path), path, Wanted(*names))
+        return fit_table(model, partial(reading.table, paths), paths[0], Wanted(*names))
     from kernreg.distributed.fitting import fit_source
 
-    return fit_source(client, model, file_of(reading, path), Wanted(*names))
+    return fit_source(client, model, file_of(reading, *paths), Wanted(*names))
 
 
-def _fit_job_log(
-    reading: Reading, path: Path, method: str, risks: dict[str, Any], seed: int
-) -> Any:
+def _fit_job_log(reading: Reading, paths: list[Path], method: str, options: dict[str, Any]) -> Any:
     from kernreg.formats.model_columns import origin_of
     from kernreg.jobs.predictor import JobPredictor
     from kernreg.jobs.table import has_values
 
-    try:
-        jobs = reading.jobs(path)
-    except InputError as error:
-        raise InputError(f"{error} (without --target, the file is read as a job log)") from error
-    if not any(has_values(jobs, name) for name in _SIGNS_OF_A_LOG):
-        raise InputError(f"{path} is not a job log: name the column to predict with --target")
-    model = JobPredictor(method, **risks, random_state=seed).observe(jobs)
-    model.notes = origin_of(jobs)
-    if not model.targets_:
-        raise InputError(f"{path} has no finished job to learn from; for a table, give --target")
+    model = JobPredictor(method, **options)
+
+    def checked(batches: Iterator[Any]) -> Iterator[Any]:
+        try:
+            first = next(batches)
+        except InputError as error:
+            hint = "without --target, the file is read as a job log"
+            raise InputError(f"{error} ({hint})") from error
+        if not any(has_values(first, name) for name in _SIGNS_OF_A_LOG):
+            raise InputError(
+                f"{paths[0]} is not a job log: name the column to predict with --target"
+            )
+        model.notes = origin_of(first)
+        yield first
+        del first
+        yield from batches
+
+    if not model.observe(checked(reading.job_batches(paths))).targets_:
+        raise InputError(
+            f"{paths[0]} has no finished job with a run time or memory to learn from. With sacct, "
+            "export Elapsed and MaxRSS; for a table, give --target"
+        )
     return model

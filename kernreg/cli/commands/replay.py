@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from kernreg.cli.inputs import Reading, reads_tables
+from kernreg.cli.job_options import Groups, Names, PolicyFile, WorkRisk, fit_command, split_names
+from kernreg.cli.kill_text import print_kills
 from kernreg.cli.output import note, print_json, print_table, progress_bar, say
 from kernreg.cli.reporting import ReportPath, check_report, save_report
 from kernreg.common.text import escaped
@@ -27,7 +29,9 @@ class Target(StrEnum):
 
 @reads_tables
 def replay(
-    jobs: Annotated[Path, typer.Argument(help="A job log or table; - is standard input.")],
+    jobs: Annotated[
+        list[Path], typer.Argument(help="Job logs, or folders of them; - is standard input.")
+    ],
     target: Annotated[
         Target | None,
         typer.Option(help="What to predict. Default: time_per_event if known, else runtime."),
@@ -40,15 +44,32 @@ def replay(
     ] = None,
     every: Annotated[
         int | None,
-        typer.Option(metavar="K", help="mle, linear and kernel learn after every K jobs (100)."),
+        typer.Option(metavar="K", help="mle, linear and kernel learn in blocks of K jobs."),
     ] = None,
     risk: Annotated[
         float | None,
         typer.Option(help="The share of jobs that may exceed their request (0.05; memory 0.01)."),
     ] = None,
+    work_risk: WorkRisk = None,
+    features: Annotated[
+        Names, typer.Option(metavar="A,B", help="Further columns that are known at submission.")
+    ] = None,
+    groups: Groups = None,
+    policy: PolicyFile = None,
     cap: Annotated[
-        bool, typer.Option(help="Never ask for more time than the job itself did.")
-    ] = True,
+        bool | None,
+        typer.Option(
+            help="Never ask for more time than the job itself did. On, or as the policy says."
+        ),
+    ] = None,
+    refresh: Annotated[
+        str | None,
+        typer.Option(metavar="1d", help="Learn only this often, as a site does each midnight."),
+    ] = None,
+    feedback: Annotated[
+        bool,
+        typer.Option("--feedback", help="Requests become the limits, and kill what needs more."),
+    ] = False,
     node_columns: Annotated[
         bool,
         typer.Option("--node-columns", help="Use hs06, which is unknown at submission."),
@@ -72,9 +93,9 @@ def replay(
     """Predict each job of a log from what was known at its submission, and score that."""
     from kernreg.formats.writing import write_table
     from kernreg.jobs.evaluation.replay import replay as replay_jobs
-    from kernreg.jobs.table import is_synthetic, memory_is_virtual
 
-    check_report(report, jobs, output=predictions)
+    for path in jobs:
+        check_report(report, path, output=predictions)
     with progress_bar():
         table = reading.jobs(jobs)
         result = replay_jobs(
@@ -82,6 +103,12 @@ def replay(
             None if target is None else target.value,
             method or "auto",
             risk,
+            features=split_names(features),
+            groups=split_names(groups),
+            work_risk=work_risk,
+            policy=policy,
+            refresh=refresh,
+            feedback=feedback,
             every=every,
             cap=cap,
             node_columns=node_columns,
@@ -92,16 +119,26 @@ def replay(
     if predictions is not None:
         write_table(result.predictions.filter(regex="^(job_id|estimate|request)"), predictions)
         note(f"Wrote {len(table):,} predictions to {predictions}")
-    facts = {
-        "synthetic": is_synthetic(table),
-        "virtual_memory": result.target == "memory" and memory_is_virtual(table),
-    }
+    deploy = fit_command(
+        jobs,
+        reading,
+        method=method[0] if method else None,
+        **{"memory_risk" if result.target == "memory" else "risk": risk},
+        work_risk=work_risk,
+        features=features,
+        groups=groups,
+        policy=policy,
+        cap=result.setup.cap,
+        no_search=not search,
+        seed=seed or None,
+    )
     if as_json:
-        print_json(_as_json(result) | facts)
+        print_json(_as_json(result) | {"fit_command": deploy})
     else:
-        _print_scores(result, **facts)
+        _print_scores(result)
         _print_learning(result)
-    save_report(report, result, jobs)
+        say(f"\nTo deploy what was scored:\n  {deploy}")
+    save_report(report, result, jobs[0])
 
 
 def _as_json(result: "Replay") -> dict[str, Any]:
@@ -114,8 +151,14 @@ def _as_json(result: "Replay") -> dict[str, Any]:
         }
         for name, run in result.methods.items()
     }
-    return {"target": result.target, "risk": result.risk, "scores": result.scores} | {
-        "methods": methods
+    return {
+        "target": result.target,
+        "risk": result.risk,
+        "policy": result.policy_in_words,
+        "scores": result.scores,
+        "methods": methods,
+        "synthetic": result.synthetic,
+        "virtual_memory": result.target == "memory" and result.virtual_memory,
     }
 
 
@@ -123,14 +166,18 @@ def _share(value: float) -> str | None:
     return f"{value:.1%}" if value == value else None
 
 
-def _print_scores(result: "Replay", synthetic: bool, virtual_memory: bool) -> None:
+def _print_scores(result: "Replay") -> None:
     scores, (unit, size) = result.scores, _UNITS[result.target]
     say(
         f"Replayed {result.target} for {len(result.predictions):,}"
-        f"{' synthetic' * synthetic} jobs{'' if result.timed else ' in file order'}, at a risk of "
+        f"{' synthetic' if result.synthetic else ''} jobs"
+        f"{'' if result.timed else ' in file order'}, at a risk of "
         f"{100 * result.risk:g}%. Scored: {scores['jobs']:,}, after the first 20%."
     )
-    if virtual_memory:
+    say(f"Policy: {result.policy_in_words}.")
+    if result.timed and result.target == "runtime" and not (result.refresh and result.feedback):
+        say("A site that updates nightly and applies the requests gets --refresh 1d --feedback.")
+    if result.target == "memory" and result.virtual_memory:
         say("The log records virtual memory, which overstates what jobs keep resident.")
     if not scores["jobs"]:
         say("No job was submitted after another had ended, so there is nothing to score.")
@@ -153,12 +200,14 @@ def _print_scores(result: "Replay", synthetic: bool, virtual_memory: bool) -> No
     errors = [f"mean error ({unit})", f"RMSE ({unit})"]
     print_table(["", *errors, "accuracy", "killed", f"reserved a job ({unit})"], rows)
     say()
+    print_kills({f"kernreg {name}": run.scores for name, run in result.methods.items()})
+    say()
     say("Accuracy is the mean of min/max of estimate and outcome. Reserved includes the reruns of")
     say("jobs killed by too small a request.")
     if "core_hours_saved" in scores:
         say(
             f"Core-hours saved against the users' own requests: {scores['core_hours_saved']:,.0f}"
-            " (reserved, not used)."
+            f" (reserved, not used). Ours reserve {scores['core_hours_vs_users']:.2f} of theirs."
         )
     mle = result.methods.get("mle")
     for name, run in result.methods.items():

@@ -1,27 +1,22 @@
 """kernreg request: what new jobs should ask for, in a scheduler's own syntax."""
 
-import difflib
-from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from kernreg.cli.explanations import print_explanation
 from kernreg.cli.inputs import Reading, reads_tables
+from kernreg.cli.job_options import PolicyFile
+from kernreg.cli.job_settings import Values, column_named, parse_memory, parse_settings, parse_time
 from kernreg.cli.output import print_json, say
 from kernreg.common.errors import InputError, warn
-from kernreg.common.units import MIB, parse_duration, parse_size
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from kernreg.jobs.predictor import JobPredictor
-
-_DURATIONS = ("requested_time",)
-_SIZES = ("requested_memory", "file_size", "event_size")
-_MIN_LIKELY_MEMORY = MIB
-_MIN_LIKELY_TIME = 300  # to sbatch, a bare number is minutes
 
 
 class Format(StrEnum):
@@ -35,7 +30,10 @@ class Format(StrEnum):
 @reads_tables
 def request(
     model: Annotated[Path, typer.Argument(help="A model that `kernreg fit` made of a job log.")],
-    jobs: Annotated[Path | None, typer.Argument(help="The new jobs; - is standard input.")] = None,
+    jobs: Annotated[
+        list[Path] | None,
+        typer.Argument(help="The new jobs: tables, or Slurm batch scripts; - is standard input."),
+    ] = None,
     settings: Annotated[
         list[str] | None,
         typer.Option(
@@ -49,7 +47,7 @@ def request(
         str | None,
         typer.Option(
             metavar="COLUMNS",
-            help="Suggest requests for the history's recurring jobs, such as user,name.",
+            help="List requests that can stand for the recurring jobs, such as user,name.",
         ),
     ] = None,
     syntax: Annotated[
@@ -62,44 +60,70 @@ def request(
     high_memory_queue: Annotated[
         str | None, typer.Option(metavar="QUEUE", help="Send the marked jobs to this queue.")
     ] = None,
+    policy: PolicyFile = None,
+    risk: Annotated[
+        float | None, typer.Option(metavar="R", help="Another risk for time than the model's.")
+    ] = None,
+    memory_risk: Annotated[float | None, typer.Option(metavar="R", help="For memory.")] = None,
+    fit_into: Annotated[
+        str | None,
+        typer.Option(metavar="24h", help="Give each job as many events as fit into this time."),
+    ] = None,
+    explain: Annotated[bool, typer.Option("--explain", help="Say why.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     *,
     reading: Reading,
 ) -> None:
     """Print the time and memory that new jobs should request."""
-    if jobs is not None and by is not None:
+    if jobs and by is not None:
         raise InputError("give either JOBS or --by, which lists the jobs of the model's history")
-    if jobs is None and by is None and not settings:
+    if not jobs and by is None and not settings:
         raise InputError("name the jobs: give a JOBS file, --set COLUMN=VALUE or --by user,name")
     if high_memory_queue is not None and not (high_memory and high_memory_queue.strip()):
         raise InputError("--high-memory-queue needs a queue's name, and --high-memory SIZE")
-    threshold = None if high_memory is None else _memory(high_memory, "--high-memory")
-    values = _values(settings or ())
+    if by is not None and (fit_into is not None or explain):
+        raise InputError("--fit-into and --explain are for single jobs, and not for --by")
+    threshold = None if high_memory is None else parse_memory(high_memory, "--high-memory")
 
     from kernreg.formats.requests import FORMATS, as_records, writable
     from kernreg.jobs.requests import make_requests
 
-    predictor = _job_predictor(model)
-    columns = [] if by is None else [_column(name, "--by") for name in by.split(",")]
+    predictor, risks = _job_predictor(model), {"risk": risk, "memory_risk": memory_risk}
+    predictor.policy = policy or predictor.policy
+    columns = [] if by is None else [column_named(name, "--by") for name in by.split(",")]
+    values = parse_settings(settings or (), predictor.further_)
     if columns:
-        table = _recurring(predictor, columns)
+        table, predictions = _recurring(predictor, columns, values, risks)
     else:
-        table = None if jobs is None else reading.jobs(jobs)
+        table = _with_values(_new_jobs(jobs, reading) if jobs else None, values)
+        if fit_into is not None:
+            table = _filling(predictor, table, fit_into, risk)
+        predictions = predictor.predict(table, **risks)
+        predictions = (
+            predictions if fit_into is None else predictions.assign(events=table["events"])
+        )
     writer = FORMATS[syntax]
     requests = make_requests(
         predictor,
-        _with_values(table, values),
+        table,
         writer.SCHEDULER,
         by=columns,
+        predictions=predictions,
         high_memory=threshold,
         queue=high_memory_queue,
     )
     if not requests:
-        warn("no job recurs in the model's history" if columns else f"{jobs} holds no jobs")
+        warn("no job has recurred lately" if columns else f"{(jobs or '-')[0]} holds no jobs")
+    reasons = [predictor.explain(job, **risks) for _, job in table.iterrows()] if explain else []
     if as_json:
-        print_json(as_records(requests, writer))
+        records = as_records(requests, writer)
+        for record, reason in zip(records, reasons, strict=False):
+            record["explanation"] = reason
+        print_json(records)
     elif requests:
         say(writer.document(writable(requests, writer) if columns else requests))
+        for each, reason in zip(requests, reasons, strict=False):
+            print_explanation(each.job_id, reason, syntax)
 
 
 def _job_predictor(path: Path) -> "JobPredictor":
@@ -115,72 +139,49 @@ def _job_predictor(path: Path) -> "JobPredictor":
     return model
 
 
-def _recurring(predictor: "JobPredictor", columns: list[str]) -> "pd.DataFrame":
-    table = predictor.recurring(columns)
-    if len(table) and all(table[column].isna().all() for column in columns):
-        raise InputError(f"--by: no recurring job of the history has a {' or '.join(columns)}")
-    # The request is for the whole group, not for whichever of its programs ran last.
-    return table if "name" in columns else table.drop(columns="name")
-
-
-def _column(name: str, flag: str) -> str:
-    """The job table's spelling of a column that is known at submission."""
-    from kernreg.common.text import column_key
-    from kernreg.jobs.schema import COLUMNS, OUTCOME_COLUMNS
-
-    known = {column_key(column): column for column in COLUMNS if column not in OUTCOME_COLUMNS}
-    if column_key(name) in known:
-        return known[column_key(name)]
-    usual = {"time": "requested_time", "mem": "requested_memory", "memory": "requested_memory"}
-    close = usual.get(name) or next(iter(difflib.get_close_matches(name, known.values())), None)
-    hint = f"is it {close}?" if close else f"use one of {', '.join(known.values())}"
-    raise InputError(f"{flag}: {name!r} is not a column known at submission; {hint}")
-
-
-def _values(settings: Sequence[str]) -> dict[str, str | float | None]:
-    values: dict[str, str | float | None] = {}
-    for setting in settings:
-        name, equals, text = setting.partition("=")
-        if not equals:
-            raise InputError(f"--set takes COLUMN=VALUE, such as user=ada, not {setting!r}")
-        column = _column(name, "--set")
-        if column in values:
-            raise InputError(f"--set names {column} twice")
-        values[column] = _value(column, text) if text.strip() else None
-    return values
-
-
-def _value(column: str, text: str) -> str | float:
-    if column == "requested_memory":
-        return _memory(text, f"--set {column}")
-    try:
-        if column in _DURATIONS:
-            return _duration(text)
-        return parse_size(text) if column in _SIZES else text
-    except InputError as error:
-        raise InputError(f"--set {column}: {error}") from error
-
-
-def _duration(text: str) -> float:
-    seconds = parse_duration(text)
-    if text.strip().isdigit() and 0 < seconds < _MIN_LIKELY_TIME:
-        warn(f"--set requested_time: {text} without a unit is in seconds; did you mean {text}m?")
-    return seconds
-
-
-def _memory(text: str, flag: str) -> float:
-    try:
-        size = parse_size(text)
-    except InputError as error:
-        raise InputError(f"{flag}: {error}") from error
-    if 0 < size < _MIN_LIKELY_MEMORY and not text.strip()[-1].isalpha():
-        warn(f"{flag}: {text} without a unit is in bytes; did you mean {text}M or {text}G?")
-    return size
-
-
-def _with_values(
-    table: "pd.DataFrame | None", values: dict[str, str | float | None]
-) -> "pd.DataFrame":
+def _new_jobs(paths: list[Path], reading: Reading) -> "pd.DataFrame":
+    from kernreg.formats.requests.batch_script import is_batch_script, read_batch_script
     from kernreg.jobs.table import as_job_table
 
-    return as_job_table(values if table is None else table.assign(**values))
+    if reading.format is None and all(map(is_batch_script, paths)):
+        return as_job_table([*map(read_batch_script, paths)])
+    return reading.jobs(paths)
+
+
+def _with_values(table: "pd.DataFrame | None", values: Values) -> "pd.DataFrame":
+    from kernreg.jobs.table import as_job_table
+
+    table = as_job_table(values if table is None else table.assign(**values))
+    for unit in ("cpu", "gpu"):
+        if (each := table.get(f"memory_per_{unit}")) is not None:
+            known = table.reindex(columns=["requested_memory", f"{unit}s"])
+            whole = each.astype(float) * known[f"{unit}s"].fillna(1)
+            table["requested_memory"] = known["requested_memory"].fillna(whole)
+    return table
+
+
+def _recurring(
+    predictor: "JobPredictor", columns: list[str], values: Values, risks: dict[str, float | None]
+) -> "tuple[pd.DataFrame, pd.DataFrame]":
+    """The groups as jobs, and their predictions."""
+    listed = predictor.standing_requests(columns, 2, **risks)
+    if len(listed) and all(listed[column].isna().all() for column in columns):
+        raise InputError(f"--by: no recurring job of the history has a {' or '.join(columns)}")
+    answers = listed.filter(regex="_(estimate|request|used)$|^(support|basis|jobs|requested_.*)$")
+    described = listed.drop(columns=answers.filter(regex="^(?!requested_)").columns)
+    table = _with_values(described, values)
+    # Changed jobs are not those that the list was made for.
+    return table, predictor.predict(table, **risks) if values else answers
+
+
+def _filling(
+    predictor: "JobPredictor", table: "pd.DataFrame", time: str, risk: float | None
+) -> "pd.DataFrame":
+    """The jobs, each with as many events as fit."""
+    seconds = parse_time(time, "--fit-into")
+    events = [predictor.events_that_fit(job, seconds, risk=risk) for _, job in table.iterrows()]
+    if 0 in events:
+        raise InputError(
+            f"not one event of job {events.index(0) + 1} fits into {time} at this risk"
+        )
+    return table.assign(events=[*map(float, events)])

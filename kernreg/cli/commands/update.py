@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import kernreg
 from kernreg.cli.inputs import Reading, reads_tables
+from kernreg.cli.job_options import PolicyFile
 from kernreg.cli.on_dask import Scheduler, cluster, file_of, refuse_job_logs
 from kernreg.cli.output import print_json, progress_bar, say
 from kernreg.common.errors import InputError, warn
@@ -18,11 +19,17 @@ from kernreg.common.text import escaped
 @reads_tables
 def update(
     model: Annotated[Path, Argument(help="A file that `kernreg fit` wrote; it is replaced.")],
-    table: Annotated[Path, Argument(help="New runs, or a newer job log; - is stdin.")],
+    tables: Annotated[
+        list[Path],
+        Argument(
+            metavar="TABLE...", help="New runs, or newer job logs and folders of them; - is stdin."
+        ),
+    ],
     target: Annotated[
         str | None,
         Option(metavar="COLUMN", help="The target's column, for a model saved from Python."),
     ] = None,
+    policy: PolicyFile = None,
     scheduler: Scheduler = None,
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
     *,
@@ -35,11 +42,14 @@ def update(
     # Held from reading to writing, so that two updates at once both count.
     with locked(model), progress_bar():
         fitted = load(model)
+        if policy is not None and fitted.kind != "jobs":
+            raise InputError(f"{model} makes no requests, so it takes no --policy")
         if fitted.kind != "jobs":
-            counts, message = _append(fitted, reading, table, target, scheduler)
+            counts, message = _append(fitted, reading, tables, target, scheduler)
         elif target is None:
             refuse_job_logs(scheduler)
-            counts, message = _observe(fitted, reading, table)
+            fitted.policy = policy or fitted.policy
+            counts, message = _observe(fitted, reading, tables)
         else:
             raise InputError(f"{model} learns every target of a job log, so it takes no --target")
         fitted.save(model)
@@ -49,18 +59,31 @@ def update(
         say(message)
 
 
-def _observe(model: Any, reading: Reading, path: Path) -> tuple[dict[str, Any], str]:
-    seen = model.observe(reading.jobs(path)).last_observed_
+def _observe(model: Any, reading: Reading, paths: list[Path]) -> tuple[dict[str, Any], str]:
+    seen = model.observe(map(_with_results, reading.job_batches(paths))).last_observed_
     if seen.unidentified:
         warn(f"{seen.unidentified:,} jobs have no id or time, so a repeat would count them again")
     return seen.to_dict(), (
         f"Added {seen.added:,} new jobs; {seen.replaced:,} unfinished ones got a newer record; "
         f"{seen.known:,} were known already."
+        + (f" {seen.too_old:,} were too old." if seen.too_old else "")
     )
 
 
+def _with_results(jobs: Any) -> Any:
+    from kernreg.jobs.table import has_values
+    from kernreg.jobs.values import RESULTS
+
+    if (jobs["state"] == "completed").any() and not any(has_values(jobs, n) for n in RESULTS):
+        raise InputError(
+            "no completed job has a run time or memory to learn from; with sacct, export Elapsed "
+            "and MaxRSS"
+        )
+    return jobs
+
+
 def _append(
-    model: Any, reading: Reading, path: Path, target: str | None, scheduler: str | None
+    model: Any, reading: Reading, paths: list[Path], target: str | None, scheduler: str | None
 ) -> tuple[dict[str, Any], str]:
     from kernreg.formats.model_columns import Columns
     from kernreg.table_models import update_table
@@ -69,9 +92,9 @@ def _append(
     rows_before, groups_before = model.n_, dict(getattr(model, "models_", {}))
     with cluster(scheduler) as client:
         if client:
-            kernreg.distributed.update(model, file_of(reading, path), target, client=client)
+            kernreg.distributed.update(model, file_of(reading, *paths), target, client=client)
         else:
-            update_table(model, partial(reading.table, path), path, columns)
+            update_table(model, partial(reading.table, paths), paths[0], columns)
     added = model.n_ - rows_before
     counts = {"appended": added, "rows": model.n_}
     message = f"Appended {added:,} rows, without looking for repeats; the model has {model.n_:,}."

@@ -20,6 +20,7 @@ OTHER, VALUE, UNMEASURED, AT_LIMIT = range(4)
 NO_HISTORY, EXEMPT, FEW_RESULTS, HEADROOM, FLOOR, RAISED, UNKNOWN_USE, OWN, QUEUE = (
     1 << bit for bit in range(9)
 )
+KEPT = NO_HISTORY | EXEMPT | FEW_RESULTS | RAISED  # the job is to run as its user asked
 
 
 @compiled
@@ -116,9 +117,9 @@ def decide_all(
     ceilings: np.ndarray,
     past: np.ndarray,
     terms: np.ndarray,
-) -> np.ndarray:
-    """The numbers of `decide` for n jobs; `past` has the shape (n, PAST_SIZE)."""
-    out = np.empty(len(requests))
+) -> tuple[np.ndarray, np.ndarray]:
+    """`decide` for n jobs; `past` has the shape (n, PAST_SIZE)."""
+    out, rules = np.empty(len(requests)), np.empty(len(requests))
     for i in range(len(out)):
-        out[i] = decide(requests[i], own[i], known[i], ceilings[i], past[i], terms)[0]
-    return out
+        out[i], rules[i] = decide(requests[i], own[i], known[i], ceilings[i], past[i], terms)
+    return out, rules

@@ -27,9 +27,13 @@ def remarks(request: Request) -> list[str]:
         found.append("no history")
     elif basis is not None:
         found.append(f"from about {counted(max(round(support), 1), f'{basis} job')}")
+    found += request.notes
     if request.high_memory:
         found.append("high memory")
-    if request.memory is None and request.prediction.get("memory_request") is not None:
+    if (
+        not (request.memory or request.memory_each)
+        and request.prediction.get("memory_request") is not None
+    ):
         found.append("memory left out (nodes unknown)")
     elif request.memory_is_virtual:
         found.append("based on virtual memory")

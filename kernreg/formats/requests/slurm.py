@@ -19,7 +19,10 @@ def settings(request: Request) -> dict[str, int | str]:
     if request.runtime is not None:
         hours, minutes = divmod(round_up(request.runtime, MINUTE), 60)
         options["time"] = f"{hours // 24}-{hours % 24:02}:{minutes:02}:00"
-    if request.memory is not None:
+    if request.memory_each is not None:
+        unit, memory = request.memory_each
+        options[f"mem-per-{unit}"] = f"{round_up(memory, MIB)}M"
+    elif request.memory is not None:
         options["mem"] = f"{round_up(request.memory, MIB)}M"
     if request.queue is not None:
         options["partition"] = request.queue

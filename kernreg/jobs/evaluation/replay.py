@@ -220,7 +220,7 @@ def _usual_target(table: pd.DataFrame) -> str:
             return target
     raise InputError(
         "no job has a runtime, time_per_event or memory to predict; name the file's column for "
-        "one of them, as in --column runtime=WallTime"
+        "one of them, as in --column runtime=WallTime. With sacct, export Elapsed and MaxRSS"
     )
 
 
@@ -254,7 +254,10 @@ class _Log:
         store = JobStore.of(JobArrays.of_table(table, further))
         records = store.records
         if (records.evidence(target)[1] == NO_EVIDENCE).all():
-            raise InputError(f"no finished job has a {target}, so none can be predicted")
+            raise InputError(
+                f"no finished job has a {target}, so none can be predicted; "
+                "with sacct, export Elapsed and MaxRSS"
+            )
         if (refresh or feedback) and not store.timed:
             raise InputError("refresh and feedback need the jobs' submit, start or end times")
         if feedback and target not in LIMITS:

@@ -1,11 +1,13 @@
 """A replay with a refresh and feedback is JobPredictor, driven from outside."""
 
+import shlex
+
 import numpy as np
 import pandas as pd
 import pytest
 from job_logs import HOUR, busy_log, series
 
-from kernreg import InputError, JobPredictor, replay
+from kernreg import InputError, JobPredictor, Policy, load, replay
 
 OWN = {"runtime": ("requested_time", "asked_time"), "memory": ("requested_memory", "asked_memory")}
 
@@ -66,3 +68,23 @@ def test_what_cannot_be_operated_is_explained():
         replay(series([60]), refresh="daily")
     with pytest.raises(InputError, match="need the jobs' submit"):
         replay(pd.DataFrame({"runtime": [1, 2]}), refresh="1d")
+
+
+def test_the_command_that_a_replay_prints_deploys_what_it_scored(run_cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    log = busy_log(300).rename(columns={"runtime": "took"})
+    log[:200].to_csv("old jobs.csv", index=False)
+    log[150:].to_csv("new.csv", index=False)
+    (tmp_path / "policy.toml").write_text('min_time = "10m"')
+    options = ["--column=runtime=took", "--policy=policy.toml", "--risk=0.1", "--work-risk=0.2"]
+    said = run_cli(
+        "replay", "old jobs.csv", "new.csv", *options, "--refresh=6h", "--feedback"
+    ).stdout
+    assert (
+        "Policy: lower only; at least 10m 00s; the model learns every 6h 00m; requests be" in said
+    )
+    assert run_cli(*shlex.split(said.splitlines()[-1])[1:]).exit_code == 0
+    model = load("site.model")
+    assert (model.policy, model.risk, model.work_risk) == (Policy(min_time=600), 0.1, 0.2)
+    assert model.summary()["jobs"] == 300
+    assert "--cap" in run_cli("replay", "new.csv", options[0]).stdout.splitlines()[-1]

@@ -1,0 +1,56 @@
+"""The options that `fit` and `replay` share for a job log, so that a replay can be deployed."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from kernreg.cli.inputs import Reading
+
+Names = list[str] | None
+Groups = Annotated[
+    Names,
+    Option(metavar="A,B", help="Job logs: the columns that make jobs alike, tightest first."),
+]
+WorkRisk = Annotated[
+    float | None,
+    Option(
+        metavar="R",
+        help="Job logs: the share of core-hours that may lie in killed jobs. Default: the risk; "
+        "1 counts jobs only.",
+    ),
+]
+PolicyFile = Annotated[
+    Path | None,
+    Option("--policy", metavar="FILE", help="The site's rules for requests, in TOML."),
+]
+
+
+def split_names(values: Names) -> list[str] | None:
+    """An option that may be repeated, and may hold several names with commas between."""
+    if values is None:
+        return None
+    return [name.strip() for value in values for name in value.split(",") if name.strip()]
+
+
+def fit_command(paths: Sequence[Path], reading: Reading, **options: Any) -> str:
+    """The command line that fits a model with these options; those that are None are left out."""
+    options |= {
+        "input_format": reading.format,
+        "column": [f"{ours}={theirs}" for ours, theirs in reading.columns.items()],
+        "join": reading.join,
+        "text": reading.text,
+        "decimal": reading.decimal,
+        "date_order": reading.date_order,
+    }
+    words = ["kernreg", "fit", *map(str, paths), "-o", "site.model"]
+    for name, value in options.items():
+        flag = f"--{name.replace('_', '-')}"
+        if value is True:
+            words.append(flag)
+        elif value is not None and value is not False:
+            for each in value if isinstance(value, list | tuple) else [value]:
+                words += [flag, str(each)]
+    return shlex.join(words)
