@@ -54,8 +54,9 @@ class OwnPast:
 
 def family_of(jobs: Any) -> Any:
     """One number for a user and a name, from columns or from one job's fields."""
-    name, job_type = jobs["name"], jobs["job_type"]
-    return jobs["user"] * np.int64(2**32) + (name + job_type * (name == NO_LABEL))
+    user, name = jobs["user"], jobs["name"]
+    user = user if type(user) is int else user.astype(np.int64)
+    return (user << 32) + (name + jobs["job_type"] * (name == NO_LABEL))
 
 
 def at_submission(records: Records, target: str) -> np.ndarray:

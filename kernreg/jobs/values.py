@@ -36,7 +36,7 @@ def read_job(job: Mapping[Any, Any], *, outcomes: bool = True) -> dict[Any, Any]
 
 def read_label(name: str, value: Any) -> str | None:
     if type(value) is not str:
-        value = None if _is_missing(value) else category_text(value)
+        value = None if value is None or _is_missing(value) else category_text(value)
     return (production_name(value) if name == "production" else value) if value else None
 
 
@@ -76,7 +76,7 @@ def is_known(name: str, amounts: Any) -> Any:
 
 def read_number(name: str, value: Any) -> float:
     amount = value if type(value) is float else read_amount(name, value)
-    return amount if is_known(name, amount) else math.nan
+    return amount if 0 < amount < math.inf or is_known(name, amount) else math.nan
 
 
 def read_time(name: str, value: Any) -> float:
