@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
-from pandas.util import hash_array
 
+from kernreg.compute.jit import read_only
+from kernreg.compute.requests.text_hash import hash_texts, mixed
 from kernreg.jobs.arrays import JobArrays, Labels
 from kernreg.jobs.schema import TIME_COLUMNS
 
@@ -46,7 +48,7 @@ def distinct_keys(hashes: Hashes) -> Hashes:
     """Keys for the identities of one table, whose rows are distinct even if nothing tells so."""
     if len(hashes) > 1 and (np.diff(np.sort(hashes)) == 0).any():
         hashes = hashes + pd.Series(hashes).groupby(hashes).cumcount().to_numpy(np.uint64)
-    return np.asarray(hash_array(hashes))
+    return mixed(hashes)
 
 
 def job_keys(table: pd.DataFrame) -> Hashes:
@@ -62,8 +64,8 @@ def _sum(jobs: JobArrays, columns: Iterable[str]) -> Hashes:
             total += _hashed_labels(jobs.labels[name], name)
         elif name in jobs.numbers:
             known = ~np.isnan(values := jobs.numbers[name])
-            plain = values[known]
-            total[known] += _hashed(_microseconds(plain) if name in TIME_COLUMNS else plain, name)
+            plain = _microseconds(values[known]) if name in TIME_COLUMNS else values[known]
+            total[known] += _salted(plain.view(np.uint64), name)
     return total
 
 
@@ -74,18 +76,27 @@ def _microseconds(seconds: np.ndarray) -> np.ndarray:
 
 def _hashed_labels(labels: Labels, name: str) -> Hashes:
     codes, texts = labels
-    known, hashes = codes >= 0, np.zeros(len(codes), np.uint64)
-    if isinstance(texts, list):
-        hashes[known] = _hashed(np.array(texts, object), name)[codes[known]]
-    else:
-        hashes[known] = _hashed(texts.take(codes[known]).to_numpy(object), name)
-    return hashes
+    if len(texts) > len(codes):  # a part of a larger table
+        known = codes >= 0
+        texts = pd.array(texts, dtype="str", copy=False).take(codes[known])
+        codes = np.where(known, known.cumsum() - 1, -1)
+    return np.append(_salted(_of_texts(texts), name), np.uint64(0))[codes]
 
 
-def _hashed(values: np.ndarray, name: str) -> Hashes:
-    return np.asarray(hash_array(hash_array(values, categorize=False) ^ _salt(name)))
+def _of_texts(texts: Any) -> Hashes:
+    array = pa.array(texts, pa.large_string())
+    array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    _, offsets, data = array.buffers()
+    offsets = np.frombuffer(offsets, np.int64)[array.offset :][: len(array) + 1]
+    return hash_texts(
+        read_only(np.frombuffer(data or b"", np.uint8), np.uint8), read_only(offsets, np.int64)
+    )
+
+
+def _salted(values: Hashes, name: str) -> Hashes:
+    return mixed(mixed(values) ^ _salt(name))
 
 
 @cache
-def _salt(name: str) -> Any:
-    return hash_array(np.array([name], dtype=object))
+def _salt(name: str) -> Hashes:
+    return mixed(_of_texts([name]))

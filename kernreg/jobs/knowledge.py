@@ -125,7 +125,9 @@ class Knowledge:
         """With the news in `jobs`, as far as they were known at `now` (seconds; NaN is all)."""
         horizon = self.store.seen.horizon if horizon is None else horizon
         alone = len(jobs) == 1 and self._can_append(jobs)
-        store, observed = self.store.merged(jobs, now, horizon=horizon, append=alone)
+        store, observed = self.store.merged(
+            jobs, now, horizon=horizon, append=alone, n_jobs=self.setup.n_jobs
+        )
         records = store.records
         if records.source is None:
             return replace(self, store=store)._on(store, self.models, self.store.records), observed

@@ -11,6 +11,7 @@ import pandas as pd
 from kernreg.common.errors import InputError
 from kernreg.common.model_file import State
 from kernreg.compute.requests.codes import NO_LABEL
+from kernreg.compute.threads import run_chunks
 from kernreg.jobs.arrays import JobArrays
 from kernreg.jobs.evidence import evidence
 from kernreg.jobs.schema import ASKED, LABEL_COLUMNS, LIMITS, SCHEMA, TARGETS, TIME_COLUMNS
@@ -40,6 +41,7 @@ _OPTIONAL = [
     for name, column in SCHEMA.items()
     if column.kind != "id" and name not in _COLUMNS and name not in _NOT_KEPT
 ]
+_MIN_ROWS_FOR_THREADS = 200_000
 _INSTANT = 1e-3  # a job's result is known no sooner than this after its submission
 
 Vocabulary = dict[str | None, int]
@@ -169,6 +171,12 @@ class Records:
 
     def take(self, index: np.ndarray | slice) -> Self:
         return type(self)({name: c[index] for name, c in self.columns.items()}, self.vocabulary)
+
+    def reordered(self, order: np.ndarray, n_jobs: int | None) -> Self:
+        """`take` for a permutation, on threads where that pays."""
+        threads = n_jobs if len(order) > _MIN_ROWS_FOR_THREADS else 1
+        columns = run_chunks(lambda column: column.take(order), self.columns.values(), threads)
+        return type(self)(dict(zip(self.columns, columns, strict=True)), self.vocabulary)
 
     def without_source(self) -> Self:
         records = type(self)(self.columns, self.vocabulary, self.replaced, None, self._room)

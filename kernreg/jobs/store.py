@@ -91,7 +91,13 @@ class JobStore:
         return cls(records, clock=batch.clock, timed=batch.timed, jobs=len(jobs))
 
     def merged(
-        self, jobs: JobArrays, now: float, *, horizon: float, append: bool = False
+        self,
+        jobs: JobArrays,
+        now: float,
+        *,
+        horizon: float,
+        append: bool = False,
+        n_jobs: int | None = 1,
     ) -> tuple[Self, Observed]:
         """This store with the news in `jobs`; `records.source` is set if there are any.
 
@@ -132,7 +138,7 @@ class JobStore:
             both = (old.take(kept) if len(replaced) else old).followed_by(new)
             order = both.by_end()
             origins = np.concatenate([np.full(len(kept), -1), rows])[order]
-            records = replace(both.take(order), source=Source(jobs, origins))
+            records = replace(both.reordered(order, n_jobs), source=Source(jobs, origins))
             seen = store._seen_with(new, ~batch.anonymous[rows])
         virtual = self.virtual_memory or "memory_is_virtual" in jobs.numbers
         return replace(store, records=records, seen=seen, virtual_memory=virtual), observed

@@ -135,7 +135,10 @@ def _by_value(column: "pd.Series[Any]", name: str, read: Any, dtype: Any) -> "pd
             values.append(read(name, value))
         except InputError as error:
             raise InputError(Row((codes == code).argmax() + 1), f": {error}") from None
-    return pd.Series(pd.array(values, dtype=dtype).take(codes), dtype=dtype)
+    converted = pd.array(values, dtype=dtype)
+    if column.dtype == dtype and converted.equals(distinct.array):
+        return column
+    return pd.Series(converted.take(codes), dtype=dtype)
 
 
 def _text(column: "pd.Series[Any]", name: str) -> "pd.Series[Any]":

@@ -85,6 +85,14 @@ def test_keys_never_change():
     assert job_keys(jobs).tolist() == [11410936913915973915, 3056975770265839539]
 
 
+def test_texts_are_hashed_as_in_the_models_that_pandas_keyed():
+    ids = [f"{'é7_' * 9}"[:length] + "x" for length in range(27)]
+    salt = pd.util.hash_array(np.array(["job_id"], object))
+    hashes = pd.util.hash_array(np.array(ids, object), categorize=False)
+    expected = pd.util.hash_array(pd.util.hash_array(hashes ^ salt))
+    assert job_keys(as_job_table({"job_id": ids})[3:]).tolist() == expected[3:].tolist()
+
+
 def test_jobs_without_ids_are_told_apart_by_their_records():
     first, second = (job_keys(as_job_table({"runtime": some})) for some in ([1, 2], [2, 3]))
     assert first[1] == second[0]
