@@ -30,7 +30,8 @@ def evidence(records: "Records", target: str, earlier: "Records") -> tuple[np.nd
         values = np.where(killed, np.fmax(values, limit), values)
         if "memory_is_bound" in records.columns:
             # Page cache fills any limit, so such a figure says only that the limit sufficed.
-            values[completed & (records["memory_is_bound"] > 0)] = np.nan
+            # Without a limit to fall back on, the figure is still better than other jobs'.
+            values[completed & (records["memory_is_bound"] > 0) & (limit > 0)] = np.nan
     else:
         killed = np.zeros(len(records), bool)
     if (blank := killed & np.isnan(values)).any():

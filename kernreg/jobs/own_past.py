@@ -79,7 +79,8 @@ def _scan(records: Records, target: str, by_submit: np.ndarray) -> tuple[np.ndar
 
 
 def _kinds(records: Records, target: str, outcomes: np.ndarray) -> np.ndarray:
-    kinds = np.where((outcomes == MEASURED) | (outcomes == KILLED), policy.VALUE, policy.OTHER)
+    kinds = np.where(outcomes == MEASURED, policy.VALUE, policy.OTHER)
+    kinds[outcomes == KILLED] = policy.KILL  # a result, but no measurement of what suffices
     if target == "memory":
         # Too short for the polling, or with its limit full of page cache. A job without a name
         # may be any program, so its past says nothing of that.

@@ -14,7 +14,7 @@ PAST_SIZE = 7
 _BLOCK = 16
 
 # What a finished job adds to that.
-OTHER, VALUE, UNMEASURED, AT_LIMIT = range(4)
+OTHER, VALUE, KILL, UNMEASURED, AT_LIMIT = range(5)
 
 # The rules that shaped a request, as bits.
 NO_HISTORY, EXEMPT, FEW_RESULTS, HEADROOM, FLOOR, RAISED, UNKNOWN_USE, OWN, QUEUE = (
@@ -36,7 +36,7 @@ def note_result(past: np.ndarray, own: float, enforced: float, kind: int) -> Non
         past[STEADY], past[LATEST] = own == past[LATEST], own
     if kind == VALUE:
         past[MEASURED_ONCE], past[SUFFICED] = 1.0, 0.0
-    elif kind == AT_LIMIT or not past[MEASURED_ONCE]:
+    elif kind == AT_LIMIT or (kind == UNMEASURED and not past[MEASURED_ONCE]):
         past[SUFFICED] = enforced if enforced > 0 else np.inf
 
 

@@ -107,7 +107,7 @@ def read_htcondor(sheet: Sheet) -> pd.DataFrame:
     """One row for each ad."""
     cells = Cells.of(sheet, sheet.header, sheet.batches(sheet.header))
     status = _number(cells, "JobStatus")
-    start = _first_positive(cells, "JobCurrentStartDate", "JobStartDate")
+    start = _moment(cells, "JobCurrentStartDate", "JobStartDate")
     state = _state(cells, status)
     runtime = _runtime(cells, status)
     # These attributes are written when an attempt ends, so they tell nothing of the next one.
@@ -115,7 +115,7 @@ def read_htcondor(sheet: Sheet) -> pd.DataFrame:
     runtime[unfinished] = np.nan
     ran = ~np.isnan(runtime) | ~np.isnan(start)
     cpu_time = _number(cells, "RemoteUserCpu") + np.nan_to_num(_number(cells, "RemoteSysCpu"))
-    changed = _first_positive(cells, "EnteredCurrentStatus")
+    changed = _moment(cells, "EnteredCurrentStatus")
     changed[unfinished] = np.nan
     schedd = _part(cells.peek("GlobalJobId"), cells, lambda text: text.partition("#")[0])
     limit = _first_positive(cells, "RequestMemory", "MemoryProvisioned") * MIB
@@ -128,9 +128,9 @@ def read_htcondor(sheet: Sheet) -> pd.DataFrame:
         "group": text_or_null(cells, "AcctGroup", "AccountingGroup"),
         "name": _name(cells),
         "state": state,
-        "submit": from_seconds(_first_positive(cells, "QDate")),
+        "submit": from_seconds(_moment(cells, "QDate")),
         "start": from_seconds(start),
-        "end": from_seconds(first_known(_first_positive(cells, "CompletionDate"), changed)),
+        "end": from_seconds(first_known(_moment(cells, "CompletionDate"), changed)),
         "runtime": runtime,
         "cpu_time": np.where(ran, cpu_time, np.nan),
         "requested_time": first_known(time_limit, _first_positive(cells, "MaxRuntime")),
@@ -157,6 +157,12 @@ def _number(cells: Cells, name: str) -> Floats:
 
 def _first_positive(cells: Cells, *names: str) -> Floats:
     return first_known(*(positive(_number(cells, name)) for name in names))
+
+
+def _moment(cells: Cells, *names: str) -> Floats:
+    """Seconds since 1970. Ads that went through a monitoring database come in milliseconds."""
+    found = _first_positive(cells, *names)
+    return np.where(found > 1e11, found / 1000, found)
 
 
 def _part(column: Column | None, cells: Cells, part: Any) -> Any:

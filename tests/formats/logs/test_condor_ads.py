@@ -83,3 +83,8 @@ def test_limits_and_doubtful_memory(read):
     assert fields(jobs, 0, "gpus", "requested_time") == [2, 1000]
     assert values(jobs.memory / MIB) == [500, 998, None]
     assert values(jobs.memory_is_bound) == [False, True, False]
+
+
+def test_times_in_milliseconds(read):
+    jobs = read({"JobStatus": 1, "QDate": 1700000000}, {"JobStatus": 1, "QDate": 1700000000000})
+    assert values(jobs.submit.astype(str)) == ["2023-11-14 22:13:20"] * 2

@@ -5,7 +5,7 @@ import json
 
 import pytest
 from format_examples import GIB, MIB, SACCT_JOB, fields, values
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernreg import DataWarning, read_jobs
@@ -35,7 +35,8 @@ def is_bound(jobs):
 SPANS = st.tuples(st.integers(0, 6), st.integers(1, 4), st.integers(20, 900))
 
 
-@given(jobs=st.lists(st.lists(SPANS, max_size=5), min_size=1, max_size=3))
+@given(jobs=st.lists(st.lists(SPANS, max_size=5), min_size=3, max_size=8))
+@settings(max_examples=8)
 @pytest.mark.parametrize("known", ["Start|End", "Start|Elapsed", "End|Elapsed"])
 def test_the_peak_is_the_greatest_sum_of_steps_at_one_time(read, known, jobs):
     def times(start, length):

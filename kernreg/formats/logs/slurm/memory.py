@@ -112,7 +112,7 @@ def memory_columns(
         | blind
         | steps.out_of_memory
         # Without their times the steps were not added up, though they cannot have run in turn.
-        | (not timeline.is_timed and timeline.total(elapsed - 1) > runtime)
+        | (~timeline.is_timed & (timeline.total(elapsed - 1) > runtime))
         | _tasks_unknown(cells, steps, of_steps, job.get("cpus", unknown))
     )
     columns |= trusted_memory(peak, state, unsampled, bound)

@@ -23,7 +23,7 @@ class Timeline:
     start: Floats
     end: Floats
     elapsed: Floats
-    is_timed: bool
+    is_timed: Mask  # for each job
 
     @classmethod
     def of(cls, steps: Steps, moments: Mapping[str, Times]) -> "Timeline":
@@ -38,9 +38,12 @@ class Timeline:
         end[end < start] = np.nan  # the clocks went back
         elapsed = first_known(seconds(cells, "Elapsed"), end - start)
         start = first_known(start, end - elapsed)
-        is_timed = len(moments) + bool(cells.peek("Elapsed", "ElapsedRaw")) >= 2
+        has_fields = len(moments) + bool(cells.peek("Elapsed", "ElapsedRaw")) >= 2
+        untimed = steps.is_launched.copy()
+        untimed[untimed] = np.isnan(start)
+        is_timed = has_fields & ~steps.any(untimed)
         repeat = _is_repeat(steps, start)
-        start[repeat | (not is_timed)] = elapsed[repeat] = np.nan
+        start[repeat | (not has_fields)] = elapsed[repeat] = np.nan
         return cls(steps, start, first_known(end, start + elapsed), elapsed, is_timed)
 
     def peak(self, sizes: Floats, on_one_node: Mask | None = None) -> Floats:
@@ -65,7 +68,8 @@ class Timeline:
         batch, extern = (
             np.fmax(steps.largest(sizes, kind), 0) for kind in (steps.is_batch, steps.is_extern)
         )
-        return np.asarray(batch + (np.add if self.is_timed else np.fmax)(others[:-1], extern))
+        others = np.where(self.is_timed, others[:-1] + extern, np.fmax(others[:-1], extern))
+        return np.asarray(batch + others)
 
     def total(self, values: Floats) -> Floats:
         """For each job, the sum of the positive values of its launched steps."""
