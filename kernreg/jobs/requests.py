@@ -14,9 +14,6 @@ if TYPE_CHECKING:
 
     from kernreg.jobs.predictor import JobPredictor
 
-# DIRAC's default bounds on CPUTime, in HS06 seconds. It applies them without a word.
-_MIN_CPU_WORK, _MAX_CPU_WORK = 100, 500_000
-
 Row = Mapping[str, Any]
 
 
@@ -29,7 +26,7 @@ class Request:
     group: Row | None = None  # for a recurring job: what identifies it
     runtime: float | None = None  # seconds
     memory: float | None = None  # bytes, on each node
-    cpu_work: float | None = None  # HS06 seconds
+    cpu_work: float | None = None  # DB16 seconds, over all cores
     memory_is_virtual: bool = False
     high_memory: bool = False
     # Where the job asks for memory by the CPU or the GPU: which, and the bytes for each.
@@ -113,7 +110,6 @@ def make_requests(
         "unknown; give the column `nodes`, as in --set nodes=1",
     )
     _warn_of_weak_ground(requests)
-    _warn_of_clamping(requests)
     return requests
 
 
@@ -155,19 +151,6 @@ def _warn_of_weak_ground(requests: Sequence[Request]) -> None:
     )
     if any(request.memory_is_virtual and request.memory for request in requests):
         warn("the history holds virtual memory, which can be far above what a job keeps resident")
-
-
-def _warn_of_clamping(requests: Sequence[Request]) -> None:
-    work = [(r.job_id, round_up(r.cpu_work, 1)) for r in requests if r.cpu_work is not None]
-    warn_about(
-        [job_id for job_id, amount in work if amount > _MAX_CPU_WORK],
-        f"CPUTime is above {_MAX_CPU_WORK} HS06 s, to which DIRAC by default silently clamps it, "
-        "so the job may land on too short a queue; split it into jobs with fewer events",
-    )
-    warn_about(
-        [job_id for job_id, amount in work if amount < _MIN_CPU_WORK],
-        f"CPUTime is below {_MIN_CPU_WORK} HS06 s, to which DIRAC by default silently clamps it",
-    )
 
 
 def _cpu_work(job: Row, prediction: Row, job_id: str) -> float | None:

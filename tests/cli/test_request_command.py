@@ -142,10 +142,22 @@ def test_recurring_jobs_are_listed(run_cli, site):
 )
 def test_dirac_cpu_time_is_time_per_event_times_events(ask, production, events, warning):
     job = ["--set=job_type=DataReconstruction", f"--set=events={events}"]
-    answer, warnings = ask(production, *job, "--format", "dirac")
-    assert answer["settings"]["CPUTime"] == math.ceil(answer["time_per_event_request"] * events)
+    answer, warnings = ask(production, *job, "--format", "dirac8")
+    work = math.ceil(answer["time_per_event_request"] * events)
+    assert answer["settings"]["CPUTime"] == work
     assert warning in warnings
     assert ("clamps" in warnings) == bool(warning)
+    answer, warnings = ask(production, *job, "--format", "dirac")
+    assert answer["settings"]["CPUTime"] == min(max(work, 100), 500_000)
+    assert warning in warnings
+
+
+def test_diracs_bounds_come_from_an_option_or_else_the_policy(ask, production, tmp_path):
+    (tmp_path / "policy.toml").write_text("max_cpu_work = 700_000")
+    job = ["--set=job_type=DataReconstruction", "--set=events=1e6", "--format=dirac"]
+    job.append(f"--policy={tmp_path / 'policy.toml'}")
+    assert ask(production, *job)[0]["settings"]["CPUTime"] == 700_000
+    assert ask(production, *job, "--max-cpu-work=1e6")[0]["settings"]["CPUTime"] == 1_000_000
 
 
 def test_dirac_needs_the_number_of_events(run_cli, production):

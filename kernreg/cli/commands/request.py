@@ -23,6 +23,7 @@ class Format(StrEnum):
     slurm = "slurm"
     htcondor = "htcondor"
     dirac = "dirac"
+    dirac8 = "dirac8"
     nextflow = "nextflow"
     snakemake = "snakemake"
 
@@ -69,6 +70,12 @@ def request(
         str | None,
         typer.Option(metavar="24h", help="Give each job as many events as fit into this time."),
     ] = None,
+    min_cpu_work: Annotated[
+        float | None, typer.Option(metavar="N", help="The least CPUTime that DIRAC accepts. 100.")
+    ] = None,
+    max_cpu_work: Annotated[
+        float | None, typer.Option(metavar="N", help="The most. The policy's, else 500000.")
+    ] = None,
     explain: Annotated[bool, typer.Option("--explain", help="Say why.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     *,
@@ -81,11 +88,13 @@ def request(
         raise InputError("name the jobs: give a JOBS file, --set COLUMN=VALUE or --by user,name")
     if high_memory_queue is not None and not (high_memory and high_memory_queue.strip()):
         raise InputError("--high-memory-queue needs a queue's name, and --high-memory SIZE")
+    if (min_cpu_work, max_cpu_work) != (None, None) and not syntax.startswith("dirac"):
+        raise InputError("--min-cpu-work and --max-cpu-work apply only to --format dirac or dirac8")
     if by is not None and (fit_into is not None or explain):
         raise InputError("--fit-into and --explain are for single jobs, and not for --by")
     threshold = None if high_memory is None else parse_memory(high_memory, "--high-memory")
 
-    from kernreg.formats.requests import FORMATS, as_records, writable
+    from kernreg.formats.requests import FORMATS, as_records, dirac, writable
     from kernreg.jobs.requests import make_requests
 
     predictor, risks = _job_predictor(model), {"risk": risk, "memory_risk": memory_risk}
@@ -112,6 +121,12 @@ def request(
         high_memory=threshold,
         queue=high_memory_queue,
     )
+    if writer.SCHEDULER.limits_cpu_work:
+        bounds = dirac.cpu_work_bounds(predictor.policy, min_cpu_work, max_cpu_work)
+        if syntax == Format.dirac8:
+            dirac.warn_of_bounds(requests, bounds, "to which DIRAC 8 silently clamps it")
+        else:
+            requests = dirac.within_bounds(requests, bounds)
     if not requests:
         warn("no job has recurred lately" if columns else f"{(jobs or '-')[0]} holds no jobs")
     reasons = [predictor.explain(job, **risks) for _, job in table.iterrows()] if explain else []

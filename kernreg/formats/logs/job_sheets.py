@@ -11,7 +11,7 @@ from kernreg.common.text import column_key
 from kernreg.common.units import KIB, MIB
 from kernreg.formats.cells.dates import from_seconds
 from kernreg.formats.cells.numbers import numbers
-from kernreg.formats.cells.plain import is_filler, typed
+from kernreg.formats.cells.plain import as_written, is_filler, typed
 from kernreg.formats.cells.quantities import parse_durations, stated_seconds, without_unit
 from kernreg.formats.cells.sheet import Cells, Column, Floats, Sheet, among, matches, positive
 from kernreg.formats.cells.text import as_text, relabel, words
@@ -165,7 +165,11 @@ def job_table(
     _add_times_and_timeouts(columns, found, wait)
     for name, column in cells.columns.items():
         if names[name] not in COLUMNS:
-            values = typed(column, text=name in text, numeric=name in numeric)
+            # The node's cache is "512 KB" in one report, and a clock rate in the next.
+            if column_key(name) == "wncache" and name not in numeric:
+                values = as_written(column)
+            else:
+                values = typed(column, text=name in text, numeric=name in numeric)
             if not is_filler(name, values):
                 columns[names[name]] = values
     order = {names[name]: None for name in cells.columns if names[name] in columns} | columns

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from kernreg.common.errors import InputError
-from kernreg.formats.requests import dirac, htcondor, nextflow, slurm, snakemake
+from kernreg.formats.requests import dirac, dirac8, htcondor, nextflow, slurm, snakemake
 from kernreg.jobs.requests import Request, Scheduler, warn_about
 
 
@@ -29,6 +29,7 @@ FORMATS: dict[str, RequestFormat] = {
     "slurm": slurm,
     "htcondor": htcondor,
     "dirac": dirac,
+    "dirac8": dirac8,
     "nextflow": nextflow,
     "snakemake": snakemake,
 }

@@ -8,7 +8,16 @@ from hypothesis import strategies as st
 
 from kernreg import DataWarning, InputError
 from kernreg.common.units import MIB, MINUTE
-from kernreg.formats.requests import FORMATS, dirac, htcondor, nextflow, slurm, snakemake, writable
+from kernreg.formats.requests import (
+    FORMATS,
+    dirac,
+    dirac8,
+    htcondor,
+    nextflow,
+    slurm,
+    snakemake,
+    writable,
+)
 from kernreg.jobs.requests import Request, round_up
 
 GIB = 1 << 30
@@ -46,7 +55,8 @@ def test_every_format_covers_the_prediction_within_one_unit(seconds, size):
         (written["htcondor"]["allowed_execute_duration"], 1, seconds),
         (written["htcondor"]["request_memory"], MIB, max(size, 128 * MIB)),
         (written["dirac"]["CPUTime"], 1, seconds),
-        (written["dirac"]["MaxRAM"], GIB, max(size, 2 * GIB)),
+        (written["dirac"]["MinRAM"], MIB, size),
+        (written["dirac8"]["MaxRAM"], GIB, max(size, 2 * GIB)),
         (int(written["nextflow"]["time"].removesuffix("m")), 60, seconds),
         (int(written["nextflow"]["memory"].removesuffix(" MB")), MIB, size),
         (written["snakemake"]["runtime"], 60, seconds),
@@ -70,7 +80,8 @@ def test_every_format_covers_the_prediction_within_one_unit(seconds, size):
                 "retry_request_memory = 4096MB, 8192MB",
             ],
         ),
-        (dirac, ['KernregJob = "17";', "CPUTime = 18000;", "MaxRAM = 2;"]),
+        (dirac, ['KernregJob = "17";', "CPUTime = 18000;", "MinRAM = 2048;"]),
+        (dirac8, ['KernregJob = "17";', "CPUTime = 18000;", "MaxRAM = 2;"]),
         (
             nextflow,
             [

@@ -1,0 +1,1 @@
+"""Setting CPUTime and MinRAM on the tasks of DIRAC's productions."""
