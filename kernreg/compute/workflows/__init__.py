@@ -1,0 +1,1 @@
+"""The workflow method: needs that follow input size within each process."""

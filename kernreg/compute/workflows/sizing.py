@@ -1,0 +1,209 @@
+"""One task's request: the least expected allocation, reruns included, within its share of the risk.
+
+The shifted results form a histogram of log need. Each is given upward tails, for what has not been
+seen yet, and a request that fails is taken to be doubled until it suffices.
+"""
+
+import math
+
+import numpy as np
+
+from kernreg.compute.jit import inner
+from kernreg.compute.requests.calibration import LEVEL, TYPICAL
+from kernreg.compute.requests.codes import (
+    BASIS,
+    ESTIMATE,
+    NO_BASIS,
+    OWN_BASIS,
+    REQUEST,
+    SUPPORT,
+)
+from kernreg.compute.workflows import runs as run
+from kernreg.compute.workflows.runs import longest_runtime
+from kernreg.compute.workflows.trend import EVIDENCE, RELEVANCE, SHIFT, weigh_runs
+
+# The terms of a forecast, as a vector. SHARED: costly tasks get more of the risk than cheap ones.
+# CAPPED: no request exceeds the preset.
+RISK, WORK_RISK, SHARED, CAPPED = range(4)
+# What shaped a request, as bits.
+FEW_RESULTS, BEYOND, OUTLASTED, AT_PRESET, AFTER_KILL = (1 << bit for bit in range(5))
+
+MIN_RESULTS = 3
+MAX_RUNNING_TIME = 14 * 86400.0  # a record that has been running for longer was abandoned
+
+_STEP = 0.01  # of the histogram, in logs
+_BINS_PER_DOUBLING = 69
+_MAX_BINS_BELOW, _BINS_ABOVE = 800, 400  # the largest result
+N_BINS = _MAX_BINS_BELOW + _BINS_ABOVE
+
+_HEADROOM = 0.005
+# The spread is the mean excess of the top 30%, or of the top 5 results, with a prior of one result.
+_TOP_SHARE, _TOP_RESULTS, _PRIOR_SPREAD = 0.3, 5.0, 0.08
+_SMOOTHING = 0.15  # in spreads
+_SURPRISES = 0.7  # results' worth of weight in the tails
+_WILD_SHARE, _WILD_SPREAD = 0.2, 1.5  # of those surprises
+# Half of the tasks that outlast all finished ones need more than any of those did.
+_OUTLASTING_SHARE, _OUTLASTING_SPREAD, _SPREAD_PER_LOG_TIME = 0.5, 0.3, 0.6
+# A task's risk is a fixed part and a part in proportion to its cost, which average to the whole.
+_FIXED_RISK, _MAX_RISK_FACTOR, _MAX_RISK = 0.2, 6.0, 0.3
+
+
+@inner
+def size_task(
+    runs: np.ndarray,
+    starts: np.ndarray,
+    features: np.ndarray,
+    nominal: np.ndarray,
+    now: float,
+    preset: float,
+    terms: np.ndarray,
+    calibration: np.ndarray,
+    scratch: tuple[np.ndarray, np.ndarray, np.ndarray],
+    forecast: np.ndarray,
+) -> int:
+    """Fill one row of forecasts, and return the bits of what shaped it.
+
+    Args:
+        starts: The ascending start times of the process's running tasks.
+        preset: The task's own request, or NaN.
+        scratch: The `table` and `fit` of `weigh_runs`, and an array of shape (2, N_BINS).
+    """
+    table, fit, shares = scratch
+    tasks = kills = 0.0
+    for j in range(len(runs)):
+        tasks, kills = tasks + runs[j, run.TASKS], kills + runs[j, run.KILL]
+    # The first results of a scatter speak for its other tasks, but not for another run.
+    scattered = len(starts) > 0 and now - MAX_RUNNING_TIME < starts[0] < now
+    if tasks == 0 or (tasks < MIN_RESULTS and preset > 0 and not (scattered or kills)):
+        forecast[ESTIMATE] = forecast[REQUEST] = preset
+        forecast[SUPPORT], forecast[BASIS] = tasks, NO_BASIS
+        return FEW_RESULTS
+
+    error, beyond, rise, margin = weigh_runs(runs, features, nominal, now, table, fit)
+    top, at_top, support = _histogram(runs, table, shares)
+    estimate = math.exp(top + rise - _STEP * (at_top - _highest(shares[0], at_top, 0.5)[0]))
+    evidence = cost = floor = 0.0
+    for j in range(len(runs)):
+        evidence += table[EVIDENCE, j]
+        cost += table[RELEVANCE, j] / support * runs[j, run.WEIGHT] / runs[j, run.TASKS]
+        floor += runs[j, run.KILL] * math.exp(table[SHIFT, j] + rise) if runs[j, run.KILL] else 0.0
+    excess = _highest(shares[0], at_top, min(max(_TOP_SHARE, _TOP_RESULTS / support), 1.0))[1]
+    spread = (_PRIOR_SPREAD + (support - 1) * excess) / support + error / 2
+    outlasting, overtime = _outlasting(starts, now, longest_runtime(runs))
+    unseen = _OUTLASTING_SHARE * outlasting / (outlasting + evidence)
+    _to_survival(shares, at_top, support, spread, unseen, overtime)
+
+    risk = min(terms[RISK], terms[WORK_RISK])
+    factor = 1.0
+    if terms[SHARED] and calibration[TYPICAL] > 0:
+        relative = cost * estimate * math.exp(beyond - rise) / calibration[TYPICAL]
+        factor = min(_FIXED_RISK + (1 - _FIXED_RISK) * relative, _MAX_RISK_FACTOR)
+    allowed = min(risk * factor * 2 ** -calibration[LEVEL], max(_MAX_RISK, risk))
+    lowest = top + rise + margin + _HEADROOM - _STEP * at_top
+    request = math.exp(lowest + _STEP * _cheapest(shares, at_top + _BINS_ABOVE, allowed))
+
+    rules = BEYOND * (beyond > 0) + OUTLASTED * (outlasting > 0)
+    if request < floor:
+        request, rules = floor, rules | AFTER_KILL
+    # A margin for the unknown is no reason to exceed a preset that has always been enough.
+    if request > preset and (terms[CAPPED] or math.exp(top + rise + _HEADROOM) <= preset):
+        request, rules = preset, rules | AT_PRESET
+    forecast[ESTIMATE], forecast[REQUEST] = min(estimate, request), request
+    forecast[SUPPORT], forecast[BASIS] = support, OWN_BASIS
+    return rules
+
+
+@inner
+def _histogram(runs: np.ndarray, table: np.ndarray, shares: np.ndarray) -> tuple[float, int, float]:
+    """Shares of the tasks (row 0) and of their weight (row 1), with needs rounded up to a bin.
+
+    Returns:
+        The largest log need, its bin, and the effective number of results.
+    """
+    top, bottom, support = -math.inf, math.inf, 0.0
+    for j in range(len(runs)):
+        top = max(top, runs[j, run.VALUES + int(runs[j, run.GROUPS]) - 1] + table[SHIFT, j])
+        bottom = min(bottom, runs[j, run.VALUES] + table[SHIFT, j])
+        support += table[RELEVANCE, j]
+    at_top = _bins(top - bottom, _MAX_BINS_BELOW)
+    for i in range(at_top + _BINS_ABOVE):
+        shares[0, i] = shares[1, i] = 0.0
+    for j in range(len(runs)):
+        share = table[RELEVANCE, j] / support
+        for k in range(int(runs[j, run.GROUPS])):
+            i = at_top - _bins(top - runs[j, run.VALUES + k] - table[SHIFT, j], at_top)
+            shares[0, i] += share * runs[j, run.COUNTS + k] / runs[j, run.TASKS]
+            shares[1, i] += share * runs[j, run.WEIGHTS + k] / runs[j, run.WEIGHT]
+    return top, at_top, max(support, 1.0)
+
+
+@inner
+def _bins(distance: float, most: int) -> int:
+    """Whole steps in a distance, from 0 to `most` whatever it is."""
+    return int(min(distance / _STEP, most)) if distance > 0 else 0
+
+
+@inner
+def _highest(histogram: np.ndarray, at_top: int, share: float) -> tuple[int, float]:
+    """The bin down to which the top holds `share`, and its mean distance above that bin."""
+    i, above, distance = at_top, 0.0, 0.0
+    while i > 0 and above + histogram[i] < 0.999 * share:
+        above += histogram[i]
+        distance += above * _STEP
+        i -= 1
+    return i, distance / share
+
+
+@inner
+def _outlasting(starts: np.ndarray, now: float, longest: float) -> tuple[float, float]:
+    """How many tasks have run for longer than any that finished, and the log of how much longer.
+
+    The quick tasks of a scatter finish first, and they are often the small ones.
+    """
+    count = elapsed = 0.0
+    for start in starts:
+        if not 0 < longest < now - start:
+            break
+        if now - start < MAX_RUNNING_TIME:
+            count, elapsed = count + 1, elapsed + now - start
+    return count, min(math.log(elapsed / count / longest), 2.0) if count else 0.0
+
+
+@inner
+def _to_survival(
+    shares: np.ndarray, at_top: int, support: float, spread: float, unseen: float, overtime: float
+) -> None:
+    """Turn each row of the histogram into the share that needs more than each bin."""
+    surprise = _SURPRISES / (support + _SURPRISES)
+    near_decay = math.exp(-_STEP / (_SMOOTHING * spread * support**-0.2))
+    far_decay, wild_decay = math.exp(-_STEP / spread), math.exp(-_STEP / _WILD_SPREAD)
+    late_decay = math.exp(-_STEP / (_OUTLASTING_SPREAD + _SPREAD_PER_LOG_TIME * overtime))
+    for row in range(2):
+        above, near, far, wild, late = 1.0, 0.0, 0.0, 0.0, unseen
+        for i in range(at_top + _BINS_ABOVE):
+            share = shares[row, i]
+            above, wild = above - share, wild * wild_decay + share
+            # Cut off before they become subnormal numbers, which are slow.
+            near = share + (near * near_decay if near > 1e-12 else 0.0)
+            far = share + (far * far_decay if far > 1e-12 else 0.0)
+            late *= late_decay if i > at_top else 1.0
+            tails = (1 - _WILD_SHARE) * far + _WILD_SHARE * wild
+            seen = max(above, 0.0) + (1 - surprise) * near / 2 + surprise * tails
+            shares[row, i] = (1 - unseen) * seen + late
+
+
+@inner
+def _cheapest(survival: np.ndarray, n_bins: int, allowed: float) -> int:
+    """The bin with the least expected allocation, among those that few enough tasks exceed."""
+    best, least, request = n_bins - 1, math.inf, 1.0
+    for i in range(n_bins):
+        if request > least:
+            break
+        if survival[0, i] <= allowed:
+            cost, factor = 1.0, 2.0
+            for k in range(i, min(i + 5 * _BINS_PER_DOUBLING, n_bins), _BINS_PER_DOUBLING):
+                cost, factor = cost + factor * survival[1, k], 2 * factor
+            if cost * request < least:
+                best, least = i, cost * request
+        request *= math.exp(_STEP)
+    return best

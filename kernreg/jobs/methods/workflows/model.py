@@ -1,0 +1,282 @@
+"""The workflow method for one target."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from kernreg.common import progress
+from kernreg.common.model_file import State
+from kernreg.compute.requests.calibration import CALIBRATION_SIZE, LEVEL
+from kernreg.compute.requests.codes import BASIS, FORECAST_COLUMNS, OWN_BASIS
+from kernreg.compute.threads import spans
+from kernreg.compute.workflows import runs as run
+from kernreg.compute.workflows import sizing, sweep
+from kernreg.compute.workflows.trend import ELASTICITY
+from kernreg.jobs.methods.protocol import Options, stored_vector
+from kernreg.jobs.methods.workflows.inputs import UNNAMED, Inputs
+from kernreg.jobs.methods.workflows.processes import (
+    NO_TIMES,
+    POOL,
+    Runs,
+    SideBySide,
+    runs_from_state,
+    runs_to_state,
+    side_by_side,
+)
+from kernreg.jobs.new_jobs import NewJobs
+from kernreg.jobs.records import Records
+from kernreg.jobs.schema import LIMITS
+
+_EVENTS_PER_BATCH = 20_000  # Ctrl-C is seen between kernel calls
+_RULES = {
+    sizing.FEW_RESULTS: f"fewer than {sizing.MIN_RESULTS} tasks of this process have ended",
+    sizing.BEYOND: "the input is larger than any so far, so the request and its margin grow",
+    sizing.OUTLASTED: "tasks of this process have been running for longer than any that ended",
+    sizing.AT_PRESET: "the margin stops at the task's own request",
+    sizing.AFTER_KILL: "the latest task of this process was killed at its limit",
+}
+
+
+@dataclass(frozen=True)
+class WorkflowModel:
+    """Learning gives a new model, so one that is in use never changes.
+
+    Attributes:
+        runs: For each process, the matrix of `compute.workflows.runs`.
+        running: For each process, the ascending start times of its running tasks.
+        labels: The inputs that hold text.
+    """
+
+    options: Options
+    inputs: Inputs
+    calibration: np.ndarray
+    nominal: np.ndarray
+    labels: frozenset[str] = frozenset()
+    runs: Runs = field(default_factory=dict)
+    running: Mapping[str, np.ndarray] = field(default_factory=dict)
+    search_history: tuple[float, ...] = ()
+
+    @classmethod
+    def empty(cls, options: Options) -> Self:
+        """A model that has seen no job."""
+        blank = cls(options, Inputs.of(options), np.zeros(CALIBRATION_SIZE), np.empty(0, bool))
+        return blank._on(Records.empty())
+
+    def update(self, records: Records, arrived: np.ndarray) -> tuple[Self, np.ndarray]:
+        """Live through the `arrived` records in time order, and note their requests in `records`."""
+        model, rows = self._on(records), np.flatnonzero(arrived)
+        evidence = [column[rows] for column in records.evidence(self.options.target)]
+        waiting = records.take(np.flatnonzero(~arrived & np.isinf(records["end"])))
+        new = records if arrived.all() else records.take(rows)
+        learnt, made, asked = model._learn(new, *evidence, model._running_in(waiting))
+        records[f"{self.options.target}_request"][rows] = asked
+        forecasts = np.full((len(records), FORECAST_COLUMNS), np.nan)
+        forecasts[rows] = made
+        return learnt, forecasts
+
+    def append(self, records: Records) -> Self:
+        """Learn from the last record alone."""
+        running, last = dict(self.running), records.last()
+        if (at := records.replaced[-1]) >= 0:
+            for name, start in self._running_in(records.take(slice(at, at + 1))).items():
+                running[name] = np.delete(running[name], np.searchsorted(running[name], start))
+        learnt, _, asked = self._learn(last, *records.last_evidence(self.options.target), running)
+        records[f"{self.options.target}_request"][-1] = asked[0]
+        for name, start in self._running_in(last).items():
+            running[name] = np.sort(np.append(running.get(name, NO_TIMES), start))
+        return replace(learnt, running=running)
+
+    def predict(self, jobs: NewJobs, risk: float | None = None) -> np.ndarray:
+        """Forecasts for new jobs, at the model's risk unless another is given."""
+        return self._forecast(jobs, risk)[0]
+
+    def explain(self, job: NewJobs) -> dict[str, Any]:
+        """The job's process, how many runs and tasks it has, and the trend in each feature."""
+        forecasts, bits, fit = self._forecast(job, None)
+        name = self.inputs.of_jobs(job, self.labels)[1][0]
+        runs = self.runs.get(name, np.empty((0, run.FEATURES)))
+        features = {}
+        if forecasts[0, BASIS] == OWN_BASIS:
+            for f, feature in self._known_features(runs):
+                seen = runs[:, run.FEATURES + f]
+                features[feature] = None
+                if not self.nominal[f]:
+                    features[feature] = {
+                        "elasticity": float(fit[ELASTICITY, f]),
+                        "smallest": float(np.nanmin(seen)),
+                        "largest": float(np.nanmax(seen)),
+                    }
+        return {
+            "group": {self.inputs.process: name or None},
+            "runs": len(runs),
+            "tasks": int(runs[:, run.TASKS].sum()),
+            "trend": {name: trend for name, trend in features.items() if trend},
+            "inputs": [self.inputs.process, *features],
+            "rules": [words for bit, words in _RULES.items() if bits & bit],
+        }
+
+    def sizes_seen(self, name: str | None) -> dict[str, np.ndarray]:
+        """For each numeric feature of a process, its value in each run; NaN where unknown."""
+        runs = self.runs.get(name or UNNAMED, np.empty((0, run.FEATURES)))
+        known = self._known_features(runs)
+        return {feature: runs[:, run.FEATURES + f] for f, feature in known if not self.nominal[f]}
+
+    def n_results(self, name: str | None) -> int:
+        """How many tasks of a process the model remembers."""
+        runs = self.runs.get(name or UNNAMED)
+        return 0 if runs is None else int(runs[:, run.TASKS].sum())
+
+    def reindexed(self, records: Records) -> Self:
+        """Without the processes of which no record is left."""
+        names = {POOL, *self.inputs.of_records(records)[1]}
+        kept = {name: runs for name, runs in self.runs.items() if name in names}
+        return replace(self, runs=kept)._on(records)
+
+    def weights(self, records: Records) -> dict[str, float]:
+        """For each numeric feature, the percent that need grows by for one percent more of it.
+
+        That is the mean over the processes, by their tasks, at the latest run of each.
+        """
+        sums: dict[str, np.ndarray] = {}
+        for name, runs in self.runs.items():
+            if name is POOL or not (known := self._known_features(runs)):
+                continue
+            task = np.full((1, sweep.FEATURES + len(self.nominal)), np.nan)
+            task[0, sweep.SUBMIT] = runs[-1, run.SUBMIT]
+            task[0, sweep.FEATURES :] = runs[-1, run.FEATURES :]
+            fit = self._size(task, np.ones(1, np.int64), [name], None)[2]
+            for f, feature in known:
+                if not self.nominal[f]:
+                    part = runs[:, run.TASKS].sum() * np.array([fit[ELASTICITY, f], 1])
+                    sums[feature] = sums.get(feature, 0) + part
+        return {feature: float(total / tasks) for feature, (total, tasks) in sums.items()}
+
+    def to_state(self) -> State:
+        """Running tasks are left to the records."""
+        return {
+            "calibration": self.calibration,
+            "features": list(self.inputs.features),
+            "processes": runs_to_state(self.runs, len(self.inputs.features)),
+        }
+
+    @classmethod
+    def from_state(cls, state: State, options: Options, records: Records) -> Self:
+        """The model that `to_state` described, checked."""
+        blank, calibration = cls.empty(options), stored_vector(state["calibration"])
+        if state["features"] != list(blank.inputs.features):
+            raise ValueError("the stored features are not the model's")
+        level, others = calibration[LEVEL], np.delete(calibration, LEVEL)
+        if not (sweep.LOWEST_LEVEL <= level <= sweep.HIGHEST_LEVEL and (others >= 0).all()):
+            raise ValueError("the calibration is out of range")
+        runs = runs_from_state(state["processes"], len(blank.inputs.features))
+        return replace(blank, calibration=calibration, runs=runs)._on(records.in_order())
+
+    def _on(self, records: Records) -> Self:
+        columns = (self.inputs.process, *self.inputs.features)
+        return replace(
+            self,
+            nominal=self.inputs.nominal(records, self.options),
+            labels=frozenset(filter(records.is_label, columns)),
+            running=self._running_in(records),
+        )
+
+    def _running_in(self, records: Records) -> dict[str, np.ndarray]:
+        rows = np.flatnonzero(np.isinf(records["end"]) & np.isfinite(records["start"]))
+        if len(rows) == 0:
+            return {}
+        running = records.take(rows)
+        positions, names, _ = self.inputs.of_records(running)
+        starts = running["start"]
+        groups = _by_process(positions, starts, len(names))
+        return {name: starts[group] for name, group in zip(names, groups, strict=True)}
+
+    def _known_features(self, runs: np.ndarray) -> list[tuple[int, str]]:
+        known = ~np.isnan(runs[:, run.FEATURES :]).all(axis=0)
+        return [(f, self.inputs.features[f]) for f in np.flatnonzero(known).tolist()]
+
+    def _learn(
+        self,
+        new: Records,
+        values: np.ndarray,
+        outcomes: np.ndarray,
+        running: Mapping[str, np.ndarray],
+    ) -> tuple[Self, np.ndarray, np.ndarray]:
+        """The model after new records, their forecasts, and the requests to judge them by."""
+        target, (positions, names, features) = self.options.target, self.inputs.of_records(new)
+        submit, end, asked = new["submit"], new["end"], new[f"{target}_request"]
+        # A byte costs the seconds that it is held for, and a second costs the CPUs.
+        weights = np.fmax(new["runtime" if target == "memory" else "cpus"], 1)
+        columns = submit, new.limits(target), end, values, outcomes, weights, new["runtime"], asked
+        tasks = np.column_stack([*columns, *features])
+
+        ended = np.flatnonzero(np.isfinite(end))
+        submitted = np.flatnonzero(np.isnan(asked) | self.options.forecasts)
+        # At one moment, ends come first, and submissions go by process so that alike ones meet.
+        ties = np.concatenate([np.full(len(ended), -1), positions[submitted]])
+        order = np.lexsort((ties, np.concatenate([end[ended], submit[submitted]])))
+        events = np.concatenate([~ended, submitted])[order]
+
+        times, groups = [], _by_process(positions, new["start"], len(names))
+        for name, group in zip(names, groups, strict=True):
+            starts, ends = new["start"][group], end[group]
+            if name in running:
+                starts = np.concatenate([starts, running[name]])
+                ends = np.concatenate([ends, np.full(len(running[name]), np.inf)])
+                starts, ends = (column[np.argsort(starts)] for column in (starts, ends))
+            times.append((starts, ends))
+        processes = side_by_side(self.runs, names, len(features), [*map(len, groups)], times)
+        calibration = self.calibration.copy()
+        forecasts = self._sweep(events, tasks, positions + 1, processes, None, calibration)[0]
+        runs = {**self.runs, **processes.by_name(names)}
+        return replace(self, calibration=calibration, runs=runs), forecasts, tasks[:, sweep.ASKED]
+
+    def _forecast(self, jobs: NewJobs, risk: float | None) -> tuple[np.ndarray, int, np.ndarray]:
+        positions, names, features = self.inputs.of_jobs(jobs, self.labels)
+        tasks = np.full((len(jobs), sweep.FEATURES + len(features)), np.nan)
+        tasks[:, sweep.SUBMIT] = np.fmax(jobs.fields["submit"], jobs.now)
+        if self.options.target in LIMITS:
+            tasks[:, sweep.PRESET] = jobs.fields[LIMITS[self.options.target]]
+        for f, feature in enumerate(features):
+            tasks[:, sweep.FEATURES + f] = feature
+        return self._size(tasks, np.ones(len(jobs), np.int64) + positions, names, risk)
+
+    def _size(
+        self, tasks: np.ndarray, process_of: np.ndarray, names: Sequence[str], risk: float | None
+    ) -> tuple[np.ndarray, int, np.ndarray]:
+        running = (self.running.get(name, NO_TIMES) for name in names)
+        times = [(starts, starts + math.inf) for starts in running]
+        processes = side_by_side(self.runs, names, len(self.nominal), [0] * len(names), times)
+        events = np.lexsort((process_of, tasks[:, sweep.SUBMIT]))
+        return self._sweep(events, tasks, process_of, processes, risk, self.calibration.copy())
+
+    def _sweep(
+        self,
+        events: np.ndarray,
+        tasks: np.ndarray,
+        process_of: np.ndarray,
+        processes: SideBySide,
+        risk: float | None,
+        calibration: np.ndarray,
+    ) -> tuple[np.ndarray, int, np.ndarray]:
+        """The tasks' forecasts, and for the last one the bits of its rules and its trend's fit."""
+        options, scratch = self.options, sweep.scratch_for(len(self.nominal))
+        scale = (risk or options.risk) / options.risk
+        work_risk = options.work_risk * scale if options.work_risk < 1 else 1.0
+        terms = np.array([options.risk * scale, work_risk, options.target == "memory", options.cap])
+        forecasts, bits = np.full((len(tasks) + 1, FORECAST_COLUMNS), np.nan), 0
+        fixed = tasks, process_of, tuple(processes), self.nominal, terms, calibration, scratch
+        for first, last in spans(len(events), _EVENTS_PER_BATCH):
+            if first:
+                progress.report(f"Replaying {options.target}", first, len(events))
+            bits = sweep.sweep(events[first:last], *fixed, forecasts)
+        return forecasts[:-1], bits, scratch[1]
+
+
+def _by_process(positions: np.ndarray, starts: np.ndarray, n_processes: int) -> list[np.ndarray]:
+    """Each process's rows, by start."""
+    order = np.lexsort((starts, positions))
+    bounds = np.searchsorted(positions[order], np.arange(n_processes + 1)).tolist()
+    return [order[first:last] for first, last in zip(bounds, bounds[1:], strict=False)]
