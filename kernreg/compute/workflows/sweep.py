@@ -93,7 +93,16 @@ def sweep(
             features = no_features if pooled else task[FEATURES:]
             running = starts[first_task[q] : end_task[q]]
             rules = size_task(
-                known, running, features, nominal, now, preset, terms, calibration, scratch, forecast
+                known,
+                running,
+                features,
+                nominal,
+                now,
+                preset,
+                terms,
+                calibration,
+                scratch,
+                forecast,
             )
             forecast[BASIS] = min(forecast[BASIS], SIMILAR_BASIS) if pooled else forecast[BASIS]
         last = event
@@ -105,8 +114,10 @@ def sweep(
         _calibrate(calibration, task, terms)
         value *= AFTER_A_KILL if outcome == KILLED else 1.0
         # A task that stopped early shows only a bound, which may raise a request but not lower it.
-        if outcome == MEASURED or value > forecasts[-1, REQUEST] or (
-            outcome == KILLED and n_runs[p] == 0
+        if (
+            outcome == MEASURED
+            or value > forecasts[-1, REQUEST]
+            or (outcome == KILLED and n_runs[p] == 0)
         ):
             for q in (p, 0):
                 n_runs[q] = add_task(

@@ -77,7 +77,9 @@ def read_trace(sheet: Sheet) -> pd.DataFrame:
     if task_hash := cells.peek("hash"):  # a resumed run numbers its cached tasks anew
         columns["record_id"] = words(task_hash)
     columns["state"] = _with_kills(cells, state, runtime >= columns["requested_time"])
-    return log_frame(cells, columns)
+    jobs = log_frame(cells, columns)
+    jobs.attrs["workflow"] = True
+    return jobs
 
 
 def _with_kills(cells: Cells, state: Any, used_all_time: Any) -> Any:

@@ -78,7 +78,9 @@ def read_benchmarks(name: str, files: Iterable[tuple[PurePath, Sheet]]) -> pd.Da
         columns["gpus"] = gpus
     if any(queues := _entries(cells, "resources", "slurm_partition", r"""[^'"]+""")):
         columns["queue"] = pa.array([found[0] if found else None for found in queues], TEXT)
-    return log_frame(cells, columns)
+    jobs = log_frame(cells, columns)
+    jobs.attrs["workflow"] = True
+    return jobs
 
 
 def _rows(
