@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,14 @@ from kernreg.jobs.arrays import Labels
 from kernreg.jobs.new_jobs import NewJobs
 from kernreg.jobs.policy import Policy
 from kernreg.jobs.records import Records
+from kernreg.jobs.retries import attempts_behind, for_attempt
 from kernreg.jobs.schema import LIMITS
 
 NO_POLICY = Policy(lower_only=False)
+_WITHOUT_OWN_REQUESTS = ~np.isin(range(rules.PAST_SIZE), (rules.LARGEST, rules.LARGEST_BEFORE))
+_RETRY = 1 << 30
 _WORDS = {
+    _RETRY: "a later attempt gets more, and at least the job's own request",
     rules.NO_HISTORY: "no history applies, so the job keeps its own request",
     rules.EXEMPT: "the policy leaves this user or account alone",
     rules.FEW_RESULTS: "fewer jobs like it have ended than the policy asks for",
@@ -35,12 +40,16 @@ class AppliedPolicy:
 
     Args:
         cap: Whether the time request is capped at the job's own, whatever the policy.
+        method: That of the forecasts.
     """
 
-    def __init__(self, policy: Policy | None, target: str, cap: bool) -> None:
+    def __init__(
+        self, policy: Policy | None, target: str, cap: bool, method: str | None = None
+    ) -> None:
+        self._workflow = method == "workflow"
         self.policy = policy = policy or NO_POLICY
         self.target, self._limit = target, LIMITS.get(target, "")
-        floor = {"runtime": policy.min_time, "memory": policy.min_memory}.get(target, 0)
+        self._floor = floor = {"runtime": policy.min_time, "memory": policy.min_memory}.get(target, 0)
         self.headroom = policy.memory_headroom if target == "memory" else policy.time_headroom
         lower_only = policy.lower_only or (cap and target == "runtime")
         # Under a cap, our own requests cannot be what jobs come with, or they could only fall.
@@ -54,9 +63,12 @@ class AppliedPolicy:
         own = job.fields[self._limit] if self._limit else math.nan
         ceiling = float(self._ceilings(job.fields, job.text)) if self._by_job else math.inf
         terms = self._asked_terms if job.source.get(self._asked, 0) > 0 else self._terms
-        return rules.decide(
-            forecast[REQUEST], own, forecast[BASIS] != NO_BASIS, ceiling, past, terms
-        )
+        request, past = forecast[REQUEST], self._heard(past)
+        if job.source.get("attempt", 0) > 1:
+            request = float(self._retried(request, job.fields, job.text))
+        known = forecast[BASIS] != NO_BASIS
+        decided, bits = rules.decide(request, own, known, ceiling, past, terms)
+        return decided, bits | _RETRY * (known and request > forecast[REQUEST])
 
     def to_table(self, jobs: NewJobs, forecasts: np.ndarray, past: np.ndarray) -> None:
         """Change the forecasts for a table in place."""
@@ -104,12 +116,14 @@ class AppliedPolicy:
         past: np.ndarray,
     ) -> None:
         ceilings = self._ceilings(columns, text) if self._by_job else np.inf
+        retried = (columns["attempt"] > 1).any()
+        first = forecasts[:, REQUEST]
         arguments = (
-            read_only(forecasts[:, REQUEST]),
+            read_only(self._retried(first, columns, text) if retried else first),
             read_only(columns[self._limit]),
             forecasts[:, BASIS] != NO_BASIS,
             read_only(np.broadcast_to(ceilings, len(forecasts))),
-            past,
+            self._heard(past),
         )
         requests, applied = rules.decide_all(*arguments, self._terms)
         if asked.any():
@@ -118,6 +132,20 @@ class AppliedPolicy:
         forecasts[:, REQUEST] = requests
         np.copyto(forecasts[:, PLAN], requests, where=applied.astype(int) & rules.KEPT > 0)
         np.copyto(forecasts[:, ESTIMATE], requests, where=requests < forecasts[:, ESTIMATE])
+
+    def _heard(self, past: np.ndarray) -> np.ndarray:
+        """A workflow's presets rise with size and attempt, which says nothing that we lack."""
+        return past * _WITHOUT_OWN_REQUESTS if self._workflow else past
+
+    def _retried(self, request: Any, columns: Any, text: Callable[[str], Any]) -> Any:
+        """The request for each job's `attempt`, before the headroom."""
+        if not self._limit:
+            return request
+        lag = partial(attempts_behind, self.target, by_default=self._workflow)
+        attempt = columns["attempt"] - _each(text("retry_reason"), lag)
+        first = np.maximum(request * self.headroom, self._floor)
+        later = for_attempt(first, attempt, columns[self._limit], self.policy.retry_factor)
+        return np.where(attempt > 1, later / self.headroom, request)
 
     def _ceilings(self, columns: Any, text: Callable[[str], Any]) -> Any:
         """The queue's limit for the whole job, or -1 for a job that is left alone."""

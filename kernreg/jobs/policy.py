@@ -41,6 +41,8 @@ class Policy:
         exempt_users, exempt_accounts: Their jobs keep their own requests. An account is a `group`.
         min_cpu_work, max_cpu_work: DIRAC's bounds on CPUTime; None is its default.
         requeue: Whether a job that dies of a memory request of ours is run again with its own.
+        retry_factor: What ran out grows by this factor with each `attempt`.
+        retries: How many further attempts a Snakemake profile or Nextflow configuration allows.
         raise_factor, raise_at_least: How a lowered time limit grows whenever it is about to kill.
     """
 
@@ -56,6 +58,8 @@ class Policy:
     min_cpu_work: float | None = None
     max_cpu_work: float | None = None
     requeue: bool = False
+    retry_factor: float = 2.0
+    retries: int = 3
     raise_factor: float = 4.0
     raise_at_least: Any = 600.0
 
@@ -208,6 +212,8 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "min_cpu_work": _work,
     "max_cpu_work": _work,
     "requeue": _flag,
+    "retry_factor": _factor,
+    "retries": lambda value, name: check_whole(value, name, 0),
     "raise_factor": _factor,
     "raise_at_least": _step,
 }

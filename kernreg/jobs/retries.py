@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-# For each target, the reason for a retry that shows that it did not run out.
-_SPARED_BY = {"runtime": "out_of_memory", "memory": "timeout"}
-RETRY_REASONS = tuple(_SPARED_BY.values())
+# For each target, the `retry_reason` that says that it was the other one which ran out.
+SPARED_BY = {"runtime": "out_of_memory", "memory": "timeout"}
 
 
 def for_attempt(first: Any, attempt: Any, preset: Any, factor: float) -> Any:
@@ -19,8 +18,15 @@ def for_attempt(first: Any, attempt: Any, preset: Any, factor: float) -> Any:
     return np.where(attempt > 1, second * factor ** (np.minimum(attempt, 50) - 2.0), first)
 
 
-def runs_out(target: str, reason: str | None, by_default: bool) -> bool:
-    """Whether a retry raises this target. `by_default` holds for one that gives no reason."""
-    if target not in _SPARED_BY or (reason is None and not by_default):
-        return False
-    return reason is None or (reason in RETRY_REASONS and reason != _SPARED_BY[target])
+def attempts_behind(target: str, reason: str | None, by_default: bool) -> float:
+    """How many attempts a target lags behind the job; inf if the retry is not for a limit.
+
+    What did not run out gets what the attempt before could have had, so that no request falls.
+
+    Args:
+        by_default: Whether a retry without a reason is taken to be for both limits. That holds
+            for workflows, whereas a batch system also counts preemptions and lost nodes.
+    """
+    if reason in SPARED_BY.values():
+        return float(reason == SPARED_BY[target])
+    return 0.0 if reason is None and by_default else np.inf

@@ -74,6 +74,7 @@ SCHEMA = _CORE | {
     "array_index": Column("id"),
     "step": Column("id"),
     "attempt": Column("number", positive=True),  # from 1
+    "retry_reason": Column("label"),  # the state in which the attempt before ended
     "gpus": Column("number"),
     # The user's own requests, where something else set the limits that `requested_*` hold.
     "asked_time": Column("number", "s", positive=True),

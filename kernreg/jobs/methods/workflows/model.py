@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +17,7 @@ from kernreg.compute.workflows import runs as run
 from kernreg.compute.workflows import sizing, sweep
 from kernreg.compute.workflows.trend import ELASTICITY
 from kernreg.jobs.methods.protocol import Options, stored_vector
-from kernreg.jobs.methods.workflows.inputs import UNNAMED, Inputs
+from kernreg.jobs.methods.workflows.inputs import Inputs
 from kernreg.jobs.methods.workflows.processes import (
     NO_TIMES,
     POOL,
@@ -117,17 +118,6 @@ class WorkflowModel:
             "inputs": [self.inputs.process, *features],
             "rules": [words for bit, words in _RULES.items() if bits & bit],
         }
-
-    def sizes_seen(self, name: str | None) -> dict[str, np.ndarray]:
-        """For each numeric feature of a process, its value in each run; NaN where unknown."""
-        runs = self.runs.get(name or UNNAMED, np.empty((0, run.FEATURES)))
-        known = self._known_features(runs)
-        return {feature: runs[:, run.FEATURES + f] for f, feature in known if not self.nominal[f]}
-
-    def n_results(self, name: str | None) -> int:
-        """How many tasks of a process the model remembers."""
-        runs = self.runs.get(name or UNNAMED)
-        return 0 if runs is None else int(runs[:, run.TASKS].sum())
 
     def reindexed(self, records: Records) -> Self:
         """Without the processes of which no record is left."""
@@ -279,4 +269,4 @@ def _by_process(positions: np.ndarray, starts: np.ndarray, n_processes: int) -> 
     """Each process's rows, by start."""
     order = np.lexsort((starts, positions))
     bounds = np.searchsorted(positions[order], np.arange(n_processes + 1)).tolist()
-    return [order[first:last] for first, last in zip(bounds, bounds[1:], strict=False)]
+    return [order[first:last] for first, last in pairwise(bounds)]
