@@ -92,6 +92,5 @@ _STEPS: tuple[tuple[Callable[[], None], int], ...] = (
     (_kernel_regression, 36),
     (_neighbours_and_distances, 4),
     (lambda: _job_methods("linear", "kernel"), 10),
-    (lambda: _job_methods("workflow"), 8),
     (_workload_analysis, 1),
 )

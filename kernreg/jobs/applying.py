@@ -49,7 +49,9 @@ class AppliedPolicy:
         self._workflow = method == "workflow"
         self.policy = policy = policy or NO_POLICY
         self.target, self._limit = target, LIMITS.get(target, "")
-        self._floor = floor = {"runtime": policy.min_time, "memory": policy.min_memory}.get(target, 0)
+        self._floor = floor = {"runtime": policy.min_time, "memory": policy.min_memory}.get(
+            target, 0
+        )
         self.headroom = policy.memory_headroom if target == "memory" else policy.time_headroom
         lower_only = policy.lower_only or (cap and target == "runtime")
         # Under a cap, our own requests cannot be what jobs come with, or they could only fall.

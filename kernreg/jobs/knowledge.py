@@ -105,12 +105,14 @@ class Knowledge:
 
     @classmethod
     def of(cls, setup: Setup, **known: Any) -> Self:
-        policies = {name: AppliedPolicy(setup.policy, name, setup.cap) for name in TARGETS}
+        method = known.get("method")
+        policies = {name: AppliedPolicy(setup.policy, name, setup.cap, method) for name in TARGETS}
         return cls(setup, policies=policies, **known)
 
     def using(self, method: str, further: Iterable[str]) -> Self:
         """Ready for the first jobs."""
-        return replace(self, method=method, capped=self.setup.capped, further=tuple(further))
+        chosen = self.of(self.setup, method=method, capped=self.setup.capped, further=(*further,))
+        return replace(chosen, store=self.store)
 
     @cached_property
     def leading(self) -> str | None:

@@ -65,7 +65,7 @@ def _column(records: Records, name: str) -> np.ndarray:
 
 
 def _numbered(label: Any) -> Any:
-    """A checksum of a text, or of a column's, since the records' codes change with their trimming."""
+    """A checksum of a text, or of a column's, as codes change when records are trimmed."""
     if label is None or isinstance(label, str):
         return math.nan if label is None else float(zlib.crc32(label.encode(errors="replace")))
     return np.array([*map(_numbered, label.texts), math.nan])[label.codes]

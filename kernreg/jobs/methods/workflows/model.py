@@ -67,7 +67,7 @@ class WorkflowModel:
         return blank._on(Records.empty())
 
     def update(self, records: Records, arrived: np.ndarray) -> tuple[Self, np.ndarray]:
-        """Live through the `arrived` records in time order, and note their requests in `records`."""
+        """Live through the `arrived` records in time order, and note their requests there."""
         model, rows = self._on(records), np.flatnonzero(arrived)
         evidence = [column[rows] for column in records.evidence(self.options.target)]
         waiting = records.take(np.flatnonzero(~arrived & np.isinf(records["end"])))

@@ -18,7 +18,7 @@ class SideBySide(NamedTuple):
     """Copies of some processes for a kernel to work on. The first is the pool.
 
     Attributes:
-        runs: Process p has the rows from `first_run[p]` to `first_run[p + 1]`, and uses `n_runs[p]`.
+        runs: Process p has the rows `first_run[p]` to `first_run[p + 1]`, and uses `n_runs[p]`.
         starts, ends: The times of its tasks, by start, from `first_task[p]` to `end_task[p]`.
     """
 
