@@ -115,7 +115,7 @@ def split_steps(sheet: Sheet) -> tuple[Cells, Steps]:
     batches = (_with_ids(batch, id_name, skipped) for batch in sheet.batches(sheet.header))
     if sheet.separator == " ":  # a row whose id was cut short is told by its neighbours
         batches = (batch for batch in _as_one(list(batches)))
-    parts = []
+    parts: list[Any] = []
     while some := list(itertools.islice(batches, _BATCHES_IN_FLIGHT)):
         parts += run_chunks(split, some)
     kind = np.concatenate([np.empty(0, np.int8), *(part[0] for part in parts)])

@@ -74,7 +74,7 @@ class Timeline:
     def total(self, values: Floats) -> Floats:
         """For each job, the sum of the positive values of its launched steps."""
         job = self.steps.job[self.steps.is_launched]
-        return np.bincount(job, np.fmax(values, 0), self.steps.jobs + 1)[:-1]
+        return np.bincount(job, np.fmax(values, 0), self.steps.jobs + 1)[:-1].astype(float)
 
     def _concurrent(self, group: NDArray[np.int64], sizes: Floats, groups: int) -> Floats:
         """The peak of each group of launched steps."""
