@@ -36,7 +36,9 @@ _IN_FORCE = 14 * DAY  # a list is calibrated for being followed this long
 _MAX_BACKTESTS = 12
 _AFTER_A_KILL = 2.0
 # A need is multiplied by (1 + 1 / days with results) to a power. Backtests can only raise that.
-_MIN_POWER, _MAX_POWER, _MIN_MARGIN = 1.0, 12.0, 1.1
+_MIN_POWER, _MAX_POWER, _MIN_MARGIN = {"runtime": 1.0, "memory": 0.5}, 12.0, 1.1
+# The present request is not raised beyond this margin: it has served so far.
+_MAX_MARGIN_ABOVE_OWN = {"runtime": 3.0, "memory": _MIN_MARGIN}
 _AIM = 0.5  # of the risk: few backtests are a noisy guide
 
 
@@ -103,8 +105,10 @@ def standing(
     jobs = _results(records, by, target)
     now = jobs["end"].to_numpy().max(initial=records["submit"].max(initial=0))
     groups = _groups(jobs, now)
-    power = _calibrated_power(jobs, now, risk, work_risk)
-    groups["request"] = groups["need"] * np.maximum(groups["doubt"] ** power, _MIN_MARGIN)
+    power = max(_calibrated_power(jobs, now, risk, work_risk), _MIN_POWER[target])
+    request = groups["need"] * np.maximum(groups["doubt"] ** power, _MIN_MARGIN)
+    enough = np.maximum(groups["own"], _MAX_MARGIN_ABOVE_OWN[target] * groups["need"])
+    groups["request"] = np.fmin(request, enough)
     named = records.take(jobs.groupby("group")["row"].last()[groups.index].to_numpy()).frame(by)
     return named.join(groups[["request", "usual", "largest", "own"]].reset_index(drop=True))
 
@@ -121,7 +125,7 @@ def _results(records: Records, by: Sequence[str], target: str) -> pd.DataFrame:
             "end": records["end"],
             "day": records["submit"] // DAY,
             "value": values / nodes,
-            "need": values * np.where(outcomes == KILLED, _AFTER_A_KILL, 1) / nodes,
+            "kill": np.where(outcomes == KILLED, values / nodes, np.nan),
             "own": records.limits(target) / nodes,
             "work": np.fmax(records["runtime"], 0) * np.fmax(records["cpus"], 1),
         }
@@ -139,12 +143,16 @@ def _groups(jobs: pd.DataFrame, now: float) -> pd.DataFrame:
     every, results = recent.groupby("group"), recent[recent["result"]].groupby("group")
     groups = pd.DataFrame(
         {
-            "need": every["need"].max(),
+            "kill": every["kill"].max(),
             "largest": every["value"].max(),
             "own": every["own"].max(),
             "usual": results["value"].median(),
             "doubt": 1 + 1 / results["day"].nunique(),
         }
+    )
+    # A kill below what other jobs got through with says nothing more.
+    groups["need"] = groups["largest"] * np.where(
+        groups["kill"] == groups["largest"], _AFTER_A_KILL, 1
     )
     return groups[(every["end"].max() > now - LATELY) & groups["usual"].notna()]
 
@@ -159,7 +167,7 @@ def _calibrated_power(jobs: pd.DataFrame, now: float, risk: float, work_risk: fl
         power = (np.log(over) / np.log(later["doubt_then"])).where(over > _MIN_MARGIN, 0)
         tried.append(later[["work"]].assign(power=power))
     tried_all = pd.concat(tried)
-    powers = [_MIN_POWER]
+    powers = [0.0]
     for weights, share in ((np.ones(len(tried_all)), risk), (tried_all["work"], work_risk)):
         if share < 1 and weights.sum() > 0:
             needed, level = tried_all["power"], 1 - _AIM * share

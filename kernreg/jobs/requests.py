@@ -172,11 +172,14 @@ def _in_own_form(job: Row, whole: float | None) -> tuple[str, float] | None:
 
 def _notes(job: Row, prediction: Row) -> list[str]:
     notes = []
-    for target, readable in (("runtime", readable_duration), ("memory", readable_size)):
+    for target, verb, readable in (
+        ("runtime", "ran", readable_duration),
+        ("memory", "used", readable_size),
+    ):
         if used := prediction.get(f"{target}_used"):
             asked = job.get(LIMITS[target])
             notes.append(
-                f"used up to {readable(used)}" + (f" of {readable(asked)}" if asked else "")
+                f"{verb} up to {readable(used)}" + (f" of {readable(asked)}" if asked else "")
             )
     if events := prediction.get("events"):
         notes.append(f"{events:.0f} events fit")
