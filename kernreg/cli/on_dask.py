@@ -42,10 +42,10 @@ def file_of(reading: Reading, path: Path, *more: Path) -> Any:
     return File(path, vars(reading))
 
 
-def refuse_job_logs(address: str | None) -> None:
-    """Raise if there is an address."""
-    if address is not None:
-        raise InputError(
-            "--scheduler is for models fitted with --target; a job log's model learns its jobs "
-            "in time order, on one machine, so leave the option out"
-        )
+def job_batches(reading: Reading, paths: list[Path], client: Any) -> Iterator[Any]:
+    """The log's job tables, which workers read if there is a `client`."""
+    if client is None:
+        return reading.job_batches(paths)
+    from kernreg.distributed import job_logs
+
+    return job_logs.job_batches(client, paths, **vars(reading))

@@ -1,7 +1,8 @@
 """A table as partitions that exist on the workers only, whatever it comes from."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -46,7 +47,7 @@ class File:
     path: str | os.PathLike[str]
     options: Mapping[str, Any] = field(default_factory=dict)
     with_original: bool = False
-    # Columns that profile like numbers in some pieces but are text in the whole.
+    # Columns that look like numbers in some pieces but are text in the whole.
     found_text: Sequence[str] = ()
 
     def asking(self, text: Sequence[str] = (), **options: Any) -> Self:
@@ -142,22 +143,22 @@ def partition(client: Client, source: Any) -> Partitions:
         return Partitions(name_of(source), parts)
     if not isinstance(source, File):
         return Partitions(name_of(source), _uploaded(client, _as_it_is(source)))
-    name, path = name_of(source), _absolute(source.path)
+    name, path = name_of(source), absolute(source.path)
     if name == "-" or not (path.is_file() or path.is_dir()):  # a pipe, which only we can read
         return Partitions(name, _uploaded(client, source.read()))
     joins = source.options.get("join") or ()
     found = [] if joins else pieces.cut(path, name, source.options.get("format"))
     if len(found) > 1:
         return Partitions(name, found, source)
-    spellings = {str(_absolute(given)): str(given) for given in (source.path, *joins)}
-    file = replace(source, path=path).asking(join=[_absolute(other) for other in joins])
+    spellings = {str(absolute(given)): str(given) for given in (source.path, *joins)}
+    file = replace(source, path=path).asking(join=[absolute(other) for other in joins])
     whole = client.compute(task(partial(_from_file, file, spellings), name="read"))
     rows = client.compute(task(lambda part: len(part.table), whole, name="count")).result()
     parts = [task(partial(_slice, span), whole, name="slice") for span in _spans(client, rows)]
     return Partitions(name, parts)
 
 
-def _absolute(path: str | os.PathLike[str]) -> Path:
+def absolute(path: str | os.PathLike[str]) -> Path:
     """Workers have a working folder of their own."""
     return Path(path).expanduser().resolve()
 
@@ -194,7 +195,8 @@ def _from_file(file: File, spellings: dict[str, str]) -> Part:
         return message
 
     try:
-        part = _read(file, None)
+        with on_a_shared_disk():
+            part = file.read()
     except InputError as error:
         raise InputError(respelt(str(error))) from None
     return part._replace(
@@ -211,7 +213,8 @@ def _from_piece(
     dtypes: Mapping[str, Any] | None,
     *inputs: Any,
 ) -> Any:
-    part = _read(file, piece)
+    with on_a_shared_disk():
+        part = file.read(piece)
     if dtypes is not None and part.original is not None:
         part = part._replace(original=_typed(part.original, dtypes))
     elif dtypes is not None:
@@ -219,9 +222,11 @@ def _from_piece(
     return function(part, *inputs)
 
 
-def _read(file: File, piece: Piece | None) -> Part:
+@contextmanager
+def on_a_shared_disk() -> Iterator[None]:
+    """For a worker that reads a file which the client has found."""
     try:
-        return file.read(piece)
+        yield
     except FileNotFoundError as error:
         raise InputError(
             f"a worker cannot find {error.filename}; workers read the table themselves, so it "

@@ -1,10 +1,9 @@
 """Prediction maps over partitions, with one copy of the model on each worker."""
 
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate, islice
+from itertools import accumulate
 from typing import Any
 
 import dask
@@ -16,16 +15,15 @@ from dask.delayed import Delayed
 from distributed import Client, Future
 
 from kernreg.compute.threads import one_thread
-from kernreg.distributed.cluster import running_on, thread_count
+from kernreg.distributed.cluster import running_on
 from kernreg.distributed.fitting import check_regressor
 from kernreg.distributed.messages import rows_counted_from
 from kernreg.distributed.partitions import File, Part, as_source, name_of, narrowed, partition
 from kernreg.distributed.survey import Survey, survey
-from kernreg.distributed.tasks import task, unpack, upload
+from kernreg.distributed.tasks import in_order, task, unpack, upload
 from kernreg.formats.model_columns import Columns
 
 _NAME = "estimate"
-_AHEAD = 2  # partitions for each thread that may wait for the writer
 
 
 def predict(model: Any, data: Any, *, client: Client | None = None) -> "dd.Series":
@@ -61,7 +59,7 @@ def estimated_parts(
     blanks = {name: pd.ArrowDtype(pa.array(seen.outline[name]).type) for name in objects}
     tasks = _tasks(client, model, seen, partial(_beside_original, blanks), machine)
     filled = [task for task, rows in zip(tasks, seen.sizes, strict=True) if rows]
-    return sum(seen.sizes), _in_order(client, filled or tasks[:1])
+    return sum(seen.sizes), in_order(client, filled or tasks[:1])
 
 
 def _sent(client: Client, model: Any) -> Future:
@@ -82,15 +80,6 @@ def _tasks(
 
     above = list(accumulate(seen.sizes, initial=0))
     return seen.partitions.map(estimate, _sent(client, model), name="predict", each=above)
-
-
-def _in_order(client: Client, tasks: list[Delayed]) -> Iterator[Any]:
-    futures = map(client.compute, tasks)
-    running = deque(islice(futures, _AHEAD * thread_count(client)))
-    while running:
-        result = running.popleft().result()
-        running.extend(islice(futures, 1))
-        yield result
 
 
 def _of_frame(columns: Columns, source: str, frame: pd.DataFrame, model: Any) -> "pd.Series[Any]":

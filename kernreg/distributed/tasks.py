@@ -1,8 +1,10 @@
 """Running functions on workers so that Dask can repeat whatever a dead worker took with it."""
 
 import pickle
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any
 from uuid import uuid4
 
@@ -13,8 +15,10 @@ from distributed import Client, Future
 from kernreg.common import progress
 from kernreg.common.errors import collected_warnings
 from kernreg.compute.threads import one_thread, spans
+from kernreg.distributed.cluster import thread_count
 
 _CHUNK_BYTES = 8_000_000  # Dask warns of a task above 10 MB
+_AHEAD = 2  # results for each thread
 
 # A token that sibling tasks share, and a number. Dask hands siblings out as threads fall free.
 Place = tuple[str, int]
@@ -53,6 +57,16 @@ def upload(client: Client, value: Any) -> list[Future]:
 def unpack(chunks: Sequence[bytes]) -> Any:
     """A copy of what was uploaded."""
     return pickle.loads(b"".join(chunks))
+
+
+def in_order(client: Client, tasks: list[Delayed]) -> Iterator[Any]:
+    """The results one by one, with only a few computed ahead of whoever takes them."""
+    futures = map(client.compute, tasks)
+    running = deque(islice(futures, _AHEAD * thread_count(client)))
+    while running:
+        result = running.popleft().result()
+        running.extend(islice(futures, 1))
+        yield result
 
 
 def results(client: Client, tasks: Sequence[Delayed], stage: str) -> list[Any]:

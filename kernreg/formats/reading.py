@@ -1,9 +1,10 @@
 """Reading job logs and tables, whatever their format."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,9 @@ from kernreg.formats.logs.job_columns import (
 )
 from kernreg.jobs.table import as_job_table, has_values
 
-BATCH_ROWS = 1_000_000
+BATCH_ROWS = 2**20  # a row group as Arrow writes it by default
+
+PartReader = Callable[[], Iterator[pd.DataFrame]]
 
 
 def read_jobs(
@@ -71,17 +74,36 @@ def read_job_batches(
     path: Paths, format: str | None = None, *, n_rows: int = BATCH_ROWS, **options: Any
 ) -> Iterator[pd.DataFrame]:
     """`read_jobs` in bounded memory: Parquet comes `n_rows` at a time, and all else at once."""
+    for part in (parts := job_log_parts(path, format, n_rows=n_rows, **options)):
+        yield from part()
+    if not parts:
+        yield read_jobs(path, format, **options)
+
+
+def job_log_parts(
+    path: Paths, format: str | None = None, *, n_rows: int = BATCH_ROWS, **options: Any
+) -> list[PartReader]:
+    """Functions that give a Parquet log's batches, in any process; none for another format."""
     found = exports(_listed_paths(path), _name_of(path), format)
+    files = found[0].files if len(found) == 1 else ()
+    if not (files and all(file.is_file() for file in files) and _begins_parquet(files[0])):
+        return []
     with ExitStack() as stack:
-        if len(found) == 1 and all(file.is_file() for file in found[0].files):
-            opened = found[0].open(stack) if _begins_parquet(found[0].files[0]) else None
-            if opened and isinstance(sheet := opened[1], ParquetSheet):
-                whole = opened[0] == "bookkeeping" and bookkeeping.has_steps(sheet.header)
-                for rows in [sheet] if whole else sheet.streamed(n_rows):
-                    part = Options(format, **options, as_jobs=True, opened=(opened[0], rows))
-                    yield with_core_columns(_read(path, part)[0])
-                return
-    yield read_jobs(path, format, **options)
+        kind, sheet = found[0].open(stack)
+    if not isinstance(sheet, ParquetSheet):
+        return []
+    sheet.parts = [file.resolve() for file in files]
+    read = partial(_batches_of, path, kind, Options(format, **options, as_jobs=True))
+    if kind == "bookkeeping" and bookkeeping.has_steps(sheet.header):  # several rows make a job
+        return [partial(read, sheet, None)]
+    return [partial(read, rows, n_rows) for rows in sheet.split(n_rows) or [sheet]]
+
+
+def _batches_of(
+    path: Paths, kind: str, options: Options, sheet: ParquetSheet, n_rows: int | None
+) -> Iterator[pd.DataFrame]:
+    for rows in sheet.streamed(n_rows) if n_rows else [sheet]:
+        yield with_core_columns(_read(path, replace(options, opened=(kind, rows)))[0])
 
 
 def read_table(path: Paths, format: str | None = None, **options: Any) -> pd.DataFrame:

@@ -13,9 +13,10 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 from cluster_tables import assert_same_model, runs
+from job_logs import busy_log
 
 import kernreg
-from kernreg.formats import pieces
+from kernreg.formats import pieces, reading
 from kernreg.formats.writing import write_table
 
 
@@ -204,11 +205,21 @@ def test_a_missing_extra(run_cli, mean_command, monkeypatch):
     assert "pip install 'kernreg-jobs[dask]'" in outcome.stderr
 
 
-def test_a_job_log_model_is_refused_before_any_cluster_starts(run_cli, tmp_path):
-    jobs, model = tmp_path / "jobs.parquet", tmp_path / "model"
-    write_table(kernreg.synthetic_jobs(60), jobs)
-    kernreg.JobPredictor().save(model)
-    for command in (("fit", jobs, "-o", model), ("update", model, jobs), ("predict", model, jobs)):
-        outcome = run_cli(*command, "--scheduler", "local")
-        assert outcome.exit_code == 2
-        assert "--scheduler is for models fitted with --target" in outcome.stderr
+def test_a_job_log_gives_the_same_model(both, tmp_path, monkeypatch):
+    for function in (reading.read_job_batches, reading.job_log_parts):
+        monkeypatch.setitem(function.__kwdefaults__, "n_rows", 250)
+    jobs = busy_log(900).assign(cpus=lambda jobs: jobs["cpus"].mask(jobs.index == 400, -7))
+    jobs[:700].to_parquet(tmp_path / "old.parquet", row_group_size=110)
+    jobs[600:].to_parquet(tmp_path / "new.parquet")
+    jobs.to_csv(tmp_path / "all.csv", index=False)
+    assert "negative" in both("fit", "../old.parquet", "-o", "model").stderr
+    assert "Added 200 new jobs" in both("update", "model", "../new.parquet").stdout
+    assert "900 were known" in both("update", "model", "../all.csv", on_client=True).stdout
+    ours, single = ((tmp_path / side / "model").read_bytes() for side in ("ours", "single"))
+    assert ours == single
+
+
+def test_a_job_model_does_not_predict_on_a_cluster(run_cli, tmp_path):
+    kernreg.JobPredictor().save(tmp_path / "model")
+    outcome = run_cli("predict", tmp_path / "model", "jobs.csv", "--scheduler", "local")
+    assert outcome.exit_code == 2 and "models fitted with --target" in outcome.stderr

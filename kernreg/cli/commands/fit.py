@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from kernreg.cli.inputs import Reading, reads_tables
 from kernreg.cli.job_options import Groups, Names, PolicyFile, WorkRisk, split_names
-from kernreg.cli.on_dask import Scheduler, cluster, file_of, refuse_job_logs
+from kernreg.cli.on_dask import Scheduler, cluster, file_of, job_batches
 from kernreg.cli.output import note, print_json, progress_bar
 from kernreg.cli.reporting import ReportPath, check_report, save_report
 from kernreg.cli.summaries import print_summary, summarise
@@ -92,9 +92,10 @@ def fit(
     with progress_bar():
         if target is None:
             _refuse(kernel_options | _given(ignore=ignore, by=by), "with --target")
-            refuse_job_logs(scheduler)
             job_options |= {"features": split_names(features), "random_state": seed}
-            model = _fit_job_log(reading, tables, method or "auto", job_options)
+            with cluster(scheduler) as client:
+                batches = job_batches(reading, tables, client)
+                model = _fit_job_log(batches, tables, method or "auto", job_options)
         else:
             _refuse(job_options, "to a job log without --target")
             model = _blank(method or "kernel", by, kernel_options, seed)
@@ -148,14 +149,16 @@ def _fit_table(
     return fit_source(client, model, file_of(reading, *paths), Wanted(*names))
 
 
-def _fit_job_log(reading: Reading, paths: list[Path], method: str, options: dict[str, Any]) -> Any:
+def _fit_job_log(
+    batches: Iterator[Any], paths: list[Path], method: str, options: dict[str, Any]
+) -> Any:
     from kernreg.formats.model_columns import origin_of
     from kernreg.jobs.predictor import JobPredictor
     from kernreg.jobs.table import has_values
 
     model = JobPredictor(method, **options)
 
-    def checked(batches: Iterator[Any]) -> Iterator[Any]:
+    def checked() -> Iterator[Any]:
         try:
             first = next(batches)
         except InputError as error:
@@ -170,7 +173,7 @@ def _fit_job_log(reading: Reading, paths: list[Path], method: str, options: dict
         del first
         yield from batches
 
-    if not model.observe(checked(reading.job_batches(paths))).targets_:
+    if not model.observe(checked()).targets_:
         raise InputError(
             f"{paths[0]} has no finished job with a run time or memory to learn from. With sacct, "
             "export Elapsed and MaxRSS; for a table, give --target"

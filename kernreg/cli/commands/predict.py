@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import kernreg
 from kernreg.cli.inputs import Reading, reads_tables
-from kernreg.cli.on_dask import Scheduler, cluster, file_of, refuse_job_logs
+from kernreg.cli.on_dask import Scheduler, cluster, file_of
 from kernreg.cli.output import progress_bar
 from kernreg.common.errors import InputError, warn
 from kernreg.common.files import check_destination
@@ -47,7 +47,8 @@ def predict(
         fitted = kernreg.load(model)
         _check_machine(fitted, machine)
         if table is not None and fitted.kind == "jobs":
-            refuse_job_logs(scheduler)
+            if scheduler is not None:
+                raise InputError("--scheduler predicts only with models fitted with --target")
             jobs, original = reading.table_and_original(table)
             answers = fitted.predict(jobs).dropna(axis="columns", how="all")
             first = answers.get(f"{fitted.targets_[0]}_estimate")

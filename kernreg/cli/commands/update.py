@@ -1,5 +1,6 @@
 """`kernreg update`."""
 
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,7 +10,7 @@ from typer import Argument, Option
 import kernreg
 from kernreg.cli.inputs import Reading, reads_tables
 from kernreg.cli.job_options import PolicyFile
-from kernreg.cli.on_dask import Scheduler, cluster, file_of, refuse_job_logs
+from kernreg.cli.on_dask import Scheduler, cluster, file_of, job_batches
 from kernreg.cli.output import print_json, progress_bar, say
 from kernreg.common.errors import InputError, warn
 from kernreg.common.files import locked
@@ -47,9 +48,9 @@ def update(
         if fitted.kind != "jobs":
             counts, message = _append(fitted, reading, tables, target, scheduler)
         elif target is None:
-            refuse_job_logs(scheduler)
             fitted.policy = policy or fitted.policy
-            counts, message = _observe(fitted, reading, tables)
+            with cluster(scheduler) as client:
+                counts, message = _observe(fitted, job_batches(reading, tables, client))
         else:
             raise InputError(f"{model} learns every target of a job log, so it takes no --target")
         fitted.save(model)
@@ -59,8 +60,8 @@ def update(
         say(message)
 
 
-def _observe(model: Any, reading: Reading, paths: list[Path]) -> tuple[dict[str, Any], str]:
-    seen = model.observe(map(_with_results, reading.job_batches(paths))).last_observed_
+def _observe(model: Any, batches: Iterator[Any]) -> tuple[dict[str, Any], str]:
+    seen = model.observe(map(_with_results, batches)).last_observed_
     if seen.unidentified:
         warn(f"{seen.unidentified:,} jobs have no id or time, so a repeat would count them again")
     return seen.to_dict(), (
