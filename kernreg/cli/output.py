@@ -1,6 +1,7 @@
 """What commands print: results on standard output, all else on standard error."""
 
 import json
+import logging
 import math
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -86,3 +87,15 @@ def progress_bar() -> Iterator[None]:
 
         with progress.listening(show):
             yield
+
+
+def log_to_stderr() -> None:
+    """For the commands that run as daemons, whose supervisor adds the time."""
+
+    class Notes(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            note(f"{record.levelname.lower()}: {record.getMessage()}")
+
+    logger = logging.getLogger("kernreg")
+    logger.setLevel(logging.INFO)
+    logger.addHandler(Notes())

@@ -50,6 +50,11 @@ def killed_by_us(jobs: pd.DataFrame) -> pd.DataFrame:
     return jobs[lowered & (jobs["state"] == "out_of_memory")]
 
 
+def recorded_name(name: str) -> str:
+    """A job's name as the accounting stores it."""
+    return name.replace('"', "`")
+
+
 def _job_of(row: list[str]) -> str:
     return row[_ID].partition(".")[0]
 

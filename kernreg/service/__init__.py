@@ -1,0 +1,1 @@
+"""`kernreg serve`: a job model behind HTTP, which keeps learning."""

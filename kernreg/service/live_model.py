@@ -1,0 +1,168 @@
+"""A job model that learns in memory, and shares its file with `kernreg update`."""
+
+import logging
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from kernreg.common.errors import InputError, collected_warnings
+from kernreg.common.files import check_destination, locked
+from kernreg.common.units import DAY, MINUTE
+from kernreg.common.validation import is_number
+from kernreg.jobs.policy import Policy
+from kernreg.jobs.predictor import JobPredictor
+from kernreg.jobs.table import as_job_table
+from kernreg.loading import load
+from kernreg.service.bodies import read_records
+from kernreg.service.journal import Journal
+
+# Notes in the model's file say what it holds, and `kernreg update` passes them on.
+_LAST_POST, _ACCOUNTING_UNTIL = "last_post", "accounting_until"
+_OVERLAP = 15 * MINUTE  # records reach the accounting database late
+_MAX_CATCHING_UP = 30 * DAY
+
+_log = logging.getLogger(__name__)
+
+
+class LiveModel:
+    """`predictor` may be asked from any thread. All methods belong to one thread at a time.
+
+    Args:
+        policy: Takes the place of the model's own.
+        on_jobs: Is shown the job tables that the model gains, if they have `asked_memory`.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        policy: Policy | None = None,
+        on_jobs: Callable[[pd.DataFrame], object] = lambda jobs: None,
+    ) -> None:
+        self._path, self._policy, self._on_jobs = path, policy, on_jobs
+        self._unsaved = False
+        self._version = self._version_on_disk()
+        self.predictor = self._load()  # before a wrong path can leave a journal
+        check_destination(path)
+        real = path.resolve()
+        self._journal = Journal(real.with_name(f".{real.name[:55]}.journal"))
+        self._adopt(self.predictor)
+
+    def learn_posted(self, body: bytes) -> dict[str, Any]:
+        """Learn the records of a post, which is on disk before this returns their counts."""
+        with collected_warnings() as warnings:
+            self._observe(self.predictor, body)  # first, as a post that it refuses must not stay
+        self._unsaved = True
+        number = self._journal.append(body, _noted(self.predictor, _LAST_POST))
+        _note(self.predictor, _LAST_POST, number)
+        return {**self.predictor.last_observed_._asdict(), "warnings": [*map(str, warnings)]}
+
+    def accounting_start(self) -> int:
+        """From when on, in seconds since 1970, Slurm's accounting may hold news for the model."""
+        if not (until := _noted(self.predictor, _ACCOUNTING_UNTIL)):
+            # A day earlier, since an export's times are in an unknown zone.
+            end = self.predictor.records()["end"].max()
+            until = (time.time() if pd.isna(end) else end.timestamp()) - DAY
+        return int(
+            min(max(until - _OVERLAP, time.time() - _MAX_CATCHING_UP), time.time() - _OVERLAP)
+        )
+
+    def learn_accounting(self, jobs: pd.DataFrame, start: int, until: int) -> int:
+        """Learn the records of that period, and return how many were news.
+
+        They need no journal: after a restart, the saved model tells from when to read again.
+        """
+        news = 0
+        if len(jobs):
+            seen = self.predictor.observe(jobs).last_observed_
+            self._on_jobs(jobs)
+            news = seen.added + seen.replaced
+        self._unsaved |= news > 0
+        if start <= self.accounting_start():  # or an older model has taken over meanwhile
+            _note(self.predictor, _ACCOUNTING_UNTIL, until)
+        return news
+
+    def refresh(self) -> bool:
+        """If the file has been replaced, go on with that model and the posts that it lacks."""
+        version = self._version_on_disk()
+        if version in (self._version, None):
+            self._unsaved |= version is None
+            return False
+        self._adopt(self._load())
+        self._version = version
+        _log.info("%s was replaced, and is now in use", self._path)
+        return True
+
+    def save(self) -> bool:
+        """Write what has been learnt. False if there is nothing, or an update holds the file."""
+        if not self._unsaved:
+            return False
+        try:
+            with locked(self._path, wait=False):
+                self.refresh()  # raises rather than write over a file that cannot be read
+                self.predictor.save(self._path)
+                self._version = self._version_on_disk()
+        except TimeoutError:
+            return False
+        _sync_folder(self._path.resolve().parent)  # the new name must outlast a power cut
+        self._unsaved = False
+        self._journal.discard_until(_noted(self.predictor, _LAST_POST))
+        return True
+
+    def close(self) -> None:
+        """Release the journal, without saving."""
+        self._journal.close()
+
+    def _load(self) -> JobPredictor:
+        predictor = load(self._path)
+        if not isinstance(predictor, JobPredictor):
+            raise InputError(f"{self._path} is not a job model: fit one without --target")
+        if self._policy is not None:
+            predictor.policy = self._policy
+        return predictor
+
+    def _adopt(self, predictor: JobPredictor) -> None:
+        for number, body in self._journal.after(_noted(predictor, _LAST_POST)):
+            try:
+                with collected_warnings():
+                    self._observe(predictor, body)
+            except InputError as error:
+                _log.warning("this model refuses a post that the one before it took: %s", error)
+            _note(predictor, _LAST_POST, number)
+            self._unsaved = True
+        self._on_jobs(predictor.records())
+        predictor.predict({"cpus": 1})  # loads the machine code, which no request must wait for
+        self.predictor = predictor
+
+    def _observe(self, predictor: JobPredictor, body: bytes) -> None:
+        records = read_records(body)
+        predictor.observe(records[0] if len(records) == 1 else records)
+        if lowered := [record for record in records if record.get("asked_memory")]:
+            self._on_jobs(as_job_table(lowered))
+
+    def _version_on_disk(self) -> tuple[int, ...] | None:
+        try:
+            status = self._path.stat()
+        except FileNotFoundError:
+            return None
+        return status.st_ino, status.st_mtime_ns, status.st_size
+
+
+def _noted(predictor: JobPredictor, key: str) -> Any:
+    value = predictor.notes.get(key)
+    return value if is_number(value) else 0
+
+
+def _note(predictor: JobPredictor, key: str, value: int) -> None:
+    predictor.notes = {**predictor.notes, key: value}
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

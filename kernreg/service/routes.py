@@ -1,0 +1,140 @@
+"""The service's endpoints."""
+
+import asyncio
+import json
+import math
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+from urllib.parse import parse_qsl
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from kernreg import __version__
+from kernreg.common.errors import InputError
+from kernreg.common.units import HOUR, readable_size
+from kernreg.common.validation import is_number
+from kernreg.jobs.policy import Policy
+from kernreg.schedulers.slurm.site import SiteLimits
+from kernreg.service.access import Access, Refusal, as_own
+from kernreg.service.bodies import MAX_QUESTION_BYTES, MAX_RECORDS_BYTES, check_job, read_json
+from kernreg.service.state import Service
+
+# Takes the service, the body, and the caller's name if that is an ordinary user.
+Endpoint = Callable[[Service, bytes, str | None], Awaitable[web.Response]]
+
+_JOBS_PER_TURN = 16  # of a list, before other callers get theirs
+
+
+def build_app(service: Service, token: str | None = None) -> web.Application:
+    """The application; without a `token` it must be served on a Unix socket."""
+    app, access = web.Application(client_max_size=MAX_QUESTION_BYTES), Access(token)
+
+    def add(
+        method: str,
+        path: str,
+        endpoint: Endpoint,
+        *,
+        trusted: bool,
+        limit: int = MAX_QUESTION_BYTES,
+    ) -> None:
+        seconds = service.metrics.seconds.labels(path)
+
+        async def handle(request: web.Request) -> web.Response:
+            started = time.perf_counter()
+            try:
+                user = access.ordinary_user(request)
+                if trusted and user is not None:
+                    raise Refusal(403, f"only root and the service's own user may use {path}")
+                response = await endpoint(service, await _body(request, limit), user)
+            except (Refusal, ValueError, OverflowError) as error:
+                status = error.status if isinstance(error, Refusal) else 400
+                service.metrics.refused.labels(status).inc()
+                return _json({"error": str(error)}, status)
+            seconds.observe(time.perf_counter() - started)
+            return response
+
+        app.router.add_route(method, path, handle)
+
+    async def health(_: web.Request) -> web.Response:
+        # Open to all, so the reasons, which name files, are only in the log.
+        failing = sorted(service.problems)
+        about = {"status": "failing" if failing else "ok", "failing": failing}
+        return _json(about | {"version": __version__}, 503 if failing else 200)
+
+    add("POST", "/v1/request", _request, trusted=False)
+    add("POST", "/v1/jobs", _jobs, trusted=True, limit=MAX_RECORDS_BYTES)
+    add("POST", "/v1/slurm/submit", _slurm_submit, trusted=True)
+    add("POST", "/v1/slurm/follower", _slurm_follower, trusted=True)
+    add("GET", "/metrics", _metrics, trusted=False)
+    app.router.add_get("/healthz", health)
+    return app
+
+
+async def _request(service: Service, body: bytes, user: str | None) -> web.Response:
+    jobs, predict = read_json(body), service.model.predictor.predict
+    if not isinstance(jobs, list):
+        return _json(predict(as_own(check_job(jobs), user)))
+    answers = []
+    for number, job in enumerate(jobs, 1):
+        try:
+            answers.append(json.dumps(predict(as_own(check_job(job), user))))
+        except InputError as error:
+            raise InputError(f"job {number}: {error}") from None
+        if number % _JOBS_PER_TURN == 0:
+            await asyncio.sleep(0)
+    return web.Response(text=f"[{', '.join(answers)}]", content_type="application/json")
+
+
+async def _jobs(service: Service, body: bytes, _: str | None) -> web.Response:
+    try:
+        counts = await service.in_learner(service.model.learn_posted, body)
+    except OSError as error:
+        raise Refusal(507, f"the records could not be stored; post them again: {error}") from None
+    service.metrics.learnt.inc(counts["added"] + counts["replaced"])
+    return _json(counts)
+
+
+async def _slurm_submit(service: Service, body: bytes, _: str | None) -> web.Response:
+    form = dict(parse_qsl(body.decode(errors="replace")))
+    advice = service.adviser.advise(service.model.predictor, form)
+    service.metrics.offers.labels("time").inc(advice.time > 0)
+    service.metrics.offers.labels("memory").inc(advice.memory > 0)
+    return web.Response(text=str(advice))
+
+
+async def _slurm_follower(service: Service, body: bytes, _: str | None) -> web.Response:
+    report = read_json(body)
+    try:
+        lease, site = report["lease"], SiteLimits(**report["site"])
+        numbers = [lease, site.maintenance or 0, *site.qos.values(), *site.users.values()]
+    except (TypeError, LookupError, AttributeError):
+        numbers = [None]
+    if not all(is_number(n) and 0 <= n < math.inf for n in numbers) or lease > HOUR:
+        raise InputError("this is not a report of `kernreg slurm follow`")
+    service.adviser.hear_follower(lease, site)
+    policy = service.model.predictor.policy or Policy()
+    rules = {key: getattr(policy, key) for key in ("raise_factor", "raise_at_least", "requeue")}
+    return _json({"policy": rules, "kills": service.adviser.kills})
+
+
+async def _metrics(service: Service, *_: Any) -> web.Response:
+    text = generate_latest(service.metrics.registry)
+    return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+
+async def _body(request: web.Request, limit: int) -> bytes:
+    if limit != request.client_max_size:
+        request = request.clone(client_max_size=limit)
+    try:
+        return await request.read()
+    except web.HTTPRequestEntityTooLarge:
+        raise Refusal(413, f"the body is above the limit of {readable_size(limit)}") from None
+    except (ConnectionError, web.RequestPayloadError) as error:
+        raise Refusal(400, f"the body is incomplete: {error}") from None
+
+
+def _json(value: Any, status: int = 200) -> web.Response:
+    body = json.dumps(value).encode()
+    return web.Response(body=body, status=status, content_type="application/json")

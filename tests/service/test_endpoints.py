@@ -1,0 +1,185 @@
+import asyncio
+import threading
+import time
+from contextlib import ExitStack, contextmanager
+from urllib.parse import urlencode
+
+import pytest
+from aiohttp import web
+from job_logs import GIB, HOUR
+from service_client import call, metric
+
+import kernreg
+from kernreg.service import access, state
+from kernreg.service.routes import build_app
+
+JOB = {"user": "ada", "name": "fit", "cpus": 1, "requested_time": "12h", "requested_memory": "8G"}
+FORM = {"user": "ada", "name": "fit", "cpus": 1, "minutes": 720, "mib_per_node": 8192}
+TOKEN = "0123456789abcdef"
+
+
+@contextmanager
+def _serving(model, policy=None, token=None):
+    service, loop = state.Service(model, policy), asyncio.new_event_loop()
+    runner = web.AppRunner(build_app(service, token))
+    loop.run_until_complete(runner.setup())
+    path = model.with_name("socket")
+    site = web.TCPSite(runner, "127.0.0.1", 0) if token else web.UnixSite(runner, path)
+    loop.run_until_complete(site.start())
+    maintaining = loop.create_task(service.maintain())
+    thread = threading.Thread(target=loop.run_until_complete, args=[asyncio.wait([maintaining])])
+    thread.start()
+    try:
+        yield runner.addresses[0][1] if token else path
+    finally:
+        loop.call_soon_threadsafe(maintaining.cancel)
+        thread.join()
+        loop.run_until_complete(runner.cleanup())
+        loop.close()
+        service.close()
+
+
+@pytest.fixture
+def serve(model):
+    with ExitStack() as stack:
+        yield lambda **options: stack.enter_context(_serving(model, **options))
+
+
+def advice(address, **changes):
+    """What is advised and what may be set, each as minutes and MiB."""
+    form = {name: value for name, value in (FORM | changes).items() if value is not None}
+    status, text = call(address, "/v1/slurm/submit", urlencode(form).encode())
+    assert status == 200, text
+    return [[int(n) for n in pair.split("=")[1].split(",")] for pair in text.split()[1:]]
+
+
+def follow(address, lease=600, **site):
+    assert call(address, "/v1/slurm/follower", {"lease": lease, "site": site})[0] == 200
+
+
+def test_answers_are_those_of_predict_after_the_policy(serve, model):
+    predictor = kernreg.load(model)
+    predictor.policy = kernreg.Policy(min_time="1h")
+    address, other = serve(policy=predictor.policy), {"user": "bob", "requested_time": 60}
+    assert call(address, "/v1/request", JOB) == (200, predictor.predict(JOB))
+    assert predictor.predict(JOB)["runtime_request"] == HOUR
+    answers = call(address, "/v1/request", [JOB, other] * 20)[1]
+    assert answers == [predictor.predict(JOB), predictor.predict(other)] * 20
+    assert call(address, "/v1/request", []) == (200, [])
+
+
+def test_posted_jobs_are_learnt_once(serve, records):
+    address, longer = serve(), records(30, 200, name="scan", runtime=5000.0, end=None)
+    assert call(address, "/v1/jobs", longer[1:])[1]["added"] == 29
+    assert call(address, "/v1/jobs", longer[0])[1]["added"] == 1
+    assert call(address, "/v1/jobs", longer)[1]["known"] == 30
+    answer = call(address, "/v1/request", JOB | {"name": "scan"})[1]
+    assert answer["runtime_estimate"] == pytest.approx(5000, rel=0.1)
+    assert metric(address, "kernreg_jobs_learnt_total") == 30
+
+
+def test_bad_input_is_named_and_changes_nothing(serve, records):
+    address = serve()
+    before = call(address, "/v1/request", JOB)
+    cases = [
+        ("/v1/request", b"", 400, "not JSON"),
+        ("/v1/request", b"\xff{}", 400, "not JSON"),
+        ("/v1/request", b"[" * 100_000, 400, "not JSON"),
+        ("/v1/request", b"7", 400, "a job is an object"),
+        ("/v1/request", [JOB, {"cpus": "many"}], 400, "job 2: cpus must be a number"),
+        ("/v1/request", {"cpus": [1, 2]}, 400, "'cpus' must be one value"),
+        ("/v1/request", {"requested_time": "1:30"}, 400, "requested_time"),
+        ("/v1/request", {"cpus": 10**400}, 400, "too large"),
+        ("/v1/request", {"name": "x" * 2**20}, 413, "limit of 1 MiB"),
+        ("/v1/request", iter([b" " * 2**19] * 2 + [b"{}"]), 413, "limit of 1 MiB"),
+        ("/v1/jobs", [], 400, "no job"),
+        ("/v1/jobs", {"colour": "red"}, 400, "none of a job's columns"),
+        ("/v1/jobs", [*records(2, 200), {"job_id": 1, "state": "odd"}], 400, "state must be"),
+        ("/v1/slurm/submit", b"cpus=four", 400, "not a whole number"),
+        ("/v1/slurm/submit", b"cpus=0", 400, "at least 1"),
+        ("/v1/slurm/follower", {"lease": "long", "site": {}}, 400, "not a report"),
+    ]
+    for path, body, expected, cause in cases:
+        status, answer = call(address, path, body)
+        assert status == expected and cause in answer["error"], (path, cause, answer)
+    assert call(address, "/v1/request", JOB) == before
+    assert call(address, "/healthz")[1]["status"] == "ok"
+
+
+def test_an_ordinary_user_asks_only_about_their_own_jobs(serve, records, monkeypatch):
+    address = serve()
+    expected = call(address, "/v1/request", JOB)
+    monkeypatch.setattr(access, "_caller", lambda request: 54321)
+    monkeypatch.setattr(access, "_name_of", lambda uid: "ada")
+    nameless = {key: value for key, value in JOB.items() if key != "user"}
+    assert call(address, "/v1/request", JOB) == call(address, "/v1/request", nameless) == expected
+    for others in ({"user": "bob"}, {"USER": "bob"}, [JOB, {"User": "bob"}]):
+        assert call(address, "/v1/request", others)[0] == 403
+    for path in ("/v1/jobs", "/v1/slurm/submit", "/v1/slurm/follower"):
+        assert call(address, path, records(1, 200))[0] == 403
+    assert "ada" not in call(address, "/metrics")[1]
+
+
+def test_a_port_needs_its_token(serve):
+    port = serve(token=TOKEN)
+    for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": "Bearer \xe9"}):
+        assert call(port, "/v1/request", JOB, **headers)[0] == 401
+    assert call(port, "/metrics")[0] == call(port, "/v1/jobs", JOB)[0] == 401
+    assert call(port, "/v1/request", JOB, Authorization=f"Bearer {TOKEN}")[0] == 200
+    assert call(port, "/healthz")[0] == 200
+
+
+def test_the_hook_may_lower_only_while_a_follower_reports(serve, monkeypatch):
+    restored = threading.Event()
+    monkeypatch.setattr(state, "restore", lambda: restored.set() or 0)
+    address = serve()
+    (minutes, mib), allowed = advice(address)
+    assert 11 <= minutes <= 30 and 1100 <= mib <= 2000 and allowed == [0, 0]
+    follow(address)
+    planned, memory = advice(address)[1]
+    assert 10 <= planned <= minutes and memory == mib
+    follow(address, lease=0)
+    assert advice(address)[1] == [0, 0]
+    assert restored.wait(60)
+
+
+def test_a_limit_that_slurm_would_hold_against_a_job_is_not_got_round(serve):
+    policy = kernreg.Policy(queues={"short": {"max_time": "1h", "max_memory": "4G"}})
+    address = serve(policy=policy)
+    follow(address, qos={"debug": HOUR}, users={"bob": HOUR}, maintenance=time.time() + 13 * HOUR)
+    assert advice(address, qos="normal")[1][0] > 0
+    for change in ({"qos": "normal,debug"}, {"user": "bob"}, {"minutes": 14 * 60}):
+        assert advice(address, **change)[1][0] == 0
+    assert advice(address, partition="short") == [[0, 0], [0, 0]]
+
+
+def test_exempt_jobs_and_small_savings_are_left_alone(serve):
+    address = serve(policy=kernreg.Policy(exempt_accounts=["theory"]))
+    follow(address)
+    assert advice(address, account="theory") == [[0, 0], [0, 0]]
+    minutes, mib = advice(address)[0]
+    assert advice(address, minutes=minutes, mib_per_node=mib + 1)[0] == [0, 0]
+    assert advice(address, user="bob")[1][1] == 0
+
+
+def test_memory_keeps_its_form(serve, records):
+    address, wide = serve(), {"name": "wide", "cpus": 4}
+    call(address, "/v1/jobs", records(100, 200, **wide))
+    on_node = advice(address, nodes=1, **wide)[0][1]
+    per_cpu = wide | {"nodes": 1, "mib_per_node": None, "mib_per_cpu": 2048}
+    assert advice(address, **per_cpu)[0][1] == -(-on_node // 4)
+    assert advice(address, **per_cpu, step_cpus=1)[0][1] == on_node
+
+
+def test_after_a_kill_its_like_keep_their_memory_also_after_a_restart(model, records):
+    now = time.time()
+    times = {"submit": now - 60, "start": now - 60, "end": now, "runtime": 60}
+    kill = records(1, 200)[0] | times | {"state": "out_of_memory", "memory": None}
+    kill |= {"requested_memory": GIB, "asked_memory": 8 * GIB}
+    with _serving(model) as address:
+        assert advice(address)[0][1] > 0
+        call(address, "/v1/jobs", kill)
+        assert advice(address)[0][1] == 0
+        assert metric(address, "kernreg_slurm_memory_kills_total") == 1
+    with _serving(model) as address:
+        assert advice(address)[0][1] == 0
