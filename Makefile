@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-htcondor lint bench
+.PHONY: demo test test-htcondor test-slurm lint bench
 
 demo: .venv/has-plot
 	$(BIN)/kernreg demo
@@ -15,6 +15,10 @@ test-htcondor: .venv/has-dev .venv/htcondor/bin/condor_submit
 
 .venv/htcondor/bin/condor_submit: | $(BIN)/python
 	micromamba create -y -q -p $(CURDIR)/.venv/htcondor -c conda-forge 'htcondor-utils>=25.2'
+
+# Needs Debian or Ubuntu, and root or sudo: it installs Slurm, and runs it in namespaces of its own.
+test-slurm: .venv/has-dev
+	tests/slurm/run $(BIN)/pytest -q -p no:cacheprovider
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
