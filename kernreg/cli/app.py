@@ -27,6 +27,7 @@ COMMANDS = (
     "usage",
     "replay",
     "request",
+    "forecast",
     "record",
     "place",
     "generate",

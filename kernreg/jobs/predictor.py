@@ -229,6 +229,32 @@ class JobPredictor(Storable):
         known, risks = self._knowledge, answers.risks_by_target(risk, memory_risk)
         return answers.explanation(known, self._new_job(known, job, now), job, risks)
 
+    def events_that_fit(self, job: Any, seconds: Any, *, risk: float | None = None) -> int:
+        """How many events one job can take in a slot, if a share `risk` of slots may be overrun.
+
+        Args:
+            job: A mapping, with its `cpus`, and its node's `hs06` and `site` if they are known.
+            seconds: The slot's wall time; also a timedelta, or text such as "24h".
+        """
+        from kernreg.jobs.methods.productions.planning import events_that_fit
+
+        if not is_one_job(job):
+            raise InputError("events_that_fit takes one job, as a mapping")
+        known = self._knowledge
+        return events_that_fit(known.models, self._new_job(known, job, None), seconds, risk)
+
+    def forecast(self, jobs: Any, coverage: float = 0.9) -> dict[str, Any]:
+        """What these jobs will take together, if each runs once and succeeds.
+
+        Returns:
+            `jobs`, `coverage`, and `cpu_work` (HS06 s) and `core_hours`. Each total is None if the
+            model cannot tell, or has an `estimate` and the `low` and `high` ends of its interval.
+        """
+        from kernreg.jobs.methods.productions.planning import forecast
+
+        known = self._knowledge
+        return forecast(known.models, self._new_jobs(known, jobs, None), coverage)
+
     def recurring(self, by: Sequence[str] = ("user", "name"), min_jobs: int = 2) -> pd.DataFrame:
         """The history's groups of jobs, largest first, with their count and latest job."""
         return recurring(self._knowledge.store.records.in_order(), by, min_jobs)

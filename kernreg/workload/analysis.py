@@ -13,14 +13,14 @@ from kernreg.common.text import category_text, column_key
 from kernreg.common.validation import check_whole
 from kernreg.estimators.streaming.running_fit import DEFAULT_THRESHOLD, check_threshold
 from kernreg.jobs.methods.choice import DEFAULT_MEMORY_RISK, DEFAULT_RISK, is_lhcb
-from kernreg.jobs.methods.productions.drift import Drift
-from kernreg.jobs.methods.productions.hierarchy import (
+from kernreg.jobs.methods.productions.columns import (
     feature_matrix,
     named_features,
     numeric_features,
     successes,
 )
-from kernreg.jobs.methods.productions.learner import Learner
+from kernreg.jobs.methods.productions.drift import Drift
+from kernreg.jobs.methods.productions.findings import find_shifts
 from kernreg.jobs.table import (
     as_job_table,
     default_features,
@@ -246,5 +246,5 @@ def _study(
         },
         theta=feature_study.theta_table(X, y, features, threshold),
         by_run=distribution.by_run(y, jobs),
-        drift=Learner(target, "mle").observe(jobs)[:_MAX_SHIFTS] if watched else [],
+        drift=find_shifts(jobs, target)[:_MAX_SHIFTS] if watched else [],
     )

@@ -25,6 +25,21 @@ def assert_close(found, expected, path):
         assert found[name] == near, name
 
 
+# Version 1 calibrated these with hindsight, and its kernel had no linear model under it. So after
+# an update their requests, and the kernel's estimates, differ from those that it recorded.
+_CORRECTED = {("v1", f"jobs-{method}") for method in ("mle", "linear", "kernel")}
+
+
+def assert_goes_on(found, case, path):
+    """Twelve jobs alone would give neither this support nor these estimates."""
+    expected = case["updated_answers"]
+    corrected = ("_request", "_estimate") if path.stem == "jobs-kernel" else "_request"
+    assert_close(found, {n: v for n, v in expected.items() if not n.endswith(corrected)}, path)
+    for name in (name for name in expected if name.endswith(corrected)):
+        assert found[name] == pytest.approx(expected[name], rel=0.15), name
+        assert found[name] != case["answers"][name], name
+
+
 def test_the_current_version_has_a_model_of_every_kind_and_method():
     names = {path.stem for path in SAVED if path.parent.name == f"v{FORMAT_VERSION}"}
     assert names == {*_KINDS} - {"jobs"} | {f"jobs-{m}" for m in METHODS if m != "auto"}
@@ -35,7 +50,11 @@ def test_the_current_version_has_a_model_of_every_kind_and_method():
 def test_answers_as_when_it_was_saved_and_goes_on_learning(path):
     model, case = kernreg.load(path), case_of(path)
     assert_close(answers(model, case), case["answers"], path)
-    assert_close(answers(teach(model, case), case), case["updated_answers"], path)
+    updated = answers(teach(model, case), case)
+    if (path.parent.name, path.stem) in _CORRECTED:
+        assert_goes_on(updated, case, path)
+    else:
+        assert_close(updated, case["updated_answers"], path)
     with pytest.raises(AssertionError):  # the tolerance is tight enough to see an update
         assert_close(case["answers"], case["updated_answers"], path)
 

@@ -69,9 +69,3 @@ def close_alarm(watch: np.ndarray, chart: int) -> tuple[float, float, float, flo
     for i in range(WATCH_SIZE):
         watch[i] = 0.0
     return onset, rows, before, after
-
-
-def open_onsets(watches: np.ndarray) -> list[int]:
-    """The positions that a later alarm of these watches (one a line) may name as its beginning."""
-    rising = watches[:, _SUM:_ONSET] > 0
-    return [int(position) for position in np.unique(watches[:, _ONSET:_LEVEL][rising])]

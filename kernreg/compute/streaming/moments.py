@@ -41,20 +41,18 @@ def fade(moments: np.ndarray, factor: float) -> None:
             moments[COMOMENT, i, j] *= factor
 
 
-@compiled
-def add_row(moments: np.ndarray, X: np.ndarray, y: np.ndarray, row: int, work: np.ndarray) -> None:
-    """Add one row, in which NaN is missing. `work` holds q numbers."""
+@compiled(inline=True)
+def add_values(moments: np.ndarray, values: np.ndarray, work: np.ndarray) -> None:
+    """Add one row of q values, in which NaN is missing. `work` holds q numbers; it may be them."""
     q = moments.shape[1]
     for i in range(q):
-        value = X[row, i] if i < q - 1 else y[row]
         if np.isnan(moments[ORIGIN, 0, i]):
-            moments[ORIGIN, 0, i] = value
-        work[i] = value - moments[ORIGIN, 0, i]
+            moments[ORIGIN, 0, i] = values[i]
+        work[i] = values[i] - moments[ORIGIN, 0, i]
     for i in range(q):
-        for j in range(i + 1):
-            if np.isnan(work[i]) or np.isnan(work[j]):
-                continue
-            _join(moments, i, j, 1.0, work[i], work[j], 0.0)
+        for j in range(0 if np.isnan(work[i]) else i + 1):
+            if not np.isnan(work[j]):
+                _join(moments, i, j, 1.0, work[i], work[j], 0.0)
 
 
 @compiled(inline=True)
@@ -184,7 +182,10 @@ def add_rows_singly(
     for row in range(start, start + rows):
         if decay < 1:
             fade(moments, decay)
-        add_row(moments, X, y, row, work)
+        for j in range(X.shape[1]):
+            work[j] = X[row, j]
+        work[-1] = y[row]
+        add_values(moments, work, work)
 
 
 @compiled

@@ -10,7 +10,6 @@ import pandas as pd
 from kernreg.common.errors import InputError, warn
 from kernreg.common.units import readable_duration
 from kernreg.common.validation import check_choice, check_risk, check_seed, check_whole
-from kernreg.compute.requests.calibration import CALIBRATION_SIZE
 from kernreg.compute.requests.codes import (
     BASIS,
     ESTIMATE,
@@ -34,7 +33,7 @@ from kernreg.jobs.methods.choice import (
     further_columns,
     model_class,
 )
-from kernreg.jobs.methods.protocol import BASES, Options, TargetModel
+from kernreg.jobs.methods.protocol import BASES, TargetModel
 from kernreg.jobs.own_past import at_submission
 from kernreg.jobs.policy import as_policy
 from kernreg.jobs.records import Records
@@ -45,7 +44,7 @@ from kernreg.jobs.values import read_amount
 
 if TYPE_CHECKING:
     from kernreg.jobs.methods.productions.drift import Drift
-    from kernreg.jobs.methods.productions.learning_loop import Start
+    from kernreg.jobs.methods.productions.findings import Start
 
 _RISKS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
 _FEW_RISKS = (0.01, 0.05, 0.1)  # where each is a long replay
@@ -160,7 +159,7 @@ def replay(
         feedback: The requests become the limits, and a job that needs more is recorded as killed.
         every: "mle", "linear" and "kernel" learn in blocks of this many jobs, as in the paper.
         cap: Never ask for more time than the job itself did. Default: yes, or as the policy says.
-        node_columns: Let "linear" and "kernel" use hs06, which is unknown at submission.
+        node_columns: Let "mle", "linear" and "kernel" see hs06 and site, unknown at submission.
         drift: Let "mle", "linear" and "kernel" forget what came before a lasting shift.
         features, groups, work_risk, policy, search, random_state, n_jobs: As for JobPredictor.
     """
@@ -250,7 +249,8 @@ class _Log:
     ) -> Self:
         (target,), named = setup.targets or (), (*(setup.features or ()), *(setup.groups or ()))
         require_columns(table, named)
-        further = [*named, *(name for each in methods for name in further_columns(table, each))]
+        unasked = (further_columns(table, each, setup.node_columns) for each in set(methods))
+        further = [*named, *(name for names in unasked for name in names)]
         store = JobStore.of(JobArrays.of_table(table, further))
         records = store.records
         if (records.evidence(target)[1] == NO_EVIDENCE).all():
@@ -272,6 +272,7 @@ class _Log:
 
     def run(self, method: str, setup: Setup) -> MethodReplay:
         model: TargetModel | None
+        found: dict[str, Any] = {}
         if self.refresh or self.feedback:
             blank = Knowledge.of(setup).using(method, self.records.further)
             known, forecasts = operate(
@@ -280,13 +281,15 @@ class _Log:
             model, records = known.models.get(self.target), known.store.records
         else:
             options = setup.options(self.target, method, setup.capped)._replace(forecasts=True)
-            if method in ("mle", "linear", "kernel"):
-                return self._scored(self._by_learner(method, options))
             unasked = {f"{self.target}_request": np.full(len(self.records), np.nan)}
             records = replace(self.records, columns=self.records.columns | unasked)
             model, forecasts = (
                 model_class(method).empty(options).update(records, np.ones(len(records), bool))
             )
+            if method != "history":
+                from kernreg.jobs.methods.productions.findings import findings
+
+                found = findings(model, forecasts, records)
             policy = AppliedPolicy(setup.policy, self.target, setup.cap)
             policy.to_records(records, forecasts, at_submission(records, self.target))
         forecasts = forecasts.take(_inverse(self.rows), axis=0)
@@ -298,42 +301,9 @@ class _Log:
             weights=model.weights(records) if model else {},
             plan=planned(setup.policy, *(forecasts[:, i] for i in (PLAN, ESTIMATE, REQUEST))),
             search_history=model.search_history if model else (),
+            **found,
         )
         return self._scored(run)
-
-    def _by_learner(self, method: str, options: Options) -> MethodReplay:
-        from kernreg.jobs.methods.productions.learning_loop import learning_loop
-        from kernreg.jobs.methods.productions.model import calibrated, with_own_limits
-
-        every = min(100 if options.every == 1 else options.every, len(self.records))
-        result = learning_loop(
-            self.table,
-            self.target,
-            method,
-            q=1 - options.risk,
-            random_state=options.random_state,
-            every=every,
-            node_columns=options.node_columns,
-            drift=options.drift,
-        )
-        by_submit = self.records.by_submit()
-        records, back = self.records.take(by_submit), _inverse(self.order)
-        began = records["submit"][np.arange(len(records)) // every * every]
-        ended_before = np.append(np.searchsorted(self.records["end"], began, side="right"), 0)
-        estimates, quantiles = result.estimate[self.order], result.quantile[self.order]
-        by_end, state = _inverse(by_submit), np.zeros(CALIBRATION_SIZE)
-        requests = calibrated(records, estimates, quantiles, by_end, ended_before, state, options)
-        estimates, requests = with_own_limits(estimates, requests, records.limits(self.target))
-        return MethodReplay(
-            estimates[back],
-            requests[back],
-            result.support,
-            result.basis,
-            result.weights,
-            estimates[back],
-            drift=result.drift,
-            similar=result.similar,
-        )
 
     def _scored(self, run: MethodReplay) -> MethodReplay:
         estimates, requests = run.estimate[self.order], run.request[self.order]

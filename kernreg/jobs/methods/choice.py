@@ -8,14 +8,15 @@ import pandas as pd
 
 from kernreg.common.errors import InputError
 from kernreg.common.validation import is_number
+from kernreg.jobs.methods.productions.columns import unasked_features
 from kernreg.jobs.methods.protocol import TargetModel
-from kernreg.jobs.schema import SCHEMA, TARGETS
-from kernreg.jobs.table import default_features, has_values
+from kernreg.jobs.schema import TARGETS
+from kernreg.jobs.table import has_values
 
 # Imported on demand, so that a model starts without the other methods.
 _MODELS = {
     "history": ("history", "HistoryModel"),
-    **dict.fromkeys(("mle", "linear", "kernel"), ("productions", "LearnerModel")),
+    **dict.fromkeys(("mle", "linear", "kernel"), ("productions", "ProductionModel")),
 }
 METHODS = ("auto", *_MODELS)
 DEFAULT_RISK, DEFAULT_MEMORY_RISK = 0.05, 0.01
@@ -34,12 +35,9 @@ def is_lhcb(jobs: pd.DataFrame) -> bool:
     return has_values(jobs, "production") or has_values(jobs, "time_per_event")
 
 
-def further_columns(jobs: pd.DataFrame, method: str) -> list[str]:
-    """The columns beyond the schema that a method may use without being told to."""
-    if method == "history":
-        return []
-    described = (name for name in default_features(jobs) if isinstance(name, str))
-    return [name for name in described if name not in SCHEMA and jobs[name].dtype.kind in "iuf"]
+def further_columns(jobs: pd.DataFrame, method: str, node_columns: bool = False) -> list[str]:
+    """The columns beyond the schema that a method uses without being told to."""
+    return unasked_features(jobs, node_columns) if method in ("linear", "kernel") else []
 
 
 def choose_method(

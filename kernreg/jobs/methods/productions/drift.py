@@ -1,19 +1,10 @@
 """A lasting shift in what jobs need, and the job at which it began."""
 
-from dataclasses import astuple, dataclass
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-
-from kernreg.common.model_file import State
-from kernreg.jobs.methods.productions.hierarchy import Key
-
-# The keys in a model file, in the order of the fields of `Drift`.
-_STORED_KEYS = (
-    *("group", "job_id", "run", "trigger", "noticed_job_id", "delay", "before", "after"),
-    *("position", "noticed_position"),
-)
 
 
 class JobLabel(NamedTuple):
@@ -54,29 +45,6 @@ class Drift:
             f"{self.group}: {self.after / self.before - 1:+.0%} from job {job} on"
             f"{f' ({where})' if where else ''}, noticed after {self.delay:,} results"
         )
-
-    def to_state(self) -> State:
-        return dict(zip(_STORED_KEYS, astuple(self), strict=True))
-
-    @classmethod
-    def from_state(cls, state: State) -> Self:
-        return cls(*(state[key] for key in _STORED_KEYS))
-
-
-class Alarm(NamedTuple):
-    """A shift as the learner sees it. Positions count the results learnt before."""
-
-    key: Key
-    began: int
-    noticed: int
-    jobs: int  # of the group, from `began` to `noticed`
-    before: float
-    after: float
-
-    def as_drift(self, group: str, first: JobLabel, last: JobLabel) -> Drift:
-        """The shift with its group described, and its first and last jobs named."""
-        _, began, noticed, jobs, before, after = self
-        return Drift(group, *first, last.job_id, jobs, before, after, began, noticed)
 
 
 def job_labels(jobs: pd.DataFrame, rows: Any) -> list[JobLabel]:

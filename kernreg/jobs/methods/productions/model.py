@@ -1,211 +1,236 @@
-"""The methods mle, linear and kernel for one target, with calibrated requests on top."""
+"""The methods mle, linear and kernel for one target."""
 
-import copy
-from dataclasses import dataclass, replace
-from typing import Self
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 
 from kernreg.common import progress
 from kernreg.common.model_file import State
-from kernreg.compute.history.neighbours import LOST_SECONDS
 from kernreg.compute.jit import read_only
-from kernreg.compute.requests.calibration import (
-    AFTER_A_KILL,
-    CALIBRATION_SIZE,
-    LEVEL,
-    calibrate_quantiles,
-    stretch_all,
-)
-from kernreg.compute.requests.codes import (
-    ESTIMATE,
-    FORECAST_COLUMNS,
-    KILLED,
-    MEASURED,
-    NO_LABEL,
-    REQUEST,
-)
-from kernreg.jobs.arrays import JobArrays
-from kernreg.jobs.methods.productions.learner import Learner
+from kernreg.compute.productions import loop
+from kernreg.compute.productions import tables as t
+from kernreg.compute.productions.answers import answer_all
+from kernreg.compute.requests.calibration import CALIBRATION_SIZE
+from kernreg.compute.requests.codes import FORECAST_COLUMNS, MEASURED
+from kernreg.compute.streaming.least_squares import THETA
+from kernreg.compute.streaming.moments import WEIGHT
+from kernreg.jobs.methods.productions import group_store
+from kernreg.jobs.methods.productions.group_store import GroupStore
+from kernreg.jobs.methods.productions.kernel_correction import KernelCorrection
+from kernreg.jobs.methods.productions.layout import Layout
 from kernreg.jobs.methods.protocol import Options, stored_vector
 from kernreg.jobs.new_jobs import NewJobs
 from kernreg.jobs.records import Records
 from kernreg.jobs.schema import LIMITS
-from kernreg.jobs.table import as_job_table
 
-_FAMILY = ("user", "name", "job_type", "production")
-_MIN_BLOCK, _MAX_BLOCKS = 20, 200
+_JOBS_PER_CALL = 200_000  # Ctrl-C is seen between kernel calls
+_JOBS_PER_ALARM = 100  # at the least
+_SETTLED_GROUP = 500  # results, before a group's slopes are worth showing
+
+
+class Trace(NamedTuple):
+    """What the loop noted while it learnt some records; see `loop.Outputs`."""
+
+    jobs: loop.Jobs
+    notes: np.ndarray
+    alarms: np.ndarray
 
 
 @dataclass(frozen=True)
-class LearnerModel:
-    """Learning gives a new model, so one that is in use never changes."""
+class ProductionModel:
+    """Groups of like jobs, each with a level, slopes and past errors. See `TargetModel`.
+
+    Attributes:
+        trace: Of the latest update, if `options.forecasts` asks for it.
+    """
 
     options: Options
-    learner: Learner
+    layout: Layout
+    store: GroupStore
     calibration: np.ndarray
-    floors: dict[tuple[int, ...], float]  # for the families whose latest result was a kill
-    running: dict[tuple[int, ...], tuple[float, float]]  # since when, and until when believably
+    kernel: KernelCorrection | None = None
+    trace: Trace | None = field(default=None, repr=False)
     search_history: tuple[float, ...] = ()
 
     @classmethod
-    def empty(cls, options: Options) -> Self:
-        learner = Learner(options.target, options.method, random_state=options.random_state)
-        return cls(options, learner, np.zeros(CALIBRATION_SIZE), {}, {})
-
-    def predict(self, jobs: NewJobs) -> np.ndarray:
-        forecast = self.learner.predict(
-            _frame(jobs.source) if jobs.count is not None else jobs.source, 1 - self.options.risk
-        )
-        out = np.zeros((len(forecast.estimate), FORECAST_COLUMNS))
-        limits, floors = np.full(len(out), np.nan), np.zeros(len(out))
-        if self.options.target in LIMITS:
-            limits[:] = jobs.fields[LIMITS[self.options.target]]
-        if self.floors or self.running:
-            families = zip(*(np.ravel(jobs.fields[name]).tolist() for name in _FAMILY), strict=True)
-            for i, family in enumerate(families):
-                floors[i] = self.floors.get(family, 0.0)
-                since, until = self.running.get(family, (np.inf, 0.0))
-                if jobs.now <= until and jobs.now - since > forecast.quantile[i]:
-                    floors[i] = max(floors[i], AFTER_A_KILL * (jobs.now - since))
-        # Where no job is like it, a job's own limit says more than the mean of all jobs.
-        loosest = len(self.learner.hierarchy.levels) - 1
-        strangers = (forecast.level == loosest) & np.ravel(jobs.fields["user"] != NO_LABEL)
-        floors = np.fmax(floors, np.where(strangers, limits, 0.0))
-        requests = stretch_all(
-            read_only(forecast.estimate),
-            read_only(forecast.quantile),
-            self.calibration[LEVEL],
-            floors,
-            read_only(ceilings(limits, self.options)),
-        )
-        out[:, 0], out[:, 1] = with_own_limits(forecast.estimate, requests, limits)
-        out[:, 2], out[:, 3] = forecast.support, forecast.basis
-        return out
-
-    def update(self, records: Records, arrived: np.ndarray) -> tuple[Self, np.ndarray]:
-        """Predict the newly finished jobs a block at a time, calibrate on them, and learn them."""
-        assert records.source is not None
-        table, rows = _frame(records.source.jobs), records.source.rows
-        new = np.flatnonzero(arrived & np.isfinite(records["end"]))
-        new = new[np.lexsort((records["serial"][new], records["submit"][new]))]
-        learner, calibration = copy.deepcopy(self.learner), self.calibration.copy()
-        estimates, quantiles = np.empty(len(new)), np.empty(len(new))
-        done = 0
-        while done < len(new):
-            progress.report(f"Learning {self.options.target}", done, len(new))
-            size = max(_MIN_BLOCK, min(done // 4, len(new) // _MAX_BLOCKS), min(done // 4, 100))
-            block = slice(done, done + size)
-            jobs = table.iloc[rows[new[block]]]
-            with progress.listening(None):
-                forecast = learner.predict(jobs, 1 - self.options.risk)
-                learner.observe(jobs)
-            estimates[block], quantiles[block] = forecast.estimate, forecast.quantile
-            done += size
-        order = np.arange(len(new) + 1)
-        forecasts = np.full((len(records), FORECAST_COLUMNS), np.nan)
-        forecasts[new, ESTIMATE] = estimates
-        forecasts[new, REQUEST] = calibrated(
-            records.take(new), estimates, quantiles, order[:-1], order, calibration, self.options
-        )
-        return replace(self, learner=learner, calibration=calibration).reindexed(records), forecasts
+    def empty(cls, options: Options, layout: Layout | None = None) -> Self:
+        """A model that has seen no job. Without a `layout`, the first jobs choose one."""
+        layout = layout or _UNCHOSEN
+        kernel = KernelCorrection(layout, options) if options.method == "kernel" else None
+        store = GroupStore.empty(layout.settings(options))
+        return cls(options, layout, store, np.zeros(CALIBRATION_SIZE), kernel)
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return self.learner.hierarchy.features
+        """The columns that the records must carry."""
+        return (*self.layout.groups, *self.layout.features)
 
-    def weights(self, records: Records) -> dict[str, float]:
-        return self.learner.weights()
+    @property
+    def current(self) -> Self:
+        """This model; one from a version 1 file gives what it becomes when it learns."""
+        return self
+
+    def predict(self, jobs: NewJobs, risk: float | None = None) -> np.ndarray:
+        """Forecasts for new jobs. Another `risk` scales the work risk too."""
+        return self.answers(self.layout.of_new(jobs), self.limits(jobs), jobs.now, risk)
+
+    def limits(self, jobs: NewJobs) -> Any:
+        """The jobs' own requests for this target."""
+        name = LIMITS.get(self.options.target)
+        return jobs.fields[name] if name else math.nan
+
+    def answers(
+        self,
+        matrix: np.ndarray,
+        limits: Any = math.nan,
+        now: float = -math.inf,
+        risk: float | None = None,
+        *,
+        explained: bool = False,
+        by_work: bool = True,
+    ) -> np.ndarray:
+        """Forecasts for a matrix of jobs; if `explained`, the steps of each follow it."""
+        extra = np.zeros((2, matrix.shape[1]))
+        extra[0] = limits
+        if self.kernel is not None:
+            extra[1] = self.kernel.of(matrix)
+        own = self.options.risk
+        risks = own, self.options.work_risk if by_work else 1.0, 1.0 if risk is None else risk / own
+        return answer_all(self.store.arrays, matrix, extra, risks, now, explained)
+
+    def explain(self, job: NewJobs) -> dict[str, Any]:
+        """Where one job's forecast comes from."""
+        from kernreg.jobs.methods.productions.explanation import explain
+
+        return explain(self, job)
+
+    def update(self, records: Records, arrived: np.ndarray) -> tuple[Self, np.ndarray]:
+        """Live through the arrived records, and note in them what each was told at submission."""
+        if self.layout is _UNCHOSEN:
+            layout = records.shared("layout", lambda: Layout.choose(records, self.options))
+            # Jobs that came before the first result were submitted all the same.
+            return self.empty(self.options, layout).update(records, np.ones(len(records), bool))
+        n, target = np.count_nonzero(arrived), self.options.target
+        rows = slice(None) if n == len(records) else np.flatnonzero(arrived)
+        new = records if n == len(records) else records.shared(n, lambda: records.take(rows))
+        values, outcomes = records.evidence(target)
+        requests = records[f"{target}_request"][rows].copy()
+        model, answers = self._learn(new, values[rows], outcomes[rows], requests)
+        records[f"{target}_request"][rows] = requests
+        if new is records:
+            return model, answers
+        forecasts = np.full((len(records), FORECAST_COLUMNS), np.nan)
+        forecasts[rows] = answers
+        return model, forecasts
+
+    def append(self, records: Records) -> Self:
+        """`update` for the last record alone, at a cost that the others do not add to."""
+        requests = records[f"{self.options.target}_request"][-1:]
+        return self._learn(records.last(), *records.last_evidence(self.options.target), requests)[0]
 
     def reindexed(self, records: Records) -> Self:
-        running = _running(records) if self.options.target == "runtime" else {}
-        return replace(self, floors=_floors(records, self.options.target), running=running)
+        """The groups do not depend on the records."""
+        return self
+
+    def weights(self, records: Records) -> dict[str, float]:
+        """θ of the latest settled group, or the kernel's weights where it is in use."""
+        if self.kernel is not None and self.kernel.regressor is not None:
+            return self.kernel.weights()
+        groups = self.store.groups[self.store.groups[:, t.FAMILY] >= 0]
+        if not groups[:, t.COUNT].any():
+            return {}
+        groups = groups[groups[:, t.COUNT] >= min(_SETTLED_GROUP, groups[:, t.COUNT].max())]
+        latest, tables = groups[np.argmax(groups[:, t.LATEST])], self.store.tables
+        body = int(latest[t.BODY])
+        rows = tables.moments[body, WEIGHT, -1, -1] + latest[t.BORROWED]
+        size = max(latest[t.MEAN_EVENTS], 1.0) if self.options.target == "runtime" else 1.0
+        theta = size * tables.models[body, THETA] / np.sqrt(rows)
+        return dict(zip(self.layout.features, theta.tolist(), strict=True))
+
+    def _learn(
+        self, records: Records, values: np.ndarray, outcomes: np.ndarray, requests: np.ndarray
+    ) -> tuple[Self, np.ndarray]:
+        options, n = self.options, len(records)
+        matrix, serial, *times, by_submit, known = records.shared(
+            self.layout, lambda: _timeline(records, self.layout, options.every)
+        )
+        evidence = read_only(values), read_only(outcomes, np.int32)
+        limits = read_only(records.limits(options.target))
+        jobs = loop.Jobs(matrix, serial, *times, limits, *evidence, by_submit, known)
+        out = loop.Outputs(
+            correction=np.zeros(n),
+            request=requests,
+            forecasts=np.zeros((n, FORECAST_COLUMNS)),
+            trace=np.full((3, n), np.nan),
+            alarms=np.empty((n // _JOBS_PER_ALARM * options.forecasts, 4)),
+            position=np.zeros(3, np.int64),
+        )
+        store, calibration, kernel = self.store.successor(), self.calibration.copy(), self.kernel
+        risks, n_ended = (options.risk, options.work_risk), int(jobs.end.searchsorted(np.inf))
+        submitted = ended = 0
+        while submitted < n or ended < n_ended:
+            if n > 1:
+                progress.report(f"Learning {options.target}", ended, n_ended)
+            end_stop = min(ended + _JOBS_PER_CALL, n_ended)
+            if kernel is not None:
+                results = ended + np.flatnonzero(outcomes[ended:end_stop] == MEASURED)
+                results = results[: kernel.until_refit]
+                end_stop = results[-1] + 1 if len(results) == kernel.until_refit else end_stop
+            pauses = end_stop < n_ended or (kernel and len(results) == kernel.until_refit)
+            submit_stop = known.searchsorted(jobs.end[end_stop - 1]) if pauses else n
+            if kernel is not None and kernel.regressor is not None:
+                due = np.union1d(by_submit[submitted:submit_stop], np.arange(ended, end_stop))
+                out.correction[due] = kernel.of(matrix[:, due])
+            elif kernel is not None:
+                out.correction[:] = 0
+            stops = int(submit_stop), int(end_stop), group_store.MAX_GROUPS
+            while not loop.live_through(
+                store.arrays, tuple(jobs), tuple(out), calibration, risks, stops
+            ):
+                store = store.with_room()
+            if kernel is not None:
+                kernel = kernel.including(
+                    matrix[:, results], out.trace[loop.TRACE_RESIDUAL, results]
+                )
+            submitted, ended = stops[:2]
+        alarms = out.alarms[: out.position[loop.ALARMS]]
+        trace = Trace(jobs, out.trace, alarms) if options.forecasts else None
+        return type(self)(options, self.layout, store, calibration, kernel, trace), out.forecasts
 
     def to_state(self) -> State:
-        return {"calibration": self.calibration, "learner": self.learner.to_state()}
+        """What a model file holds of this target."""
+        return {
+            "calibration": self.calibration,
+            "layout": self.layout.to_state(),
+            "tables": self.store.to_state(),
+            "kernel": None if self.kernel is None else self.kernel.to_state(),
+        }
 
     @classmethod
-    def from_state(cls, state: State, options: Options, records: Records) -> Self:
-        learner = Learner.from_state(state["learner"])
-        return cls(options, learner, stored_vector(state["calibration"]), {}, {}).reindexed(records)
+    def from_state(cls, state: State, options: Options, records: Records) -> Any:
+        """The inverse of `to_state`. A state of version 1 gives a model that answers as it did."""
+        if "learner" in state:
+            from kernreg.jobs.methods.productions.version_1.model import Version1Model
+
+            return Version1Model(state, options, records)
+        layout, kernel = Layout.from_state(state["layout"]), None
+        if options.method == "kernel":
+            kernel = KernelCorrection.from_state(state["kernel"], layout, options)
+        store = GroupStore.from_state(state["tables"], layout.settings(options))
+        return cls(options, layout, store, stored_vector(state["calibration"]), kernel)
 
 
-def _frame(jobs: JobArrays) -> pd.DataFrame:
-    labels = {
-        name: pd.array(texts, dtype="str").take(codes, allow_fill=True)
-        for name, (codes, texts) in jobs.labels.items()
-    }
-    return as_job_table(pd.DataFrame(labels | jobs.numbers, index=pd.RangeIndex(len(jobs))))
+_UNCHOSEN = Layout((), ())
 
 
-def calibrated(
-    records: Records,
-    estimates: np.ndarray,
-    quantiles: np.ndarray,
-    by_end: np.ndarray,
-    ended_before: np.ndarray,
-    calibration: np.ndarray,
-    options: Options,
-) -> np.ndarray:
-    """Requests for records in the order of prediction; see `calibrate_quantiles`."""
-    values, outcomes = records.evidence(options.target)
-    return calibrate_quantiles(
-        read_only(estimates),
-        read_only(quantiles),
-        read_only(ceilings(records.limits(options.target), options)),
-        values,
-        outcomes,
-        _families(records),
-        read_only(by_end, np.int64),
-        read_only(ended_before, np.int64),
-        calibration,
-        options.risk,
-    )
-
-
-def ceilings(limits: np.ndarray, options: Options) -> np.ndarray:
-    return limits if options.cap else np.full(len(limits), np.nan)
-
-
-def with_own_limits(
-    estimates: np.ndarray, requests: np.ndarray, limits: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """A job that nothing is known about keeps its own limit, and no estimate exceeds a request."""
-    requests = np.where(np.isnan(requests), limits, requests)
-    return np.fmin(estimates, requests), requests
-
-
-def _families(records: Records) -> np.ndarray:
-    families = np.zeros(len(records), np.int64)
-    for name in _FAMILY:
-        families = pd.factorize(families * len(records.vocabulary) + records[name])[0]
-    return read_only(families, np.int64)
-
-
-def _floors(records: Records, target: str) -> dict[tuple[int, ...], float]:
-    values, outcomes = records.evidence(target)
-    if not (outcomes == KILLED).any():
-        return {}
-    newest_first = np.flatnonzero(np.isin(outcomes, (MEASURED, KILLED)))[::-1]
-    latest = newest_first[np.unique(_families(records)[newest_first], return_index=True)[1]]
-    return {
-        tuple(int(records[name][j]) for name in _FAMILY): AFTER_A_KILL * float(values[j])
-        for j in latest[outcomes[latest] == KILLED]
-    }
-
-
-def _running(records: Records) -> dict[tuple[int, ...], tuple[float, float]]:
-    """Each family's longest running job that no finished one was submitted after."""
-    finished = np.isfinite(records["end"])
-    under_way = np.flatnonzero(~finished & np.isfinite(records["start"]))
-    if not len(under_way):
-        return {}
-    families, latest = _families(records), np.full(len(records), -np.inf)
-    np.maximum.at(latest, families[finished], records["submit"][finished])
-    current = under_way[records["submit"][under_way] >= latest[families[under_way]]]
-    until = records["start"] + np.nan_to_num(records["requested_time"], nan=np.inf) + LOST_SECONDS
-    return {
-        tuple(int(records[name][j]) for name in _FAMILY): (records["start"][j], until[j])
-        for j in current[np.argsort(-records["start"][current])]
-    }
+def _timeline(records: Records, layout: Layout, every: int) -> tuple[np.ndarray, ...]:
+    """What the loop needs of the records whatever the target, in the order of `loop.Jobs`."""
+    by_submit = records.by_submit() if len(records) > 1 else np.zeros(len(records), np.int64)
+    known = records["submit"][by_submit]
+    if every > 1:  # the paper's blocks, which know what had ended when they began
+        known = known[np.arange(len(known)) // min(every, len(known)) * min(every, len(known))]
+    times = (read_only(records[name]) for name in ("submit", "start", "end"))
+    serial, order = read_only(records["serial"], np.int64), read_only(by_submit, np.int64)
+    return layout.of_records(records), serial, *times, order, read_only(known)

@@ -1,0 +1,114 @@
+"""What a replay shows besides its scores: lasting shifts, and what each production began from."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from kernreg.common.text import category_text
+from kernreg.compute.productions import tables as t
+from kernreg.compute.productions.loop import TRACE_COST, TRACE_SIMILAR
+from kernreg.compute.requests.codes import ESTIMATE, MEASURED, SUPPORT
+from kernreg.jobs.arrays import JobArrays
+from kernreg.jobs.methods.productions.drift import Drift, best_split
+from kernreg.jobs.methods.productions.model import ProductionModel
+from kernreg.jobs.methods.protocol import Options
+from kernreg.jobs.records import Records
+from kernreg.jobs.store import JobStore
+
+_MAX_STARTS = 1000
+
+
+class Start(NamedTuple):
+    """The first job of a production (or user), and the finished jobs that it was predicted from."""
+
+    group: str
+    job_id: str | None
+    similar: str | None
+    support: float
+
+
+def findings(model: Any, forecasts: np.ndarray, records: Records) -> dict[str, Any]:
+    """The `drift` and `similar` of records that an empty model with `forecasts` has just learnt."""
+    return {
+        "drift": _shifts(model, forecasts, records),
+        "similar": _starts(model, forecasts, records),
+    }
+
+
+def find_shifts(jobs: pd.DataFrame, target: str) -> list[Drift]:
+    """The lasting shifts that `mle` notices in a job table. The target may be `cpu_time` too."""
+    arrays = JobArrays.of_table(jobs)
+    if target == "cpu_time":
+        arrays, target = arrays.with_numbers(time_per_event=arrays.number(target)), "time_per_event"
+    records = JobStore.of(arrays).records
+    model = ProductionModel.empty(Options(target, 0.05, method="mle", forecasts=True))
+    return _shifts(*model.update(records, np.ones(len(records), bool)), records)
+
+
+def _shifts(model: ProductionModel, forecasts: np.ndarray, records: Records) -> list[Drift]:
+    """Jobs end out of order, which blurs a shift; in order of submission its first job is sharp."""
+    assert model.trace is not None
+    jobs, notes, alarms = model.trace
+    results, position = np.flatnonzero(jobs.outcome == MEASURED), np.empty(len(records), np.intp)
+    position[jobs.by_submit] = np.arange(len(records))
+    labels = jobs.columns[t.JOB_TYPE : t.LABELS + len(model.layout.labels)]
+    found = []
+    for noticed, began, _, level in alarms.tolist():
+        last = int(noticed)
+        since = int(np.searchsorted(results, last)) + 1 - int(began)
+        recent = results[max(int(began) - 3 * since, 0) : int(began) + since]
+        ours, own = labels[:, recent], labels[:, [last]]
+        recent = recent[((ours == own) | (ours == 0) | (own == 0)).all(axis=0)]
+        recent = recent[np.argsort(position[recent])]
+        values, costs = jobs.value[recent], notes[TRACE_COST, recent]
+        errors = values / forecasts[recent, ESTIMATE]
+        errors = costs / level if np.isnan(errors).any() else errors
+        split = best_split(errors, rising=costs[recent >= results[int(began)]].mean() > level)
+        first, after = int(recent[split]), float(values[split:].mean())
+        run = records["run"][first]
+        told = min(jobs.known_until.searchsorted(jobs.end[last]), len(records) - 1)
+        drift = Drift(
+            group=_describe(model, records, last) or "",
+            job_id=records.job_id(first),
+            run=None if np.isnan(run) else int(run),
+            trigger=records.texts[records["trigger"][first]],
+            noticed_job_id=records.job_id(jobs.by_submit[told]),
+            delay=len(recent) - split,
+            before=float(after * level / costs[split:].mean()),
+            after=after,
+            position=int(position[first]),
+            noticed_position=int(told),
+        )
+        found.append(drift)
+    return found
+
+
+def _starts(model: ProductionModel, forecasts: np.ndarray, records: Records) -> list[Start]:
+    """The first job of each production or user."""
+    assert model.trace is not None
+    (jobs, notes, _), layout = model.trace, model.layout
+    # A user's further programs are no news, and a production's cores are.
+    rows = [t.LABELS + 1] if layout.is_batch else range(t.JOB_TYPE, t.LABELS + len(layout.labels))
+    keys = pd.DataFrame(jobs.columns[list(rows)][:, jobs.by_submit].T)
+    return [
+        Start(
+            _describe(model, records, i, 1 if layout.is_batch else t.OWN_GROUP) or "",
+            records.job_id(i),
+            _describe(model, records, i, int(notes[TRACE_SIMILAR, i])),
+            float(forecasts[i, SUPPORT]),
+        )
+        for i in jobs.by_submit[~keys.duplicated().to_numpy()][:_MAX_STARTS].tolist()
+    ]
+
+
+def _describe(
+    model: ProductionModel, records: Records, i: int, similar: int = t.OWN_GROUP
+) -> str | None:
+    def text(name: str) -> str | None:
+        value = records.columns[name][i] if name in records.columns else np.nan
+        if np.isnan(value):
+            return None
+        return records.texts[value] if records.is_label(name) else category_text(float(value))
+
+    return model.layout.describe(text, similar)

@@ -1,0 +1,233 @@
+"""Which columns make jobs alike and which are features, and jobs as the kernels take them."""
+
+import hashlib
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from kernreg.common.lazy import cached_property
+from kernreg.common.model_file import State
+from kernreg.compute.productions import tables as t
+from kernreg.estimators.streaming.running_fit import DEFAULT_THRESHOLD
+from kernreg.jobs.arrays import Labels, labels_of
+from kernreg.jobs.methods.productions.columns import (
+    BATCH_FEATURES,
+    PRODUCTION_FEATURES,
+    is_run_condition,
+)
+from kernreg.jobs.methods.protocol import Options
+from kernreg.jobs.new_jobs import NewJobs
+from kernreg.jobs.records import Records
+
+PRODUCTION_GROUPS = ("production", "event_type", "version", "job_type", "site")
+BATCH_GROUPS = ("user", "name", "queue")
+_OWN_JOBS = 20  # results, from which on a production has its own level
+# The weight of borrowed slopes, in jobs. A production must not judge by its first LHC run alone.
+_LENT_TO_PRODUCTIONS, _LENT_TO_USERS = 400, 10
+# All jobs of an LHC run share these, so hundreds of jobs may be only two points on their slope.
+_RUN_CONDITIONS, _CONDITION_REACH = ("luminosity", "multiplicity"), 3.0
+# First guesses of how far the values of a label move a log cost: the tightest of several, and any.
+_SPREADS, _TIGHTEST_SPREAD, _ANY_SPREAD = {"version": 0.5, "cpus": 0.3}, 0.15, 1.5
+# By target: its code, and the power of the cores that a number of cores never seen starts from.
+_TARGETS = {
+    "runtime": (t.RUNTIME, -1.0),
+    "time_per_event": (t.TIME_PER_EVENT, 0.0),
+    "memory": (t.MEMORY, 0.6),
+}
+
+
+@lru_cache(maxsize=1 << 16)
+def label_hash(text: str | None) -> float:
+    """A text as a whole number of 50 bits, or 0 for none. Model files hold these."""
+    if text is None:
+        return 0.0
+    digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
+    return float((int.from_bytes(digest, "little") >> 14) + 1)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a model sees jobs. It is chosen from the first ones, and then stays.
+
+    Attributes:
+        groups: The nominal columns, the tightest first. `job_type` and `site` have roles of their
+            own, and the others are the labels.
+        features: The numeric columns of the linear model.
+        run_conditions: Those of the features that belong to an LHC run.
+        always_events: Whether `events` is a feature even for a job without an input.
+    """
+
+    groups: tuple[str, ...]
+    features: tuple[str, ...]
+    run_conditions: tuple[str, ...] = ()
+    always_events: bool = False
+
+    @classmethod
+    def choose(cls, records: Records, options: Options) -> Self:
+        """Productions go by their own labels, batch logs by user, name and queue."""
+        has, named = records.has_values, options.features or ()
+        labelled = any(map(has, ("job_type", "version", "production", "event_type")))
+        physics = any(map(has, PRODUCTION_FEATURES)) and not any(map(has, BATCH_GROUPS))
+        production = labelled or physics
+        groups = options.groups
+        if groups is None:
+            groups = PRODUCTION_GROUPS if production else BATCH_GROUPS
+        groups = tuple(dict.fromkeys([*groups, *filter(records.is_label, named)]))
+        # The usual features count even while empty, since a later export may have them.
+        usual = PRODUCTION_FEATURES if production else BATCH_FEATURES
+        hidden = {*groups, "cpus" * production, "hs06" * (not options.node_columns)}
+        found = (*usual, *filter(has, (*PRODUCTION_FEATURES, *BATCH_FEATURES)), *records.further)
+        features = [name for name in found if name not in hidden and not records.is_label(name)]
+        features += [name for name in named if name not in groups]
+        features = [] if options.method == "mle" else list(dict.fromkeys(features))
+        conditions = [
+            name
+            for name in features
+            if name in _RUN_CONDITIONS
+            or (name in records.further and is_run_condition(records[name], records["run"]))
+        ]
+        return cls(groups, tuple(features), tuple(conditions), "events" in named)
+
+    @cached_property
+    def is_batch(self) -> bool:
+        """Whether jobs go by user and name. Cores are then a feature, and split no group."""
+        return self.groups[: len(BATCH_GROUPS)] == BATCH_GROUPS
+
+    @cached_property
+    def labels(self) -> tuple[tuple[str, ...], ...]:
+        """The columns behind each label. The first label owns a job; the last may be its cores."""
+        named = [(name,) for name in self.groups if name not in ("job_type", "site", "cpus")]
+        return (("user", "name"), *named) if self.is_batch else (*named, ("cpus",))
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """The column behind each row of a matrix of jobs."""
+        fixed = ("events", "cpus", "hs06", "site", "", "job_type")
+        return (*fixed, *(names[-1] for names in self.labels), *self.features)
+
+    def settings(self, options: Options) -> np.ndarray:
+        """What the kernels need to know of this layout and these options."""
+        spreads = [_SPREADS.get(names[-1], _ANY_SPREAD) for names in self.labels]
+        if len(spreads) > 2 and not self.is_batch:
+            spreads[0] = _TIGHTEST_SPREAD
+        reach = [_CONDITION_REACH if n in self.run_conditions else np.inf for n in self.features]
+        settings = np.array([*np.zeros(t.SPREADS), *spreads, *reach])
+        named = {*(options.features or ()), *(options.groups or ())}
+        target, core_power = _TARGETS[options.target]
+        for column, value in {
+            t.TARGET: target,
+            t.N_LABELS: len(self.labels),
+            t.OWN_LABELS: 1 + self.is_batch,
+            t.NAMED_LABELS: len(self.labels) - (not self.is_batch),
+            t.OWN_JOBS: 1 if self.is_batch else _OWN_JOBS,
+            t.CORE_POWER: 0.0 if self.is_batch else core_power,
+            # The paper's MLE of time per event is the plain mean.
+            t.WITH_START_UP: options.target == "runtime" or options.method != "mle",
+            t.WITH_DRIFT: options.drift,
+            t.SEES_SITE: options.node_columns or "site" in named,
+            t.SEES_POWER: options.node_columns or "hs06" in named,
+            t.THRESHOLD: DEFAULT_THRESHOLD,
+            t.CAP: options.cap,
+            t.LENT_JOBS: _LENT_TO_USERS if self.is_batch else _LENT_TO_PRODUCTIONS,
+        }.items():
+            settings[column] = value
+        return settings
+
+    def of_records(self, records: Records) -> np.ndarray:
+        """The jobs as a matrix with a column for each."""
+
+        def label(name: str) -> np.ndarray:
+            if not records.is_label(name):
+                return _hashes(labels_of(pd.Series(records[name])))
+            return _hashes(Labels(records[name], records.texts))
+
+        if len(records) > 1:
+            return self.matrix(records.__getitem__, label)
+        columns = records.columns
+        return self._one(
+            lambda name: columns[name][0] if name in columns else math.nan,
+            lambda name: label(name)[0] if name in columns else 0.0,
+        )
+
+    def of_new(self, jobs: NewJobs) -> np.ndarray:
+        """The same for jobs to predict. The targets share it."""
+        layout, matrix = jobs.fields.get("layout and matrix", (None, None))
+        if layout is not self and layout != self:
+            if jobs.count is None:
+                matrix = self._one(jobs.fields.__getitem__, lambda n: label_hash(jobs.text(n)))
+            else:
+                matrix = self.matrix(jobs.fields.__getitem__, lambda n: _hashes(jobs.text(n)))
+            jobs.fields["layout and matrix"] = self, matrix
+        return matrix
+
+    def matrix(self, number: Callable[[str], Any], label: Callable[[str], Any]) -> np.ndarray:
+        """A matrix of jobs, from functions that give a numeric column and a label's hashes."""
+        rows = self._rows(number, label, np.where)
+        matrix = np.empty((len(rows), len(rows[t.EVENTS])))
+        for row, values in zip(matrix, rows, strict=True):
+            row[:] = values
+        return matrix
+
+    def _one(self, number: Callable[[str], float], label: Callable[[str], float]) -> np.ndarray:
+        rows = self._rows(number, label, lambda condition, a, b: a if condition else b)
+        return np.array(rows, np.float64).reshape(-1, 1)
+
+    def _rows(self, number: Callable[[str], Any], label: Callable[[str], Any], where: Any) -> list:
+        events, cpus, groups = number("events"), number("cpus"), self.groups
+        has_input = (number("file_size") > 0) | (number("event_size") > 0)
+        site = label("site") if "site" in groups else 0.0
+        job_type = label("job_type") if "job_type" in groups else 0.0
+        rows = [events, cpus, number("hs06"), site, has_input, job_type]
+        if self.is_batch:
+            rows += [label("user") + 3 * label("name"), *(label(n) for (n,) in self.labels[1:])]
+        else:
+            rows += [*(label(name) for (name,) in self.labels[:-1]), where(cpus > 0, cpus, 0.0)]
+        # Without an input, events act through the start-up, which extrapolates as it should.
+        counted = events if self.always_events else where(has_input, events, math.nan)
+        return rows + [counted if name == "events" else number(name) for name in self.features]
+
+    def shared_columns(self, similar: int) -> Sequence[str]:
+        """The columns in which a job agrees with the jobs behind its forecast; see SIMILAR."""
+        family = ["job_type"] if "job_type" in self.groups else []
+        if similar == t.OWN_GROUP:
+            labels = [names[-1] for names in self.labels[self.is_batch :]]
+            return labels if self.is_batch else [*family, *labels[-2::-1], "cpus"]
+        if similar < len(self.labels):
+            return [*family, *self.labels[similar]]
+        return family if similar == len(self.labels) else []
+
+    def describe(self, text: Callable[[str], str | None], similar: int = t.OWN_GROUP) -> str | None:
+        """Those jobs in words, given the job's value in each column; None if there are none."""
+        if similar > len(self.labels) + 1:
+            return None
+        named = ((name, text(name)) for name in self.shared_columns(similar))
+        return ", ".join(f"{n}={value}" for n, value in named if value is not None) or "all jobs"
+
+    def to_state(self) -> State:
+        """The layout as a model file holds it."""
+        return {
+            "groups": list(self.groups),
+            "features": list(self.features),
+            "run_conditions": list(self.run_conditions),
+            "always_events": self.always_events,
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        """The inverse of `to_state`."""
+        groups, features, conditions = (
+            tuple(map(str, state[key])) for key in ("groups", "features", "run_conditions")
+        )
+        return cls(groups, features, conditions, bool(state["always_events"]))
+
+
+def _hashes(labels: Labels) -> np.ndarray:
+    codes, texts = labels
+    if len(codes) < len(texts):
+        return np.array([label_hash(texts[code]) if code >= 0 else 0.0 for code in codes.tolist()])
+    return np.array([*map(label_hash, texts), 0.0])[codes]

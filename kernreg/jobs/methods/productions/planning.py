@@ -1,0 +1,142 @@
+"""Planning productions: the events that fit a slot, and what many jobs will cost."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kernreg.common.errors import InputError
+from kernreg.common.units import HOUR
+from kernreg.common.validation import check_risk
+from kernreg.compute.productions import tables as t
+from kernreg.compute.productions.learning import WANDER_JOBS
+from kernreg.compute.requests.codes import ESTIMATE, FORECAST_COLUMNS, REQUEST
+from kernreg.jobs.methods.productions.model import ProductionModel
+from kernreg.jobs.new_jobs import NewJobs
+from kernreg.jobs.values import read_amount
+
+_MAX_EVENTS = 2.0**50
+_TRIALS = 64  # numbers of events, tried at once
+_DRAWS, _GROUPS_PER_BATCH = 4000, 250
+_DEGREES = 8  # of Student's t for shared errors, whose spreads are themselves estimates
+
+
+def events_that_fit(
+    models: Mapping[str, Any], job: NewJobs, seconds: Any, risk: float | None = None
+) -> int:
+    """The most events with which one job overruns `seconds` of wall time with chance `risk`.
+
+    Args:
+        models: By target. Without one of run time, time per event stands in, as if every core
+            were busy all the time.
+        job: With its node's `hs06` and `site`, if they are known, and its `cpus`.
+
+    Returns:
+        0 if not even one event fits.
+    """
+    risk, slot = None if risk is None else check_risk(risk), seconds
+    if not 0 < (seconds := read_amount("requested_time", slot)) < math.inf:
+        raise InputError(f"a slot must last longer than 0 seconds, not {slot!r}")
+    model = _per_event(models, "runtime") or _per_event(models, "time_per_event")
+    if model is None:
+        raise InputError(
+            "the events that fit a slot need a model by mle, linear or kernel that has learnt "
+            "runtime or time_per_event from jobs with the column events"
+        )
+    layout, by_work = model.layout, model.options.target == "time_per_event"
+    matrix = np.repeat(layout.of_new(job), _TRIALS, axis=1)
+    if by_work:
+        if not matrix[t.POWER, 0] > 0:
+            raise InputError("this model has not learnt runtime, so the job needs its node's hs06")
+        seconds *= matrix[t.POWER, 0] * np.fmax(matrix[t.CPUS, 0], 1)
+    # The size of the input would have to change with the events.
+    for row, name in enumerate(layout.features, t.LABELS + len(layout.labels)):
+        if name in ("file_size", "events"):
+            matrix[row] = np.nan
+    fits, overruns = 0.0, _MAX_EVENTS
+    while overruns - fits > 1:
+        matrix[t.EVENTS] = events = np.geomspace(fits + 1, overruns - 1, _TRIALS).round()
+        needs = model.answers(matrix, risk=risk, by_work=False)[:, REQUEST]
+        over = ~(needs * (events if by_work else 1) <= seconds)
+        overruns = events[over].min(initial=overruns)
+        fits = events[~over & (events < overruns)].max(initial=fits)
+        if fits == events[-1] > _MAX_EVENTS / 2:
+            raise InputError(
+                "the history does not say how the time of such jobs follows their events; "
+                "check the job's job_type and production"
+            )
+    return int(fits)
+
+
+def forecast(models: Mapping[str, Any], jobs: NewJobs, coverage: float = 0.9) -> dict[str, Any]:
+    """What the jobs will take together, if each runs once and succeeds; see JobPredictor."""
+    if not (isinstance(coverage, float) and 0 < coverage < 1):
+        raise InputError(f"coverage must be between 0 and 1 (90% is 0.9), not {coverage!r}")
+    cost, time = (_current(models, target) for target in ("time_per_event", "runtime"))
+    if cost is None and time is None:
+        raise InputError(
+            "a forecast needs a model by mle, linear or kernel that has learnt runtime or "
+            "time_per_event; fit one with --method linear"
+        )
+    events, cores = (np.atleast_1d(jobs.fields[name]) for name in ("events", "cpus"))
+    if time is None and not (events > 0).all():
+        raise InputError("CPU work is time per event x events; give every job its events")
+    return {
+        "jobs": len(jobs),
+        "coverage": coverage,
+        "cpu_work": _total(cost, jobs, events, coverage),
+        "core_hours": _total(time, jobs, np.fmax(cores, 1) / HOUR, coverage),
+    }
+
+
+def _current(models: Mapping[str, Any], target: str) -> ProductionModel | None:
+    return getattr(models.get(target), "current", None)
+
+
+def _per_event(models: Mapping[str, Any], target: str) -> ProductionModel | None:
+    model = _current(models, target)
+    return model if model and model.store.groups[:, t.MEAN_EVENTS].any() else None
+
+
+def _total(
+    model: ProductionModel | None, jobs: NewJobs, factors: np.ndarray, coverage: float
+) -> dict[str, float] | None:
+    """Draw the total many times. Jobs of a group share its error, and new groups their labels'."""
+    if model is None:
+        return None
+    matrix, groups = model.layout.of_new(jobs), model.store.tables.groups
+    answers = model.answers(matrix, explained=True)
+    steps = answers[:, FORECAST_COLUMNS:].T
+    amounts = factors * steps[t.LEVEL] * steps[t.SIZE] * steps[t.RELATIVE] * steps[t.NODE_FACTOR]
+    if np.isnan(amounts + answers[:, ESTIMATE]).any():
+        return None
+    labels = matrix[t.JOB_TYPE : t.LABELS + len(model.layout.labels)]
+    kinds = pd.DataFrame(labels.T).groupby(list(range(len(labels)))).ngroup().to_numpy()
+    firsts = np.unique(kinds, return_index=True)[1]
+    steps, labels, sums = steps[:, firsts], labels[:, firsts], np.bincount(kinds, amounts)
+
+    # The mean error of a group's latest jobs shows how far jobs err together, whatever the cause.
+    f = steps[t.FAMILY_ROW].astype(int)
+    spread = np.where(f < 0, 1.0, groups[f, t.BLIND_NOISE])
+    wander = np.maximum(np.where(f < 0, 0.0, groups[f, t.WANDER]), spread / (2 * WANDER_JOBS))
+    chance = np.log1p(spread * np.bincount(kinds, amounts**2) / sums**2)
+    by_label = steps[t.LABEL_VARIANCES :]
+    own = np.maximum(steps[t.LEVEL_VARIANCE] - by_label.sum(axis=0), 0) + wander + chance
+    rng, draws = np.random.default_rng(0), np.zeros(_DRAWS)
+    # Sites and the mix of nodes move all groups alike.
+    together = _errors(rng, 1) * math.sqrt(wander.min(initial=1.0) / 2)
+    for start in range(0, len(sums), _GROUPS_PER_BATCH):
+        part = slice(start, start + _GROUPS_PER_BATCH)
+        errors = together + _errors(rng, len(sums[part])) * np.sqrt(own[part, None])
+        for k, i in np.argwhere(by_label[:, part] > 0).tolist():
+            value = np.random.default_rng([k, *labels[[0, 1 + k], start + i].astype(np.int64)])
+            errors[i] += _errors(value, 1)[0] * math.sqrt(by_label[k, start + i])
+        draws += sums[part] @ np.exp(errors - chance[part, None] / 2)
+    low, middle, high = np.quantile(draws, [(1 - coverage) / 2, 0.5, (1 + coverage) / 2]).tolist()
+    return {"estimate": middle, "low": low, "high": high}
+
+
+def _errors(rng: np.random.Generator, n: int) -> np.ndarray:
+    return rng.standard_t(_DEGREES, (n, _DRAWS))

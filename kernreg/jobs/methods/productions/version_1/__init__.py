@@ -1,0 +1,1 @@
+"""Models from files of format version 1, which answer as they did until they learn again."""
