@@ -52,6 +52,8 @@ def parse_sizes(column: Column, *, unit: float = 1.0) -> Parsed:
     unit = column.sheet.scales.get(column.name, unit)
     if not column.is_text:
         return _scaled(parse_numbers(column), unit)
+    if (rows := len(column.values)) == column.values.null_count:  # as on the rows of sacct's jobs
+        return Parsed(column, np.full(rows, np.nan), np.zeros(rows, bool))
     shortcut = partial(shortcuts.whole_amounts, unit=unit)
     return parse_cells(column, partial(sizes_of, column=column, unit=unit), shortcut)
 

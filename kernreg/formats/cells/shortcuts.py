@@ -64,18 +64,27 @@ def is_tidy(values: Any) -> bool:
     return bool(np.count_nonzero(suspect) == values.null_count)
 
 
-def may_repeat(values: Any) -> Mask:
-    """True for every cell that occurs twice, and for few others."""
+def fingerprints(values: Any, up_to: str = "") -> NDArray[np.uint64]:
+    """A hash of each cell's last 16 bytes, or of those before its first ASCII character `up_to`."""
 
     def fingerprint(data: Bytes, offsets: Offsets) -> NDArray[np.uint64]:
-        ends, lengths = offsets[1:], np.diff(offsets)
+        ends = offsets[1:]
+        if up_to:
+            marks = np.append(np.flatnonzero(data == ord(up_to)), len(data))
+            ends = np.minimum(marks[np.searchsorted(marks, offsets[:-1])], ends)
+        lengths = ends - offsets[:-1]
         tail = _word_before(data, ends) & _OWN_BYTES[np.minimum(lengths, 8)]
         if lengths.max() <= 8:
             return tail
         head = _word_before(data, ends - 8) & _OWN_BYTES[np.clip(lengths - 8, 0, 8)]
         return tail + (head ^ (head >> 29)) * np.uint64(0x9E3779B97F4A7C15)
 
-    prints = _by_chunk(values, fingerprint, np.uint64)
+    return _by_chunk(values, fingerprint, np.uint64)
+
+
+def may_repeat(values: Any) -> Mask:
+    """True for every cell that occurs twice, and for few others."""
+    prints = fingerprints(values)
     ordered = np.sort(prints)
     return np.isin(prints, ordered[1:][ordered[1:] == ordered[:-1]])
 

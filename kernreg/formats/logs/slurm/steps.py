@@ -16,7 +16,6 @@ from kernreg.common.text import counted
 from kernreg.compute.threads import run_chunks
 from kernreg.formats.cells.names import find_column
 from kernreg.formats.cells.sheet import (
-    WORTH_THREADS,
     Batch,
     Cells,
     Floats,
@@ -25,12 +24,11 @@ from kernreg.formats.cells.sheet import (
     Skipped,
     among,
     distinct,
-    joined,
     line_array,
     mask,
     matches,
 )
-from kernreg.formats.cells.shortcuts import contains, first_bytes, last_bytes
+from kernreg.formats.cells.shortcuts import contains, fingerprints, first_bytes, last_bytes
 from kernreg.formats.cells.text import as_text
 
 Rows = NDArray[np.int64]
@@ -236,23 +234,18 @@ def _looks_like_step(table: Any, ids: Any = None) -> Mask:
 
 def _by_id(job_ids: Any, step_ids: Any, above: Rows) -> Rows:
     """The job above each step if the ids agree, else the last one with the step's id."""
-    job_ids = pc.ascii_trim_whitespace(as_text(job_ids)).combine_chunks()
-
-    def astray(start: int) -> tuple[Rows, Any]:
-        rows = above[start : start + WORTH_THREADS]
-        ids = as_text(step_ids.slice(start, len(rows)))
-        parents = pc.ascii_trim_whitespace(
-            pc.list_element(pc.split_pattern(ids, ".", max_splits=1), 0)
-        )
-        agree = mask(pc.equal(parents, job_ids.take(np.maximum(rows, 0)))) & (rows >= 0)
-        found = np.flatnonzero(~agree & (last_bytes(parents) != ord("+")))
-        return start + found, parents.take(found)
-
-    rows, parents = zip(*run_chunks(astray, range(0, len(above), WORTH_THREADS)), strict=True)
-    if any(map(len, rows)):
-        words, codes = distinct(job_ids)
-        last_row = np.full(len(words) + 2, -1)
-        last_row[codes] = np.arange(len(codes))
-        places = pc.index_in(joined(parents), words).fill_null(-2).to_numpy()
-        above[np.concatenate(rows)] = last_row[places]
+    job_ids, step_ids = as_text(job_ids), as_text(step_ids)
+    differ = fingerprints(step_ids, up_to=".") != fingerprints(job_ids)[above]
+    if not len(rows := np.flatnonzero(differ | (above < 0))):
+        return above
+    job_ids = pc.ascii_trim_whitespace(job_ids)
+    parents = pc.list_element(pc.split_pattern(step_ids.take(rows), ".", max_splits=1), 0)
+    parents = pc.ascii_trim_whitespace(parents)
+    agree = mask(pc.equal(parents, job_ids.take(np.maximum(above[rows], 0)))) & (above[rows] >= 0)
+    astray = ~agree & (last_bytes(parents) != ord("+"))
+    words, codes = distinct(job_ids)
+    last_row = np.full(len(words) + 2, -1)
+    last_row[codes] = np.arange(len(codes))
+    places = pc.index_in(parents.filter(astray), words).fill_null(-2).to_numpy()
+    above[rows[astray]] = last_row[places]
     return above
