@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
+from textwrap import fill
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -11,7 +12,8 @@ from kernreg.cli.inputs import Reading, reads_tables
 from kernreg.cli.job_options import Groups, Names, PolicyFile, WorkRisk, fit_command, split_names
 from kernreg.cli.kill_text import print_kills
 from kernreg.cli.output import note, print_json, print_table, progress_bar, say
-from kernreg.cli.reporting import ReportPath, check_report, save_report
+from kernreg.cli.reporting import Compare, ReportPath, check_report, save_report
+from kernreg.common.errors import InputError
 from kernreg.common.text import escaped
 
 if TYPE_CHECKING:
@@ -85,6 +87,14 @@ def replay(
         Path | None,
         typer.Option(metavar="OUT.csv", help="Write each job's job_id, estimate and request."),
     ] = None,
+    queue: Annotated[
+        bool, typer.Option("--queue", help="Simulate backfilling, and show the waiting saved.")
+    ] = False,
+    processors: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="The machine of --queue. Default: as the log shows it."),
+    ] = None,
+    compare: Compare = None,
     report: ReportPath = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     *,
@@ -96,6 +106,8 @@ def replay(
 
     for path in jobs:
         check_report(report, path, output=predictions)
+    if compare and report is None:
+        raise InputError("--compare chooses the columns of a page; add --report OUT.html")
     with progress_bar():
         table = reading.jobs(jobs)
         result = replay_jobs(
@@ -109,6 +121,8 @@ def replay(
             policy=policy,
             refresh=refresh,
             feedback=feedback,
+            queue=queue,
+            processors=processors,
             every=every,
             cap=cap,
             node_columns=node_columns,
@@ -117,7 +131,7 @@ def replay(
             random_state=seed,
         )
     if predictions is not None:
-        write_table(result.predictions.filter(regex="^(job_id|estimate|request)"), predictions)
+        write_table(result.predictions.filter(regex="^(job_id|estimate|request|plan)"), predictions)
         note(f"Wrote {len(table):,} predictions to {predictions}")
     deploy = fit_command(
         jobs,
@@ -136,9 +150,10 @@ def replay(
         print_json(_as_json(result) | {"fit_command": deploy})
     else:
         _print_scores(result)
+        _print_queue(result)
         _print_learning(result)
         say(f"\nTo deploy what was scored:\n  {deploy}")
-    save_report(report, result, jobs[0])
+    save_report(report, result, jobs[0], compare=split_names(compare))
 
 
 def _as_json(result: "Replay") -> dict[str, Any]:
@@ -157,6 +172,7 @@ def _as_json(result: "Replay") -> dict[str, Any]:
         "policy": result.policy_in_words,
         "scores": result.scores,
         "methods": methods,
+        **({"queue": result.queue.to_dict()} if result.queue else {}),
         "synthetic": result.synthetic,
         "virtual_memory": result.target == "memory" and result.virtual_memory,
     }
@@ -214,6 +230,15 @@ def _print_scores(result: "Replay") -> None:
         if mle and run is not mle and mle.scores["rmse"] > 0:
             gain = 1 - run.scores["rmse"] / mle.scores["rmse"]
             say(f"Gain of {name} over mle, in RMSE: {gain:.1%}")
+
+
+def _print_queue(result: "Replay") -> None:
+    if queue := result.queue:
+        say(f"\n{fill(queue.finding(), 100)}\n")
+        for order in queue.scores:
+            print_table(*queue.table(order))
+            say()
+        say(fill(queue.legend(), 100))
 
 
 def _print_learning(result: "Replay") -> None:

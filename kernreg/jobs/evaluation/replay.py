@@ -21,6 +21,7 @@ from kernreg.compute.requests.codes import (
 from kernreg.jobs.applying import AppliedPolicy, planned
 from kernreg.jobs.arrays import JobArrays, check_inputs, require_columns
 from kernreg.jobs.evaluation.operation import operate
+from kernreg.jobs.evaluation.queue import QueueReplay, Workload, simulate_queue
 from kernreg.jobs.evaluation.scores import Scorer
 from kernreg.jobs.knowledge import Knowledge, Setup
 from kernreg.jobs.methods.choice import (
@@ -80,6 +81,7 @@ class Replay:
     order: np.ndarray  # input positions, in the order of submission
     timed: bool  # False if the table has no times, and was replayed in file order
     _log: "_Log" = field(repr=False)
+    queue: QueueReplay | None = None
 
     @property
     def setup(self) -> Setup:
@@ -118,6 +120,14 @@ class Replay:
         """Whether the log's memory is address space, which overstates resident memory."""
         return memory_is_virtual(self.jobs)
 
+    def simulate_queue(self, processors: int | None = None) -> QueueReplay:
+        """Backfill the log's jobs with the first method's limits, and with their rivals."""
+        _check_queue(self.target)
+        first = next(iter(self.methods.values()))
+        ours = {"request": first.request, "plan": first.plan}
+        workload = Workload.of(self.jobs, processors)
+        return simulate_queue(workload, ours, self.setup.policy, self.setup.n_jobs)
+
     def risk_curve(self, risks: Sequence[float] | None = None) -> pd.DataFrame:
         """The first method's scores at each risk: a replay each, with the unsearched weights."""
         usual = _FEW_RISKS if self.refresh or self.feedback else _RISKS
@@ -140,6 +150,8 @@ def replay(
     policy: Any = None,
     refresh: Any = None,
     feedback: bool = False,
+    queue: bool = False,
+    processors: int | None = None,
     every: int | None = None,
     cap: bool | None = None,
     node_columns: bool = False,
@@ -157,6 +169,8 @@ def replay(
         refresh: A duration, such as "1d": the model learns only at each multiple of it, so at
             midnight. By default it learns from each job as it ends.
         feedback: The requests become the limits, and a job that needs more is recorded as killed.
+        queue, processors: With either, simulate backfilling as `Replay.queue`, and add `plan` to
+            the predictions. By default the machine is as large as the log shows it to be.
         every: "mle", "linear" and "kernel" learn in blocks of this many jobs, as in the paper.
         cap: Never ask for more time than the job itself did. Default: yes, or as the policy says.
         node_columns: Let "mle", "linear" and "kernel" see hs06 and site, unknown at submission.
@@ -164,7 +178,12 @@ def replay(
         features, groups, work_risk, policy, search, random_state, n_jobs: As for JobPredictor.
     """
     table, policy = as_job_table(jobs), as_policy(policy)
-    target = _usual_target(table) if target is None else check_targets([target])[0]
+    queue = queue or processors is not None
+    if target is None:
+        target = "runtime" if queue else _usual_target(table)
+    target = check_targets([target])[0]
+    if queue:
+        _check_queue(target)
     default_risk = DEFAULT_MEMORY_RISK if target == "memory" else DEFAULT_RISK
     risk = check_risk(default_risk if risk is None else risk)
     if policy and policy.lower_only and cap is not None and not cap:
@@ -198,7 +217,16 @@ def replay(
     log = _Log.of(table, setup, names, _interval(refresh), bool(feedback))
     methods = {name: log.run(name, setup) for name in dict.fromkeys(names)}
     scores = methods[names[0]].scores
-    return Replay(target, risk, log.frame(methods), scores, methods, log.order, log.timed, log)
+    result = Replay(target, risk, log.frame(methods), scores, methods, log.order, log.timed, log)
+    if not queue:
+        return result
+    predictions = result.predictions.assign(plan=methods[names[0]].plan)
+    return replace(result, predictions=predictions, queue=result.simulate_queue(processors))
+
+
+def _check_queue(target: str) -> None:
+    if target != "runtime":
+        raise InputError(f"a queue is simulated with limits on run time, not on {target}")
 
 
 def _interval(refresh: Any) -> float | None:
