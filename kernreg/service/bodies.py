@@ -1,23 +1,31 @@
 """The JSON bodies that the service takes, and their limits."""
 
+import codecs
 import json
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from kernreg.common.errors import InputError
+import orjson
+import pandas as pd
+
+from kernreg.common.errors import InputError, Row
 from kernreg.common.text import quoted
 from kernreg.common.units import MIB
 from kernreg.jobs.schema import our_name
+from kernreg.jobs.table import as_job_table
 
 MAX_QUESTION_BYTES = MIB
 MAX_RECORDS_BYTES = 16 * MIB
+_RECORDS_AT_ONCE = 1000
 
 Job = dict[str, Any]
 
 
-def read_json(body: bytes) -> Any:
+def read_json(body: bytes, loads: Callable[[bytes], Any] = orjson.loads) -> Any:
     """Any JSON value."""
     try:
-        return json.loads(body.decode("utf-8-sig"))
+        return loads(body.removeprefix(codecs.BOM_UTF8))
     except (ValueError, RecursionError) as error:
         raise InputError(f"the body is not JSON: {error}") from None
 
@@ -34,7 +42,8 @@ def check_job(job: Any) -> Job:
 
 def read_records(body: bytes) -> list[Job]:
     """The one or more records of a post."""
-    value = read_json(body)
+    # The hook is Python code, at which requests get their turn; a parser alone would hold them up.
+    value = read_json(body, partial(json.loads, object_hook=lambda job: job))
     records = value if isinstance(value, list) else [value]
     for number, record in enumerate(records, 1):
         if not any(map(our_name, check_job(record))):
@@ -42,3 +51,15 @@ def read_records(body: bytes) -> list[Job]:
     if not records:
         raise InputError("the list has no job")
     return records
+
+
+def as_table(records: list[Job]) -> pd.DataFrame:
+    """`as_job_table` in steps, since pandas lets no other thread run while it takes in a list."""
+    tables = []
+    for start in range(0, len(records), _RECORDS_AT_ONCE):
+        try:
+            tables.append(as_job_table(records[start : start + _RECORDS_AT_ONCE]))
+        except InputError as error:
+            parts = (Row(p.number + start) if isinstance(p, Row) else p for p in error.parts)
+            raise InputError(*parts) from None
+    return pd.concat(tables, ignore_index=True)

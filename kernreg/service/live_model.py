@@ -11,13 +11,13 @@ import pandas as pd
 
 from kernreg.common.errors import InputError, collected_warnings
 from kernreg.common.files import check_destination, locked
+from kernreg.common.text import escaped
 from kernreg.common.units import DAY, MINUTE
 from kernreg.common.validation import is_number
 from kernreg.jobs.policy import Policy
 from kernreg.jobs.predictor import JobPredictor
-from kernreg.jobs.table import as_job_table
 from kernreg.loading import load
-from kernreg.service.bodies import read_records
+from kernreg.service.bodies import as_table, read_records
 from kernreg.service.journal import Journal
 
 # Notes in the model's file say what it holds, and `kernreg update` passes them on.
@@ -58,7 +58,7 @@ class LiveModel:
         self._unsaved = True
         number = self._journal.append(body, _noted(self.predictor, _LAST_POST))
         _note(self.predictor, _LAST_POST, number)
-        return {**self.predictor.last_observed_._asdict(), "warnings": [*map(str, warnings)]}
+        return {**self.predictor.last_observed_._asdict(), "warnings": [*map(escaped, warnings)]}
 
     def accounting_start(self) -> int:
         """From when on, in seconds since 1970, Slurm's accounting may hold news for the model."""
@@ -120,6 +120,7 @@ class LiveModel:
         predictor = load(self._path)
         if not isinstance(predictor, JobPredictor):
             raise InputError(f"{self._path} is not a job model: fit one without --target")
+        predictor.n_jobs = 1  # the other cores are for answering, and for the scheduler
         if self._policy is not None:
             predictor.policy = self._policy
         return predictor
@@ -139,9 +140,9 @@ class LiveModel:
 
     def _observe(self, predictor: JobPredictor, body: bytes) -> None:
         records = read_records(body)
-        predictor.observe(records[0] if len(records) == 1 else records)
+        predictor.observe(records[0] if len(records) == 1 else as_table(records))
         if lowered := [record for record in records if record.get("asked_memory")]:
-            self._on_jobs(as_job_table(lowered))
+            self._on_jobs(as_table(lowered))
 
     def _version_on_disk(self) -> tuple[int, ...] | None:
         try:

@@ -1,18 +1,19 @@
 """The service's endpoints."""
 
 import asyncio
-import json
 import math
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 from urllib.parse import parse_qsl
 
+import orjson
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from kernreg import __version__
 from kernreg.common.errors import InputError
+from kernreg.common.text import escaped
 from kernreg.common.units import HOUR, readable_size
 from kernreg.common.validation import is_number
 from kernreg.jobs.policy import Policy
@@ -25,6 +26,7 @@ from kernreg.service.state import Service
 Endpoint = Callable[[Service, bytes, str | None], Awaitable[web.Response]]
 
 _JOBS_PER_TURN = 16  # of a list, before other callers get theirs
+_JSON = {"Content-Type": "application/json"}
 
 
 def build_app(service: Service, token: str | None = None) -> web.Application:
@@ -51,7 +53,7 @@ def build_app(service: Service, token: str | None = None) -> web.Application:
             except (Refusal, ValueError, OverflowError) as error:
                 status = error.status if isinstance(error, Refusal) else 400
                 service.metrics.refused.labels(status).inc()
-                return _json({"error": str(error)}, status)
+                return _json({"error": escaped(error)}, status)
             seconds.observe(time.perf_counter() - started)
             return response
 
@@ -79,12 +81,12 @@ async def _request(service: Service, body: bytes, user: str | None) -> web.Respo
     answers = []
     for number, job in enumerate(jobs, 1):
         try:
-            answers.append(json.dumps(predict(as_own(check_job(job), user))))
+            answers.append(predict(as_own(check_job(job), user)))
         except InputError as error:
             raise InputError(f"job {number}: {error}") from None
         if number % _JOBS_PER_TURN == 0:
             await asyncio.sleep(0)
-    return web.Response(text=f"[{', '.join(answers)}]", content_type="application/json")
+    return _json(answers)
 
 
 async def _jobs(service: Service, body: bytes, _: str | None) -> web.Response:
@@ -125,6 +127,8 @@ async def _metrics(service: Service, *_: Any) -> web.Response:
 
 
 async def _body(request: web.Request, limit: int) -> bytes:
+    if request.content.is_eof() and (request.content_length or math.inf) <= limit:
+        return request.content.read_nowait()  # as a rule it has come with the headers
     if limit != request.client_max_size:
         request = request.clone(client_max_size=limit)
     try:
@@ -136,5 +140,4 @@ async def _body(request: web.Request, limit: int) -> bytes:
 
 
 def _json(value: Any, status: int = 200) -> web.Response:
-    body = json.dumps(value).encode()
-    return web.Response(body=body, status=status, content_type="application/json")
+    return web.Response(body=orjson.dumps(value), status=status, headers=_JSON)

@@ -9,6 +9,7 @@ from job_logs import GIB, HOUR, around, series
 from kernreg import JobPredictor
 
 pytest.importorskip("aiohttp")
+pytest.importorskip("orjson")
 pytest.importorskip("prometheus_client")
 
 

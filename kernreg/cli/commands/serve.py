@@ -37,7 +37,7 @@ def serve(
     if socket is not None and (host or token_file):
         raise InputError("--host and --token-file apply only to --port")
     token = None if port is None else _token(token_file)
-    if not (find_spec("aiohttp") and find_spec("prometheus_client")):
+    if not all(map(find_spec, ("aiohttp", "orjson", "prometheus_client"))):
         raise InputError("the service needs its extra: pip install 'kernreg-jobs[serve]'")
 
     from kernreg.jobs.policy import as_policy
