@@ -28,6 +28,8 @@ COMMANDS = (
     "replay",
     "request",
     "forecast",
+    "serve",
+    "slurm",
     "record",
     "place",
     "generate",
@@ -60,8 +62,10 @@ def build_app() -> typer.Typer:
     )
     for name in COMMANDS:
         module = import_module(f"kernreg.cli.commands.{name}")
-        settings = getattr(module, "CONTEXT_SETTINGS", None)
-        app.command(name, context_settings=settings)(getattr(module, name))
+        if isinstance(command := getattr(module, name), typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name, context_settings=getattr(module, "CONTEXT_SETTINGS", None))(command)
     return app
 
 
