@@ -17,8 +17,8 @@ from kernreg.formats.reading import PartReader, job_log_parts, read_jobs
 
 def job_batches(client: Client, paths: Paths, **options: Any) -> Iterator[pd.DataFrame]:
     """The very tables of `read_job_batches`. A log that is one batch by its format is read here."""
-    joins = [absolute(path) for path in options.get("join") or ()]
-    if not (parts := job_log_parts(paths, **options | {"join": joins})):
+    options["join"] = [absolute(path) for path in options.get("join") or ()]
+    if not (parts := job_log_parts(paths, **options)):
         yield read_jobs(paths, **options)
         return
     token = uuid4().hex

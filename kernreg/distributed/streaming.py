@@ -55,9 +55,9 @@ def _merge(kind: Any, parts: list[States]) -> States:
     for states in parts:
         for key, state in states.items():
             by_group.setdefault(key, []).append(state)
-    for key, states in by_group.items():
-        if len(states) > 1:
-            by_group[key] = [reduce(kind.merge, map(kind.from_state, states)).to_state()]
+    for key, some in by_group.items():
+        if len(some) > 1:
+            by_group[key] = [reduce(kind.merge, map(kind.from_state, some)).to_state()]
     return {key: state for key, (state,) in by_group.items()}
 
 

@@ -53,7 +53,7 @@ def survey(client: Client, partitions: Partitions, inspect: Callable[[Part], Any
     # A table that was read whole has all its warnings in its first slice.
     for warning in added_up(warnings, sizes) if partitions.file else warnings[0]:
         reissue(warning)
-    filled = np.count_nonzero(sizes)
+    filled = sum(map(bool, sizes))
     outline = pd.DataFrame({name: _outline(firsts[name], filled) for name in names}, index=[0])
     outline.attrs = profiles[0].attrs
     typed = replace(partitions, dtypes=dict(outline.dtypes))

@@ -45,8 +45,13 @@ def serve(
 async def _serve(
     service: Service, app: web.Application, address: Path | Port, sacct_every: float | None
 ) -> None:
-    options = {"keepalive_timeout": _IDLE_SECONDS, "auto_decompress": False}
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=10, **options)
+    runner = web.AppRunner(
+        app,
+        access_log=None,
+        shutdown_timeout=10,
+        keepalive_timeout=_IDLE_SECONDS,
+        auto_decompress=False,
+    )
     await runner.setup()
     if isinstance(address, Port):
         await web.TCPSite(runner, *address).start()

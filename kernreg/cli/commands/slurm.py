@@ -10,7 +10,8 @@ from typer import Argument, Option, Typer
 from kernreg.cli.output import log_to_stderr, note, say
 from kernreg.common.errors import InputError
 from kernreg.common.text import counted
-from kernreg.schedulers.slurm.install import DEFAULT_SOCKET, hook, units, write_files
+
+DEFAULT_SOCKET = Path("/run/kernreg/socket")
 
 slurm = Typer(
     help="Advise or set the requests of a live Slurm's jobs.",
@@ -40,6 +41,7 @@ def install(
     """Write job_submit.lua and systemd's units."""
     from kernreg.jobs.policy import as_policy
     from kernreg.loading import load
+    from kernreg.schedulers.slurm.install import hook, units, write_files
 
     if load(model).kind != "jobs":
         raise InputError(f"{model} is not a job model: fit one without --target")

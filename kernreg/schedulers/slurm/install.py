@@ -13,7 +13,6 @@ from kernreg.common.text import CONTROL
 from kernreg.common.validation import check_choice
 
 MODES = ("advise", "apply", "time-min")
-DEFAULT_SOCKET = Path("/run/kernreg/socket")
 _MAX_SOCKET_BYTES = 107
 _OURS = "Written by `kernreg slurm install`"
 
@@ -62,7 +61,7 @@ def units(model: Path, socket: Path, user: str, policy: Path | None = None) -> d
     service = [
         f"ExecStart={_command([*serve, *(['--policy', policy.absolute()] if policy else [])])}"
     ]
-    if socket.parent == DEFAULT_SOCKET.parent:
+    if socket.parent == Path("/run/kernreg"):
         service.append("RuntimeDirectory=kernreg")
     follower = [
         f"ExecStart={_command(['slurm', 'follow', '--socket', socket])}",
