@@ -17,6 +17,7 @@ _MAY_RETURN = r"(?i)^\s*(REQUEUE|PREEMPT|NODE_FAIL|BOOT_FAIL|(RQ|PR|NF|BF)\b)"
 # Slurm sets Submit anew as it requeues a job, so an id that returns much later has been reused.
 _MAX_PAUSE = pd.Timedelta(days=1)
 _MAX_WAIT = pd.Timedelta(days=30)  # where the export does not tell when the attempt began
+_PEAKS = ("memory", "fullest_node_memory", "memory_is_bound", "tasks")
 _AT_SUBMISSION = ("start", "cpus", "nodes", "gpus", "requested_memory", "asked_memory")
 
 
@@ -97,7 +98,5 @@ def _join_parts(
         jobs.loc[last, name] = by_run[name].first().to_numpy()
     for name in jobs.columns.intersection(["runtime", "cpu_time"]):
         jobs.loc[last, name] = by_run[name].sum(min_count=1).to_numpy()
-    for name in jobs.columns.intersection(
-        ["memory", "fullest_node_memory", "memory_is_bound", "tasks"]
-    ):
+    for name in jobs.columns.intersection(_PEAKS):
         jobs.loc[last, name] = by_run[name].max().to_numpy()
