@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernreg.common.errors import collected_warnings
 from kernreg.common.units import MIB, MINUTE
-from kernreg.jobs.schema import LIMITS, OUTCOME_COLUMNS
+from kernreg.jobs.schema import LIMITS
 
 MIN_RUNS = 3
 _MIN_DAYS_NAMELESS = 5  # without a name, one user's different scripts look alike
@@ -18,6 +17,7 @@ _AFTER_A_KILL = 2.0
 _WORTH_A_CHANGE = 0.8  # of the present request
 _BUSY_ENOUGH = 0.8  # of its cores, for the busiest recent run
 _HANGING = 0.02  # of one core
+_SCRIPT = ["user", "name", "cpus"]
 _NAMES = {"runtime": ("time", "timeout"), "memory": ("memory", "out_of_memory")}
 _FLOORS = {"runtime": 10 * MINUTE, "memory": 256 * MIB}
 _ROUND_MINUTES = np.array([10, 15, 20, 30, 45, 60, 90, 120, 150])
@@ -33,19 +33,20 @@ def script_numbers(jobs: pd.DataFrame) -> "pd.Series[int]":
 def advise(jobs: pd.DataFrame, scripts: "pd.Series[int]", model: Any = None) -> pd.DataFrame:
     """A row for each script, indexed by its number, from finished jobs in the order of their end.
 
-    A suggestion is the greatest need of the recent runs with headroom, and at least the `model`'s
-    request for the latest. It is above the present request only where that has proved too small.
+    A suggestion is the greatest need of the recent runs with headroom, or the `model`'s standing
+    request. It is above the present request only where that has proved too small.
     """
     every = jobs.groupby(scripts)
     recent = jobs[~(jobs["end"] < every["end"].transform("max") - _RECENT)]
     latest = every.tail(1)
     latest = latest.set_axis(scripts[latest.index]).sort_index()
     of_recent, completed = scripts[recent.index], recent["state"] == "completed"
-    advice, predicted = latest[["user", "name", "cpus"]].copy(), {}
-    if model is not None and len(latest):
-        described = latest.drop(columns=[*OUTCOME_COLUMNS, "submit", "job_id"], errors="ignore")
-        with collected_warnings():  # about the columns that we have added
-            predicted = model.predict(described)
+    advice = latest[_SCRIPT].copy()
+    standing = advice
+    if model is not None:
+        standing = advice.merge(model.standing_requests(_SCRIPT), "left", _SCRIPT).set_axis(
+            advice.index
+        )
     # Memory is requested by the node, so every node gets what the fullest needs.
     spread = recent["fullest_node_memory"] * recent["nodes"]
     needs = {"runtime": recent["runtime"], "memory": np.fmax(recent["memory"], spread)}
@@ -59,7 +60,9 @@ def advise(jobs: pd.DataFrame, scripts: "pd.Series[int]", model: Any = None) -> 
         trusted = measured.groupby(of_recent).sum() >= MIN_RUNS
         vague = latest["name"].isna() & (days < _MIN_DAYS_NAMELESS)
         need = (most * (_HEADROOM + _DOUBT / days)).where(trusted)
-        need = np.maximum(need, np.fmax(predicted.get(f"{target}_request", 0), _FLOORS[target]))
+        need = np.maximum(need, _FLOORS[target])
+        if (listed := standing.get(f"{target}_request")) is not None:
+            need = np.maximum(listed, most).fillna(need)  # the model may be older than the log
         need = _round_up(need, target)
         need = need.mask((need > _WORTH_A_CHANGE * own) | (trusted & vague), own)
         if target == "memory":  # where limits are not enforced, jobs live on beyond them

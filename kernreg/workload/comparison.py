@@ -51,9 +51,11 @@ class Comparison:
     values: list[Deviation]
     omitted: int
 
-    def table(self) -> tuple[list[str], list[list[str]]]:
-        """A header and rows of text, with all jobs last."""
-        whole = Deviation("all", self.jobs, self.ratio, self.exceeded, False)
+    def table(self, most: int = _MAX_VALUES) -> tuple[list[str], list[list[str]]]:
+        """A header and rows of text for the first values, then for all jobs."""
+        whole = Deviation(
+            f"all {len(self.values) + self.omitted:,}", self.jobs, self.ratio, self.exceeded, False
+        )
         rows = [
             [
                 v.value,
@@ -62,7 +64,7 @@ class Comparison:
                 percent(v.exceeded),
                 "yes" if v.stands_out else "",
             ]
-            for v in (*self.values, whole)
+            for v in (*self.values[:most], whole)
         ]
         return [self.column, "jobs", "actual / expected", "requests exceeded", "stands out"], rows
 

@@ -111,7 +111,7 @@ def usage(
         where: Only jobs with these values, such as `{"user": "ann", "state": ["failed", "TO"]}`.
             Nothing in the result comes from any other user's jobs, unless through `model`. A
             `job_id` may also be that of an array, or the name of an output file.
-        model: A JobPredictor. No suggestion to lower a request is then below the model's own.
+        model: A JobPredictor. Its calibrated standing requests are suggested, where it has them.
         columns: Further columns of the table to show in `Usage.jobs`.
     """
     if model is not None and getattr(model, "kind", "") != "jobs":

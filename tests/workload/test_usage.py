@@ -126,9 +126,11 @@ def test_advice_starts_from_the_users_own_request_and_the_fullest_node():
     assert suggestions(wide)[1:] == (pytest.approx(np.nan, nan_ok=True), 5)
 
 
-def test_a_model_can_only_make_advice_more_careful():
+def test_a_models_standing_requests_and_policy_replace_the_rule():
     model = kernreg.JobPredictor(search=False).observe(script([4 * 3600] * 40))
-    assert 4 <= suggestions(script([3600] * 60), model=model)[0] <= 10
+    assert 4 <= suggestions(script([3600] * 60), model=model)[0] <= 6
+    model.policy = kernreg.Policy(exempt_users=["ann"])
+    assert suggestions(script([3600] * 60), model=model)[::2] == (10, 64)
 
 
 def test_memory_that_is_no_measurement_is_left_out():

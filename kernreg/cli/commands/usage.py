@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from kernreg.cli.inputs import Reading, reads_tables
+from kernreg.cli.job_options import split_names
 from kernreg.cli.output import note, print_json, print_table, progress_bar, say
 from kernreg.cli.reporting import ReportPath, check_report, save_report
 from kernreg.common.errors import InputError
@@ -64,7 +65,7 @@ def usage(
         int, typer.Option(min=0, help="The most rows of a table to print; 0 is all.")
     ] = _ROWS,
     model: Annotated[
-        Path | None, typer.Option(help="Suggest no less than this job model would request.")
+        Path | None, typer.Option(help="Suggest this job model's standing requests.")
     ] = None,
     output: Annotated[
         Path | None,
@@ -119,7 +120,7 @@ def usage(
 
 
 def _split(values: list[str] | None) -> list[str]:
-    return [name.strip() for value in values or () for name in value.split(",")]
+    return split_names(values) or []
 
 
 def _conditions(ids: list[str] | None, *options: list[str] | None) -> dict[str, list[str]]:
