@@ -1,5 +1,6 @@
 """A workload analysis as text: for each target a table of all groups, then their details."""
 
+from textwrap import fill
 from typing import TYPE_CHECKING
 
 from kernreg.cli.output import figure, print_table, say
@@ -10,7 +11,7 @@ from kernreg.common.units import GIB, MIB
 if TYPE_CHECKING:
     from kernreg.workload.analysis import Analysis, Studies, TargetAnalysis
 
-_MAX_VALUES = 16
+_MAX_VALUES = 12
 _VERDICTS = {True: "yes", False: "no", None: "-"}
 
 
@@ -38,11 +39,8 @@ def print_analysis(analysis: "Analysis") -> None:
         _print_summary(studies, size)
         for found in analysis.comparisons[target]:
             say(f"\n{title}: actual over expected, by {escaped(found.column)}")
-            header, rows = found.table()
-            print_table(
-                header, rows if len(rows) <= _MAX_VALUES else [*rows[: _MAX_VALUES - 1], rows[-1]]
-            )
-            say(found.finding() or "None stands out.")
+            print_table(*found.table(_MAX_VALUES))
+            say(fill(found.finding() or "None stands out.", 100))
         for group, study in studies:
             say(f"\n{title}: {escaped(group.name)}")
             _print_shape(study, unit, size)

@@ -13,7 +13,7 @@ if find_spec("matplotlib") is None:
 
 from kernreg.report.plots.comparisons import plot_comparison
 from kernreg.report.plots.models import plot_predictions, plot_search, plot_theta, plot_weights
-from kernreg.report.plots.replays import plot_accumulated_error, plot_risk_curve
+from kernreg.report.plots.replays import plot_accumulated_error, plot_queue, plot_risk_curve
 from kernreg.report.plots.workloads import plot_by_run, plot_distribution, plot_over_requests
 from kernreg.report.writing import write_report
 
@@ -24,6 +24,7 @@ __all__ = [
     "plot_distribution",
     "plot_over_requests",
     "plot_predictions",
+    "plot_queue",
     "plot_risk_curve",
     "plot_search",
     "plot_theta",

@@ -96,12 +96,13 @@ class Subject:
         The target is in the column `actual`, and the job's own request for it in `limit`.
         """
         if self.kind == "replay":
-            table, actual = self.result.jobs, self.result.predictions["actual"]
+            table, predictions = self.result.jobs, self.result.predictions
+            actual, limit = predictions["actual"], predictions.get("limit")
         else:
             table = self.result.records()
-            actual = table[self.target]
+            actual, limit = table[self.target], table.get(LIMITS.get(self.target))
             actual = actual.where((actual > 0) & table["state"].isin(FINAL_STATES))
-        table = table.assign(actual=actual, limit=table.get(LIMITS.get(self.target)))
+        table = table.assign(actual=actual, limit=limit)
         return table.loc[np.isfinite(actual), [name for name in table if has_values(table, name)]]
 
     def copies_requests(self) -> bool:

@@ -7,8 +7,9 @@ from typing import Any
 from kernreg.common.errors import InputError
 from kernreg.common.files import PathLike, check_destination, replacing
 from kernreg.report.pages.analysis import analysis_page
-from kernreg.report.pages.jobs import predictor_page, replay_page
+from kernreg.report.pages.jobs import predictor_page
 from kernreg.report.pages.model import model_page
+from kernreg.report.pages.replay import replay_page
 from kernreg.report.pages.usage import usage_page
 from kernreg.report.results import KINDS, REGRESSORS, Subject
 
@@ -36,7 +37,8 @@ def write_report(
         X, y: For a regressor, rows on which to compare its estimates with the actual values.
             A kernel model needs none: each of its own rows is estimated from the others.
         title: What the data is called, for the heading.
-        compare: For a replay or a JobPredictor, the columns by which to show actual over expected.
+        compare: The columns by which to plot actual over expected. Default: those of site, version
+            and the like in which something stands out. An analysis must have compared them.
     """
     subject = Subject.of(result, *KINDS, X=X, y=y)
     subject = replace(subject, compare=[compare] if isinstance(compare, str) else compare)

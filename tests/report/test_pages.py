@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from report_reading import HOSTILE, batch_log, page_of, runs
+from report_reading import HOSTILE, ReadPage, batch_log, page_of, runs
 
 import kernreg
 from kernreg.common.display import Quantity, compared, percent
+from kernreg.jobs.methods.choice import METHODS
 from kernreg.report import write_report
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
@@ -19,10 +20,20 @@ HARMLESS_TAGS = {
 }
 
 
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Figures are made, and not turned into pixels, which takes most of a page's time."""
+    monkeypatch.setattr("kernreg.report.page.png", lambda figure: b"")
+
+
 def test_a_replay_of_a_batch_log(log_replay, tmp_path):
     page, scores = page_of(log_replay, tmp_path), log_replay.scores
     assert f"reserved {1 - scores['reserved'] / 36000:.0%} less than users' own" in page.conclusion
-    assert f"{scores['core_hours_saved']:,.0f} core-hours fewer" in page.conclusion
+    assert f"{scores['core_hours_saved']:,.0f} fewer core-hours reserved" in page.conclusion
+    assert "Over 480 jobs from 2024-01-06 to 2024-01-25" in page.conclusion
+    assert f"lost {percent(scores['work_killed'])} of the work" in page.conclusion
+    assert log_replay.policy_in_words in page.conclusion
+    assert page.row("Of jobs under 1 h")[1] == percent(scores["killed_short"])
     assert "3 of the 5 users: eve, dee and cy" in page.conclusion
     assert page.row("eve")[1:3] == ["120", "6,000"]
     for title in ("by risk", "over-requests", "Accumulated", "against actual", "weights", "Search"):
@@ -31,6 +42,45 @@ def test_a_replay_of_a_batch_log(log_replay, tmp_path):
     assert page.tags <= HARMLESS_TAGS
     assert all(image["src"].startswith("data:image/png;base64,") for image in page.images)
     assert "url(" not in page.source and "://" not in page.source
+
+
+def test_a_replay_opens_with_the_waiting_saved(tmp_path):
+    jobs = batch_log(jobs=300).assign(cpus=[1, 8, 3] * 100)
+    jobs["submit"] = jobs["submit"].min() + (jobs["submit"] - jobs["submit"].min()) * 0.33
+    result = kernreg.replay(jobs, processors=8, search=False)
+    waits = [result.queue.scores["in_order"][name]["wait"] for name in ("plan", "users")]
+    page = page_of(result, tmp_path)
+    assert f"mean wait would have been {compared(*waits, 'under users')}" in page.conclusion
+    assert page.shows("simulated queue of 8") and page.row("true run times")
+
+
+@pytest.mark.parametrize("method", METHODS[1:])
+def test_every_method_has_both_pages(method, tmp_path, undrawn):
+    jobs = batch_log(jobs=120).assign(name="fold", file_size=np.arange(120) % 7 + 1.0)
+    jobs["memory"] = 2**20 * (50 + jobs["file_size"])
+    result = kernreg.replay(jobs, "memory", method, search=False)
+    assert (
+        f"killed {percent(result.scores['killed'])} of them" in page_of(result, tmp_path).conclusion
+    )
+    if method == "workflow":
+        page = ReadPage(tmp_path / "page.html")
+        shares = [percent(result.scores[key]) for key in ("quality", "failed")]
+        assert page.row("kernreg, workflow method")[1:] == shares
+        assert page.row("file_size")[1].startswith("+")
+    model = kernreg.JobPredictor(method, ["runtime"], search=False).observe(jobs)
+    page = page_of(model, tmp_path, compare="user")
+    assert model.summary()["policy"] in page.conclusion and page.shows("over expected, by user")
+
+
+def test_sites_whose_benchmark_is_wrong_stand_out(tmp_path, undrawn):
+    jobs = kernreg.synthetic_jobs(8000, job_type="simulation")
+    for result in (kernreg.analyze(jobs, [], targets="time_per_event"), kernreg.replay(jobs)):
+        page = page_of(result, tmp_path)
+        sites = {row[0]: row[1:] for row in page.rows if row[0].startswith("SITE.")}
+        assert {site for site, row in sites.items() if "yes" in row} == {
+            f"SITE.0{n}" for n in range(1, 5)
+        }
+        assert "SITE.03 (1." in page.conclusion
 
 
 def test_a_replay_of_a_production(year_replay, tmp_path):
@@ -54,7 +104,7 @@ def test_an_analysis(year, year_analysis, tmp_path):
     for feature, before, after in zip(theta.features, theta.before, theta.after, strict=True):
         kept = "dropped" if after is None else f"{after:.3g}"
         assert page.row(feature)[1:3] == [f"{before:.3g}", kept]
-    assert len(page.images) == 4
+    assert len(page.images) == 5 and page.shows("Actual over expected, by version")
 
 
 def test_a_kernel_fit_is_the_same_page_after_loading(kernel, tmp_path):

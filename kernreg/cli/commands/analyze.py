@@ -7,6 +7,7 @@ import typer
 
 from kernreg.cli.analysis_text import print_analysis
 from kernreg.cli.inputs import Reading, reads_tables
+from kernreg.cli.job_options import split_names
 from kernreg.cli.output import print_json, progress_bar
 from kernreg.cli.reporting import Compare, ReportPath, check_report, save_report
 
@@ -49,23 +50,19 @@ def analyze(
     from kernreg.workload import analysis
 
     check_report(report, jobs)
-    columns = _split(by)
+    columns = split_names(by)
     with progress_bar():
         result = analysis.analyze(
             reading.jobs(jobs),
             [] if columns == ["none"] else columns,
-            targets=_split(target),
-            features=_split(features),
+            targets=split_names(target),
+            features=split_names(features),
             threshold=threshold,
             max_groups=max_groups,
-            compare=_split(compare),
+            compare=split_names(compare),
         )
     if as_json:
         print_json(result.to_dict())
     else:
         print_analysis(result)
-    save_report(report, result, jobs)
-
-
-def _split(values: list[str] | None) -> list[str] | None:
-    return [name.strip() for value in values for name in value.split(",")] if values else None
+    save_report(report, result, jobs, compare=split_names(compare))

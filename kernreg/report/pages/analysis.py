@@ -1,6 +1,7 @@
 """The page of an analysis: all groups side by side, then the largest one by one."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from kernreg.common.display import UNKNOWN, Quantity, compared, percent
 from kernreg.common.text import counted, in_words
@@ -20,7 +21,7 @@ def analysis_page(subject: Subject, title: str | None) -> Page:
     page, analysis = Page("Workload analysis", title, subject.synthetic), subject.result
     by_target = {target: studies for target, studies in analysis.studies().items() if studies}
     for target, studies in by_target.items():
-        subject = Subject.of(analysis, "analysis", target=target)
+        subject = replace(Subject.of(analysis, "analysis", target=target), compare=subject.compare)
         quantity, studies = subject.quantity, sorted(studies, key=lambda pair: -pair[0].jobs)
         _conclude(page, studies, quantity, len(analysis.groups) + analysis.omitted_groups > 1)
         with page.section(quantity.title):

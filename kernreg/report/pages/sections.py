@@ -9,7 +9,7 @@ from kernreg.report.estimates import Pairs
 from kernreg.report.page import Page, name
 from kernreg.report.plots import comparisons, models, workloads
 from kernreg.report.plots.canvas import MAX_LABEL
-from kernreg.report.results import Subject
+from kernreg.report.results import NothingToShow, Subject
 from kernreg.workload.comparison import LIKE_JOBS
 from kernreg.workload.distribution import GaussianFit, Histogram
 from kernreg.workload.feature_study import ThetaRow
@@ -156,22 +156,26 @@ def over_requests(page: Page, subject: Subject) -> str:
 
 
 def actual_over_expected(page: Page, subject: Subject, level: int) -> None:
-    """Add a section for each column that is compared, and conclude what stands out."""
+    """Add the columns that were asked for, and those in which something stands out."""
     against = (
         "Expected is kernreg's estimate, and a job exceeded its request if it needed more than "
         "kernreg asked for."
         if subject.kind == "replay"
         else LIKE_JOBS
     )
-    for found in comparisons.comparisons_of(subject, subject.compare):
-        with page.section(f"Actual over expected, by {name(found.column)}", level):
+    every = comparisons.comparisons_of(subject, subject.compare)
+    with page.section("Actual over expected", level):
+        if not every:
+            raise NothingToShow("these jobs differ in nothing that is compared")
+        page.say(against)
+        if even := [name(found.column) for found in every if not found.finding()]:
+            page.say(f"Nothing stands out by {in_words(even)}.")
+        for found in every:
             if finding := found.finding():
                 page.conclude(f"{subject.quantity.title}: {finding[0].lower()}{finding[1:]}")
-            page.say(finding or f"No {name(found.column)} stands out.")
-            page.figure(comparisons.draw_comparison(subject, found), against)
-            page.table(*found.table())
-            if found.omitted:
-                page.note(f"{counted(found.omitted, 'further value')} not shown.")
+            if finding or subject.compare:
+                page.figure(comparisons.draw_comparison(subject, found))
+                page.table(*found.table(comparisons.MAX_BARS))
 
 
 def drift_table(page: Page, shifts: Sequence[Drift], quantity: Quantity) -> None:

@@ -14,7 +14,7 @@ from kernreg.report.results import NothingToShow, Subject
 from kernreg.workload import comparison
 from kernreg.workload.comparison import Comparison
 
-_MAX_BARS = 15
+MAX_BARS = 15
 
 
 def plot_comparison(result: Any, column: str | None = None, target: str | None = None) -> Figure:
@@ -63,7 +63,7 @@ def comparisons_of(subject: Subject, columns: Sequence[str] | None) -> list[Comp
 
 def draw_comparison(subject: Subject, found: Comparison) -> Figure:
     """A bar from 1 to each value's ratio, with its share of requests exceeded at the right."""
-    shown = sorted(found.values[:_MAX_BARS], key=lambda each: -each.ratio)
+    shown = sorted(found.values[:MAX_BARS], key=lambda each: -each.ratio)
     axes, ratios = canvas.bar_chart([each.value for each in shown]), [each.ratio for each in shown]
     colours = [canvas.RED if each.stands_out else canvas.PALE for each in shown]
     axes.barh(range(len(shown)), np.subtract(ratios, 1), 0.68, left=1, color=colours)

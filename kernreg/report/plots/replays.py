@@ -8,7 +8,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from kernreg.common.display import percent
+from kernreg.common.display import Quantity, percent
+from kernreg.jobs.evaluation.queue import ORDERS, PLANNERS, QueueReplay
 from kernreg.jobs.evaluation.replay import Replay
 from kernreg.jobs.methods.productions.drift import Drift
 from kernreg.report.plots import canvas
@@ -75,8 +76,38 @@ def mark_drift(axes: Axes, shifts: Sequence[tuple[float, Drift]]) -> None:
             )
 
 
+def plot_queue(result: Replay) -> Figure:
+    """The mean wait under each kind of limit, in the replay's queue or in one simulated now."""
+    subject = Subject.of(result, "replay")
+    return draw_queue(subject, result.queue or result.simulate_queue())
+
+
+def draw_queue(subject: Subject, queue: QueueReplay) -> Figure:
+    """Two bars for each kind of limit: one for each order of backfilling."""
+    axes, quantity = canvas.bar_chart(list(PLANNERS.values())), Quantity.of("runtime")
+    axes.figure.set_figheight(3.8)  # type: ignore[union-attr]
+    size = canvas.linear_axis(
+        axes.xaxis, "Mean wait", quantity, queue.scores["in_order"]["users"]["wait"]
+    )
+    for order, offset, colour in zip(
+        ORDERS, (-0.19, 0.19), (canvas.BLUE, canvas.PALE), strict=True
+    ):
+        waits = np.array([queue.scores[order][name]["wait"] for name in PLANNERS])
+        label = f"backfilling {order.replace('_', ' ')}"
+        bars = axes.barh(
+            np.arange(len(waits)) + offset, waits / size, 0.38, color=colour, label=label
+        )
+        axes.bar_label(
+            bars, list(map(quantity.show, waits)), padding=4, fontsize=9, color=canvas.INK
+        )
+    axes.margins(x=0.12)
+    return canvas.finish(
+        axes, f"Waiting in a simulated queue of {queue.processors:,} processors", subject
+    )
+
+
 def plot_risk_curve(result: Replay) -> Figure:
-    """The share of jobs killed against what is reserved. It replays the log at seven risks."""
+    """The share of jobs killed against what is reserved. It replays the log at each risk."""
     return draw_risk_curve(Subject.of(result, "replay"), risk_curve(result))
 
 
