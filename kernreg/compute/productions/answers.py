@@ -34,6 +34,7 @@ _MIN_SIMILAR, _MIN_FOR_CEILING = 5, 20
 _OWN_NODES = 50.0  # jobs, after which a group's own mix of nodes counts as much as its family's
 # Variances of effects come from few groups, and all jobs of a new group err together.
 _CAUTION = 1.1
+_NEGLIGIBLE = 0.001  # a variance this far below the squared margin is not worth a logarithm
 
 
 @inlined
@@ -135,7 +136,7 @@ def _similar(m: Tables, f: int, job: np.ndarray) -> tuple[int, float]:
     return labels, m.groups[f, t.COUNT]
 
 
-@inner
+@inlined
 def answer(
     m: Tables,
     job: np.ndarray,
@@ -169,7 +170,8 @@ def answer(
     variance = steps[t.LEVEL_VARIANCE]
     if view & t.KNOWS_SITE:
         variance += m.groups[f, t.NOISE] / m.parts[site, t.COUNT]
-    margin = np.sqrt(noise**2 + _CAUTION * variance * normal_quantile(risk) ** 2)
+    z = normal_quantile(risk) if variance > _NEGLIGIBLE * noise**2 else 2.0
+    margin = np.sqrt(noise**2 + _CAUTION * variance * z**2)
     if taught:
         chance = _RECENT_CHANCE * np.sqrt(m.groups[g, t.NOISE])
         margin += max(m.groups[g, t.RECENT] - chance, 0.0)
@@ -192,7 +194,7 @@ def answer(
         # Huge ratios come from tiny estimates, and would be absurd when applied to a large one.
         unseen = max(1 / (risk * m.groups[g, t.SINCE]), 1.0) ** 0.4
         largest = m.groups[g, t.LARGEST] * steps[t.SIZE] * max(node, 1.0) * unseen
-        doubt = np.exp(normal_quantile(risk) * np.sqrt(variance))
+        doubt = np.exp(z * np.sqrt(variance))
         request = min(request, max(2 * estimate, largest * doubt))
     if g >= 0:
         request = _with_floors(m.groups[g], job, now, estimate, request, steps)
@@ -228,26 +230,27 @@ def answer_all(
     arrays: tuple,
     jobs: np.ndarray,
     extra: np.ndarray,
-    risks: tuple[float, float, float],
-    now: float,
+    call: tuple[float, float, float, float, float],
     explained: bool,
 ) -> np.ndarray:
     """Forecasts for n jobs, of shape (n, FORECAST_COLUMNS); if `explained`, their steps follow.
 
     Args:
         jobs: (job columns, n).
-        extra: (2, n): each job's own limit, and the kernel's correction.
-        risks: The model's risk and work risk, and the factor on both for this call.
+        extra: (2, n): each job's own limit, and the kernel's correction; or empty.
+        call: The model's risk and work risk, this call's factor on both, the present time, and the
+            jobs' own limit if `extra` is empty.
     """
     m = Tables(*arrays)
     width, n = jobs.shape
     job, steps = np.empty(width), np.zeros(t.LABEL_VARIANCES + int(m.settings[t.N_LABELS]))
     out = np.zeros((n, codes.FORECAST_COLUMNS + explained * len(steps)))
-    risk = min(adjusted_risk(m.totals, risks[0], risks[1]) * risks[2], 0.5)
+    risk = min(adjusted_risk(m.totals, call[0], call[1]) * call[2], 0.5)
     for i in range(n):
         for j in range(width):
             job[j] = jobs[j, i]
-        answer(m, job, (risk, extra[0, i], extra[1, i], now), steps, out[i])
+        limit, correction = (extra[0, i], extra[1, i]) if len(extra) else (call[4], 0.0)
+        answer(m, job, (risk, limit, correction, call[3]), steps, out[i])
         for j in range(explained * len(steps)):
             out[i, codes.FORECAST_COLUMNS + j], steps[j] = steps[j], 0.0
     return out

@@ -80,8 +80,7 @@ def learn(
             if view & known == view:
                 seen = site if view & t.KNOWS_SITE or (view and job[t.SITE] == 0) else -1
                 factor = nodes.node_factor(m, family, seen, speed * (view >= t.KNOWS_POWER), usual)
-                add_error(own[view], ratio / factor)
-                add_error(lent[view], ratio / factor)
+                add_error(own[view], lent[view], ratio / factor)
         _note_error(row, family, np.log(ratio / node), ratio / usual - 1)
         if row[t.COUNT] >= _MIN_FOR_SITES and (speed or job[t.SITE]):
             nodes.learn_site(m, family, job[t.SITE], speed, ratio)
@@ -199,7 +198,16 @@ def learn_cost(
     largest = int(m.totals[t.LARGEST_FAMILY])
     if largest < 0 or family[t.COUNT] > m.groups[largest, t.COUNT]:
         m.totals[t.LARGEST_FAMILY] = f
-    return bool(row[t.SINCE] <= _YOUNG or row[t.UNFITTED] >= _REFIT_AFTER or _has_news(row))
+    stale = row[t.SINCE] <= _YOUNG or row[t.UNFITTED] >= _REFIT_AFTER
+    return bool(_has_news(row) or (stale and _has_spread(moments)))
+
+
+@inlined
+def _has_spread(moments: np.ndarray) -> bool:
+    varied = False
+    for j in range(moments.shape[1] - 1):
+        varied |= moments[COMOMENT, j, j] > 0
+    return varied
 
 
 @inlined
@@ -291,11 +299,9 @@ def _choose_unit(row: np.ndarray, family_moments: np.ndarray, relative: float) -
 def _refit(m: Tables, g: int, work: np.ndarray) -> None:
     """Fit the slopes, once there are four rows for each unknown; until then the mean stands."""
     body, p = own_body(m, g), m.models.shape[2]
-    moments, varied = m.moments[body], False
+    moments = m.moments[body]
     m.groups[g, t.UNFITTED] = 0
-    for j in range(p):
-        varied |= moments[COMOMENT, j, j] > 0
-    if varied and moments[WEIGHT, p, p] + m.groups[g, t.BORROWED] >= 4 * (p + 1):
+    if _has_spread(moments) and moments[WEIGHT, p, p] + m.groups[g, t.BORROWED] >= 4 * (p + 1):
         fit_model(moments, m.settings[t.THRESHOLD], m.models[body], work)
 
 

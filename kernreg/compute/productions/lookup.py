@@ -192,8 +192,13 @@ def part_label(m: Tables, k: int, label: float) -> float:
 
 @compiled
 def enter_all(arrays: tuple) -> None:
-    """Fill `slots` afresh."""
-    m = Tables(*arrays)
+    """`fill_slots`, from Python."""
+    fill_slots(Tables(*arrays))
+
+
+@inner
+def fill_slots(m: Tables) -> None:
+    """Enter every group, family and part afresh."""
     for which in range(3):
         for slot in range(m.slots.shape[1]):
             m.slots[which, slot] = -1

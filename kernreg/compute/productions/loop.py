@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernreg.compute.jit import compiled, inlined
+from kernreg.compute.jit import compiled, inlined, inner
 from kernreg.compute.productions import tables as t
 from kernreg.compute.productions.answers import SMALL_GROUP, answer
 from kernreg.compute.productions.effects import withdraw
@@ -23,7 +23,7 @@ from kernreg.compute.productions.learning import (
 )
 from kernreg.compute.productions.lookup import (
     add_group,
-    enter_all,
+    fill_slots,
     find_group,
     knows_more,
     take_labels,
@@ -38,6 +38,7 @@ from kernreg.compute.streaming.least_squares import workspace
 TRACE_SIMILAR, TRACE_COST, TRACE_RESIDUAL = range(3)
 # Entries of a position: how many jobs have been submitted, have ended and have raised an alarm.
 SUBMITTED, ENDED, ALARMS = range(3)
+_DONE, _FULL = -1, -2
 _TURNAROUND_JOBS = 2000.0
 
 
@@ -94,14 +95,34 @@ def live_through(
     width, p = len(jobs.columns), m.models.shape[2]
     job, work, notes = np.empty(width + 1), workspace(p), np.empty(5)
     steps = np.empty(t.LABEL_VARIANCES + width)
-    position = out.position
+    while True:
+        g = _run(m, jobs, out, calibration, risks, stops, job, steps, notes)
+        if g < 0:
+            return g == _DONE
+        refresh(m, g, job, work)
+
+
+@inner
+def _run(
+    m: Tables,
+    jobs: Jobs,
+    out: Outputs,
+    calibration: np.ndarray,
+    risks: tuple[float, float],
+    stops: tuple[int, int, int],
+    job: np.ndarray,
+    steps: np.ndarray,
+    notes: np.ndarray,
+) -> int:
+    """The part that allocates nothing. Returns a group that is due a refresh, or why it ends."""
+    position, width = out.position, len(jobs.columns)
     while position[SUBMITTED] < stops[0] or position[ENDED] < stops[1]:
         i = position[ENDED]
         ending = i < stops[1] and (
             position[SUBMITTED] == stops[0] or jobs.end[i] <= jobs.known_until[position[SUBMITTED]]
         )
         if ending and not has_room(m, stops[2]):
-            return False
+            return _FULL
         if not ending:
             i = jobs.by_submit[position[SUBMITTED]]
         position[ENDED if ending else SUBMITTED] += 1
@@ -124,12 +145,12 @@ def live_through(
         elif teaches and knows_more(m, g, job):
             withdraw(m, g)
             take_labels(m, g, job)
-            enter_all(arrays)
+            fill_slots(m)
         if g >= 0:
             _note_end(m.groups[g], jobs.submit[i], jobs.end[i], teaches)
         if teaches and _learn(m, g, jobs, out, i, job, steps, notes):
-            refresh(m, g, job, work)
-    return True
+            return g
+    return _DONE
 
 
 @inlined

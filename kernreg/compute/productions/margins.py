@@ -25,14 +25,14 @@ _WORK_JOBS, _MAX_WORK = 20_000.0, 50.0
 
 
 @inlined
-def add_error(errors: np.ndarray, ratio: float) -> None:
-    """Count one ratio of actual to estimate. Old errors fade."""
-    errors[0] += 1
-    if ratio > 1:
-        for b in range(1, int(min(_PER_ROOT * np.sqrt(np.log(ratio)), BINS - 2.0)) + 2):
-            errors[np.uint64(b)] += 1
-    if errors[0] > _MEMORY:
-        thin_errors(errors, _MEMORY / 2)
+def add_error(own: np.ndarray, family: np.ndarray, ratio: float) -> None:
+    """Count one ratio of actual to estimate in two histograms. Old errors fade."""
+    last = int(min(_PER_ROOT * np.sqrt(np.log(ratio)), BINS - 2.0)) + 1 if ratio > 1 else 0
+    for errors in (own, family):
+        for b in range(np.uint64(last + 1)):
+            errors[b] += np.float32(1)
+        if errors[0] > _MEMORY:
+            thin_errors(errors, _MEMORY / 2)
 
 
 @inner

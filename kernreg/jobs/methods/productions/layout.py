@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Self
@@ -23,6 +23,8 @@ from kernreg.jobs.methods.productions.columns import (
 from kernreg.jobs.methods.protocol import Options
 from kernreg.jobs.new_jobs import NewJobs
 from kernreg.jobs.records import Records
+from kernreg.jobs.schema import LABEL_COLUMNS, SCHEMA
+from kernreg.jobs.values import read_label
 
 PRODUCTION_GROUPS = ("production", "event_type", "version", "job_type", "site")
 BATCH_GROUPS = ("user", "name", "queue")
@@ -91,7 +93,7 @@ class Layout:
             if name in _RUN_CONDITIONS
             or (name in records.further and is_run_condition(records[name], records["run"]))
         ]
-        return cls(groups, tuple(features), tuple(conditions), "events" in named)
+        return _interned(cls(groups, tuple(features), tuple(conditions), "events" in named))
 
     @cached_property
     def is_batch(self) -> bool:
@@ -106,8 +108,9 @@ class Layout:
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
-        """The column behind each row of a matrix of jobs."""
-        fixed = ("events", "cpus", "hs06", "site", "", "job_type")
+        """The column behind each row of a matrix of jobs, or ""."""
+        site, job_type = (name if name in self.groups else "" for name in ("site", "job_type"))
+        fixed = ("events", "cpus", "hs06", site, "", job_type)
         return (*fixed, *(names[-1] for names in self.labels), *self.features)
 
     def settings(self, options: Options) -> np.ndarray:
@@ -140,56 +143,85 @@ class Layout:
 
     def of_records(self, records: Records) -> np.ndarray:
         """The jobs as a matrix with a column for each."""
+        if len(records) == 1:
+            job = {name: column.item() for name, column in records.columns.items()}
+            for name in (job.keys() & self.groups) - {"cpus"}:
+                value = job[name]
+                job[name] = records.texts[value] if type(value) is int else read_label("", value)
+            return self._of_job(job)
 
         def label(name: str) -> np.ndarray:
             if not records.is_label(name):
                 return _hashes(labels_of(pd.Series(records[name])))
             return _hashes(Labels(records[name], records.texts))
 
-        if len(records) > 1:
-            return self.matrix(records.__getitem__, label)
-        columns = records.columns
-        return self._one(
-            lambda name: columns[name][0] if name in columns else math.nan,
-            lambda name: label(name)[0] if name in columns else 0.0,
-        )
+        return self.matrix(records.__getitem__, label)
 
     def of_new(self, jobs: NewJobs) -> np.ndarray:
         """The same for jobs to predict. The targets share it."""
         layout, matrix = jobs.fields.get("layout and matrix", (None, None))
-        if layout is not self and layout != self:
-            if jobs.count is None:
-                matrix = self._one(jobs.fields.__getitem__, lambda n: label_hash(jobs.text(n)))
-            else:
-                matrix = self.matrix(jobs.fields.__getitem__, lambda n: _hashes(jobs.text(n)))
-            jobs.fields["layout and matrix"] = self, matrix
+        if layout is self or layout == self:
+            return matrix
+        if jobs.count is not None:
+            matrix = self.matrix(jobs.fields.__getitem__, lambda n: _hashes(jobs.text(n)))
+        elif self._further:
+            further = {
+                n: jobs.text(n) if n in self.groups else jobs.fields[n] for n in self._further
+            }
+            matrix = self._of_job(jobs.source | further)
+        else:
+            matrix = self._of_job(jobs.source)
+        jobs.fields["layout and matrix"] = self, matrix
         return matrix
 
     def matrix(self, number: Callable[[str], Any], label: Callable[[str], Any]) -> np.ndarray:
         """A matrix of jobs, from functions that give a numeric column and a label's hashes."""
-        rows = self._rows(number, label, np.where)
-        matrix = np.empty((len(rows), len(rows[t.EVENTS])))
-        for row, values in zip(matrix, rows, strict=True):
-            row[:] = values
+        events = number("events")
+        matrix = np.empty((len(self.columns), len(events)))
+        for row, name, is_label in zip(matrix, self.columns, self._is_label, strict=True):
+            row[:] = (label(name) if is_label else number(name)) if name else 0.0
+        matrix[t.HAS_INPUT] = has_input = (number("file_size") > 0) | (number("event_size") > 0)
+        if self.is_batch:
+            matrix[t.LABELS] = matrix[t.LABELS + 1] + 3 * matrix[t.LABELS + 2]
+        else:
+            matrix[t.LABELS + len(self.labels) - 1] = np.nan_to_num(matrix[t.CPUS])
+        if self._events_feature:
+            matrix[self._events_feature, ~has_input] = np.nan
         return matrix
 
-    def _one(self, number: Callable[[str], float], label: Callable[[str], float]) -> np.ndarray:
-        rows = self._rows(number, label, lambda condition, a, b: a if condition else b)
-        return np.array(rows, np.float64).reshape(-1, 1)
-
-    def _rows(self, number: Callable[[str], Any], label: Callable[[str], Any], where: Any) -> list:
-        events, cpus, groups = number("events"), number("cpus"), self.groups
-        has_input = (number("file_size") > 0) | (number("event_size") > 0)
-        site = label("site") if "site" in groups else 0.0
-        job_type = label("job_type") if "job_type" in groups else 0.0
-        rows = [events, cpus, number("hs06"), site, has_input, job_type]
+    def _of_job(self, job: Mapping[str, Any]) -> np.ndarray:
+        """`matrix` for one job's typed values, in a tenth of the time."""
+        get, nan = job.get, math.nan
+        row = [
+            label_hash(get(name)) if is_label or not name else get(name, nan)
+            for name, is_label in zip(self.columns, self._is_label, strict=False)
+        ]
+        row[t.HAS_INPUT] = has_input = get("file_size", 0) > 0 or get("event_size", 0) > 0
         if self.is_batch:
-            rows += [label("user") + 3 * label("name"), *(label(n) for (n,) in self.labels[1:])]
+            row[t.LABELS] = row[t.LABELS + 1] + 3 * row[t.LABELS + 2]
         else:
-            rows += [*(label(name) for (name,) in self.labels[:-1]), where(cpus > 0, cpus, 0.0)]
-        # Without an input, events act through the start-up, which extrapolates as it should.
-        counted = events if self.always_events else where(has_input, events, math.nan)
-        return rows + [counted if name == "events" else number(name) for name in self.features]
+            row[t.LABELS + len(self.labels) - 1] = row[t.CPUS] if row[t.CPUS] > 0 else 0.0
+        if self._events_feature and not has_input:
+            row[self._events_feature] = nan
+        return np.array(row, np.float64).reshape(-1, 1)
+
+    @cached_property
+    def _is_label(self) -> tuple[bool, ...]:
+        last = t.LABELS + len(self.labels) - (not self.is_batch)
+        return tuple(t.SITE <= row < last for row in range(len(self.columns)))
+
+    @cached_property
+    def _events_feature(self) -> int:
+        """Its row, if it is blanked for jobs without an input: their start-up explains it better."""
+        if self.always_events or "events" not in self.features:
+            return 0
+        return t.LABELS + len(self.labels) + self.features.index("events")
+
+    @cached_property
+    def _further(self) -> list[str]:
+        """The columns that the door does not give the type that they have here."""
+        labels = [name for name in self.groups if name not in (*LABEL_COLUMNS, "cpus")]
+        return [*labels, *(name for name in self.features if name not in SCHEMA)]
 
     def shared_columns(self, similar: int) -> Sequence[str]:
         """The columns in which a job agrees with the jobs behind its forecast; see SIMILAR."""
@@ -223,7 +255,13 @@ class Layout:
         groups, features, conditions = (
             tuple(map(str, state[key])) for key in ("groups", "features", "run_conditions")
         )
-        return cls(groups, features, conditions, bool(state["always_events"]))
+        return _interned(cls(groups, features, conditions, bool(state["always_events"])))
+
+
+@lru_cache(maxsize=64)
+def _interned(layout: Any) -> Any:
+    """One object for equal layouts, so that the targets see at once that they share a matrix."""
+    return layout
 
 
 def _hashes(labels: Labels) -> np.ndarray:

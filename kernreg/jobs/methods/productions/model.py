@@ -74,7 +74,12 @@ class ProductionModel:
 
     def predict(self, jobs: NewJobs, risk: float | None = None) -> np.ndarray:
         """Forecasts for new jobs. Another `risk` scales the work risk too."""
-        return self.answers(self.layout.of_new(jobs), self.limits(jobs), jobs.now, risk)
+        options, matrix = self.options, self.layout.of_new(jobs)
+        if jobs.count is None and self.kernel is None and risk is None:
+            limit = jobs.fields[LIMITS[options.target]] if options.target in LIMITS else math.nan
+            call = options.risk, options.work_risk, 1.0, jobs.now, limit
+            return answer_all(self.store.arrays, matrix, _NO_EXTRA, call, False)
+        return self.answers(matrix, self.limits(jobs), jobs.now, risk)
 
     def limits(self, jobs: NewJobs) -> Any:
         """The jobs' own requests for this target."""
@@ -96,9 +101,9 @@ class ProductionModel:
         extra[0] = limits
         if self.kernel is not None:
             extra[1] = self.kernel.of(matrix)
-        own = self.options.risk
-        risks = own, self.options.work_risk if by_work else 1.0, 1.0 if risk is None else risk / own
-        return answer_all(self.store.arrays, matrix, extra, risks, now, explained)
+        own, work_risk = self.options.risk, self.options.work_risk if by_work else 1.0
+        call = own, work_risk, 1.0 if risk is None else risk / own, now, math.nan
+        return answer_all(self.store.arrays, matrix, extra, call, explained)
 
     def explain(self, job: NewJobs) -> dict[str, Any]:
         """Where one job's forecast comes from."""
@@ -222,7 +227,7 @@ class ProductionModel:
         return cls(options, layout, store, stored_vector(state["calibration"]), kernel)
 
 
-_UNCHOSEN = Layout((), ())
+_UNCHOSEN, _NO_EXTRA = Layout((), ()), np.empty((0, 0))
 
 
 def _timeline(records: Records, layout: Layout, every: int) -> tuple[np.ndarray, ...]:
