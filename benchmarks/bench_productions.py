@@ -149,13 +149,14 @@ def table(results):
         rows.append(
             row("`observe` one job", kind, f"test_observe_one[{kind}]", "`predict`", linear, CALLS)
         )
+    curved = results.info("test_observe[kernel-curved]")["rmse"]
     one, ten = (f"test_command[{millions}]" for millions in (1, 10))
     return (
         "A million synthetic jobs with three targets, from a data frame. LightGBM has its defaults "
         "and the columns known at submission; `observe` also forecasts each job and calibrates.\n\n"
         + markdown_table(["work", "jobs", "kernreg", "peer", "its time", "ratio"], rows)
         + "\n\nThe kernel is in use only where it helps. With curved effects its RMSE on the next "
-        f"10,000 jobs is {results.info('test_observe[kernel-curved]')['rmse']:.2f} of `linear`'s.\n\n"
+        f"10,000 jobs is {curved:.2f} of `linear`'s.\n\n"
         f"`kernreg fit` on Parquet, start-up included, takes {duration(results.seconds(one))} for "
         f"a million jobs of reconstruction, and {duration(results.seconds(ten))} "
         f"({times(results.seconds(ten) / results.seconds(one))}) for ten million, at a peak of "

@@ -12,6 +12,9 @@ import pandas as pd
 from kernreg.common import progress
 from kernreg.common.errors import InputError, collected_warnings
 from kernreg.compute.cache import cache_folders, writable_folder
+from kernreg.compute.productions.effects import withdraw_groups
+from kernreg.compute.productions.learning import report_all
+from kernreg.compute.productions.lookup import add_groups
 from kernreg.estimators.kernel.functions import loo_score, pairwise_distances
 from kernreg.estimators.kernel.regressor import KernelRegressor
 from kernreg.estimators.streaming.linear import LinearEstimator
@@ -19,6 +22,9 @@ from kernreg.estimators.streaming.mle import MLEEstimator
 from kernreg.estimators.streaming.prequential import prequential
 from kernreg.jobs.evaluation.queue import Workload
 from kernreg.jobs.evaluation.replay import replay
+from kernreg.jobs.methods.productions.group_store import GroupStore
+from kernreg.jobs.methods.productions.layout import Layout
+from kernreg.jobs.methods.protocol import Options
 from kernreg.jobs.predictor import JobPredictor
 from kernreg.workload.analysis import analyze
 from kernreg.workload.synthetic import synthetic_jobs
@@ -80,6 +86,14 @@ def _job_methods(*methods: str) -> None:
         replay(jobs, method=method)
 
 
+def _productions() -> None:
+    _job_methods("linear", "kernel")
+    # What only a model at its bound on groups, or one from a version 1 file, would reach.
+    arrays = GroupStore.empty(Layout((), ()).settings(Options("runtime", 0.05))).arrays
+    withdraw_groups(arrays, add_groups(arrays, np.empty((0, 0))))
+    report_all(arrays)
+
+
 def _workload_analysis() -> None:
     analyze(synthetic_jobs(_ROWS))
     Workload.of(synthetic_jobs(_ROWS), 64).simulate(np.ones(1), "in_order", [60], 2)
@@ -91,6 +105,6 @@ _STEPS: tuple[tuple[Callable[[], None], int], ...] = (
     (lambda: _job_methods("history"), 31),
     (_kernel_regression, 36),
     (_neighbours_and_distances, 4),
-    (lambda: _job_methods("linear", "kernel"), 10),
+    (_productions, 25),
     (_workload_analysis, 1),
 )

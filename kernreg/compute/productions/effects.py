@@ -166,7 +166,7 @@ def sweep(m: Tables) -> None:
             split_work(m.groups[g], m.groups[int(m.groups[g, t.FAMILY])])
             if not _comparable(m, g):
                 withdraw(m, g)
-    for _ in range(min(max(_SWEEP_GROUPS // n, 1), _MAX_ROUNDS)):
+    for _ in range(min(max(_SWEEP_GROUPS // max(n, 1), 1), _MAX_ROUNDS)):
         # For each family and label, then for the groups' own effects: sum, squares, freedom.
         sums = np.zeros((n, labels + 1, 3))
         for g in range(n):

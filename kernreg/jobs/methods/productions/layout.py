@@ -212,7 +212,7 @@ class Layout:
 
     @cached_property
     def _events_feature(self) -> int:
-        """Its row, if it is blanked for jobs without an input: their start-up explains it better."""
+        """Its row, if jobs without an input blank it: their start-up explains them better."""
         if self.always_events or "events" not in self.features:
             return 0
         return t.LABELS + len(self.labels) + self.features.index("events")
