@@ -139,9 +139,9 @@ class KernelCorrection:
     def _fit(self, rows: np.ndarray, used: Any, choices: dict[str, Any]) -> "KernelRegressor":
         from kernreg.estimators.kernel.regressor import KernelRegressor
 
-        if logs := choices.get("log_features"):  # a column may have gone empty since the search
-            positive = np.flatnonzero((rows[:, used] > 0).any(axis=0)).tolist()
-            choices = choices | {"log_features": [j for j in positive if f"x{j}" in logs]}
+        if isinstance(logs := choices.get("log_features"), list):
+            # A column may have gone empty since the search.
+            choices = choices | {"log_features": [j for j in logs if (rows[:, used[j]] > 0).any()]}
         model = KernelRegressor(
             nominal=[i for i, j in enumerate(used) if self._is_label(j)],
             log_target=False,
