@@ -122,9 +122,13 @@ def _open(
         return meaning(sheet, format), sheet
     if group == "snakemake":
         paths = [file.expanduser().absolute().relative_to(root) for file in files]
-        sheets = (open_file(source, "snakemake")[1] for source in _sources(files))
-        return "snakemake", snakemake.read_benchmarks(name, zip(paths, sheets, strict=True))
+        rows = map(_benchmark_rows, _sources(files))
+        return "snakemake", snakemake.read_benchmarks(name, zip(paths, rows, strict=True))
     return open_file(stack.enter_context(open_source(files[0])), format)
+
+
+def _benchmark_rows(source: Source) -> snakemake.Rows:
+    return snakemake.as_written(source) or snakemake.rows_of(open_file(source, "snakemake")[1])
 
 
 def _sources(paths: list[Path]) -> Iterator[Source]:

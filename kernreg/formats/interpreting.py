@@ -88,7 +88,8 @@ def read_opened(opened: Opened, path: str, options: Options) -> Tables:
         return _from_sheet(content, kind, options)
     replace(options.choices, found=set()).renamed(content.header, content)  # for the units
     if kind == "snakemake":
-        jobs = snakemake.read_benchmarks(content.name, [(PurePath(Path(path).name), content)])
+        file = PurePath(Path(path).name), snakemake.rows_of(content)
+        jobs = snakemake.read_benchmarks(content.name, [file], content.scales)
     else:
         jobs = _LOGS[kind](content)
     if len(jobs) and not any(has_values(jobs, name) for name in CORE_COLUMNS):

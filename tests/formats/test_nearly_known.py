@@ -193,6 +193,11 @@ def test_a_named_format_never_gives_null_jobs(saved, format):
         read_jobs(saved("alpha,beta\n1,2\n3,4\n"), format)
 
 
+def test_a_production_shown_with_thousands_separators(saved):
+    jobs = read_jobs(saved('job_id,production\n1,"13,332,803"\n2,13.332.803\n3,1.100\n'))
+    assert values(jobs.production) == ["13332803", "13332803", "1.100"]
+
+
 def test_a_job_named_none_keeps_its_name(saved):
     assert values(read_jobs(saved("job_id,name\n1,None\n2,NULL\n")).name) == ["None", None]
 

@@ -22,6 +22,7 @@ from kernreg.jobs.schema import COLUMNS, CORE_COLUMNS, SCHEMA, TEXT_COLUMNS, TIM
 from kernreg.jobs.states import STATES, state_name
 
 _NUMBERED = ("job_id", "user", "group", "queue", "production", "event_type", "array_index")
+_GROUPED = r"^[1-9]\d?\d?(([, ]\d{3})+|(\.\d{3}){2,})$"
 _OUR_KEYS = {column_key(name) for name in COLUMNS}
 
 
@@ -40,6 +41,10 @@ def job_columns(found: Mapping[str, Column]) -> dict[str, Any]:
         # HTCondor's ids, which come with a cluster, really do end in ".0".
         if name in columns and not (name == "job_id" and "cluster" in columns):
             columns[name] = _without_point_zero(columns[name])
+    for name in ("production", "event_type"):  # a spreadsheet may show them as 13,332,803
+        if name in columns and matches(columns[name][:100], _GROUPED).any():
+            digits = pc.replace_substring_regex(columns[name], r"\D", "")
+            columns[name] = pc.if_else(matches(columns[name], _GROUPED), digits, columns[name])
     return columns
 
 

@@ -1,7 +1,7 @@
 """Snakemake's benchmark files: one for each job, with a row for each repeat."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 from typing import Any
 
@@ -16,8 +16,12 @@ from kernreg.formats.cells.numbers import numbers
 from kernreg.formats.cells.quantities import durations, sizes
 from kernreg.formats.cells.sheet import TEXT, Cells, Floats, Sheet, first_known
 from kernreg.formats.containers.record_sheet import RecordSheet
+from kernreg.formats.containers.source import Source
 from kernreg.formats.logs.job_columns import log_frame, read_or_nan, text_or_null
 
+Rows = list[tuple[str, dict[str, Any]]]  # each with its place, for a message
+
+_CLOCK = re.compile(r"(\d+ days?, )?\d+:\d\d:\d\d$")
 _MISSING = ("", "-", "NA")
 _FILE = "benchmark file"
 _IN_DICT = r"""['"]\s*:\s*['"]?({})['"]?\s*[,}}]"""
@@ -41,12 +45,39 @@ def begins_benchmark(head: str, *, named: bool = False) -> bool:
     return any(map(is_benchmark, lines)) or (named and "s" in lines[0])
 
 
-def read_benchmarks(name: str, files: Iterable[tuple[PurePath, Sheet]]) -> pd.DataFrame:
+def as_written(source: Source) -> Rows | None:
+    """The rows of a file that is just as Snakemake wrote it; None for any other.
+
+    A workflow has thousands of these, and working out each one's layout takes ten times longer.
+    """
+    header, *rows = (line.split("\t") for line in source.head.split("\n")[:-1] or [""])
+    untouched = header[:2] == ["s", "h:m:s"] and len(source.head) == source.size
+    if not untouched or any(len(row) != len(header) or not _CLOCK.match(row[1]) for row in rows):
+        return None
+    return [
+        (f"{source.name}, line {line}", dict(zip(header, row, strict=True)))
+        for line, row in enumerate(rows, 2)
+    ]
+
+
+def rows_of(sheet: Sheet) -> Rows:
+    """The rows of a benchmark in any layout."""
+    if not {"s", "h:m:s"} & set(map(column_key, sheet.header)):
+        raise InputError(f"{sheet.name} is no Snakemake benchmark, which has a column 's'")
+    return [
+        (sheet.place(int(line)), row)
+        for batch in sheet.batches(sheet.header)
+        for line, row in zip(batch.lines, batch.table.to_pylist(), strict=True)
+    ]
+
+
+def read_benchmarks(
+    name: str, files: Iterable[tuple[PurePath, Rows]], scales: dict[str, float] | None = None
+) -> pd.DataFrame:
     """One row for each repeat. Each path is relative to the folder that was asked for."""
-    places: list[str] = []
-    scales: dict[str, float] = {}
-    sheet = RecordSheet(name, enumerate(_rows(files, places, scales)), ignore_case=True)
-    sheet.row_labels, sheet.scales = places, scales
+    rows = [(place, row | {_FILE: path.as_posix()}) for path, some in files for place, row in some]
+    sheet = RecordSheet(name, enumerate(row for _, row in rows), ignore_case=True)
+    sheet.row_labels, sheet.scales = [place for place, _ in rows], scales or {}
     cells = Cells.of(sheet, sheet.header, sheet.batches(sheet.header))
     runtime = read_or_nan(cells, durations, "s")
     if np.isnan(runtime).any():
@@ -81,19 +112,6 @@ def read_benchmarks(name: str, files: Iterable[tuple[PurePath, Sheet]]) -> pd.Da
     jobs = log_frame(cells, columns)
     jobs.attrs["workflow"] = True
     return jobs
-
-
-def _rows(
-    files: Iterable[tuple[PurePath, Sheet]], places: list[str], scales: dict[str, float]
-) -> Iterator[dict[str, Any]]:
-    for path, sheet in files:
-        if not {"s", "h:m:s"} & set(map(column_key, sheet.header)):
-            raise InputError(f"{sheet.name} is no Snakemake benchmark, which has a column 's'")
-        scales |= sheet.scales
-        for batch in sheet.batches(sheet.header):
-            for line, row in zip(batch.lines, batch.table.to_pylist(), strict=True):
-                places.append(sheet.place(int(line)))
-                yield row | {_FILE: path.as_posix()}
 
 
 def _guessed_rules(paths: set[str], source: str) -> dict[str, str]:

@@ -22,7 +22,8 @@ def check_units(jobs: pd.DataFrame, bare: Mapping[str, str], source: str) -> Non
 
     `bare` maps those of our columns for which no unit was stated to the file's names.
     """
-    for ours, problem, unit in _doubts(jobs.iloc[:: 1 + len(jobs) // _SAMPLE]):
+    sample = jobs.filter([*_NUMBERS, "start", "end", "state"]).iloc[:: 1 + len(jobs) // _SAMPLE]
+    for ours, problem, unit in _doubts(sample):
         if ours in bare:
             warn(
                 f"{source}, column {bare[ours]!r}: {problem}. If it has another unit, say so, as "
