@@ -1,13 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-htcondor test-slurm lint bench
+.PHONY: demo test test-dirac test-htcondor test-slurm lint bench
 
 demo: .venv/has-plot
 	$(BIN)/kernreg demo
 
 test: lint
 	$(BIN)/pytest -q -n 2
+
+# DIRAC 8 comes first on the path, and shares the requirements of DIRAC 9.
+test-dirac: .venv/has-dev .venv/dirac/installed
+	PYTHONPATH=.venv/dirac $(BIN)/pytest -q tests/schedulers/dirac/test_real_dirac.py
+	PYTHONPATH=.venv/dirac8:.venv/dirac $(BIN)/pytest -q tests/schedulers/dirac/test_real_dirac8.py
+
+.venv/dirac/installed: tests/schedulers/dirac/requirements.txt | $(BIN)/python
+	rm -rf .venv/dirac .venv/dirac8
+	$(BIN)/python -m pip install --quiet --target .venv/dirac -r $<
+	$(BIN)/python -m pip install --quiet --target .venv/dirac --no-deps \
+		DIRAC==9.1.22 LHCbDIRAC==12.0.21
+	$(BIN)/python -m pip install --quiet --target .venv/dirac8 --no-deps DIRAC==8.0.86
+	touch $@
 
 # HTCondor's clients come from conda-forge, so this needs micromamba.
 test-htcondor: .venv/has-dev .venv/htcondor/bin/condor_submit

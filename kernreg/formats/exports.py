@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from kernreg.common import progress
-from kernreg.common.errors import InputError
+from kernreg.common.errors import InputError, warn
 from kernreg.common.files import PathLike
 from kernreg.formats.containers.parquet import ParquetSheet
 from kernreg.formats.containers.source import Source, open_source
@@ -122,13 +122,19 @@ def _open(
         return meaning(sheet, format), sheet
     if group == "snakemake":
         paths = [file.expanduser().absolute().relative_to(root) for file in files]
-        rows = map(_benchmark_rows, _sources(files))
+        rows = map(partial(_benchmark_rows, alone=len(files) == 1), _sources(files))
         return "snakemake", snakemake.read_benchmarks(name, zip(paths, rows, strict=True))
     return open_file(stack.enter_context(open_source(files[0])), format)
 
 
-def _benchmark_rows(source: Source) -> snakemake.Rows:
-    return snakemake.as_written(source) or snakemake.rows_of(open_file(source, "snakemake")[1])
+def _benchmark_rows(source: Source, alone: bool) -> snakemake.Rows:
+    try:
+        return snakemake.as_written(source) or snakemake.rows_of(open_file(source, "snakemake")[1])
+    except InputError as problem:
+        if alone:
+            raise
+        warn(f"skipped a benchmark: {problem}", kind="skipped_benchmark")
+        return []
 
 
 def _sources(paths: list[Path]) -> Iterator[Source]:

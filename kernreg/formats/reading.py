@@ -33,6 +33,7 @@ from kernreg.formats.logs import bookkeeping, job_sheets
 from kernreg.formats.logs.job_columns import (
     with_core_columns,
 )
+from kernreg.jobs.schema import names_jobs
 from kernreg.jobs.table import as_job_table, has_values
 
 BATCH_ROWS = 2**20  # a row group as Arrow writes it by default
@@ -170,13 +171,16 @@ def _read_all(path: Paths, options: Options) -> Tables:
     named, found = set(map(Path, paths)), exports(paths, name, options.format)
     results, problems = [], []
     for export in found:
+        required = len(export.files) > 1 or export.files[0] in named
         try:
             with ExitStack() as stack, collected_warnings() as warnings:
-                result = read_opened(export.open(stack), str(export.files[0]), options)
-            if not (result[0].attrs.get("job_table") or export.in_parts):
+                kind, content = opened = export.open(stack)
+                required |= kind != "table" or names_jobs(getattr(content, "header", ()))
+                result = read_opened(opened, str(export.files[0]), options)
+            if not (export.in_parts or _holds_jobs(result[0])):
                 raise InputError(f"{export.files[0]} is no job log, so it must be read alone")
         except InputError as problem:
-            if len(export.files) > 1 or export.files[0] in named:
+            if required:
                 raise
             problems.append(problem)
         else:
@@ -194,6 +198,13 @@ def _read_all(path: Paths, options: Options) -> Tables:
     if len(results) > 1 and not all(table.attrs.get("job_table") for table, _ in results):
         raise InputError(f"{name} has both job logs and other tables; name the files")
     return results[0] if len(results) == 1 else (merged([table for table, _ in results]), None)
+
+
+def _holds_jobs(table: pd.DataFrame) -> bool:
+    """A list of samples that lies among the exports may well have a `name`."""
+    return bool(table.attrs.get("job_table")) and (
+        table.empty or "job_id" in table or "state" in table
+    )
 
 
 def _report_time_per_event(jobs: pd.DataFrame, path: str) -> None:

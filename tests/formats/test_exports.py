@@ -56,6 +56,25 @@ def test_a_bad_file_is_counted_in_a_folder_and_an_error_if_named(saved):
         read_jobs([good, bad])
 
 
+def test_a_job_log_that_cannot_be_read_is_never_skipped(saved):
+    saved(MONDAY, "logs/a.txt")
+    with pytest.raises(InputError, match=r"b\.csv, line 2.*--date-order"):
+        read_jobs(saved("job_id,submit\n1,01/02/2026\n", "logs/b.csv").parent)
+
+
+def test_a_list_of_samples_among_the_exports_adds_no_jobs(saved):
+    saved(MONDAY, "logs/a.txt")
+    with pytest.warns(DataWarning, match=r"samples\.csv is no job log"):
+        assert len(read_jobs(saved("name,reads\nA,5\n", "logs/samples.csv").parent)) == 2
+
+
+def test_one_damaged_benchmark_does_not_spoil_the_folder(saved):
+    saved("s\th:m:s\tmax_rss\n5\t0:00:05\t9\n", "runs/fold/A.tsv")
+    with pytest.warns(DataWarning, match=r"skipped a benchmark.*B\.tsv"):
+        jobs = read_jobs(saved("s\th:m:s\tmax_rss\n5\t0:0", "runs/fold/B.tsv").parent.parent)
+    assert values(jobs.name) == ["fold"]
+
+
 def test_plain_tables_are_not_merged(saved):
     with pytest.raises(InputError, match="read alone"):
         read_table([saved("x,y\n1,2\n", "a.csv"), saved("x,y\n3,4\n", "b.csv")])
