@@ -146,3 +146,10 @@ def test_batches_of_parquet_add_up_to_the_whole(tmp_path, row_group_size):
 
 def test_another_format_is_one_batch(saved):
     assert [len(jobs) for jobs in read_job_batches(saved(MONDAY), n_rows=1)] == [2]
+
+
+def test_the_commands_take_several_exports(saved, run_cli, tmp_path):
+    paths, model = [saved(MONDAY, "a.txt"), saved(TUESDAY, "b.txt")], tmp_path / "model"
+    assert run_cli("fit", *paths, "--method", "mle", "-o", model).exit_code == 0
+    assert len(run_cli("predict", model, *paths).stdout.splitlines()) == 1 + 3
+    assert run_cli("analyze", *paths, "--json").exit_code == 0

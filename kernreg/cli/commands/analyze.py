@@ -19,7 +19,7 @@ def _names(flag: str, text: str) -> typer.models.OptionInfo:
 
 @reads_tables
 def analyze(
-    jobs: Annotated[Path, typer.Argument(help="A job log or a Bookkeeping export.")],
+    jobs: Annotated[list[Path], typer.Argument(help="Job logs or Bookkeeping exports.")],
     by: Annotated[
         list[str] | None,
         _names(
@@ -49,7 +49,7 @@ def analyze(
     """Show how run time and memory are spread, and which features explain them."""
     from kernreg.workload import analysis
 
-    check_report(report, jobs)
+    check_report(report, *jobs)
     columns = split_names(by)
     with progress_bar():
         result = analysis.analyze(
@@ -65,4 +65,4 @@ def analyze(
         print_json(result.to_dict())
     else:
         print_analysis(result)
-    save_report(report, result, jobs, compare=split_names(compare))
+    save_report(report, result, jobs[0], compare=split_names(compare))

@@ -16,7 +16,7 @@ _TOTALS = {"cpu_work": "CPU work (HS06 s)", "core_hours": "core-hours"}
 @reads_tables
 def forecast(
     model: Annotated[Path, typer.Argument(help="A model of productions, from `kernreg fit`.")],
-    jobs: Annotated[Path, typer.Argument(help="A row for each job to come; - is standard input.")],
+    jobs: Annotated[list[Path], typer.Argument(help="A row for each job to come; - is stdin.")],
     coverage: Annotated[
         float, typer.Option(help="The chance that the interval holds the true total.")
     ] = 0.9,

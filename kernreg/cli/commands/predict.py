@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 @reads_tables
 def predict(
     model: Annotated[Path, Argument(help="A file that `kernreg fit` wrote.")],
-    table: Annotated[Path | None, Argument(help="The rows to estimate; - is stdin.")] = None,
+    tables: Annotated[list[Path] | None, Argument(help="The rows to estimate; - is stdin.")] = None,
     output: Annotated[
         Path | None,
         Option("--output", "-o", metavar="TABLE", help="CSV or Parquet. Default: CSV on stdout."),
@@ -32,10 +32,11 @@ def predict(
     reading: Reading,
 ) -> None:
     """Write the table's columns, and an estimate for each row."""
+    table: Any = tables[0] if tables and len(tables) == 1 else tables or None
     if table is None and not here:
         raise InputError("name a table of rows to estimate, or give --here")
-    if table is None and scheduler is not None:
-        raise InputError("--scheduler shares out a table's rows, so name a table")
+    if scheduler is not None and not isinstance(table, Path):
+        raise InputError("--scheduler shares out a table's rows, so name a table, and only one")
     if output:
         check_destination(output, model)
     # Sampled first: loading the libraries would count as load on the machine.

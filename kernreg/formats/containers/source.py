@@ -2,7 +2,6 @@
 
 import codecs
 import io
-import itertools
 import json
 import os
 import re
@@ -12,6 +11,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -25,7 +25,7 @@ from kernreg.formats import limits
 
 # Large enough for pyarrow's full speed, small enough for Ctrl-C and for the processor's cache.
 BLOCK_BYTES = 4 * MIB
-_HEAD_BYTES = MIB // 4  # also what is decoded at once, so that it stays in the cache
+_HEAD_BYTES = MIB // 4
 _UNREADABLE = {
     rb"(?s).{257}ustar[\0 ]": "a tar archive; unpack it and name the file or folder",
     rb"SQLite format 3": "a database; export the table as CSV",
@@ -90,27 +90,22 @@ class Source:
 
     def texts(self, size: int, *, report: bool = True) -> Iterator[str]:
         """The text in pieces that end with a line feed, except in a line beyond the limit."""
-        encoding = self.encoding
-
-        def pieces(stream: Any) -> Iterator[str]:
-            with io.TextIOWrapper(stream, encoding, "kernreg.cp1252") as file:
-                while text := file.read(size):
-                    rest = file.readline(limits.LINE_BYTES)
-                    if len(rest) < limits.LINE_BYTES and not (rest or text).endswith("\n"):
-                        self.unterminated = (text + rest).rpartition("\n")[2]
-                        rest += "\n"
-                    elif rest.endswith("\\"):  # JSON on one line is not cut within an escape
-                        rest += file.read((len(rest) - len(rest.rstrip("\\"))) % 2)
-                    # Byte-order marks of files joined with `cat`; padding of fixed-width exports.
-                    yield (text + rest).replace("\ufeff", "").replace("\0", "")
-
-        return self._read(pieces, report=report and not self.quiet)
+        decoded = partial(self._decoded, size=size, encoding=self.encoding)
+        return self._read(decoded, report=report and not self.quiet)
 
     def blocks(self) -> Iterator[bytes]:
         """Whole lines in UTF-8."""
-        size = min(BLOCK_BYTES, _HEAD_BYTES)
-        pieces = map(self._encoded, self.texts(size))
-        return iter(lambda: b"".join(itertools.islice(pieces, BLOCK_BYTES // size)), b"")
+        if self.encoding.startswith("utf-8") and b"\n" in self.magic:
+            blocks = self._read(self._utf8_lines, report=not self.quiet)
+        else:
+            blocks = map(str.encode, self.texts(BLOCK_BYTES))
+        for block in blocks:
+            if len(block) - block.rfind(b"\n", 0, -1) > limits.LINE_BYTES:
+                raise InputError(
+                    f"{self.name} has a line of more than {limits.LINE_BYTES // MIB} MiB, "
+                    "which is the limit; is it really a table or a job log?"
+                )
+            yield block
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """Each line with its number."""
@@ -120,13 +115,24 @@ class Source:
                 yield from enumerate(block.decode().split("\n")[:-1], number)
             number += block.count(b"\n")
 
-    def _encoded(self, text: str) -> bytes:
-        if len(text) - text.rfind("\n", 0, -1) > limits.LINE_BYTES:
-            raise InputError(
-                f"{self.name} has a line of more than {limits.LINE_BYTES // MIB} MiB, "
-                "which is the limit; is it really a table or a job log?"
-            )
-        return text.encode()
+    def _decoded(self, stream: Any, size: int, encoding: str) -> Iterator[str]:
+        with io.TextIOWrapper(stream, encoding, "kernreg.cp1252") as file:
+            while text := file.read(size):
+                rest = file.readline(limits.LINE_BYTES)
+                if len(rest) < limits.LINE_BYTES and not (rest or text).endswith("\n"):
+                    self.unterminated = (text + rest).rpartition("\n")[2]
+                    rest += "\n"
+                elif rest.endswith("\\"):  # JSON on one line is not cut within an escape
+                    rest += file.read((len(rest) - len(rest.rstrip("\\"))) % 2)
+                # Byte-order marks of files joined with `cat`; padding of fixed-width exports.
+                yield (text + rest).replace("\ufeff", "").replace("\0", "")
+
+    def _utf8_lines(self, stream: Any) -> Iterator[bytes]:
+        """Plain ASCII is not decoded and encoded again, which slowed a large export by 15%."""
+        while block := stream.read(BLOCK_BYTES) + stream.readline(limits.LINE_BYTES + 1):
+            if not block.isascii() or b"\r" in block or b"\0" in block or block[-1:] != b"\n":
+                block = "".join(self._decoded(io.BytesIO(block), len(block), "utf-8")).encode()
+            yield block
 
     def _read(self, pieces: Callable[[Any], Iterator[Any]], *, report: bool) -> Iterator[Any]:
         with self.open() as file:
