@@ -14,16 +14,17 @@ from kernreg.jobs.evaluation.queue import Workload
 # waiting, so backfilling changes nothing there.
 CHOSEN_ON = ["CEA-Curie", "CTC-SP2", "HPC2N", "KTH-SP2"]
 HELD_OUT = ["SDSC-DS", "SDSC-SP2", "alcf-mira"]
-ADVISED = [*CHOSEN_ON, "LPC-EGEE", "LLNL-Atlas", "LLNL-Thunder", "SDSC-DS", "SDSC-SP2", "iu-mason"]
+ADVISED = [*CHOSEN_ON, "LPC-EGEE", "SDSC-DS", "SDSC-SP2", "iu-mason"]
 SMALL_STEPS = 60.0 * np.array([1, 5, 15, 30, 60, 120, 300, 600, 1200, 3000, 6000])
 MIRA_CORES = 786_432
 POINTS = {
     "users' own limits": lambda run, jobs: jobs.limit,
     "request": lambda run, jobs: run.request[jobs.rows],
     "estimate": lambda run, jobs: run.estimate[jobs.rows],
-    "√(plan × estimate)": lambda run, jobs: np.sqrt(run.plan * run.estimate)[jobs.rows],
-    "**plan**": lambda run, jobs: run.plan[jobs.rows],
-    "plan / 2": lambda run, jobs: run.plan[jobs.rows] / 2,
+    "estimate / 4": lambda run, jobs: run.estimate[jobs.rows] / 4,
+    "harmonic mean": lambda run, jobs: 2 * run.plan[jobs.rows],
+    "**half of it: the plan**": lambda run, jobs: run.plan[jobs.rows],
+    "a quarter of it": lambda run, jobs: run.plan[jobs.rows] / 2,
     "true run times": lambda run, jobs: jobs.runtime,
 }
 

@@ -10,6 +10,8 @@ import pandas as pd
 from kernreg.common.errors import InputError
 from kernreg.common.text import column_key, listed
 from kernreg.common.units import GIB, HOUR
+from kernreg.jobs.arrays import JobArrays
+from kernreg.jobs.plausibility import plausible
 from kernreg.jobs.schema import NUMBER_COLUMNS, TIME_COLUMNS, our_name
 from kernreg.jobs.states import FINAL_STATES, UNFINISHED_STATES
 from kernreg.jobs.table import as_job_table, has_values, is_synthetic, memory_is_virtual
@@ -120,7 +122,10 @@ def usage(
     if not has_values(table, "state"):
         raise InputError("no job has a state or a run time; with sacct, export State and Elapsed")
     first, last = selection.moment(since, "since"), selection.moment(until, "until")
-    chosen = selection.in_period(selection.matching(table, where or {}), first, last)
+    chosen = selection.matching(table, where or {})
+    # Advice rests on all that these users had run by then, whatever else was selected.
+    theirs = _possible(table[table["user"].isin(chosen["user"])] if "user" in table else table)
+    chosen = selection.in_period(theirs.loc[chosen.index], first, last)
     names = [by] if isinstance(by, str) else list(by)
     listing = [column_key(name) for name in names] in ([], ["job"])
     if names == ["user"] and not has_values(chosen, "user"):  # the default must suit any log
@@ -134,8 +139,6 @@ def usage(
     ]
 
     copied = copies_requests(chosen.get("memory"), chosen.get("requested_memory"))
-    # Advice rests on all that these users had run by then, whatever else was selected.
-    theirs = table[table["user"].isin(chosen["user"])] if "user" in table else table
     theirs = _measured(theirs, copied)
     shown, past = theirs[theirs.index.isin(chosen.index)], theirs[theirs["finished"]]
     past = past if last is None else past[~(past["end"] >= last)]
@@ -175,6 +178,13 @@ def copies_requests(used: "pd.Series[float] | None", limit: "pd.Series[float] | 
     ):
         return False
     return bool(((used / limit - 1).abs() < 0.01).sum() > 0.95 * stated)
+
+
+def _possible(jobs: pd.DataFrame) -> pd.DataFrame:
+    """One run time of decades would swamp every sum."""
+    checked, flawed = plausible(JobArrays.of_table(jobs), -np.inf)
+    wrong = {name: flawed & np.isnan(values) for name, values in checked.numbers.items()}
+    return jobs.assign(**{n: jobs[n].mask(wrong[n]) for n in jobs if n in wrong and wrong[n].any()})
 
 
 def _measured(table: pd.DataFrame, memory_is_request: bool) -> pd.DataFrame:

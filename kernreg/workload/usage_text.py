@@ -87,7 +87,8 @@ LEGEND = (
 )
 ADVICE_LEGEND = (
     "The scripts that should change: what each asks for now, the most that its recent runs "
-    "needed, and what to ask for. Memory is that of the whole job."
+    "needed, and what to ask for. Mind that a run unlike those may need more. Memory is that of "
+    "the whole job."
 )
 
 

@@ -139,6 +139,17 @@ def test_memory_that_is_no_measurement_is_left_out():
     assert copied.memory_is_request and np.isnan(copied.totals["memory_efficiency"])
 
 
+def test_a_run_time_of_decades_is_reported_and_left_out():
+    with pytest.warns(kernreg.DataWarning, match="cannot be true"):
+        assert usage(script([3600, 3600, 1.7e9])).totals["core_hours"] == 16
+
+
+def test_a_second_log_is_not_taken_for_a_jobs_output(export, run_cli):
+    export.with_name("jobs-1.txt").write_text(EXPORT.replace("\n20|20|", "\n21|21|"))
+    outcome = run_cli("usage", export, export.with_name("jobs-1.txt"), "--json")
+    assert json.loads(outcome.stdout)["totals"]["failed"] == 2
+
+
 def test_one_users_view_shows_no_other_user(export, run_cli, tmp_path):
     files = [tmp_path / "ann.csv", tmp_path / "ann.html"]
     for more in ([], ["--json"], ["--by", "account"], ["--since", "2030-01-01", "--state", "F"]):

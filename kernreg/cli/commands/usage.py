@@ -1,5 +1,6 @@
 """`kernreg usage`"""
 
+import os
 import re
 from pathlib import Path
 from textwrap import fill
@@ -42,7 +43,7 @@ def usage(
     ],
     ids: Annotated[
         list[str] | None,
-        typer.Argument(help="List only these jobs: ids, arrays' ids, or their output files."),
+        typer.Argument(help="More logs of that suffix; or only these jobs: ids or output files."),
     ] = None,
     by: By = None,
     since: Annotated[
@@ -81,7 +82,11 @@ def usage(
     from kernreg.loading import load
     from kernreg.workload.usage import usage as find_usage
 
-    inputs = [jobs] if model is None else [jobs, model]
+    live = str(jobs) == "sacct" and not jobs.is_file()
+    # A shell pattern gives several logs, which must not be taken for output files.
+    logs = [jobs, *(Path(text) for text in ids or () if not live and _is_like(text, jobs))]
+    ids = [text for text in ids or () if Path(text) not in logs]
+    inputs = [*logs, *([model] if model else [])]
     check_report(report, *inputs, output=output)
     printing = str(output) == "-"
     if printing and as_json:
@@ -92,11 +97,11 @@ def usage(
     names = _split(by) or (["job"] if ids or user else ["user"])
     more = _split(columns)
     with progress_bar():
-        if str(jobs) == "sacct" and not jobs.is_file():
+        if live:
             since = since or (None if ids else _USUAL_PERIOD)
             table = _ask_slurm(wanted, since, [*names, *more, *wanted])
         else:
-            table = reading.jobs(jobs)
+            table = reading.jobs(logs)
         result = find_usage(
             table,
             names,
@@ -121,6 +126,10 @@ def usage(
 
 def _split(values: list[str] | None) -> list[str]:
     return split_names(values) or []
+
+
+def _is_like(text: str, log: Path) -> bool:
+    return os.path.exists(text) and Path(text).suffix == log.suffix and str(log) != "-"
 
 
 def _conditions(ids: list[str] | None, *options: list[str] | None) -> dict[str, list[str]]:
