@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from kernreg.cli.inputs import Reading, reads_tables
-from kernreg.cli.job_options import split_names
+from kernreg.cli.job_options import Names, split_names
 from kernreg.cli.output import note, print_json, print_table, progress_bar, say
 from kernreg.cli.reporting import ReportPath, check_report, save_report
 from kernreg.common.errors import InputError
@@ -24,16 +24,26 @@ _USUAL_PERIOD = "7d"  # where Slurm is asked
 
 
 def _list(flag: str, metavar: str, text: str) -> Any:
-    return Annotated[list[str] | None, typer.Option(flag, metavar=metavar, help=text)]
+    return typer.Option(flag, metavar=metavar, help=text)
 
 
-By = _list("--by", "COLUMN,...", "user, account, month, any column, or job to list the jobs.")
-Users = _list("--user", "NAME,...", "Only these users; lists their jobs unless --by is given.")
-Accounts = _list("--account", "NAME,...", "Only these accounts.")
-States = _list("--state", "STATE,...", "Only jobs in these states, such as timeout,OOM.")
-NotStates = _list("--not-state", "STATE,...", "Only jobs in other states.")
-Where = _list("--where", "COLUMN=VALUE,...", "Only jobs with one of these values. Repeatable.")
-Columns = _list("--columns", "COLUMN,...", "Show these too, such as wait,NodeList.")
+By = Annotated[
+    Names, _list("--by", "COLUMN,...", "user, account, month, any column, or job to list the jobs.")
+]
+Users = Annotated[
+    Names, _list("--user", "NAME,...", "Only these users; lists their jobs unless --by is given.")
+]
+Accounts = Annotated[Names, _list("--account", "NAME,...", "Only these accounts.")]
+States = Annotated[
+    Names, _list("--state", "STATE,...", "Only jobs in these states, such as timeout,OOM.")
+]
+NotStates = Annotated[Names, _list("--not-state", "STATE,...", "Only jobs in other states.")]
+Where = Annotated[
+    Names, _list("--where", "COLUMN=VALUE,...", "Only jobs with one of these values. Repeatable.")
+]
+Columns = Annotated[
+    Names, _list("--columns", "COLUMN,...", "Show these too, such as wait,NodeList.")
+]
 
 
 @reads_tables

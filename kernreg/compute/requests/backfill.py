@@ -5,6 +5,8 @@ at the time when the running jobs' limits promise it enough processors. Later jo
 of it if, by their own limits, they cannot delay that reservation.
 """
 
+from typing import Any
+
 import numpy as np
 
 from kernreg.compute.jit import compiled
@@ -86,7 +88,8 @@ def backfill(
     # The running jobs by their real end and by their limit's. Keys are negated, which puts the
     # soonest last, where changes are cheapest.
     ending, promised = np.empty((4, count)), np.empty((4, count))
-    arrived = head = waiting = running = np.int64(0)
+    zero: Any = np.int64(0)  # Numba would compile each callee once more for a plain 0
+    arrived = head = waiting = running = zero
     free = processors
     while head < count:
         now = submit[arrived] if arrived < count else np.inf
@@ -105,7 +108,7 @@ def backfill(
             _insert(queue, waiting, rank[arrived], arrived, cpus[arrived], limit[arrived])
             arrived, waiting = arrived + 1, waiting + 1
 
-        time, spare, place = np.nan, 0.0, np.int64(0)
+        time, spare, place = np.nan, 0.0, zero
         while waiting and free > 0:
             job = head
             if cpus[head] > free:

@@ -129,7 +129,9 @@ def plot_theta(result: Any, target: str | None = None, group: str | None = None)
 
 def theta_of(model: Any) -> list[ThetaRow]:
     """Each feature's name, θ among all features, and θ after dropping (None if dropped)."""
-    after = np.where(model.selected_, model.theta_, None).tolist()
+    after = [
+        t if kept else None for t, kept in zip(model.theta_.tolist(), model.selected_, strict=True)
+    ]
     return list(zip(model.feature_labels(), model.full_theta_.tolist(), after, strict=True))
 
 
