@@ -1,7 +1,7 @@
 """From predictions to what each job should ask of a scheduler, before any scheduler's syntax."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ from kernreg.jobs.schema import LIMITS
 if TYPE_CHECKING:
     import pandas as pd
 
+    from kernreg.jobs.methods.workflows.formula import Formula
     from kernreg.jobs.predictor import JobPredictor
 
 Row = Mapping[str, Any]
@@ -34,6 +35,9 @@ class Request:
     notes: Sequence[str] = ()  # for the reader, and free of users' text
     queue: str | None = None  # only to send a high-memory job elsewhere
     prediction: Row = field(default_factory=dict)
+    # For a workflow engine: by target, the request of any task and attempt; and how often to retry.
+    formulas: "Mapping[str, Formula]" = field(default_factory=dict)
+    retries: int = 3
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,8 @@ class Scheduler:
 
     spans_nodes: bool = False  # else a job runs on one machine, which needs all of its memory
     limits_cpu_work: bool = False  # else it limits wall time
+    # A workflow engine evaluates formulas, in those features for which this is true.
+    can_read: Callable[[str], bool] | None = None
 
 
 def round_up(amount: float, unit: int) -> int:

@@ -127,6 +127,10 @@ def request(
             dirac.warn_of_bounds(requests, bounds, "to which DIRAC 8 silently clamps it")
         else:
             requests = dirac.within_bounds(requests, bounds)
+    if writer.SCHEDULER.can_read is not None:
+        from kernreg.jobs.methods.workflows.profile import with_formulas
+
+        requests = list(with_formulas(requests, table, predictor, writer.SCHEDULER.can_read, risks))
     if not requests:
         warn("no job has recurred lately" if columns else f"{(jobs or '-')[0]} holds no jobs")
     reasons = [predictor.explain(job, **risks) for _, job in table.iterrows()] if explain else []
@@ -179,6 +183,11 @@ def _recurring(
     predictor: "JobPredictor", columns: list[str], values: Values, risks: dict[str, float | None]
 ) -> "tuple[pd.DataFrame, pd.DataFrame]":
     """The groups as jobs, and their predictions."""
+    if predictor.method_ == "workflow" and columns == ["name"]:
+        from kernreg.jobs.methods.workflows.profile import processes
+
+        table = _with_values(processes(predictor), values)
+        return table, predictor.predict(table, **risks).assign(jobs=table["jobs"])
     listed = predictor.standing_requests(columns, 2, **risks)
     if len(listed) and all(listed[column].isna().all() for column in columns):
         raise InputError(f"--by: no recurring job of the history has a {' or '.join(columns)}")

@@ -41,7 +41,8 @@ _HEADROOM = 0.005
 _TOP_SHARE, _TOP_RESULTS, _PRIOR_SPREAD = 0.3, 5.0, 0.08
 _SMOOTHING = 0.15  # in spreads
 _SURPRISES = 0.7  # results' worth of weight in the tails
-_WILD_SHARE, _WILD_SPREAD = 0.2, 1.5  # of those surprises
+# A fifth of the surprises have a far wider spread, though not in a process that shows no scatter.
+_WILD_SHARE, _WILD_SPREADS, _MAX_WILD_SPREAD = 0.2, 10.0, 1.0
 # Half of the tasks that outlast all finished ones need more than any of those did.
 _OUTLASTING_SHARE, _OUTLASTING_SPREAD, _SPREAD_PER_LOG_TIME = 0.5, 0.3, 0.6
 # A task's risk is a fixed part and a part in proportion to its cost, which average to the whole.
@@ -176,16 +177,18 @@ def _to_survival(
     """Turn each row of the histogram into the share that needs more than each bin."""
     surprise = _SURPRISES / (support + _SURPRISES)
     near_decay = math.exp(-_STEP / (_SMOOTHING * spread * support**-0.2))
-    far_decay, wild_decay = math.exp(-_STEP / spread), math.exp(-_STEP / _WILD_SPREAD)
+    far_decay = math.exp(-_STEP / spread)
+    wild_decay = math.exp(-_STEP / max(min(_WILD_SPREADS * spread, _MAX_WILD_SPREAD), spread))
     late_decay = math.exp(-_STEP / (_OUTLASTING_SPREAD + _SPREAD_PER_LOG_TIME * overtime))
     for row in range(2):
         above, near, far, wild, late = 1.0, 0.0, 0.0, 0.0, unseen
         for i in range(at_top + _BINS_ABOVE):
             share = shares[row, i]
-            above, wild = above - share, wild * wild_decay + share
+            above -= share
             # Cut off before they become subnormal numbers, which are slow.
             near = share + (near * near_decay if near > 1e-12 else 0.0)
             far = share + (far * far_decay if far > 1e-12 else 0.0)
+            wild = share + (wild * wild_decay if wild > 1e-12 else 0.0)
             late *= late_decay if i > at_top else 1.0
             tails = (1 - _WILD_SHARE) * far + _WILD_SHARE * wild
             seen = max(above, 0.0) + (1 - surprise) * near / 2 + surprise * tails

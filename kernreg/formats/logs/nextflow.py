@@ -70,6 +70,12 @@ def read_trace(sheet: Sheet) -> pd.DataFrame:
     for ours, theirs, parse in _OPTIONAL:
         if cells.peek(theirs):
             columns[ours] = read_or_nan(cells, parse, theirs)
+    # Nextflow itself records no input size, but a tag can carry one.
+    if "file_size" not in columns and (tags := cells.peek("tag") or cells.peek("name")):
+        tagged = pc.extract_regex(tags.values, r"\binput_size=(?P<bytes>\d{1,18})\b")
+        if tagged.null_count < len(tagged):
+            size = pc.cast(pc.struct_field(tagged, "bytes"), "float64")
+            columns["file_size"] = size.to_numpy(zero_copy_only=False)
     # A scheduler that sizes tasks itself records the limit that it set beside the process's own.
     if not np.isnan(adapted := read_or_nan(cells, sizes, "memory_adapted")).all():
         columns["asked_memory"] = np.where(adapted > 0, columns["requested_memory"], np.nan)

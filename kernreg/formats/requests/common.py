@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from kernreg.common.errors import InputError
 from kernreg.common.text import CONTROL, counted
-from kernreg.jobs.requests import Request
+from kernreg.jobs.methods.workflows.formula import Formula
+from kernreg.jobs.requests import Request, round_up
 
 _ORDINARY = re.compile(r"[\w.,:+=@/\[\]-]+(?: [\w.,:+=@/\[\]-]+)*")
 
@@ -66,9 +67,24 @@ def by_name(requests: Sequence[Request]) -> list[tuple[Request, list[Request]]]:
     return [(_covering(alike), alike) for alike in members.values()]
 
 
+def formulas(request: Request) -> dict[str, Formula]:
+    """For time and memory, where they are requested: the formula, or else the amount as one."""
+    return {
+        target: request.formulas.get(target) or Formula(round_up(amount, 1))
+        for target in ("runtime", "memory")
+        if (amount := getattr(request, target)) is not None
+    }
+
+
 def _covering(requests: Sequence[Request]) -> Request:
+    covering: dict[str, Formula] = {}
+    for target, formula in (item for request in requests for item in formulas(request).items()):
+        other = covering.get(target, formula)
+        larger = max(formula, other, key=lambda each: each.base)
+        covering[target] = replace(larger, preset=max(formula.preset, other.preset))
     return replace(
         requests[0],
+        formulas=covering,
         runtime=max((r.runtime for r in requests if r.runtime is not None), default=None),
         memory=max((r.memory for r in requests if r.memory is not None), default=None),
         queue=next((r.queue for r in requests if r.queue is not None), None),

@@ -1,13 +1,28 @@
-"""A Nextflow configuration file, for `nextflow run -c`."""
+"""A Nextflow configuration file, for `nextflow run -c`, with closures in size and attempt.
+
+It holds only assignments and closures, as the strict syntax demands.
+"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from kernreg.common.units import MIB, MINUTE
-from kernreg.formats.requests.common import by_name, comment, printable
+from kernreg.formats.requests.common import by_name, comment, formulas, printable
+from kernreg.jobs.methods.workflows.formula import Formula, Term, number
 from kernreg.jobs.requests import Request, Scheduler, round_up
 
-SCHEDULER = Scheduler()
+SCHEDULER = Scheduler(can_read=lambda feature: bool(re.fullmatch(r"[A-Za-z_]\w*", feature, re.A)))
+
+# For each target: the directive, its unit, the unit's name, and the exit status that says that the
+# other one ran out. Nextflow's MB is binary.
+_DIRECTIVES = {"runtime": ("time", MINUTE, "m", 137), "memory": ("memory", MIB, " MB", 140)}
+# `realtime` leaves out staging and the container's start, and Slurm signals up to a minute early.
+# `peak_rss` leaves out the wrapper, the container and slurmstepd.
+_ROOM = {"runtime": 2 * MINUTE, "memory": 0}
+_FLOORS = {"runtime": 5 * MINUTE, "memory": 256 * MIB}
+# Deaths by a signal, and by a reset connection, which nf-core's pipelines also retry.
+_ERROR_STRATEGY = "{ task.exitStatus in ((130..145) + 104) ? 'retry' : 'finish' }"
 
 
 def check_names(request: Request) -> None:
@@ -17,29 +32,75 @@ def check_names(request: Request) -> None:
 
 
 def settings(request: Request) -> dict[str, int | str]:
-    """A process's directives, in whole minutes and MiB."""
-    directives: dict[str, int | str] = {}
-    if request.runtime is not None:
-        directives["time"] = f"{round_up(request.runtime, MINUTE)}m"
-    if request.memory is not None:
-        directives["memory"] = f"{round_up(request.memory, MIB)} MB"  # Nextflow's MB is binary.
-    if request.queue is not None:
-        directives["queue"] = request.queue
-    return directives
+    """A process's first attempt, in whole minutes and MiB, before the room and the floors."""
+    directives: dict[str, int | str] = {
+        directive: f"{round_up(amount, unit)}{unit_name}"
+        for target, (directive, unit, unit_name, _) in _DIRECTIVES.items()
+        if (amount := getattr(request, target)) is not None
+    }
+    return directives if request.queue is None else directives | {"queue": request.queue}
 
 
 def document(requests: Sequence[Request]) -> str:
     """A selector for each process name; jobs without a name set the default of all processes."""
-    lines = []
+    lines: list[str] = []
+    params: dict[str, float] = {}
     for process, jobs in by_name(requests):
         lines += [f"// {comment(job)}" for job in jobs]
-        directives = [f"{key} = {_string(str(value))}" for key, value in settings(process).items()]
+        directives = list(_directives(process))
         if process.name is None:
             lines += directives
         elif directives:
-            selector = f"withName: {_string(_pattern(process.name))} {{"
-            lines += [selector, *(f"    {directive}" for directive in directives), "}"]
-    return "\n".join(["process {", *(f"    {line}" for line in lines), "}"])
+            lines += _block(f"withName: {_string(_pattern(process.name))}", directives)
+        for formula in formulas(process).values():
+            for term in (term for term in formula.terms if term.feature != "file_size"):
+                params[term.feature] = max(term.largest, params.get(term.feature, 0))
+    defaults = [f"{name} = {number(size)}" for name, size in params.items()]
+    note = "// The largest seen. Give each run's own, as --NAME SIZE."
+    header = [*_block("params", [note, *defaults]), ""] if params else []
+    return "\n".join([*header, *_block("process", lines)])
+
+
+def _directives(process: Request) -> Iterator[str]:
+    found = formulas(process)
+    for target, formula in found.items():
+        yield from _closure(target, formula)
+    if found and process.retries:
+        yield from (f"errorStrategy = {_ERROR_STRATEGY}", f"maxRetries = {process.retries}")
+    if process.queue is not None:
+        yield f"queue = {_string(process.queue)}"
+
+
+def _closure(target: str, formula: Formula) -> list[str]:
+    directive, unit, unit_name, spared_by = _DIRECTIVES[target]
+    room = min(_ROOM[target], max(formula.ceiling - unit, 0))
+    formula = replace(
+        formula, floor=max(formula.floor, _FLOORS[target] - room), ceiling=formula.ceiling - room
+    )
+    amount = formula.expression(
+        unit,
+        "attempt",
+        lambda term: (f"size{formula.terms.index(term) + 1}", 1),
+        lambda function, arguments: f"[{', '.join(arguments)}].{function}()",
+    )
+    amount += f" + {int(room // unit)}" if room >= unit else ""
+    body = [
+        # On a retry, exitStatus is still that of the attempt before.
+        f"def attempt = [1, task.attempt - (task.exitStatus == {spared_by} ? 1 : 0)].max()",
+        *(f"def size{n} = {_size(term)} as double" for n, term in enumerate(formula.terms, 1)),
+        f'"${{Math.ceil(({amount}) as double) as long}}{unit_name}"',
+    ]
+    return _block(f"{directive} =", body)
+
+
+def _size(term: Term) -> str:
+    if term.feature == "file_size":
+        return f"(task.ext.input_size ?: {number(term.largest)})"
+    return f"params.{term.feature}"
+
+
+def _block(head: str, lines: Sequence[str]) -> list[str]:
+    return [f"{head} {{", *(f"    {line}" for line in lines), "}"]
 
 
 def _pattern(name: str) -> str:

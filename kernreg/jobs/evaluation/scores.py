@@ -4,6 +4,7 @@ import numpy as np
 
 from kernreg.compute.requests.baselines import rules_of_thumb
 from kernreg.compute.requests.codes import MEASURED
+from kernreg.jobs.evaluation.memory_time import MemoryTime
 from kernreg.jobs.kills import kill_shares
 from kernreg.jobs.records import Records
 
@@ -45,6 +46,8 @@ class Scorer:
             for rule in rules
         )
         self._target = target
+        timed = target == "memory" and records.has_values("runtime")
+        self._memory_time = MemoryTime(records, by_submit) if timed else None
 
     def scores(self, estimates: np.ndarray, requests: np.ndarray) -> dict[str, float]:
         """Where a rule or a user has no number for a job, it is given ours."""
@@ -97,7 +100,7 @@ class Scorer:
                 scores["core_hours_vs_users"] = _ratio(
                     mean(reserved * self._cpus), mean(reserved_by_users * self._cpus)
                 )
-        return scores
+        return scores | (self._memory_time.scores(requests) if self._memory_time else {})
 
 
 def _ratio(ours: float, theirs: float) -> float:
