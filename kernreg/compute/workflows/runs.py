@@ -1,7 +1,8 @@
 """What is remembered of a process: a matrix with a row for each of its latest runs, oldest first.
 
 A run is the tasks of one process that have the same features and were submitted within two days.
-Thousands of them say little more about the next run than one does, so they share a row.
+Thousands of them say little more about the next run than one does, so they share a row. Once
+the rows are used up, so do tasks whose sizes are merely close.
 """
 
 import math
@@ -13,6 +14,7 @@ from kernreg.compute.jit import inner
 MAX_RUNS = 100
 MAX_GROUPS = 10
 RUN_SPAN = 2 * 86400.0
+_CLOSE = 0.1  # a relative difference in size
 
 # The columns. WEIGHT sums what a unit of the target costs: seconds for memory, CPUs for time.
 # MEAN is of logs. KILL is the value to ask for at least, if the latest result was a kill, or 0.
@@ -22,15 +24,15 @@ VALUES, COUNTS, WEIGHTS, FEATURES = (7 + part * (MAX_GROUPS + 1) for part in ran
 
 
 @inner
-def belongs_to(run: np.ndarray, features: np.ndarray, submit: float) -> bool:
-    """Whether a task with these features, of which NaN is unknown, is part of the run."""
-    if not abs(submit - run[SUBMIT]) <= RUN_SPAN:
-        return False
-    for f in range(len(features)):
+def difference(run: np.ndarray, features: np.ndarray, nominal: np.ndarray, submit: float) -> float:
+    """The largest relative difference of a task's features from a run's. 0 is one of its tasks."""
+    largest = 0.0 if abs(submit - run[SUBMIT]) <= RUN_SPAN else math.inf
+    for f in range(len(features) if largest == 0 else 0):
         ours, theirs = run[FEATURES + f], features[f]
-        if ours != theirs and (ours == ours or theirs == theirs):
-            return False
-    return True
+        if ours != theirs and (ours == ours or theirs == theirs):  # NaN is unknown
+            relative = abs(ours - theirs) / max(abs(ours), abs(theirs))
+            largest = max(largest, relative if relative > 0 and not nominal[f] else math.inf)
+    return largest
 
 
 @inner
@@ -38,6 +40,7 @@ def add_task(
     runs: np.ndarray,
     n_runs: int,
     features: np.ndarray,
+    nominal: np.ndarray,
     submit: float,
     value: float,
     weight: float,
@@ -45,11 +48,12 @@ def add_task(
     killed: bool,
 ) -> int:
     """Add a result to the first `n_runs` rows. Returns how many are in use then."""
-    row = -1
+    row, least = -1, _CLOSE if n_runs == MAX_RUNS else 0.0
     for j in range(n_runs):
         runs[j, KILL] = 0.0
-        if belongs_to(runs[j], features, submit):
-            row = j
+        distance = difference(runs[j], features, nominal, submit)
+        if distance <= least:
+            row, least = j, distance
     if row < 0:
         if n_runs == len(runs):
             n_runs -= 1

@@ -45,8 +45,9 @@ _SURPRISES = 0.7  # results' worth of weight in the tails
 _WILD_SHARE, _WILD_SPREADS, _MAX_WILD_SPREAD = 0.2, 10.0, 1.0
 # Half of the tasks that outlast all finished ones need more than any of those did.
 _OUTLASTING_SHARE, _OUTLASTING_SPREAD, _SPREAD_PER_LOG_TIME = 0.5, 0.3, 0.6
+_CAUTION = 0.6  # the share of the risk that is taken until calibration has shown more to be safe
 # A task's risk is a fixed part and a part in proportion to its cost, which average to the whole.
-_FIXED_RISK, _MAX_RISK_FACTOR, _MAX_RISK = 0.2, 6.0, 0.3
+_FIXED_RISK, _MAX_RISK_FACTOR, _MAX_RISK = 0.25, 10.0, 0.3
 
 
 @inner
@@ -99,7 +100,7 @@ def size_task(
     if terms[SHARED] and calibration[TYPICAL] > 0:
         relative = cost * estimate * math.exp(beyond - rise) / calibration[TYPICAL]
         factor = min(_FIXED_RISK + (1 - _FIXED_RISK) * relative, _MAX_RISK_FACTOR)
-    allowed = min(risk * factor * 2 ** -calibration[LEVEL], max(_MAX_RISK, risk))
+    allowed = min(_CAUTION * risk * factor * 2 ** -calibration[LEVEL], max(_MAX_RISK, risk))
     lowest = top + rise + margin + _HEADROOM - _STEP * at_top
     request = math.exp(lowest + _STEP * _cheapest(shares, at_top + _BINS_ABOVE, allowed))
 

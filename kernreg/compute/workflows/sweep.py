@@ -36,7 +36,7 @@ from kernreg.compute.workflows.trend import N_FIT_ROWS, N_TABLE_ROWS
 # The columns of a matrix of tasks. A new task needs only the first two. The features follow.
 SUBMIT, PRESET, END, VALUE, OUTCOME, WEIGHT, RUNTIME, ASKED, FEATURES = range(9)
 
-LOWEST_LEVEL, HIGHEST_LEVEL = -1.0, 3.0  # halvings of the risk
+LOWEST_LEVEL, HIGHEST_LEVEL = -1.5, 2.5  # halvings of the risk
 _AIM = 0.8  # of the risk, as a whole run can fail at once
 _MIN_STEP = 0.007
 _MAX_MISS_WEIGHT = 10.0
@@ -124,6 +124,7 @@ def sweep(
                     runs[first_run[q] : first_run[q + 1]],
                     n_runs[q],
                     task[FEATURES:] if q else no_features,
+                    nominal,
                     task[SUBMIT],
                     value,
                     task[WEIGHT],

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from kernreg.compute.jit import inner
-from kernreg.compute.workflows.runs import FEATURES, MEAN, TASKS, belongs_to
+from kernreg.compute.workflows.runs import FEATURES, MEAN, RUN_SPAN, SUBMIT, TASKS, difference
 
 # The rows of `table`, which has a column for each run. A row for each feature's u follows.
 EVIDENCE, RELEVANCE, SHIFT, _DISTANCE, _INVERSE, N_TABLE_ROWS = range(6)
@@ -21,6 +21,7 @@ _EVIDENCE_POWER = 0.4  # n tasks of another run count as n to this power
 _MAX_OWN_EVIDENCE = 30.0  # those of the task's own run count fully, up to this
 _HALF_LIFE = 50.0  # of a run's weight, in the evidence of later runs
 _FAR = 0.05  # the share of its weight that a run of quite another size keeps
+_FEW_RUNS = 5  # so few all keep their weight
 _ELASTICITY_SD = 0.4  # before any evidence
 _MAX_OFFSET = 10.0  # c, in mean sizes
 # Beyond the largest size, the margin grows with a quarter of the distance and with the doubt.
@@ -49,9 +50,11 @@ def weigh_runs(
     for j in range(n - 1, -1, -1):
         tasks = runs[j, TASKS]
         evidence = tasks**_EVIDENCE_POWER if tasks > 1 else 1.0
-        if tasks > 1 and belongs_to(runs[j], features, submit):
+        if tasks > 1 and difference(runs[j], features, nominal, submit) == 0:
             evidence = max(evidence, min(tasks, _MAX_OWN_EVIDENCE))
-        table[EVIDENCE, j], table[RELEVANCE, j] = evidence, evidence * 2 ** (-later / _HALF_LIFE)
+        old = abs(runs[n - 1, SUBMIT] - runs[j, SUBMIT]) > RUN_SPAN
+        table[EVIDENCE, j] = evidence
+        table[RELEVANCE, j] = evidence * 2 ** (-later / _HALF_LIFE) if old else evidence
         table[SHIFT, j], table[_DISTANCE, j] = 0.0, 0.0
         table[_INVERSE, j] = math.exp(-runs[j, MEAN]) if n_features else 0.0
         later += evidence
@@ -66,10 +69,11 @@ def weigh_runs(
         if distance > beyond:
             beyond, span = distance, seen
     total = squares = 0.0
+    far = max(_FAR, min(_FEW_RUNS / n, 1.0) ** 2)
     for j in range(n):
         if n_varying:
             nearness = math.exp(-table[_DISTANCE, j] / (2 * n_varying))
-            table[RELEVANCE, j] *= _FAR + (1 - _FAR) * nearness
+            table[RELEVANCE, j] *= far + (1 - far) * nearness
         total += table[RELEVANCE, j]
         squares += table[RELEVANCE, j] ** 2 / table[EVIDENCE, j]
     for j in range(n):
@@ -189,12 +193,15 @@ def _regress(runs: np.ndarray, support: float, table: np.ndarray, fit: np.ndarra
                 product += weights[j] * u[f, j] * u[g, j]
             gram[f, g] = gram[g, f] = product
     # The ridge is the noise over the prior's variance, and the noise is what the fit leaves.
-    noise, freedom = (scatter + 0.01) / support, 1.0
+    # The prior widens to a slope that stands out, as an elasticity is mostly near 0 or near 1.
+    noise, freedom = 0.01, 1.0
     for _ in range(4):
+        if fit[_SLOPE, 0] < 0:  # The first feature is the input's size, which never lowers need.
+            fit[_PRIOR, 0], fit[_SLOPE, 0] = 1e-12, 0.0
         for f in range(p):
             for g in range(p):
                 inverse[f, g] = gram[f, g]
-            inverse[f, f] += noise / fit[_PRIOR, f] + 1e-9
+            inverse[f, f] += noise / (fit[_PRIOR, f] + fit[_SLOPE, f] ** 2 / 2) + 1e-9
         _invert(inverse, p)
         left, used = scatter, 1.0
         for f in range(p):

@@ -80,23 +80,29 @@ def _closure(target: str, formula: Formula) -> list[str]:
     amount = formula.expression(
         unit,
         "attempt",
-        lambda term: (f"size{formula.terms.index(term) + 1}", 1),
+        lambda term: (f"size{formula.terms.index(term) + 1}", _size_unit(term)),
         lambda function, arguments: f"[{', '.join(arguments)}].{function}()",
     )
     amount += f" + {int(room // unit)}" if room >= unit else ""
     body = [
         # On a retry, exitStatus is still that of the attempt before.
         f"def attempt = [1, task.attempt - (task.exitStatus == {spared_by} ? 1 : 0)].max()",
-        *(f"def size{n} = {_size(term)} as double" for n, term in enumerate(formula.terms, 1)),
+        *(f"def size{n} = {_size(term)}" for n, term in enumerate(formula.terms, 1)),
         f'"${{Math.ceil(({amount}) as double) as long}}{unit_name}"',
     ]
     return _block(f"{directive} =", body)
 
 
 def _size(term: Term) -> str:
+    given = f"params.{term.feature}"
     if term.feature == "file_size":
-        return f"(task.ext.input_size ?: {number(term.largest)})"
-    return f"params.{term.feature}"
+        given = f"(task.ext.input_size ?: {number(term.largest)})"
+    return f"({given} as double) / 1e6" if _size_unit(term) > 1 else f"{given} as double"
+
+
+def _size_unit(term: Term) -> float:
+    """Millions, where that keeps the coefficients readable."""
+    return 1e6 if term.largest > 1e6 else 1
 
 
 def _block(head: str, lines: Sequence[str]) -> list[str]:

@@ -81,7 +81,7 @@ class Formula:
         def amount(value: float) -> str:
             return str(math.ceil(value / unit))
 
-        line, factors = amount(self.base), []
+        line, factors = number(self.base / unit) if self.terms else amount(self.base), []
         for term in self.terms:
             code, size = variable(term)
             line += f" + {number(term.slope * size / unit)} * {code}" if term.slope else ""
