@@ -71,8 +71,9 @@ class JobPredictor(Storable):
     Once jobs have been observed, only `policy`, `search`, `random_state` and `n_jobs` can be set.
 
     Args:
-        method: "history" (kernel regression with recency, for batch logs), the LHCb paper's "mle"
-            and "linear", "kernel", or "auto" to choose by the columns of the first jobs.
+        method: "history" (kernel regression with recency, for batch logs), "workflow" (by input
+            size within each process), the LHCb paper's "mle" and "linear", "kernel", or "auto" to
+            choose by the columns of the first jobs.
         targets: Some of "runtime", "time_per_event" and "memory"; None is all that are present.
         risk: The share of jobs that may exceed their time request.
         memory_risk: The same for memory.
@@ -127,7 +128,7 @@ class JobPredictor(Storable):
                 raise InputError("this model has learnt to lower only; fit anew to let it raise")
             super().__setattr__(name, value)
             if name == "policy":
-                changed = Knowledge.of(self._setup())
+                changed = Knowledge.of(self._setup(), method=known.method)
                 self._knowledge = replace(known, setup=changed.setup, policies=changed.policies)
             else:
                 self._knowledge = Knowledge.from_state(known.to_state(), self._setup())

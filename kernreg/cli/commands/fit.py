@@ -50,7 +50,7 @@ def fit(
     method: Annotated[
         str | None,
         Option(
-            help="kernel (default), mle or linear; for a job log also history or auto (default)."
+            help="kernel (default), mle or linear; for a job log also history, workflow or auto."
         ),
     ] = None,
     kernel: Annotated[

@@ -41,7 +41,8 @@ def replay(
     method: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="NAME", help="auto, history, mle, linear or kernel. Repeat it to compare them."
+            metavar="NAME",
+            help="auto, history, workflow, mle, linear or kernel. Repeat it to compare them.",
         ),
     ] = None,
     every: Annotated[
@@ -218,6 +219,8 @@ def _print_scores(result: "Replay") -> None:
     say()
     print_kills({f"kernreg {name}": run.scores for name, run in result.methods.items()})
     say()
+    if "quality" in scores:
+        _print_memory_time(result)
     say("Accuracy is the mean of min/max of estimate and outcome. Reserved includes the reruns of")
     say("jobs killed by too small a request.")
     if "core_hours_saved" in scores:
@@ -239,6 +242,22 @@ def _print_queue(result: "Replay") -> None:
             print_table(*queue.table(order))
             say()
         say(fill(queue.legend(), 100))
+
+
+def _print_memory_time(result: "Replay") -> None:
+    rows = [(f"kernreg {name}", run.scores, "") for name, run in result.methods.items()]
+    rivals = {"the presets": "_presets", "1.2 x the largest so far": "_rule"}
+    rows += [(name, result.scores, suffix) for name, suffix in rivals.items()]
+    print_table(
+        ["memory-time, all completed jobs", "used / allocated", "failed"],
+        [
+            [name, _share(scores[f"quality{suffix}"]), _share(scores[f"failed{suffix}"])]
+            for name, scores, suffix in rows
+            if f"quality{suffix}" in scores
+        ],
+    )
+    say("\nA request that fails is doubled until it suffices. If retries also reach the preset, as")
+    say(f"under a policy, ours use {_share(result.scores['quality_to_preset'])}.\n")
 
 
 def _print_learning(result: "Replay") -> None:

@@ -38,16 +38,16 @@ N_BINS = _MAX_BINS_BELOW + _BINS_ABOVE
 
 _HEADROOM = 0.005
 # The spread is the mean excess of the top 30%, or of the top 5 results, with a prior of one result.
-_TOP_SHARE, _TOP_RESULTS, _PRIOR_SPREAD = 0.3, 5.0, 0.08
-_SMOOTHING = 0.15  # in spreads
+_TOP_SHARE, _TOP_RESULTS, _PRIOR_SPREAD = 0.3, 5.0, 0.07
+_SMOOTHING = 0.1  # in spreads
 _SURPRISES = 0.7  # results' worth of weight in the tails
 # A fifth of the surprises have a far wider spread, though not in a process that shows no scatter.
-_WILD_SHARE, _WILD_SPREADS, _MAX_WILD_SPREAD = 0.2, 10.0, 1.0
-# Half of the tasks that outlast all finished ones need more than any of those did.
-_OUTLASTING_SHARE, _OUTLASTING_SPREAD, _SPREAD_PER_LOG_TIME = 0.5, 0.3, 0.6
+_WILD_SHARE, _WILD_SPREADS, _MAX_WILD_SPREAD = 0.2, 8.0, 1.0
+# Most of the tasks that outlast all finished ones need more than any of those did.
+_OUTLASTING_SHARE, _OUTLASTING_SPREAD, _SPREAD_PER_LOG_TIME = 0.7, 0.4, 0.6
 _CAUTION = 0.6  # the share of the risk that is taken until calibration has shown more to be safe
 # A task's risk is a fixed part and a part in proportion to its cost, which average to the whole.
-_FIXED_RISK, _MAX_RISK_FACTOR, _MAX_RISK = 0.25, 10.0, 0.3
+_FIXED_RISK, _MAX_RISK_FACTOR, _MAX_RISK = 0.35, 10.0, 0.3
 
 
 @inner
@@ -76,7 +76,8 @@ def size_task(
         tasks, kills = tasks + runs[j, run.TASKS], kills + runs[j, run.KILL]
     # The first results of a scatter speak for its other tasks, but not for another run.
     scattered = len(starts) > 0 and now - MAX_RUNNING_TIME < starts[0] < now
-    if tasks == 0 or (tasks < MIN_RESULTS and preset > 0 and not (scattered or kills)):
+    few = tasks < MIN_RESULTS and not (scattered or kills)
+    if tasks == 0 or (few and preset > 0):
         forecast[ESTIMATE] = forecast[REQUEST] = preset
         forecast[SUPPORT], forecast[BASIS] = tasks, NO_BASIS
         return FEW_RESULTS
@@ -111,8 +112,8 @@ def size_task(
     if request > preset and (terms[CAPPED] or math.exp(top + rise + _HEADROOM) <= preset):
         request, rules = preset, rules | AT_PRESET
     forecast[ESTIMATE], forecast[REQUEST] = min(estimate, request), request
-    forecast[SUPPORT], forecast[BASIS] = support, OWN_BASIS
-    return rules
+    forecast[SUPPORT], forecast[BASIS] = support, NO_BASIS if few else OWN_BASIS
+    return rules + FEW_RESULTS * few
 
 
 @inner

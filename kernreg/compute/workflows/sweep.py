@@ -7,11 +7,10 @@ import numpy as np
 from kernreg.compute.jit import compiled, inner
 from kernreg.compute.requests.calibration import (
     AFTER_A_KILL,
-    CHECKED,
-    EXCEEDED,
     LEVEL,
     STEPS,
     TYPICAL,
+    count_verdict,
 )
 from kernreg.compute.requests.codes import (
     BASIS,
@@ -171,11 +170,8 @@ def _drop_ended(
 def _calibrate(calibration: np.ndarray, task: np.ndarray, terms: np.ndarray) -> None:
     """The level rises with every request that failed, and sinks with every one that sufficed."""
     asked, value, cost = task[ASKED], task[VALUE], task[VALUE] * task[WEIGHT]
-    exceeded = asked < value or (asked == value and task[OUTCOME] == KILLED)
-    if terms[CAPPED] and asked >= task[PRESET]:  # no more was possible
-        exceeded = False
-    calibration[CHECKED] += asked > 0
-    calibration[EXCEEDED] += exceeded
+    ceiling = task[PRESET] if terms[CAPPED] else math.nan
+    exceeded = count_verdict(calibration, asked, value, int(task[OUTCOME]), ceiling)
     if not (exceeded or task[OUTCOME] == MEASURED):
         return
     calibration[STEPS] += 1

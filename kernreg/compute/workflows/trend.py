@@ -2,7 +2,7 @@
 
 The trend is a ridge regression of log need on u = log(x + c) for each numeric feature x, in which
 recent runs and runs of similar size weigh most. With c = a / b it follows a + b x exactly, and with
-c = 0 a power law.
+c = 0 a power law; the one that fits better is taken.
 """
 
 import math
@@ -17,15 +17,15 @@ EVIDENCE, RELEVANCE, SHIFT, _DISTANCE, _INVERSE, N_TABLE_ROWS = range(6)
 # The rows of `fit`, which has a column for each feature. Two square matrices follow.
 ELASTICITY, _SLOPE, _PRIOR, _CENTRE, _BEYOND, _PRODUCT, N_FIT_ROWS = range(7)
 
-_EVIDENCE_POWER = 0.4  # n tasks of another run count as n to this power
+_MAX_EVIDENCE = 8.0  # n tasks of another run count as the root of n, up to this
 _MAX_OWN_EVIDENCE = 30.0  # those of the task's own run count fully, up to this
 _HALF_LIFE = 50.0  # of a run's weight, in the evidence of later runs
 _FAR = 0.05  # the share of its weight that a run of quite another size keeps
 _FEW_RUNS = 5  # so few all keep their weight
 _ELASTICITY_SD = 0.4  # before any evidence
 _MAX_OFFSET = 10.0  # c, in mean sizes
-# Beyond the largest size, the margin grows with a quarter of the distance and with the doubt.
-_MARGIN_BEYOND, _MARGIN_POWER = 0.25, 1 / 3
+# Beyond the largest size, the margin grows with the distance and with the doubt.
+_MARGIN_BEYOND, _MARGIN_POWER = 0.4, 0.25
 
 
 @inner
@@ -49,7 +49,7 @@ def weigh_runs(
     n, n_features, later = len(runs), len(features), 0.0
     for j in range(n - 1, -1, -1):
         tasks = runs[j, TASKS]
-        evidence = tasks**_EVIDENCE_POWER if tasks > 1 else 1.0
+        evidence = min(math.sqrt(tasks), _MAX_EVIDENCE)
         if tasks > 1 and difference(runs[j], features, nominal, submit) == 0:
             evidence = max(evidence, min(tasks, _MAX_OWN_EVIDENCE))
         old = abs(runs[n - 1, SUBMIT] - runs[j, SUBMIT]) > RUN_SPAN
@@ -135,22 +135,40 @@ def _transform(
     beyond = math.log((max(size, high) + floor) / (high + floor))
     if low == high:
         return beyond, 0.0
-    offset = _intercept_over_slope(runs, f, mean, table)
-    offset = min(max(offset, low / 100 if low > 0 else floor), _MAX_OFFSET * scale - origin)
-    nearest = min(max(size, low), high) + offset
-    total = first = second = 0.0
-    for j in range(n):
-        x, weight = runs[j, FEATURES + f], table[RELEVANCE, j]
-        u[j] = math.log(((x if x == x else mean) + offset) / nearest)
-        total, first, second = total + weight, first + weight * u[j], second + weight * u[j] ** 2
+    inside = min(max(size, low), high)
+    offset = least = low / 100 if low > 0 else floor
+    line = min(_intercept_over_slope(runs, f, mean, table), _MAX_OFFSET * scale - origin)
+    variance, explained = _take_logs(runs, f, mean, inside, least, table)
+    if line > least:
+        offset = line
+        variance, by_line = _take_logs(runs, f, mean, inside, line, table)
+        if by_line < 0.999 * explained:  # A tie, as of two runs, goes to the line.
+            offset, variance = least, _take_logs(runs, f, mean, inside, least, table)[0]
+    nearest = inside + offset
     stretch = (mean + offset) / scale  # a slope in u over the elasticity that it means
-    variance = max(second / total - (first / total) ** 2, 0.0) + (0.01 / stretch) ** 2
+    variance += (0.01 / stretch) ** 2
     for j in range(n):
         table[_DISTANCE, j] += u[j] ** 2 / variance
     fit[_PRIOR, f] = (_ELASTICITY_SD * stretch) ** 2
     fit[_BEYOND, f] = math.log((max(size, low) + offset) / nearest)
     fit[ELASTICITY, f] = (nearest - offset) / nearest
     return beyond, math.log((high + floor) / (low + floor))
+
+
+@inner
+def _take_logs(
+    runs: np.ndarray, f: int, mean: float, inside: float, offset: float, table: np.ndarray
+) -> tuple[float, float]:
+    """Fill a feature's u. Returns its variance, and the variance of log need that it explains."""
+    total = first = second = need = product = 0.0
+    for j in range(len(runs)):
+        x, weight, y = runs[j, FEATURES + f], table[RELEVANCE, j], runs[j, MEAN] - runs[0, MEAN]
+        u = math.log(((x if x == x else mean) + offset) / (inside + offset))
+        table[N_TABLE_ROWS + f, j] = u
+        total, first, second = total + weight, first + weight * u, second + weight * u * u
+        need, product = need + weight * y, product + weight * u * y
+    variance = max(second / total - (first / total) ** 2, 1e-18)
+    return variance, (product / total - first * need / total**2) ** 2 / variance
 
 
 @inner

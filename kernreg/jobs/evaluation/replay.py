@@ -209,9 +209,9 @@ def replay(
         for m in ([method] if isinstance(method, str) else method)
     ]
     names = [choose_method(table, setup.features, setup.groups, name) for name in asked or ["auto"]]
-    if {*names} == {"history"} and (every is not None or node_columns or not drift):
+    if {*names} <= {"history", "workflow"} and (every is not None or node_columns or not drift):
         warn(
-            "the history method learns from each job as it ends and uses no node columns; "
+            f"the {names[0]} method learns from each job as it ends and uses no node columns; "
             "the options for blocks, node columns and drift apply to mle, linear and kernel"
         )
     log = _Log.of(table, setup, names, _interval(refresh), bool(feedback))
@@ -314,11 +314,11 @@ class _Log:
             model, forecasts = (
                 model_class(method).empty(options).update(records, np.ones(len(records), bool))
             )
-            if method != "history":
+            if method not in ("history", "workflow"):
                 from kernreg.jobs.methods.productions.findings import findings
 
                 found = findings(model, forecasts, records)
-            policy = AppliedPolicy(setup.policy, self.target, setup.cap)
+            policy = AppliedPolicy(setup.policy, self.target, setup.cap, method)
             policy.to_records(records, forecasts, at_submission(records, self.target))
         forecasts = forecasts.take(_inverse(self.rows), axis=0)
         run = MethodReplay(

@@ -16,6 +16,7 @@ from kernreg.jobs.table import has_values
 # Imported on demand, so that a model starts without the other methods.
 _MODELS = {
     "history": ("history", "HistoryModel"),
+    "workflow": ("workflows", "WorkflowModel"),
     **dict.fromkeys(("mle", "linear", "kernel"), ("productions", "ProductionModel")),
 }
 METHODS = ("auto", *_MODELS)
@@ -51,12 +52,27 @@ def choose_method(
         raise InputError("the history method takes no features or groups; use linear or auto")
     if method != "auto":
         return method
+    if _is_workflow(jobs, features, groups):
+        return "workflow"
     if features or groups:
         return "linear"
     physics, production = any(has_values(jobs, name) for name in _PHYSICS), is_lhcb(jobs)
     if physics and (production or not has_values(jobs, "user")):
         return "linear"
     return "mle" if production else "history"
+
+
+def _is_workflow(
+    jobs: pd.DataFrame, features: Sequence[str] | None, groups: Sequence[str] | None
+) -> bool:
+    """An engine's trace, or named tasks with sizes that are not a production's jobs."""
+    if is_lhcb(jobs) or not has_values(jobs, "name"):
+        return False
+    if jobs.attrs.get("workflow"):
+        return True
+    sized = has_values(jobs, "file_size") or bool(features and not has_values(jobs, "user"))
+    physics = any(has_values(jobs, name) for name in _PHYSICS if name != "file_size")
+    return sized and not (physics or groups)
 
 
 def check_targets(targets: str | Sequence[str]) -> tuple[str, ...]:

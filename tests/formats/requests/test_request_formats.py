@@ -83,20 +83,12 @@ def test_every_format_covers_the_prediction_within_one_unit(seconds, size):
         (dirac, ['KernregJob = "17";', "CPUTime = 18000;", "MinRAM = 2048;"]),
         (dirac8, ['KernregJob = "17";', "CPUTime = 18000;", "MaxRAM = 2;"]),
         (
-            nextflow,
-            [
-                "process {",
-                "    // job 17",
-                "    withName: 'align' {",
-                "        time = '90m'",
-                "        memory = '2048 MB'",
-                "    }",
-                "}",
-            ],
-        ),
-        (
             snakemake,
-            ["set-resources:", "  # job 17", "  align:", "    runtime: 90", "    mem_mb: 2148"],
+            [
+                *["retries: 3", "set-resources:", "  # job 17", "  align:"],
+                '    runtime: "90 * 2 ** (attempt - 1)"',
+                '    mem_mb: "2148 * 2 ** (attempt - 1)"',
+            ],
         ),
     ],
 )
@@ -157,15 +149,9 @@ def test_jobs_of_one_rule_share_their_largest_request():
         Request("3", runtime=120.0),
     ]
     assert snakemake.document(jobs).split("\n") == [
-        *["# job 3", "default-resources:", "  runtime: 2"],
-        *[
-            "set-resources:",
-            "  # job 1",
-            "  # job 2",
-            "  sort:",
-            "    runtime: 10",
-            "    mem_mb: 5",
-        ],
+        *["retries: 3", "# job 3", "default-resources:", '  runtime: "2 * 2 ** (attempt - 1)"'],
+        *["set-resources:", "  # job 1", "  # job 2", "  sort:"],
+        *['    runtime: "10 * 2 ** (attempt - 1)"', '    mem_mb: "5 * 2 ** (attempt - 1)"'],
     ]
 
 

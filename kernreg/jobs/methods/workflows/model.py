@@ -11,7 +11,7 @@ import numpy as np
 from kernreg.common import progress
 from kernreg.common.model_file import State
 from kernreg.compute.requests.calibration import CALIBRATION_SIZE, LEVEL
-from kernreg.compute.requests.codes import BASIS, FORECAST_COLUMNS, OWN_BASIS
+from kernreg.compute.requests.codes import FORECAST_COLUMNS
 from kernreg.compute.threads import spans
 from kernreg.compute.workflows import runs as run
 from kernreg.compute.workflows import sizing, sweep
@@ -49,6 +49,7 @@ class WorkflowModel:
         runs: For each process, the matrix of `compute.workflows.runs`.
         running: For each process, the ascending start times of its running tasks.
         labels: The inputs that hold text.
+        since: When the first result came. No task that was submitted earlier had a forecast.
     """
 
     options: Options
@@ -58,6 +59,7 @@ class WorkflowModel:
     labels: frozenset[str] = frozenset()
     runs: Runs = field(default_factory=dict)
     running: Mapping[str, np.ndarray] = field(default_factory=dict)
+    since: float = math.inf
     search_history: tuple[float, ...] = ()
 
     @classmethod
@@ -68,6 +70,7 @@ class WorkflowModel:
 
     def update(self, records: Records, arrived: np.ndarray) -> tuple[Self, np.ndarray]:
         """Live through the `arrived` records in time order, and note their requests there."""
+        arrived = arrived | (not self.runs)  # A model is made only once there is a result.
         model, rows = self._on(records), np.flatnonzero(arrived)
         evidence = [column[rows] for column in records.evidence(self.options.target)]
         waiting = records.take(np.flatnonzero(~arrived & np.isinf(records["end"])))
@@ -96,11 +99,11 @@ class WorkflowModel:
 
     def explain(self, job: NewJobs) -> dict[str, Any]:
         """The job's process, how many runs and tasks it has, and the trend in each feature."""
-        forecasts, bits, fit = self._forecast(job, None)
+        _, bits, fit = self._forecast(job, None)
         name = self.inputs.of_jobs(job, self.labels)[1][0]
         runs = self.runs.get(name, np.empty((0, run.FEATURES)))
         features = {}
-        if forecasts[0, BASIS] == OWN_BASIS:
+        if len(runs) and not bits & sizing.FEW_RESULTS:
             for f, feature in self._known_features(runs):
                 seen = runs[:, run.FEATURES + f]
                 features[feature] = None
@@ -148,6 +151,7 @@ class WorkflowModel:
         """Running tasks are left to the records."""
         return {
             "calibration": self.calibration,
+            "since": self.since,
             "features": list(self.inputs.features),
             "processes": runs_to_state(self.runs, len(self.inputs.features)),
         }
@@ -162,7 +166,8 @@ class WorkflowModel:
         if not (sweep.LOWEST_LEVEL <= level <= sweep.HIGHEST_LEVEL and (others >= 0).all()):
             raise ValueError("the calibration is out of range")
         runs = runs_from_state(state["processes"], len(blank.inputs.features))
-        return replace(blank, calibration=calibration, runs=runs)._on(records.in_order())
+        stored = replace(blank, calibration=calibration, runs=runs, since=float(state["since"]))
+        return stored._on(records.in_order())
 
     def _on(self, records: Records) -> Self:
         columns = (self.inputs.process, *self.inputs.features)
@@ -203,7 +208,8 @@ class WorkflowModel:
         tasks = np.column_stack([*columns, *features])
 
         ended = np.flatnonzero(np.isfinite(end))
-        submitted = np.flatnonzero(np.isnan(asked) | self.options.forecasts)
+        unasked = np.isnan(asked) & ((submit >= self.since) | (not self.runs))
+        submitted = np.flatnonzero(unasked | self.options.forecasts)
         # At one moment, ends come first, and submissions go by process so that alike ones meet.
         ties = np.concatenate([np.full(len(ended), -1), positions[submitted]])
         order = np.lexsort((ties, np.concatenate([end[ended], submit[submitted]])))
@@ -221,7 +227,9 @@ class WorkflowModel:
         calibration = self.calibration.copy()
         forecasts = self._sweep(events, tasks, positions + 1, processes, None, calibration)[0]
         runs = {**self.runs, **processes.by_name(names)}
-        return replace(self, calibration=calibration, runs=runs), forecasts, tasks[:, sweep.ASKED]
+        since = self.since if self.runs else float(end.min(initial=math.inf, where=values > 0))
+        learnt = replace(self, calibration=calibration, runs=runs, since=since)
+        return learnt, forecasts, tasks[:, sweep.ASKED]
 
     def _forecast(self, jobs: NewJobs, risk: float | None) -> tuple[np.ndarray, int, np.ndarray]:
         positions, names, features = self.inputs.of_jobs(jobs, self.labels)
