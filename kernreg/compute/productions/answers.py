@@ -33,7 +33,7 @@ _MIN_MARGIN, _MAX_MARGIN = 0.005, 10.0
 _MIN_SIMILAR, _MIN_FOR_CEILING = 5, 20
 _OWN_NODES = 50.0  # jobs, after which a group's own mix of nodes counts as much as its family's
 # Variances of effects come from few groups, and all jobs of a new group err together.
-_CAUTION = 1.1
+_CAUTION = 1.3
 _NEGLIGIBLE = 0.001  # a variance this far below the squared margin is not worth a logarithm
 
 

@@ -279,16 +279,21 @@ def refresh(m: Tables, g: int, job: np.ndarray, work: np.ndarray) -> None:
             job[len(job) - 1 - p + j] = column_mean(m.moments[int(m.groups[g, t.BODY])], j)
         relative = features_say(m, f, job) if m.groups[f, t.REPORTS] >= _MIN_GROUPS else 1.0
         announce(m, g, relative)
-        _choose_unit(m.groups[g], m.moments[int(m.groups[f, t.BODY])], relative)
+        _choose_unit(
+            m.groups[g], m.moments[int(m.groups[f, t.BODY])], relative, m.settings[t.POOLS_UNTYPED]
+        )
 
 
 @inner
-def _choose_unit(row: np.ndarray, family_moments: np.ndarray, relative: float) -> None:
+def _choose_unit(
+    row: np.ndarray, family_moments: np.ndarray, relative: float, pools_untyped: float
+) -> None:
     """A group teaches its family costs over what it shares with others, such as its event type.
 
     The unit starts from the prior and moves only by much, or it would absorb the slow features.
     """
-    if row[t.REPORTING]:
+    # Jobs without a type may be unrelated work, whose slopes would mislead.
+    if row[t.REPORTING] and (row[t.TYPE_LABEL] or pools_untyped):
         mean = column_mean(family_moments, -1) if family_moments[WEIGHT, -1, -1] else 1.0
         unit = row[t.UNIT] or np.exp(row[t.PRIOR]) / (relative * mean)
         wanted = row[t.SHARED] / mean

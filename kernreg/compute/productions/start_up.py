@@ -52,7 +52,7 @@ def split_work(row: np.ndarray, family: np.ndarray) -> None:
 def pool_start_ups(m: Tables) -> None:
     """Set each family's START_UP. No group counts for more than the spread among groups allows."""
     n = int(m.totals[t.N_GROUPS])
-    sums = np.zeros((n, 4))
+    sums = np.zeros((n, 5))
     for row in m.groups[:n]:
         f = int(row[t.FAMILY])
         if f >= 0 and row[t.SUM_1] > 0:
@@ -64,7 +64,9 @@ def pool_start_ups(m: Tables) -> None:
             sums[f, 1] += share * total
             sums[f, 2] += work
             sums[f, 3] += 1
+            sums[f, 4] += precision
     for f in range(n):
-        if sums[f, 3] > 0:
+        if sums[f, 0] > 0:
             doubt = 1 / (_FAMILY_SPREAD * sums[f, 2] / sums[f, 3]) ** 2
-            m.groups[f, t.START_UP] = max(sums[f, 1] / (sums[f, 0] + doubt), 0.0)
+            trust = sums[f, 4] / (sums[f, 4] + doubt)
+            m.groups[f, t.START_UP] = max(trust * sums[f, 1] / sums[f, 0], 0.0)

@@ -14,7 +14,8 @@ EVENTS, CPUS, POWER, SITE, HAS_INPUT, JOB_TYPE, LABELS = range(7)
 
 # `settings`. Each label's first guess of its spread follows, then each feature's reach.
 TARGET, N_LABELS, OWN_LABELS, NAMED_LABELS, OWN_JOBS, CORE_POWER = range(6)
-WITH_START_UP, WITH_DRIFT, SEES_SITE, SEES_POWER, THRESHOLD, CAP, LENT_JOBS, SPREADS = range(6, 14)
+WITH_START_UP, WITH_DRIFT, SEES_SITE, SEES_POWER, THRESHOLD, CAP, LENT_JOBS = range(6, 13)
+POOLS_UNTYPED, SPREADS = range(13, 15)
 RUNTIME, TIME_PER_EVENT, MEMORY = range(3)
 
 # `totals`. Bodies below FROZEN belong to earlier models too, and are copied before they change.

@@ -24,6 +24,7 @@ FIRST_WINDOW, MAX_WINDOW = 8192, 2**19
 _FIRST_SEARCH, _MAX_UNSEARCHED = 32, 2**19
 _MIN_UNFITTED, _MAX_HELD_OUT = 8, 4000
 _MIN_GAIN = 0.003  # in RMSE, for which the kernel is used, or a window four times as long
+_SETTLING = 512
 _MAX_ERROR = 5.0  # levels; a blow-up is no curve
 _CHOICES = ("bandwidth", "weights", "leave_out", "trend", "log_features")
 
@@ -95,6 +96,8 @@ class KernelCorrection:
     def _refitted(self) -> Self:
         kernel, rows = self, self._rows()
         if self.results >= self.next_search:
+            if self.results <= _SETTLING:  # the first errors are those of a line that still moved
+                rows = rows[len(rows) // 4 :]
             later = min(4 * self.results, self.results + _MAX_UNSEARCHED)
             kernel = replace(self._searched(rows), next_search=later)
         if kernel.regressor is None:

@@ -136,6 +136,7 @@ class Layout:
             t.SEES_POWER: options.node_columns or "hs06" in named,
             t.THRESHOLD: DEFAULT_THRESHOLD,
             t.CAP: options.cap,
+            t.POOLS_UNTYPED: self.is_batch or bool(named),
             t.LENT_JOBS: _LENT_TO_USERS if self.is_batch else _LENT_TO_PRODUCTIONS,
         }.items():
             settings[column] = value

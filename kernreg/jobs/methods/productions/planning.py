@@ -59,14 +59,15 @@ def events_that_fit(
     while overruns - fits > 1:
         matrix[t.EVENTS] = events = np.geomspace(fits + 1, overruns - 1, _TRIALS).round()
         needs = model.answers(matrix, risk=risk, by_work=False)[:, REQUEST]
-        over = ~(needs * (events if by_work else 1) <= seconds)
-        overruns = events[over].min(initial=overruns)
-        fits = events[~over & (events < overruns)].max(initial=fits)
-        if fits == events[-1] > _MAX_EVENTS / 2:
+        needs = needs * (events if by_work else 1)
+        if overruns == _MAX_EVENTS and not needs[-1] > seconds + needs[0]:
             raise InputError(
                 "the history does not say how the time of such jobs follows their events; "
                 "check the job's job_type and production"
             )
+        over = needs > seconds
+        overruns = events[over].min(initial=overruns)
+        fits = events[~over & (events < overruns)].max(initial=fits)
     return int(fits)
 
 
