@@ -1,5 +1,6 @@
 """Arrays and frames become one float64 matrix here, so that kernels need no checks."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
@@ -11,17 +12,19 @@ import pandas as pd
 from kernreg.common.errors import InputError, Part, Row
 from kernreg.common.model_file import State
 from kernreg.common.text import category_text, listed
-
-quoted = listed  # until its importers have moved
+from kernreg.common.units import ceil_div
+from kernreg.compute.threads import run_chunks, spans
 
 UNSEEN = -1.0  # the code of a category that training did not have
 MAX_VALUE = 1e300  # beyond this a difference could overflow
-_CACHED_ROWS = 4096
+_CACHED_ROWS, _CHUNK_CELLS = 4096, 1 << 19
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ].+)?")
 _YES, _NO = ("True", "true", "TRUE", "1"), ("False", "false", "FALSE", "0")
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
 _DATES = ("date", "datetime", "datetime64")
 
 Column = Any  # a one-dimensional array or a pandas Series
+Factors = tuple[np.ndarray, list[str]]  # a code for each row, and the text of each code
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Encoding:
 
     names: list[str] | None
     categories: list[list[str] | None]  # None for a numeric column
+    dates: tuple[int, ...] = ()  # the numeric columns that hold dates, as seconds since 1970
 
     @classmethod
     def learn(cls, X: Any, nominal: Iterable[int | str] | None = None) -> Self:
@@ -38,23 +42,28 @@ class Encoding:
 
     @classmethod
     def learn_and_encode(
-        cls, X: Any, nominal: Iterable[int | str] | None = None
+        cls, X: Any, nominal: Iterable[int | str] | None = None, n_jobs: int | None = 1
     ) -> tuple[Self, np.ndarray]:
+        """`learn` and `encode`, with one look at each column."""
         names, columns = split_columns(X)
         chosen = positions_of(nominal, names, len(columns), "nominal")
-        factors = {p: factorise(c) for p, c in enumerate(columns) if p in chosen or _is_nominal(c)}
+        dates = tuple(p for p, c in enumerate(columns) if p not in chosen and holds_dates(c))
+        chosen |= {p for p, c in enumerate(columns) if p not in dates and _is_nominal(c)}
+        factors = _factors(columns, sorted(chosen), n_jobs)
         categories = [
             sorted(set(factors[p][1])) if p in factors else None for p in range(len(columns))
         ]
-        encoding = cls(names, categories)
-        return encoding, encoding._fill(X, columns, factors)
+        encoding = cls(names, categories, dates)
+        return encoding, encoding._fill(X, columns, factors, n_jobs)
 
     @property
     def nominal(self) -> np.ndarray:
+        """The mask of the nominal columns."""
         return np.array([known is not None for known in self.categories], dtype=bool)
 
     @property
     def labels(self) -> list[str]:
+        """The names, or x0, x1, ... for an array's columns."""
         return self.names or [f"x{p}" for p in range(len(self.categories))]
 
     def extended(self, X: Any, owner: str = "the model") -> Self:
@@ -70,30 +79,45 @@ class Encoding:
     def encode(self, X: Any, owner: str = "the model") -> np.ndarray:
         """A new C-ordered matrix. A frame's columns are found by name; others are ignored."""
         columns = self._match(X, owner)
-        factors = {p: factorise(c) for p, c in enumerate(columns) if self.categories[p] is not None}
-        return self._fill(X, columns, factors)
+        nominal = [p for p, known in enumerate(self.categories) if known is not None]
+        return self._fill(X, columns, _factors(columns, nominal, 1), 1)
 
     def _fill(
-        self, X: Any, columns: list[Column], factors: dict[int, tuple[np.ndarray, list[str]]]
+        self, X: Any, columns: list[Column], factors: dict[int, Factors], n_jobs: int | None
     ) -> np.ndarray:
-        if type(X) is np.ndarray and X.dtype.kind in "iuf" and _is_bounded(X):
-            matrix = np.array(X, dtype=np.float64, order="C")
-        else:
-            matrix = np.empty((len(columns[0]) if columns else len(X), len(columns)))
-            numeric = {
-                p: _numbers(column, f"column {label!r}")
+        matrix = np.empty((len(columns[0]) if columns else len(X), len(columns)))
+        is_matrix = type(X) is np.ndarray and X.dtype.kind in "iuf"
+        lookups = {}
+        for p, (_, found) in factors.items():
+            position = _positions(self.categories[p] or [])
+            lookups[p] = np.array([*(position.get(f, UNSEEN) for f in found), np.nan])
+
+        def numbers() -> dict[int, np.ndarray]:
+            return {
+                p: (_dates if p in self.dates else _numbers)(column, f"column {label!r}")
                 for p, (column, label) in enumerate(zip(columns, self.labels, strict=True))
                 if p not in factors
             }
-            for start in range(0, len(matrix), _CACHED_ROWS):
+
+        def fill(span: tuple[int, int]) -> bool:
+            for start in range(*span, _CACHED_ROWS):
+                part = slice(start, min(start + _CACHED_ROWS, span[1]))
+                if is_matrix:
+                    matrix[part] = X[part]
                 for p, values in numeric.items():
-                    matrix[start : start + _CACHED_ROWS, p] = values[start : start + _CACHED_ROWS]
-        for p, (codes, found) in factors.items():
-            position = _positions(self.categories[p] or [])
-            matrix[:, p] = np.array([*(position.get(f, UNSEEN) for f in found), np.nan])[codes]
+                    matrix[part, p] = values[part]
+                for p, lookup in lookups.items():
+                    matrix[part, p] = lookup[factors[p][0][part]]
+            return not is_matrix or _is_bounded(matrix[slice(*span)])
+
+        numeric = {} if is_matrix else numbers()
+        size = max(ceil_div(_CHUNK_CELLS, len(columns) or 1), _CACHED_ROWS)
+        if not all(run_chunks(fill, spans(len(matrix), size), n_jobs)):
+            numbers()  # raises, with the column and the row
         return matrix
 
     def decode(self, matrix: np.ndarray) -> pd.DataFrame:
+        """The frame of an encoded matrix; dates stay seconds."""
         columns = {}
         for label, known, values in zip(self.labels, self.categories, matrix.T, strict=True):
             codes = None if known is None else np.nan_to_num(values, nan=-1).astype(np.int64)
@@ -101,15 +125,17 @@ class Encoding:
         return pd.DataFrame(columns)
 
     def to_state(self) -> State:
-        return {"names": self.names, "categories": self.categories}
+        """As JSON values."""
+        return {"names": self.names, "categories": self.categories, "dates": list(self.dates)}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
+        """The encoding that `to_state` describes."""
         names = None if state["names"] is None else [str(name) for name in state["names"]]
         categories = [None if c is None else list(map(str, c)) for c in state["categories"]]
         if names is not None and len(names) != len(categories):
             raise ValueError("the feature names do not match the features")
-        return cls(names, categories)
+        return cls(names, categories, tuple(int(p) for p in state.get("dates", ())))
 
     def _match(self, X: Any, owner: str) -> list[Column]:
         names, columns = split_columns(X)
@@ -139,6 +165,7 @@ def as_frame(X: Any) -> pd.DataFrame | None:
 
 
 def split_columns(X: Any) -> tuple[list[str] | None, list[Column]]:
+    """The names, if the table has any, and the columns."""
     frame = as_frame(X)
     if frame is None:
         return None, list(as_matrix(X).T)
@@ -192,7 +219,44 @@ def positions_of(
     return positions
 
 
-def factorise(column: Column) -> tuple[np.ndarray, list[str]]:
+def holds_dates(column: Column) -> bool:
+    """Whether these are dates, or text that is all ISO dates. A categorical stays nominal."""
+    if column.dtype.kind not in "OU" or isinstance(column.dtype, pd.CategoricalDtype):
+        return bool(column.dtype.kind == "M")
+    present = np.flatnonzero(~pd.isna(column))
+    first = np.asarray(column.take(present[:1]), object)
+    if not (len(first) and isinstance(first[0], str) and _ISO_DATE.fullmatch(first[0])):
+        return False
+    return not np.isnan(_iso_seconds(column)[present]).any()
+
+
+def _iso_seconds(column: Column) -> np.ndarray:
+    """NaN for all that is no ISO date. A time without a zone is in UTC."""
+    codes, found = factorise(column)
+    texts = [text if _ISO_DATE.fullmatch(text) else None for text in found]
+    moments = pd.to_datetime(pd.Series(texts), format="ISO8601", utc=True, errors="coerce")
+    return np.asarray(np.append(_numbers(moments, "a date"), np.nan)[codes])
+
+
+def _dates(column: Column, label: str) -> np.ndarray:
+    if column.dtype.kind not in "OU" or not _is_nominal(column):
+        return _numbers(column, label)
+    seconds = _iso_seconds(column)
+    for row in np.flatnonzero(np.isnan(seconds) & ~np.asarray(pd.isna(column)))[:1]:
+        value = np.asarray(column, object)[row]
+        raise InputError(
+            f"{label} must hold dates such as 2024-03-01, but ", *_place(row), f" holds {value!r}"
+        )
+    return seconds
+
+
+def _factors(columns: list[Column], nominal: list[int], n_jobs: int | None) -> dict[int, Factors]:
+    threads = n_jobs if nominal and len(columns[0]) * 8 > _CHUNK_CELLS else 1
+    found = run_chunks(lambda p: factorise(columns[p]), nominal, threads)
+    return dict(zip(nominal, found, strict=True))
+
+
+def factorise(column: Column) -> Factors:
     """Codes (-1 for missing), and the text of each, in which 7, 7.0 and "7" are one category."""
     try:
         codes, values = pd.factorize(column)
@@ -242,7 +306,7 @@ def _is_bounded(values: np.ndarray) -> bool:
 
 def _typed(column: pd.Series) -> pd.Series:
     """Dates and decimals that pandas holds as opaque values are numbers too."""
-    if str(column.dtype).startswith("decimal"):
+    if not isinstance(column.dtype, np.dtype) and str(column.dtype).startswith("decimal"):
         return column.astype(np.float64)
     if column.dtype == object and pd.api.types.infer_dtype(column) in _DATES:
         return pd.to_datetime(column, utc=True)
@@ -266,8 +330,8 @@ def _numbers(column: Column, label: str) -> np.ndarray:
         column = pd.to_datetime(pd.Series(column), utc=True) - pd.Timestamp(0, tz="UTC")
     if kind in "mM":
         values = pd.Series(column).dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
-    elif kind in "iufb" and isinstance(column, np.ndarray):
-        values = column.astype(np.float64, copy=False)
+    elif kind in "iufb" and isinstance(column.dtype, np.dtype):
+        values = np.asarray(column if isinstance(column, np.ndarray) else column.array, np.float64)
     elif kind in "iufb":
         values = pd.Series(column).to_numpy(np.float64, na_value=np.nan)
     else:

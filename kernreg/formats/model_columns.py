@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from kernreg.common.errors import InputError, warn
-from kernreg.common.text import column_key
-from kernreg.estimators.encoding import Encoding, quoted, read_target
+from kernreg.common.text import column_key, listed
+from kernreg.estimators.encoding import Encoding, holds_dates, read_target
 from kernreg.formats.cells.names import match_columns
 from kernreg.jobs.schema import ID_COLUMNS, OUTCOME_COLUMNS
 from kernreg.jobs.table import default_features, is_job_table, is_synthetic
@@ -20,6 +20,7 @@ class Columns(NamedTuple):
     features: list[str]
     nominal: list[str]
     by: str | None
+    dates: Sequence[str] = ()
 
     @classmethod
     def of(cls, model: Any) -> "Columns":
@@ -28,7 +29,8 @@ class Columns(NamedTuple):
         if encoding.names is None:
             raise InputError("this model was fitted on an array, so it has no column names to read")
         nominal = [name for name, yes in zip(encoding.names, encoding.nominal, strict=True) if yes]
-        return cls(model.notes.get("target"), encoding.names, nominal, by)
+        dates = [name for p, name in enumerate(encoding.names) if p in encoding.dates]
+        return cls(model.notes.get("target"), encoding.names, nominal, by, dates)
 
     @property
     def inputs(self) -> list[str]:
@@ -36,7 +38,7 @@ class Columns(NamedTuple):
 
     def kinds(self) -> dict[str, Any]:
         """How to read them, so that "007" stays the category that it was."""
-        numeric = [name for name in self.features if name not in self.nominal]
+        numeric = [name for name in self.features if name not in (*self.nominal, *self.dates)]
         return {"text": [*self.nominal, *([self.by] if self.by else [])], "numeric": numeric}
 
     def to_update(self, target: str | None) -> "Columns":
@@ -83,12 +85,13 @@ def choose_columns(
         return Columns(target, [], [], by)
     empty = [name for name in chosen if table[name].isna().all()]
     if empty and not features and table[target].notna().any():
-        warn(f"{source} has no values in {quoted(empty)}, which is left out")
+        warn(f"{source} has no values in {listed(empty)}, which is left out")
         chosen = [name for name in chosen if name not in empty]
     nominal = [name for name in chosen if table[name].dtype.kind not in "iufmM"]
+    nominal = [name for name in nominal if not holds_dates(table[name])]
     text = [name for name in nominal if table[name].dtype.kind != "b"]
     if method == "linear" and text and not features:
-        warn(f"the linear method takes numbers only, so it leaves out {quoted(text)}")
+        warn(f"the linear method takes numbers only, so it leaves out {listed(text)}")
         chosen, nominal = [name for name in chosen if name not in text], []
     if not chosen:
         raise InputError(f"{source} has no column to predict {target!r} from; try --method mle")
@@ -97,13 +100,13 @@ def choose_columns(
         name for name in chosen if name in text and head[name].nunique() > 20 + 0.85 * len(head)
     ]:
         warn(
-            f"nearly every row has its own text in {quoted(unique)}, which then tells nothing: "
-            "give dates and amounts as numbers, and leave ids out with --ignore"
+            f"nearly every row has its own text in {listed(unique)}, which then tells nothing: "
+            "give dates as 2024-03-01 and amounts as numbers, and leave ids out with --ignore"
         )
     afterwards = {column_key(name) for name in (*ID_COLUMNS, *OUTCOME_COLUMNS)}
     if not features and (suspect := [name for name in chosen if column_key(name) in afterwards]):
         warn(
-            f"using {quoted(suspect)} to predict from; if that is an id or is known only after a "
+            f"using {listed(suspect)} to predict from; if that is an id or is known only after a "
             "run, leave it out with --ignore"
         )
     return Columns(target, chosen, nominal, by)

@@ -10,8 +10,8 @@ import pandas as pd
 from kernreg.common import progress
 from kernreg.common.errors import InputError, warn
 from kernreg.common.text import category_text, column_key
-from kernreg.common.validation import check_whole
-from kernreg.estimators.streaming.running_fit import DEFAULT_THRESHOLD, check_threshold
+from kernreg.common.validation import check_share, check_whole
+from kernreg.estimators.streaming.running_fit import DEFAULT_THRESHOLD
 from kernreg.jobs.methods.choice import DEFAULT_MEMORY_RISK, DEFAULT_RISK, is_lhcb
 from kernreg.jobs.methods.productions.columns import (
     feature_matrix,
@@ -122,7 +122,7 @@ def analyze(
             site, version, cluster and processor model, where the jobs differ in them.
     """
     jobs = as_job_table(jobs)
-    threshold = check_threshold(threshold)
+    threshold = check_share(threshold, "threshold")
     max_groups = check_whole(max_groups, "max_groups")
     chosen = _targets(jobs, targets)
     numbers = list(numeric_features(jobs) if features is None else named_features(jobs, features))

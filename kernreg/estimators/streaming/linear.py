@@ -9,7 +9,7 @@ from kernreg.common.errors import InputError
 from kernreg.common.model_file import State
 from kernreg.common.text import listed
 from kernreg.common.validation import check_probabilities, check_share
-from kernreg.estimators.encoding import Encoding, check_lengths, split_columns
+from kernreg.estimators.encoding import Encoding, check_lengths, holds_dates, split_columns
 from kernreg.estimators.streaming.base import StreamingEstimator
 from kernreg.estimators.streaming.running_fit import DEFAULT_THRESHOLD, RunningFit, decay_of
 from kernreg.estimators.streaming.sketches import RowSample
@@ -74,7 +74,8 @@ class LinearEstimator(StreamingEstimator):
                 f"X has 0 feature(s) (shape={np.shape(X)}) while a minimum of 1 is required; "
                 "MLEEstimator needs none"
             )
-        encoding = Encoding(names, [None] * len(columns))
+        dates = tuple(p for p, column in enumerate(columns) if holds_dates(column))
+        encoding = Encoding(names, [None] * len(columns), dates)
         found = zip(encoding.labels, columns, strict=True)
         if nominal := [label for label, column in found if _holds_categories(column)]:
             raise InputError(
@@ -120,7 +121,7 @@ class LinearEstimator(StreamingEstimator):
 
 
 def _holds_categories(column: Any) -> bool:
-    if column.dtype.kind in "iufcbmM":
+    if column.dtype.kind in "iufcbmM" or holds_dates(column):
         return False
     present = column[~pd.isna(column)]
     return len(present) > 0 and pd.api.types.infer_dtype(present) not in (*_NUMERIC, "mixed")

@@ -1,14 +1,13 @@
 """The numerical core of the streaming estimators, free of scikit-learn."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from kernreg.common.errors import InputError
 from kernreg.common.model_file import State
-from kernreg.common.validation import check_share, is_number
+from kernreg.common.validation import is_number
 from kernreg.compute.jit import read_only
 from kernreg.compute.streaming import least_squares, moments
 from kernreg.compute.streaming.moments import COMOMENT, MEAN, ORIGIN, WEIGHT
@@ -125,6 +124,3 @@ def decay_of(half_life: float | None) -> float:
     if not is_number(half_life) or not half_life > 0:
         raise InputError(f"half_life must be a positive number of rows or None, not {half_life!r}")
     return float(0.5 ** (1 / half_life))
-
-
-check_threshold = partial(check_share, name="threshold")

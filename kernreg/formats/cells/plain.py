@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernreg.common.errors import Count, warn
+from kernreg.estimators.encoding import holds_dates
 from kernreg.formats.cells.names import is_unnamed
 from kernreg.formats.cells.numbers import Parsed, parse_numbers, plain_numbers
 from kernreg.formats.cells.quantities import parse_durations, parse_sizes
@@ -31,6 +32,8 @@ def plain_table(cells: Cells, text: Collection[str], numeric: Collection[str]) -
     columns = {}
     for name in list(cells.columns):
         values = typed(cells.columns.pop(name), text=name in text, numeric=name in numeric)
+        if name in text and holds_dates(values):  # a model would take plain text for the dates
+            values = values.astype("category")
         pa.default_memory_pool().release_unused()
         if not is_filler(name, values):
             columns[name] = values
