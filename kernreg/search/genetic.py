@@ -1,7 +1,7 @@
 """The genetic search: tournaments, blend crossover, Gaussian mutation and an elite."""
 
 import random
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,11 +26,14 @@ def minimise(
     patience: int = 5,
     polish: int = 20,
     thorough: bool = True,
+    refine: Callable[[np.ndarray], Optimum] | None = None,
+    n_refined: int = 1,
 ) -> Optimum:
     """Search the box for the least score, then take up to `polish` local steps from the winner.
 
     The first generation holds `starts` and random individuals. The search stops after `patience`
     generations without progress. Unless `thorough`, the polish leaves small and distant gains.
+    A local search of the caller's, `refine`, replaces the polish for the `n_refined` best.
     """
     from deap.base import Toolbox  # loaded late: predicting does not need it
 
@@ -73,6 +76,11 @@ def minimise(
         earlier = history[-1 - patience] if len(history) > patience else np.inf
         if earlier - history[-1] <= _PLATEAU * abs(history[-1]):
             break
+    if refine:
+        ranked = dict.fromkeys(map(tuple, operators.selBest(living, len(living))))
+        refined = [refine(np.array(genes)) for genes in list(ranked)[:n_refined]]
+        best = min(refined, key=lambda optimum: optimum.score)
+        return best._replace(history=[*history, best.score])
     winner = np.array(elite[0])
     if not polish:
         return Optimum(winner, history[-1], history)

@@ -108,7 +108,7 @@ def test_a_fit_forgets_the_last_one_and_skips_rows_without_a_target(client):
     assert model.mean_ == pytest.approx(table["seconds"].mean(), rel=1e-12)
 
 
-def test_a_large_search_sends_each_stage_once_and_uses_every_worker(client, monkeypatch):
+def test_a_large_search_sends_its_sample_once_and_uses_every_worker(client, monkeypatch):
     table, posted, used = runs(9000)[["size", "events", "seconds"]], [], []
     upload, submit = search.upload, search.ClusterScores._submit
 
@@ -124,8 +124,7 @@ def test_a_large_search_sends_each_stage_once_and_uses_every_worker(client, monk
     monkeypatch.setattr(search.ClusterScores, "_submit", counted_submit)
     blank = KernelRegressor(random_state=0, n_jobs=1)
     ours = fit(clone(blank), table, "seconds", client=client)
-    assert posted.count(9000) == 1
-    assert len(set(posted)) == len(posted)
+    assert len(posted) == 1 and posted[0] < 9000
     for worker in client.nthreads():
         assert used.count(("built", worker)) == len(posted) < used.count(("scores", worker))
     assert_same_model(ours, blank.fit(table[["size", "events"]], table["seconds"]), QUERIES)

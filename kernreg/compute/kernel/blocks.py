@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from kernreg.common.units import ceil_div
-from kernreg.compute.jit import compiled, inlined, inner, read_only
+from kernreg.compute.jit import compiled, inlined, inner
 from kernreg.compute.kernel.rows import Rows, column_ranges
 from kernreg.compute.simd import LANES, Vector, filled, fma, load, peek, select
 
@@ -31,15 +31,20 @@ class Space(NamedTuple):
     farthest: float = 1e9
 
     @classmethod
-    def of(cls, points: np.ndarray, nominal: np.ndarray) -> "Space":
+    def of(cls, points: np.ndarray, nominal: np.ndarray, n_jobs: int | None = 1) -> "Space":
         """From the ranges of `points` (n_rows, n_features) and the mask of nominal columns."""
-        low, high, _, missing = column_ranges(read_only(points))
+        low, high, _, missing = column_ranges(points, n_jobs)
         kinds = np.where(nominal, 2, missing > 0)
         order = kinds.argsort(kind="stable")
         low, high = np.where(nominal | (high < low), 0.0, [low, high])[:, order]
         per_unit = 1 / np.where(high - low > 1e-150, high - low, np.inf)
         complete, numeric = kinds[order].searchsorted([1, 2]).tolist()
         return cls(order, complete, numeric, (low + high) / 2, per_unit)
+
+    def subset(self, kept: np.ndarray) -> "Space":
+        """Only the packed features that the mask `kept` marks; the rest are not even packed."""
+        complete, numeric = (int(kept[:stop].sum()) for stop in (self.complete, self.numeric))
+        return Space(self.order[kept], complete, numeric, self.centre[kept], self.per_unit[kept])
 
     def with_missing_from(self, points: np.ndarray) -> "Space":
         """The same ranges, for more rows, which may have gaps in complete features."""

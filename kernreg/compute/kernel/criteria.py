@@ -22,6 +22,7 @@ class Task(NamedTuple):
     criterion: int
     leave_out_duplicates: bool  # identical rows go out together, not one by one
     tol: float
+    summarise: bool = False  # a far box may count as a whole, where it cannot be skipped
 
 
 @inlined

@@ -19,7 +19,7 @@ from kernreg.compute.simd import (
 
 KERNELS = ("exponential_quadratic", "hyperbola_quadratic", "uniform", "linear_fraction")
 GAUSSIAN, HYPERBOLA, UNIFORM, LINEAR_FRACTION = range(4)
-PRUNABLE = (GAUSSIAN, UNIFORM)  # the others have tails in which far rows still count
+PRUNABLE = (GAUSSIAN, UNIFORM)  # the others have heavy tails, in which far rows still count
 
 TIE = 1 + 2e-12  # distances equal within a relative 1e-12, squared
 LOG2_E = math.log2(math.e)
@@ -57,6 +57,13 @@ def _exp2_neg_f64(x: Vector) -> tuple[Vector, Vector]:
     whole = select(x < _DOUBLE_DEPTH, as_exponent(rounded), 0.0)
     rest = series * f
     return fma(rest, whole, whole), fma(rest, whole, whole - 1.0)
+
+
+@inlined
+def exp2_neg(x: Vector) -> Vector:
+    """2^−x in either precision, and 0 where that is negligible beside 1."""
+    power = _exp2_neg_f32(x) * 2.0**-_LIFT if is_single(x) else _exp2_neg_f64(x)[0]
+    return select(x < 40.0, power, 0.0)
 
 
 @inlined

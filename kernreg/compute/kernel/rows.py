@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from kernreg.compute.jit import compiled, inner, read_only
-from kernreg.compute.threads import spans
+from kernreg.compute.threads import run_chunks, spans
 
-_CHUNK = 1 << 20
+_CHUNK = 1 << 16
+_BUCKET_BITS = 3  # rows are shared out by so many bits of their hash, for threads to match them
 _MISSING_BITS = np.uint64(0x7FF8000000000000)
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
@@ -31,38 +32,43 @@ class Rows(NamedTuple):
             return cls.unmerged(points, values)
         heads = np.flatnonzero(np.diff(np.maximum.accumulate(groups), prepend=-1))
         counts = np.bincount(groups).astype(np.float64)
+        return cls(read_only(points), heads, counts, values, values).with_values(values, groups)
+
+    def with_values(self, values: np.ndarray, groups: np.ndarray) -> "Rows":
+        """The same rows with other targets, one for each of `points`."""
+        if len(self.heads) == len(values):
+            return self._replace(means=values)
         # Measured from each group's first value, so that equal values average to themselves.
-        means = values[heads] + np.bincount(groups, values - values[heads][groups]) / counts
-        scatter = np.bincount(groups, (values - means[groups]) ** 2)
-        return cls(read_only(points), heads, counts, means, scatter)
+        first = values[self.heads]
+        means = first + np.bincount(groups, values - first[groups]) / self.counts
+        return self._replace(
+            means=means, scatter=np.bincount(groups, (values - means[groups]) ** 2)
+        )
 
     def subset(self, chosen: np.ndarray) -> "Rows":
         points = read_only(self.points[self.heads[chosen]])
         return Rows(points, np.arange(len(chosen)), *(field[chosen] for field in self[2:]))
 
 
-def number_distinct(points: np.ndarray) -> np.ndarray:
+def number_distinct(points: np.ndarray, n_jobs: int | None = 1) -> np.ndarray:
     """For each row, the number of its group of identical rows, in order of first appearance."""
-    points = read_only(points)
-    table = np.full(1 << (len(points) * 3 // 2).bit_length(), -1, np.int32)
-    groups = np.empty(len(points), np.int64)
-    found = 0
-    for start, stop in spans(len(points), _CHUNK):
-        found = _number(points, points.view(np.uint64), table, groups, start, stop, found)
-    return groups
+    points, n = read_only(points), len(points)
+    raw, hashes, firsts = points.view(np.uint64), np.empty(n, np.uint32), np.arange(n)
+    run_chunks(lambda span: _hash(points, raw, hashes, *span), spans(n, _CHUNK), n_jobs)
+    shift = 32 - _BUCKET_BITS if n > _CHUNK else 32
+
+    def match(bucket: int) -> int:
+        rows = np.flatnonzero(hashes >> shift == bucket)
+        table = np.full(1 << (2 * len(rows)).bit_length(), -1, np.int32)
+        return _match(points, rows, hashes[rows], table, firsts)
+
+    if not any(run_chunks(match, range(1 << (32 - shift)), n_jobs)):
+        return firsts
+    return np.asarray(np.cumsum(firsts == np.arange(n))[firsts] - 1)
 
 
 @compiled
-def _number(
-    points: np.ndarray,
-    raw: np.ndarray,
-    table: np.ndarray,
-    groups: np.ndarray,
-    start: int,
-    stop: int,
-    found: int,
-) -> int:
-    last = len(table) - 1
+def _hash(points: np.ndarray, raw: np.ndarray, hashes: np.ndarray, start: int, stop: int) -> None:
     for i in range(start, stop):
         code = np.uint64(0)
         for p in range(points.shape[1]):
@@ -70,18 +76,28 @@ def _number(
             word = _MISSING_BITS if x != x else np.uint64(0) if x == 0 else raw[i, p]
             code = (code ^ word) * _MIXER
             code ^= code >> np.uint64(32)
-        groups[i] = np.int64((code * _MIXER) >> np.uint64(32)) & last
-    # A loop of its own, so that the processor can fetch table entries ahead.
-    for i in range(start, stop):
-        place = groups[i]
-        while table[place] >= 0 and not _identical(points, i, table[place]):
+        hashes[i] = (code * _MIXER) >> np.uint64(32)
+
+
+@compiled
+def _match(
+    points: np.ndarray, rows: np.ndarray, hashes: np.ndarray, table: np.ndarray, firsts: np.ndarray
+) -> int:
+    """Point each repeat among `rows` to its first occurrence, and count the repeats."""
+    last, repeats = len(table) - 1, 0
+    for i in range(len(rows)):
+        place = hashes[i] & last
+        while table[place] >= 0:
+            j = table[place]
+            if hashes[j] == hashes[i] and _identical(points, rows[i], rows[j]):
+                break
             place = (place + 1) & last
         if table[place] >= 0:
-            groups[i] = groups[table[place]]
+            firsts[rows[i]] = rows[table[place]]
+            repeats += 1
         else:
-            table[place], groups[i] = i, found
-            found += 1
-    return found
+            table[place] = i
+    return repeats
 
 
 @inner
@@ -93,33 +109,50 @@ def _identical(points: np.ndarray, i: int, j: int) -> bool:
     return True
 
 
-@compiled(fastmath=True)
 def chain_twins(groups: np.ndarray) -> np.ndarray:
     """For each row, how far ahead the next identical row lies; 0 for the last."""
-    following = np.zeros(len(groups), np.int32)
     gaps = np.zeros(len(groups), np.int32)
-    for i in range(len(groups) - 1, -1, -1):
-        if following[groups[i]]:
-            gaps[i] = following[groups[i]] - i
-        following[groups[i]] = i
+    if groups[-1] < len(groups) - 1:
+        _chain(groups, np.zeros_like(gaps), gaps)
     return gaps
 
 
 @compiled
-def column_ranges(points: np.ndarray) -> np.ndarray:
+def _chain(groups: np.ndarray, following: np.ndarray, gaps: np.ndarray) -> None:
+    for i in range(len(groups) - 1, -1, -1):
+        if following[groups[i]]:
+            gaps[i] = following[groups[i]] - i
+        following[groups[i]] = i
+
+
+def column_ranges(points: np.ndarray, n_jobs: int | None = 1) -> np.ndarray:
     """Shape (4, n_features): the least, the greatest, the least above 0, and the count of NaN."""
-    found = np.empty((4, points.shape[1]))
-    low, high, positive, missing = found[0], found[1], found[2], found[3]
-    for p in range(points.shape[1]):
-        low[p], high[p], positive[p], missing[p] = np.inf, -np.inf, np.inf, 0.0
+    points = read_only(points)
+
+    def measure(span: tuple[int, int]) -> np.ndarray:
+        found = np.repeat([[np.inf], [-np.inf], [np.inf], [0.0]], points.shape[1], axis=1)
+        _widen(points[slice(*span)], *found)
+        return found
+
+    if len(points) <= _CHUNK:
+        return measure((0, len(points)))
+    low, high, positive, missing = np.stack(
+        run_chunks(measure, spans(len(points), _CHUNK), n_jobs), 1
+    )
+    return np.array([low.min(0), high.max(0), positive.min(0), missing.sum(0)])
+
+
+@compiled
+def _widen(
+    points: np.ndarray, low: np.ndarray, high: np.ndarray, positive: np.ndarray, missing: np.ndarray
+) -> None:
     for i in range(len(points)):
         for p in range(points.shape[1]):
             x = points[i, p]
             low[p] = x if x < low[p] else low[p]
             high[p] = x if x > high[p] else high[p]
-            positive[p] = x if 0 < x < positive[p] else positive[p]
+            positive[p] = x if (x > 0) & (x < positive[p]) else positive[p]
             missing[p] += x != x
-    return found
 
 
 @compiled

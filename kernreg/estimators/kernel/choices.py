@@ -1,6 +1,7 @@
 """What each "auto" decides, from the training rows alone and without chance."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,18 +10,38 @@ from kernreg.common.errors import InputError
 from kernreg.common.units import ceil_div
 from kernreg.compute.jit import read_only
 from kernreg.compute.kernel.blocks import Space
-from kernreg.compute.kernel.inverse import inverted
+from kernreg.compute.kernel.cells import BINS
 from kernreg.compute.kernel.rows import Rows, column_ranges
+from kernreg.compute.kernel.solve import eliminate
 from kernreg.estimators.encoding import Encoding, positions_of
 from kernreg.estimators.kernel.plan import Plan
+from kernreg.estimators.kernel.screening import Screen
 from kernreg.estimators.kernel.transforms import Transforms
 from kernreg.estimators.kernel.trend import Trend, TrendFitter
 
-_SAMPLE = 20_000
+_SAMPLE, _SKEWNESS_CELLS = 20_000, 400_000
+_MAX_UNSCREENED = 16  # features
+
+
+def choose_columns(
+    features: np.ndarray, targets: np.ndarray, nominal: np.ndarray, plan: Plan
+) -> np.ndarray:
+    """The columns that a trend may use: all of a narrow table, else those with a main effect."""
+    asked = plan.trend or "auto" in (plan.log_target, plan.log_features)
+    if len(nominal) <= _MAX_UNSCREENED or not asked:
+        return np.arange(len(nominal))
+    screen = Screen(features, np.arange(len(targets)), nominal, plan.n_jobs)
+    scales = [targets]
+    if targets.min() >= 0 and targets.any():  # an effect may show on one scale only
+        scales.append(np.log(np.maximum(targets, targets[targets > 0].min())))
+    gains = sum(screen.main_effects(screen.sample(values))[0] for values in scales)
+    kept = gains > 0
+    kept[nominal] |= np.fmax.reduce(features[:, nominal], axis=0) >= BINS  # too many for the bins
+    return np.flatnonzero(kept) if kept.any() else np.zeros(1, np.int64)
 
 
 def choose_logs(
-    features: np.ndarray, targets: np.ndarray, encoding: Encoding, plan: Plan
+    features: np.ndarray, targets: np.ndarray, columns: np.ndarray, encoding: Encoding, plan: Plan
 ) -> tuple[Transforms, bool | list[Any]]:
     """The log scales, and the value of `log_features` that asks for just these."""
     # A few jobs of 0 s must not cost all the others their log scale.
@@ -29,14 +50,15 @@ def choose_logs(
         raise InputError(
             f"log_target needs targets above 0, but row {targets.argmin()} holds {targets.min():g}"
         )
-    floor = _floors(targets[:, None], np.array([False]), margin=2**10)[1][0]
+    floor = _floors(targets[:, None], np.array([False]), 2**10, plan.n_jobs)[1][0]
     step = ceil_div(len(targets), _SAMPLE)
     sample, values = features[::step], targets[::step]
-    lows, floors = _floors(features, encoding.nominal, margin=2**20)
+    lows, floors = _floors(features, encoding.nominal, 2**20, plan.n_jobs)
     positive = (floors > 0) & (lows > 0)
     if plan.log_features == "auto":
         logged = (floors > 0) & (lows >= 0)
-        logged[logged] = [_is_skewed(sample[:, p], floors[p]) for p in np.flatnonzero(logged)]
+        few = sample[:: ceil_div(sample.size, max(_SKEWNESS_CELLS, 1000 * len(floors)))]
+        logged[logged] = _are_skewed(few.T[logged], floors[logged])
     elif isinstance(plan.log_features, bool):
         logged = positive & plan.log_features
     else:
@@ -45,16 +67,14 @@ def choose_logs(
         if unfit := [encoding.labels[p] for p in np.flatnonzero(logged & (floors == 0))]:
             raise InputError(f"log_features lists {unfit[0]!r}, which holds no positive number")
 
-    log_target = plan.log_target
+    log_target, nominal = plan.log_target, encoding.nominal[columns]
+    points = Transforms((floors * logged)[columns]).points(read_only(sample[:, columns]))
     if log_target == "auto":
-        points = Transforms(floors * logged).points(sample)
-        log_target = loggable and _log_fits_better(
-            points, np.maximum(values, floor), encoding.nominal
-        )
+        log_target = loggable and _log_fits_better(points, np.maximum(values, floor), nominal)
     if plan.log_features == "auto":
         smoothed = np.log(np.maximum(values, floor)) if log_target else values
-        points = Transforms(floors * logged).points(sample)
-        logged |= _straighter_as_logs(points, smoothed, ~encoding.nominal, positive & ~logged)
+        candidates = (positive & ~logged)[columns]
+        logged[columns] |= _straighter_as_logs(points, smoothed, ~nominal, candidates)
 
     transforms = Transforms(floors * logged, float(floor) if log_target else 0.0)
     if not logged.any() or (logged == positive).all():
@@ -63,26 +83,31 @@ def choose_logs(
 
 
 def _floors(
-    features: np.ndarray, nominal: np.ndarray, margin: float
+    features: np.ndarray, nominal: np.ndarray, margin: float, n_jobs: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each column's least value, and where its log would be clamped; 0 if it can have none."""
-    lows, _, least_positive, _ = column_ranges(read_only(features))
+    lows, _, least_positive, _ = column_ranges(features, n_jobs)
     floors = np.maximum(least_positive / np.where(lows > 0, margin, 2), 1e-300)
     return lows, np.where(nominal | np.isinf(floors), 0.0, floors)
 
 
-def _is_skewed(column: np.ndarray, floor: float) -> bool:
-    """Whether values crowd at the low end, and a log would spread them more evenly."""
-    present = np.maximum(column[~np.isnan(column)], floor)
-    if not len(present) or present.max() < 3 * present.min():
-        return False
-    return _skewness(present / present.max()) > max(0.3, abs(_skewness(np.log(present))))
+def _are_skewed(columns: np.ndarray, floors: np.ndarray) -> np.ndarray:
+    """For each of `columns` (k, n_rows): whether a log would spread crowded low values out."""
+    present = columns == columns
+    values = np.fmax(columns, floors[:, None])
+    high = values.max(axis=1)
+    wide = high >= 3 * values.min(axis=1, where=present, initial=np.inf)
+    skewness = _skewness(values / high[:, None], present)
+    skewed = wide & (skewness > 0.3)
+    skewed[skewed] = skewness[skewed] > np.abs(_skewness(np.log(values[skewed]), present[skewed]))
+    return np.asarray(skewed)
 
 
-def _skewness(values: np.ndarray) -> float:
-    centred = values - values.mean()
+def _skewness(values: np.ndarray, present: np.ndarray) -> np.ndarray:
+    count = np.maximum(present.sum(axis=1), 1)
+    centred = (values - ((values * present).sum(axis=1) / count)[:, None]) * present
     squares = centred * centred
-    return float((squares * centred).mean() / squares.mean() ** 1.5)
+    return np.asarray((squares * centred).sum(1) / count / (squares.sum(1) / count + 1e-200) ** 1.5)
 
 
 def _log_fits_better(points: np.ndarray, targets: np.ndarray, nominal: np.ndarray) -> bool:
@@ -113,7 +138,9 @@ def _straighter_as_logs(
 
     def unexplained(used: np.ndarray) -> float:
         both = np.append(used, -1)
-        return float(1 / inverted(gram[np.ix_(both, both)])[-1, -1])
+        pivots = np.empty(len(both))
+        eliminate(gram[both][:, both].copy(), pivots, np.empty(len(both)))
+        return float(pivots[-1])
 
     used = np.arange(numeric.sum())
     best = unexplained(used)
@@ -125,12 +152,15 @@ def _straighter_as_logs(
     return chosen
 
 
-def choose_trend(rows: Rows, encoding: Encoding, plan: Plan) -> Trend | None:
+def choose_trend(rows: Rows, columns: np.ndarray, nominal: np.ndarray, plan: Plan) -> Trend | None:
     """Unless it is demanded, keep a trend that is expected to predict better than a constant."""
-    fitter = TrendFitter(rows, encoding.nominal, plan.n_jobs)
+    if some := len(columns) < len(nominal):
+        rows = rows._replace(points=read_only(rows.points[:, columns]))
+    fitter = TrendFitter(rows, nominal[columns], plan.n_jobs)
     trend, error, constant_error = fitter.fit(rows.means)
     if plan.trend is True or error < constant_error - 0.01:
-        return fitter.with_rare_categories(trend, rows.means)
+        trend = fitter.with_rare_categories(trend, rows.means)
+        return replace(trend, columns=columns if some else None)
     return None
 
 

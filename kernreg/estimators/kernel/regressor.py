@@ -91,7 +91,7 @@ class KernelRegressor(Regressor):
         self, X: Any, y: Any, *, min_rows: int = 2, scorer_factory: ScorerFactory | None = None
     ) -> Self:
         """`fit`, from as few as `min_rows`, with passes run where `scorer_factory` puts them."""
-        encoding, features = Encoding.learn_and_encode(X, self.nominal)
+        encoding, features = Encoding.learn_and_encode(X, self.nominal, self.n_jobs)
         require_rows(features, min_rows)
         targets = target_vector(y, len(features))
         return self._train(encoding, features, targets, self.warm_start, scorer_factory)

@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from kernreg.common.errors import InputError
-from kernreg.common.text import listed
+from kernreg.common.errors import InputError, warn
+from kernreg.common.text import counted, listed
 from kernreg.common.validation import check_choice
 from kernreg.compute.kernel.criteria import CRITERIA, PRESS_STAR, Task
-from kernreg.compute.kernel.kernels import HYPERBOLA, KERNELS
+from kernreg.compute.kernel.kernels import HYPERBOLA, KERNELS, PRUNABLE
 from kernreg.compute.threads import usable_cores
 from kernreg.estimators.encoding import Encoding, positions_of
 
 # A cautious rate for one core in float64: feature comparisons a second.
 _COMPARISONS_PER_SECOND = 8e9
+_CELLS_PER_SECOND = 1e7  # of a table, in a whole fit
 _MAX_HOURS = 1
 
 
@@ -82,6 +83,19 @@ def require_count(rows: int, min_rows: int) -> None:
     if rows < min_rows:
         found = "1 sample (a single row)" if rows == 1 else "no rows"
         raise InputError(f"the table has {found}, and at least {min_rows} are needed")
+
+
+def announce_minutes(n_rows: int, n_features: int, task: Task, n_jobs: int) -> None:
+    """Warn at the start of a fit that will take minutes."""
+    seconds = n_rows * (n_features + 8) / _CELLS_PER_SECOND
+    if not task.tol or task.kernel not in PRUNABLE:  # left-out rows are compared with all others
+        passes = 1 if task.tol or task.kernel in PRUNABLE else 12
+        seconds += passes * 4096 * n_rows * (min(n_features, 24) + 8) / _COMPARISONS_PER_SECOND / 4
+    if (minutes := seconds * (0.2 + 0.8 / n_jobs) / 60) >= 1.5:
+        warn(
+            f"fitting {n_rows:,} rows of {n_features:,} features may take {minutes:.0f} minutes "
+            f"on {counted(n_jobs, 'thread')}"
+        )
 
 
 def refuse_hours(pairs: float, features: int, n_jobs: int | None, way_out: str) -> None:

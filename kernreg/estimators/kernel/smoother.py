@@ -68,14 +68,14 @@ class Smoother:
 
     def estimates(self, features: np.ndarray, n_jobs: int | None) -> np.ndarray:
         index, points = self._parts(n_jobs)[0], self.transforms.points(features)
-        weights, bandwidth = self.metric
-        metric, out = (weights[None], np.array([bandwidth])), np.empty(len(points))
-        order = index.nearby_order(points, n_jobs)
+        order, out = index.nearby_order(points, n_jobs), np.empty(len(points))
 
         def estimate(span: tuple[int, int]) -> None:
             chosen = order[slice(*span)]
-            outcomes = index.outcomes(points[chosen], np.full(len(chosen), -1), *metric, self.task)
-            out[chosen] = outcomes[0, :, ESTIMATE]
+            no_slots = np.full(len(chosen), -1)
+            out[chosen] = index.outcomes(points[chosen], no_slots, self.metric, self.task)[
+                :, ESTIMATE
+            ]
 
         run_chunks(estimate, self._chunks(len(points), n_jobs), n_jobs, "Predicting")
         return self.restore(points, out, n_jobs)
@@ -119,7 +119,7 @@ class Smoother:
         if not (self.task.tol and self.task.kernel in PRUNABLE):
             refuse_hours(
                 rows * queries,
-                len(self.weights),
+                len(self.space.order),
                 n_jobs,
                 "fit with the exponential_quadratic kernel and tol above 0, which skip far rows, "
                 "or predict the table in parts",
@@ -138,11 +138,11 @@ class Smoother:
     def _index_run(
         self, built: Indexed | None, start: int, stop: int, n_jobs: int | None
     ) -> Indexed:
-        points = self.transforms.points(self.features.values[start:stop])
+        points = self.transforms.points(self.features.values[start:stop], n_jobs)
         residuals = self.transforms.residuals(points, self.targets.values[start:stop], n_jobs)
         if not (np.abs(residuals) < 1e307).all():  # the kernels would find no neighbour at all
             raise InputError("the model is damaged: its trend overflows on its own rows")
-        groups = number_distinct(points)
+        groups = number_distinct(points, n_jobs)
         rows = Rows.merged(points, residuals, groups)
         if built is None:
             index = Index(rows, self.space, self._sorting, n_jobs)
@@ -172,6 +172,7 @@ class Smoother:
             "bandwidth": self.bandwidth,
             "kernel": KERNELS[self.task.kernel],
             "tol": self.task.tol,
+            "summarise": self.task.summarise,
             "sorting": self._sorting,
             "run_starts": self._run_starts,
         }
@@ -183,10 +184,13 @@ class Smoother:
             for name in ("features", "targets", "weights", "sorting")
         )
         starts = [int(start) for start in state["run_starts"]]
+        space = _checked_space(state["space"], nominal)
+        task = read_task(state["kernel"], "press", state["tol"])
         if not (
             targets.ndim == 1
             and features.shape == (len(targets), len(nominal))
-            and weights.shape == sorting.shape == nominal.shape
+            and weights.shape == nominal.shape
+            and sorting.shape == space.order.shape
             and starts[0] == 0
             and (np.diff([*starts, len(targets)]) > 0).all()
             and np.isfinite(targets).all()
@@ -198,10 +202,10 @@ class Smoother:
             features,
             targets,
             Transforms.from_state(state["transforms"], nominal),
-            _checked_space(state["space"], nominal),
+            space,
             weights,
             read_bandwidth(state["bandwidth"]),
-            read_task(state["kernel"], "press", state["tol"]),
+            task._replace(summarise=bool(state.get("summarise")) and task.kernel not in PRUNABLE),
         )
         smoother._sorting, smoother._run_starts = sorting, starts
         return smoother
@@ -216,9 +220,10 @@ def _checked_space(state: State, nominal: np.ndarray) -> Space:
         np.array(state["per_unit"], np.float64),
     )
     if not (
-        sorted(space.order.tolist()) == list(range(len(nominal)))
-        and 0 <= space.complete <= space.numeric == (~nominal).sum()
-        and space.centre.shape == space.per_unit.shape == nominal.shape
+        space.order.ndim == 1
+        and 0 < len(space.order) == len(set(space.order.tolist()) & set(range(len(nominal))))
+        and 0 <= space.complete <= space.numeric == (~nominal[space.order]).sum()
+        and space.centre.shape == space.per_unit.shape == space.order.shape
         and np.isfinite([space.centre, space.per_unit]).all()
     ):
         raise ValueError("the ranges do not match the features")

@@ -9,19 +9,25 @@ from kernreg.common import progress
 from kernreg.common.model_file import State
 from kernreg.common.units import ceil_div
 from kernreg.compute.kernel.blocks import Space
-from kernreg.compute.kernel.criteria import ESTIMATE, TWIN, Task
+from kernreg.compute.kernel.criteria import ESTIMATE, TWIN
 from kernreg.compute.kernel.index.tiles import Index
+from kernreg.compute.kernel.kernels import PRUNABLE
 from kernreg.compute.kernel.rows import Rows, number_distinct
+from kernreg.compute.threads import run_chunks, spans
 from kernreg.estimators.encoding import Encoding
-from kernreg.estimators.kernel.choices import choose_leave_out, choose_logs, choose_trend
+from kernreg.estimators.kernel.choices import (
+    choose_columns,
+    choose_leave_out,
+    choose_logs,
+    choose_trend,
+)
 from kernreg.estimators.kernel.plan import Plan
+from kernreg.estimators.kernel.settings import announce_minutes
 from kernreg.estimators.kernel.smoother import Smoother
-from kernreg.estimators.kernel.tuning.genes import Genome
-from kernreg.estimators.kernel.tuning.sampled_score import SampledScore
-from kernreg.estimators.kernel.tuning.scoring import Passes, Scores
-from kernreg.estimators.kernel.tuning.stages import ALL_PAIRS_ROWS, LEFT_OUT, Tuner
+from kernreg.estimators.kernel.tuning.tuner import LARGE_TABLE, Tuner
 
 _KEPT_ESTIMATES = 4096
+_CHUNK_PAIRS = 4e8
 
 
 @dataclass
@@ -70,18 +76,23 @@ def train(
 ) -> tuple[Smoother, FitSummary]:
     """`previous` is a fit to the same columns, from whose optimum to start."""
     progress.report("Fitting", 0, 1)
-    transforms, log_features = choose_logs(features, targets, encoding, plan)
-    points = transforms.points(features)
-    groups = number_distinct(points)
-    if plan.trend:
-        trend = choose_trend(
-            Rows.merged(points, transforms.values(targets), groups), encoding, plan
-        )
+    if may_resume:
+        announce_minutes(*features.shape, plan.task, plan.n_jobs)
+    columns = choose_columns(features, targets, encoding.nominal, plan)
+    transforms, log_features = choose_logs(features, targets, columns, encoding, plan)
+    points = transforms.points(features, plan.n_jobs)
+    groups = number_distinct(points, plan.n_jobs)
+    residuals = transforms.values(targets)
+    rows = Rows.merged(points, residuals, groups)
+    if plan.trend and (trend := choose_trend(rows, columns, encoding.nominal, plan)):
         transforms = replace(transforms, trend=trend)
-    residuals = transforms.residuals(points, targets, plan.n_jobs)
-    rows, space = Rows.merged(points, residuals, groups), Space.of(points, encoding.nominal)
-    leave_out = choose_leave_out(plan.leave_out, rows, space)
-    task = plan.task._replace(leave_out_duplicates=leave_out == "duplicates")
+        residuals = residuals - trend(points, plan.n_jobs)
+        rows = rows.with_values(residuals, groups)
+    space = Space.of(points, encoding.nominal, plan.n_jobs)
+    task = plan.task._replace(
+        leave_out_duplicates=choose_leave_out(plan.leave_out, rows, space) == "duplicates",
+        summarise=plan.task.kernel not in PRUNABLE,
+    )
 
     start, resume = None, False
     if previous:
@@ -89,22 +100,31 @@ def train(
         start = _converted(old, space)
         same_scales = ((old.transforms.floors > 0) == (transforms.floors > 0)).all()
         resume = may_resume and same_scales and 0.5 <= len(targets) / previous[1].searched_rows <= 2
-    indexes: list[Index] = []
+    weights = np.ones(len(space.order)) if plan.weights is None else plan.weights
+    bandwidth, history, index = plan.bandwidth or 1.0, [], None
+    searched = _varying(rows, space, encoding) & (weights[space.order] > 0)
+    if searched.any() and not (plan.bandwidth and plan.weights is not None):
+        own = space.subset(searched)
+        given = None if plan.weights is None else own.metric(weights, 1.0)[0]
+        tuner = Tuner(rows, own, task, given, plan)
+        start = None if start is None else start[searched]
+        with progress.portion("Fitting", 0.15, 0.85):
+            if resume and start is not None:
+                packed, bandwidth, history, index = tuner.resume(start)
+            else:
+                in_trend = np.isin(own.order, columns)
+                packed, bandwidth, history, index = tuner.search(start, in_trend)
+        if plan.weights is None:
+            weights = np.zeros(len(weights))
+            weights[own.order] = packed * ((plan.bandwidth or bandwidth) / bandwidth) ** 2
+        else:
+            bandwidth *= float(np.sqrt(weights.max()))
+        bandwidth = plan.bandwidth or bandwidth
 
-    def here(passes: Passes) -> Scores:
-        scorer = passes.scorer(plan.n_jobs)
-        if resume and isinstance(scorer, SampledScore):
-            indexes.append(scorer.index)  # the weights move too little to need another
-        return scorer.scores
-
-    placed = plan._replace(scorer_factory=plan.scorer_factory or here)
-    with progress.portion("Fitting", 0.15, 0.85):
-        weights, bandwidth, history = _find_metric(
-            rows, space, encoding, task, placed, start, resume
-        )
-
-    smoother = Smoother(features, targets, transforms, space, weights, bandwidth, task)
-    index = indexes[0] if indexes else Index(rows, space, smoother.metric[0], plan.n_jobs)
+    if index is None or np.count_nonzero(weights[index.space.order]) < np.count_nonzero(weights):
+        space = space.subset((weights[space.order] > 0) | (not weights.any()))
+        index = Index(rows, space, space.metric(weights, bandwidth)[0], plan.n_jobs)
+    smoother = Smoother(features, targets, transforms, index.space, weights, bandwidth, task)
     smoother.adopt(index, residuals, groups)
     errors = _errors(smoother, index, rows, groups, residuals, plan)
     if (
@@ -114,13 +134,14 @@ def train(
     ):
         # The data have changed in kind, and local steps cannot bring a feature back.
         return train(encoding, features, targets, plan, previous, may_resume=False)
-    searched = previous[1].searched_rows if previous and resume else len(targets)
-    return smoother, FitSummary(leave_out, log_features, history, *errors, searched)
+    n_searched = previous[1].searched_rows if previous and resume else len(targets)
+    leave_out = "duplicates" if task.leave_out_duplicates else "row"
+    return smoother, FitSummary(leave_out, log_features, history, *errors, n_searched)
 
 
 def _converted(old: Smoother, space: Space) -> np.ndarray:
     """The old w_p / h² for the new ranges, in packed order."""
-    per_unit = np.empty(len(space.order))
+    per_unit = np.zeros(len(space.order))
     per_unit[old.space.order] = old.space.per_unit
     before, after = per_unit[space.order], space.per_unit
     ratios = np.divide(before, after, out=np.ones(len(after)), where=(before > 0) & (after > 0))
@@ -128,37 +149,14 @@ def _converted(old: Smoother, space: Space) -> np.ndarray:
     return weights * (np.clip(ratios, 1e-9, 1e9) / bandwidth) ** 2
 
 
-def _find_metric(
-    rows: Rows,
-    space: Space,
-    encoding: Encoding,
-    task: Task,
-    plan: Plan,
-    start: np.ndarray | None,
-    resume: bool,
-) -> tuple[np.ndarray, float, list[float]]:
+def _varying(rows: Rows, space: Space, encoding: Encoding) -> np.ndarray:
+    """The mask of packed features in which some rows differ."""
     varying = space.per_unit > 0
     for p in np.flatnonzero(~varying):
         column = rows.points[:, space.order[p]]
         several = len(encoding.categories[space.order[p]] or ()) > 1
         varying[p] = several or 0 < np.isnan(column).sum() < len(column)
-    weights = np.ones(len(varying)) if plan.weights is None else plan.weights
-    if (plan.bandwidth and plan.weights is not None) or not weights[space.order][varying].any():
-        return weights, plan.bandwidth or 1.0, []
-
-    given = None if plan.weights is None else space.metric(weights, 1.0)[0]
-    sample = rows.points[rows.heads[:: ceil_div(len(rows.heads), 1000)]]
-    genome = Genome(sample, space, varying, given, task.kernel)
-    assert plan.scorer_factory
-    tuner = Tuner(rows, space, task, genome, plan.seed, plan.scorer_factory)
-    previous = None if start is None else genome.genes_of(start)
-    best = tuner.resume(previous) if resume and previous is not None else tuner.search(previous)
-    packed, bandwidths = genome.metrics(best.genes[None])
-    if plan.weights is not None:
-        return weights, float(bandwidths[0] * np.sqrt(weights.max())), best.history
-    bandwidth = plan.bandwidth or float(bandwidths[0])
-    weights[space.order] = packed[0] * (bandwidth / bandwidths[0]) ** 2
-    return weights, bandwidth, best.history
+    return varying
 
 
 def _errors(
@@ -173,21 +171,32 @@ def _errors(
     distinct, targets = len(rows.heads), smoother.targets.values
     if len(targets) < 2:
         return np.nan, np.nan, np.empty((2, 0))
-    chosen = np.arange(distinct)
-    if distinct > ALL_PAIRS_ROWS:
-        chosen = np.random.default_rng(0).choice(distinct, LEFT_OUT, replace=False)
-    sampled = SampledScore(rows, index, smoother.task, chosen, plan.n_jobs)
-    weights, bandwidth = smoother.metric
-    outcomes = sampled.outcomes(weights[None], np.array([bandwidth]))[0]
-    places = np.full(distinct, -1, np.int32)
-    places[sampled.chosen] = np.arange(len(chosen))
-    scored = np.flatnonzero(places[groups] >= 0)
-    place = places[groups[scored]]
-    own_part = outcomes[place, TWIN] * (residuals[scored] - sampled.rows.means[place])
+    chosen, task = np.arange(distinct), smoother.task
+    if distinct > LARGE_TABLE:
+        chosen = np.random.default_rng(0).choice(distinct, _KEPT_ESTIMATES, replace=False)
+        if task.summarise and task.tol:  # a sample's RMSE has two digits, whatever the tolerance
+            task = task._replace(tol=max(task.tol, 1e-2))
+    slots, heads = index.slots_of(rows.heads[chosen])
+    chosen = groups[heads]
+
+    def estimate(span: tuple[int, int]) -> np.ndarray:
+        part = slice(*span)
+        return index.outcomes(rows.points[heads[part]], slots[part], smoother.metric, task)
+
+    size = int(np.clip(_CHUNK_PAIRS / distinct, 1, 256 if distinct > 2000 else 2000))
+    outcomes = np.vstack(run_chunks(estimate, spans(len(slots), size), plan.n_jobs))
+    if distinct == len(targets):
+        scored, place = np.sort(chosen), np.argsort(chosen)
+    else:
+        places = np.full(distinct, -1, np.int32)
+        places[chosen] = np.arange(len(chosen))
+        scored = np.flatnonzero(places[groups] >= 0)
+        place = places[groups[scored]]
+    own_part = outcomes[place, TWIN] * (residuals[scored] - rows.means[chosen[place]])
     errors = residuals[scored] - (outcomes[place, ESTIMATE] - own_part)
     left_out = residuals[scored] - errors * smoother.transforms.optimism
     estimates = smoother.restore(rows.points[scored], left_out, plan.n_jobs)
-    gone = sampled.rows.counts[place] if smoother.task.leave_out_duplicates else 1
+    gone = rows.counts[chosen[place]] if smoother.task.leave_out_duplicates else 1
     own = (
         np.bincount(place, targets[scored])[place]
         if smoother.task.leave_out_duplicates

@@ -6,9 +6,12 @@ from typing import Self
 import numpy as np
 
 from kernreg.common.model_file import State
+from kernreg.common.units import ceil_div
+from kernreg.compute.threads import run_chunks, spans
 from kernreg.estimators.kernel.trend import Trend
 
 _MAX_LOG = 700.0
+_CACHED_CELLS = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -21,14 +24,19 @@ class Transforms:
     def optimism(self) -> float:
         return self.trend.optimism if self.trend else 1.0
 
-    def points(self, features: np.ndarray) -> np.ndarray:
-        if not self.floors.any():
+    def points(self, features: np.ndarray, n_jobs: int | None = 1) -> np.ndarray:
+        """The features (n_rows, n_features) on their scales; a copy if any is logged."""
+        logged = np.flatnonzero(self.floors)
+        if not len(logged):
             return features
-        points = features.copy()
-        for start in range(0, len(points), 8192):  # in pieces that stay in the cache
-            for p in np.flatnonzero(self.floors):
-                column = points[start : start + 8192, p]
-                column[:] = np.log(np.maximum(column, self.floors[p]))
+        points = np.empty_like(features)
+
+        def fill(span: tuple[int, int]) -> None:
+            part = points[slice(*span)]
+            part[:] = features[slice(*span)]
+            part[:, logged] = np.log(np.maximum(part[:, logged], self.floors[logged]))
+
+        run_chunks(fill, spans(len(points), ceil_div(_CACHED_CELLS, points.shape[1])), n_jobs)
         return points
 
     def values(self, targets: np.ndarray) -> np.ndarray:

@@ -14,13 +14,14 @@ from kernreg.common.model_file import State
 from kernreg.common.units import ceil_div
 from kernreg.compute.jit import read_only
 from kernreg.compute.kernel.additive import Terms, evaluate, normal_equations
-from kernreg.compute.kernel.inverse import inverted
-from kernreg.compute.kernel.rows import Rows
+from kernreg.compute.kernel.rows import Rows, column_ranges
+from kernreg.compute.kernel.solve import eliminate
 from kernreg.compute.threads import run_chunks, spans
 
 _MAX_KNOTS, _MAX_CATEGORIES = 300, 400  # in all; the solve is cubic in their number
-_CHUNK = 1 << 17
+_CHUNK = 1 << 15
 _SAMPLE = 20_000
+_ROWS_PER_TERM = 1500  # more would lower the squared error by less than 0.1%
 # Penalties on bends and on the size of terms, in rows' worth of evidence; straightest first.
 _PENALTIES = ((1e7, 1e-7), (1e7, 0.3), (30.0, 0.1), (1.0, 0.1), (0.02, 0.01))
 
@@ -30,15 +31,18 @@ class Trend:
     terms: Terms
     coefficients: np.ndarray
     optimism: float  # how much larger errors are on new rows than on those that it was fitted to
+    columns: np.ndarray | None = None  # the features that it uses, if not all
 
     def __call__(self, points: np.ndarray, n_jobs: int | None = None) -> np.ndarray:
         points, out = read_only(points), np.empty(len(points))
         fixed = Terms(*(read_only(a, a.dtype) for a in self.terms)), read_only(self.coefficients)
-        run_chunks(
-            lambda span: evaluate(points[slice(*span)], *fixed, out[slice(*span)]),
-            spans(len(points), _CHUNK),
-            n_jobs,
-        )
+
+        def fill(span: tuple[int, int]) -> None:
+            part = points[slice(*span)]
+            used = part if self.columns is None else read_only(part[:, self.columns])
+            evaluate(used, *fixed, out[slice(*span)])
+
+        run_chunks(fill, spans(len(points), _CHUNK), n_jobs)
         return out
 
     def to_state(self) -> State:
@@ -50,10 +54,16 @@ class Trend:
             "nominal": self.terms.nominal,
             "coefficients": self.coefficients,
             "optimism": self.optimism,
+            "columns": self.columns,
         }
 
     @classmethod
     def from_state(cls, state: State, nominal: np.ndarray) -> Self:
+        if (columns := state.get("columns")) is not None:
+            columns = np.asarray(columns, np.int64)
+            if columns.ndim != 1 or not np.isin(columns, np.arange(len(nominal))).all():
+                raise ValueError("the trend does not match the features")
+            nominal = nominal[columns]
         starts, place_starts, places = (
             np.asarray(state[name], np.int64) for name in ("starts", "place_starts", "places")
         )
@@ -79,6 +89,7 @@ class Trend:
             Terms(starts, knots, place_starts, places, nominal),
             coefficients,
             float(state["optimism"]),
+            columns,
         )
 
 
@@ -87,18 +98,23 @@ class TrendFitter:
 
     def __init__(self, rows: Rows, nominal: np.ndarray, n_jobs: int | None = None) -> None:
         self._rows, self._n_jobs = rows, n_jobs
-        self._terms = Terms(*(read_only(a, a.dtype) for a in _choose_terms(rows, nominal)))
-        self._bends = _bend_penalty(self._terms)
+        self._terms = Terms(*(read_only(a, a.dtype) for a in _choose_terms(rows, nominal, n_jobs)))
+        self._systems: list[_System] = []
+        self._step = ceil_div(len(rows.heads), _ROWS_PER_TERM * max(self._terms.starts[-1], 128))
+        self._heads, counts = rows.heads[:: self._step].copy(), rows.counts[:: self._step]
         # A repeated row is surer than a single one, but remains one point of the design.
-        self._weights = 2 * rows.counts / (rows.counts + 1)
+        self._weights = 2 * counts / (counts + 1)
 
     def fit(self, values: np.ndarray) -> tuple[Trend, float, float]:
         """The trend, the logarithm of its expected squared error, and that of a constant."""
+        values = values[:: self._step]
         n, middle = len(values), float(values.mean())
         unit = float(np.abs(values - middle).max()) or 1.0
         gram = self._gram((values - middle) / unit)
         inner, right, whole = gram[:-1, :-1], gram[:-1, -1], gram[-1, -1]
-        sizes = np.diag(np.arange(len(right)) > 0)
+        if not self._systems:  # they depend on the rows alone
+            bends = _bends(self._terms)
+            self._systems = [_System(inner, bends, *penalties) for penalties in _PENALTIES]
 
         def expected_error(squares: float, freedom: float) -> float:
             # Generalised cross-validation; counting each term twice errs on the straight side.
@@ -107,14 +123,10 @@ class TrendFitter:
             return math.log(error / left**2) + 2 * math.log(unit) if left > 0.1 else math.inf
 
         fits = []
-        for bend, size in _PENALTIES:
-            penalised = inner + bend * self._bends + size * sizes
-            inverse = inverted(penalised)
-            solution = _times(inverse, right)
-            solution += _times(inverse, right - _times(penalised, solution))
+        for system in self._systems:
+            solution = system.solve(right)
             squares = whole + (solution * (_times(inner, solution) - 2 * right)).sum()
-            freedom = float((inverse * inner).sum())
-            fits.append((expected_error(squares, freedom), solution, freedom))
+            fits.append((expected_error(squares, system.freedom), solution, system.freedom))
         error, solution, freedom = min(fits, key=lambda fit: fit[0])
         coefficients = solution * unit
         coefficients[0] += middle
@@ -156,17 +168,18 @@ class TrendFitter:
     def _gram(self, values: np.ndarray) -> np.ndarray:
         def sum_up(span: tuple[int, int]) -> np.ndarray:
             part = slice(*span)
-            heads, weights = self._rows.heads[part], self._weights[part]
+            heads, weights = self._heads[part], self._weights[part]
             return normal_equations(self._rows.points, heads, weights, values[part], self._terms)
 
         upper = np.sum(run_chunks(sum_up, spans(len(values), _CHUNK), self._n_jobs), axis=0)
         return upper + np.triu(upper, 1).T
 
 
-def _choose_terms(rows: Rows, nominal: np.ndarray) -> Terms:
+def _choose_terms(rows: Rows, nominal: np.ndarray, n_jobs: int | None) -> Terms:
     n = len(rows.heads)
     sample = rows.points[rows.heads[:: ceil_div(n, _SAMPLE)]]
     pieces = max(1, min(round(n**0.27), 24, _MAX_KNOTS // max(1, int((~nominal).sum()))))
+    ranges = column_ranges(rows.points, n_jobs)[:2]
     most = _MAX_CATEGORIES // max(1, int(nominal.sum()))
     starts, place_starts, knots, places = [1], [0], [np.zeros(1)], [np.empty(0, np.int64)]
     for p, column in enumerate(sample.T):
@@ -181,8 +194,7 @@ def _choose_terms(rows: Rows, nominal: np.ndarray) -> Terms:
         elif len(present):
             own_knots = present[np.linspace(0, len(present) - 1, pieces + 1).round().astype(int)]
             if len(sample) < n:
-                whole_column = rows.points[:, p]
-                own_knots[[0, -1]] = np.fmin.reduce(whole_column), np.fmax.reduce(whole_column)
+                own_knots[[0, -1]] = ranges[:, p]
             apart = np.diff(own_knots, prepend=-np.inf) > 1e-9 * (own_knots[-1] - own_knots[0])
             own_knots = own_knots[apart]
         else:
@@ -195,16 +207,39 @@ def _choose_terms(rows: Rows, nominal: np.ndarray) -> Terms:
     return Terms(np.array(starts), *arrays, nominal)
 
 
-def _bend_penalty(terms: Terms) -> np.ndarray:
-    """The quadratic form that adds up how far each inner knot lies off its neighbours' line."""
-    bends = np.zeros((terms.starts[-1], terms.starts[-1]))
-    for p in np.flatnonzero(~terms.nominal):
-        knot = np.arange(terms.starts[p] + 1, terms.starts[p + 1] - 2)
-        left, middle, right = (terms.knots[knot + step] for step in (-1, 0, 1))
-        along = (middle - left) / (right - left)
-        bends[knot, knot - 1], bends[knot, knot], bends[knot, knot + 1] = along - 1, 1, -along
-    bent = bends[bends.any(axis=1)]
-    return 4 * np.einsum("ki,kj->ij", bent, bent)
+def _bends(terms: Terms) -> tuple[np.ndarray, np.ndarray]:
+    """How far each inner knot lies off its neighbours' line: terms and factors, both (k, 3)."""
+    starts, numeric = terms.starts, np.flatnonzero(~terms.nominal)
+    inner = [knot for p in numeric for knot in range(starts[p] + 1, starts[p + 1] - 2)]
+    which = np.array(inner, np.int64)[:, None] + np.arange(-1, 2)
+    left, middle, right = terms.knots[which].T
+    along = (middle - left) / (right - left)
+    return which, 2 * np.column_stack([along - 1, np.ones(len(along)), -along])
+
+
+class _System:
+    """The normal equations under one pair of penalties, and the fit's degrees of freedom."""
+
+    def __init__(
+        self, inner: np.ndarray, bends: tuple[np.ndarray, np.ndarray], bend: float, size: float
+    ) -> None:
+        (which, factors), sizes = bends, size * (np.arange(len(inner)) > 0)
+        self._matrix = inner + np.diag(sizes)
+        pairs = which[:, :, None], which[:, None, :]
+        np.add.at(self._matrix, pairs, bend * factors[:, :, None] * factors[:, None, :])
+        self._order = order = np.argsort(np.count_nonzero(inner, axis=1), kind="stable")
+        self._lower, self._pivots = self._matrix[order].take(order, axis=1), np.empty(len(order))
+        eliminate(self._lower, self._pivots, np.empty(len(order)))
+        bent = np.einsum("ikj,kj->ik", self._lower[:, order.argsort()[which]], factors)
+        penalties = _times(self._lower**2, sizes[order]) + bend * np.einsum("ik,ik->i", bent, bent)
+        self.freedom = max(len(order) - float((penalties / self._pivots).sum()), 1.0)
+
+    def solve(self, right: np.ndarray) -> np.ndarray:
+        solution = np.zeros(len(right))
+        for _ in range(2):  # the second round takes out the rounding of the first
+            rest = (right - _times(self._matrix, solution))[self._order]
+            solution[self._order] += _times(self._lower.T, _times(self._lower, rest) / self._pivots)
+        return solution
 
 
 def _times(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Bounding boxes, LANES to a block, and how near a query can be to a row inside each.
 
-A block of boxes has a line of lows for each feature, a line of highs for each, and a line of
-masses. A box's mass is Σ (|y − middle| + typical) over its rows, so that mass × the kernel's
+A block of boxes has a line of lows for each feature, a line of highs for each, and lines of
+counts, of count × target and of masses. A box's mass is Σ (|y − middle| + typical) over its rows, so that mass × the kernel's
 weight at the box bounds how far these rows can pull an estimate. A mass of 0 pads a block.
 """
 
@@ -54,14 +54,19 @@ def bound_leaves(
                 x = select(counts > 0.0, load(blocks, start + p * LANES), np.nan)
                 leaves[region, p, lane] = least(minimum(x, np.inf))
                 leaves[region, m + p, lane] = greatest(maximum(x, -np.inf))
-            pull = load(blocks, start + (m + 1) * LANES) * real - counts * middle
-            leaves[region, 2 * m, lane] = total(fma(counts, typical, maximum(pull, 0.0 - pull)))
+            totals = load(blocks, start + (m + 1) * LANES) * real
+            pull = totals - counts * middle
+            leaves[region, 2 * m, lane], leaves[region, 2 * m + 1, lane] = (
+                total(counts),
+                total(totals),
+            )
+            leaves[region, 2 * m + 2, lane] = total(fma(counts, typical, maximum(pull, 0.0 - pull)))
 
 
 def bound_regions(leaves: np.ndarray) -> np.ndarray:
-    """For each region, a row of its lows, highs and mass."""
-    m = leaves.shape[1] // 2
-    return np.hstack([leaves[:, :m].min(2), leaves[:, m:-1].max(2), leaves[:, -1:].sum(2)])
+    """For each region, a row of its lows, highs and sums."""
+    m = leaves.shape[1] // 2 - 1
+    return np.hstack([leaves[:, :m].min(2), leaves[:, m:-3].max(2), leaves[:, -3:].sum(2)])
 
 
 @inlined
@@ -73,9 +78,11 @@ def masses(boxes: np.ndarray, block: int) -> Vector:
 def least_distances(boxes: np.ndarray, block: int, query: Query) -> Vector:
     """For each box, a D² that none of its rows undercuts; infinite for padding."""
     m, factors = len(query.values), query.factors
-    start = block * (2 * m + 1) * LANES
+    start = block * boxes.shape[1] * LANES
     squared = filled(boxes, 0.0)
     for p in range(m):
+        if not peek(factors, m + p):
+            continue
         q = peek(query.values, p)
         below, above = load(boxes, start + p * LANES) - q, q - load(boxes, start + (m + p) * LANES)
         gap = maximum(maximum(below, above), 0.0)  # 0 if the query's value is missing
@@ -88,3 +95,21 @@ def least_distances(boxes: np.ndarray, block: int, query: Query) -> Vector:
         else:
             squared = select(gap > 0.0, squared + peek(factors, m + p), squared)
     return select(masses(boxes, block) > 0.0, squared, np.inf)
+
+
+@inlined
+def greatest_distances(boxes: np.ndarray, block: int, query: Query) -> Vector:
+    """For each box, a D² that none of its rows exceeds."""
+    m, factors = len(query.values), query.factors
+    start = block * boxes.shape[1] * LANES
+    squared = filled(boxes, 0.0)
+    for p in range(m):
+        q, miss = peek(query.values, p), peek(factors, m + p)
+        below, above = q - load(boxes, start + p * LANES), load(boxes, start + (m + p) * LANES) - q
+        gap = maximum(maximum(below, above), 0.0)
+        if p < query.numeric:  # a box does not know whether one of its rows lacks the value
+            gap = gap * peek(factors, p)
+            squared = squared + maximum(gap * gap, miss * (p >= query.complete))
+        else:
+            squared = select(gap > 0.0, squared + miss, squared)
+    return squared

@@ -36,8 +36,8 @@ def gather(
     nearest = find_nearest(tiles, query, scratch)
     # Every row adds at least `typical` to its box's mass, so this budget bounds skipped weight.
     budget = task.tol / 2 * tiles.typical
-    how = Weighting(task.kernel, nearest, bandwidth)
-    weight, _, _, visited = walk(tiles, query, how, budget, 1.0, scratch)
+    how = Weighting(task.kernel, nearest, bandwidth, False)
+    weight, _, visited = walk(tiles, query, how, budget, 1.0, scratch)
     negligible = task.tol / 2 * weight / len(twins)
     found = 0
     for leaf in scratch.visited[:visited]:

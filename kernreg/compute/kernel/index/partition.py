@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from kernreg.common.units import ceil_div
 from kernreg.compute.jit import compiled, inner
 from kernreg.compute.kernel.blocks import Space
 from kernreg.compute.prefetch import prefetch
 from kernreg.compute.simd import LANES
-from kernreg.compute.threads import run_chunks
+from kernreg.compute.threads import run_chunks, spans
 
 LEAF, REGION = 1, 2  # marks on the first row of each
 
@@ -22,13 +23,24 @@ def sort_into_leaves(
     """The order of `heads` that makes neighbours adjacent, and the mark of each position."""
     n = len(heads)
     order, keys, marks = np.arange(n), np.empty(n, np.float32), np.zeros(n, np.uint8)
+    packed = np.empty((n, len(weights)))
+
+    def gather(span: tuple[int, int]) -> None:
+        packed[slice(*span)] = points.take(heads[slice(*span)], axis=0)[:, space.order]
+
+    def split(node: tuple[int, int]) -> int:
+        part, fixed = slice(*node), (space.centre, space.per_unit, space.numeric, weights)
+        if node[1] - node[0] > _WHOLE:
+            return node[0] + _split(packed, *fixed, order[part], keys[part], marks[part])
+        own = np.arange(node[1] - node[0])  # on a copy of its rows, which stays in the cache
+        _split(packed.take(order[part], axis=0), *fixed, own, keys[part], marks[part])
+        order[part] = order[part][own]
+        return 0
+
+    run_chunks(gather, spans(n, ceil_div(4 * _WHOLE, points.shape[1])), n_jobs)
     nodes = [(0, n)]
     while nodes:
-        cuts = run_chunks(
-            lambda node: _split(points, heads, space, weights, order, keys, marks, *node),
-            nodes,
-            n_jobs,
-        )
+        cuts = run_chunks(split, nodes, n_jobs)
         nodes = [
             half
             for (start, stop), cut in zip(nodes, cuts, strict=True)
@@ -40,20 +52,18 @@ def sort_into_leaves(
 
 @compiled
 def _split(
-    points: np.ndarray,
-    heads: np.ndarray,
-    space: Space,
+    packed: np.ndarray,
+    centre: np.ndarray,
+    per_unit: np.ndarray,
+    numeric: int,
     weights: np.ndarray,
     order: np.ndarray,
     keys: np.ndarray,
     marks: np.ndarray,
-    start: int,
-    stop: int,
 ) -> int:
     """Cut a large node once and return where, or a small one down to its leaves and return 0."""
-    spreads = np.empty(len(weights))
-    waiting = np.empty((min(stop - start, _WHOLE) + 2, 3), np.int64)
-    waiting[0, 0], waiting[0, 1], waiting[0, 2] = start, stop, 0
+    waiting = np.empty((min(len(order), _WHOLE) + 2, 3), np.int64)
+    waiting[0, 0], waiting[0, 1], waiting[0, 2] = 0, len(order), 0
     depth = 1
     while depth:
         depth -= 1
@@ -63,13 +73,12 @@ def _split(
         if high - low <= LANES:
             marks[low] = max(marks[low], LEAF)
             continue
-        p = _widest(points, heads, space, weights, order, low, high, spreads)
-        column, centre = space.order[p], space.centre[p]
-        per_unit = space.per_unit[p] if p < space.numeric else 1.0
+        p = _widest(packed, per_unit, numeric, weights, order, low, high)
+        origin, factor = centre[p], per_unit[p] if p < numeric else 1.0
         for i in range(low, high):
-            prefetch(points, heads[order[min(i + 24, high - 1)]] * len(weights) + column)
-            x = points[heads[order[i]], column]
-            keys[i] = (x - centre) * per_unit if x == x else -np.inf
+            prefetch(packed, order[min(i + 24, high - 1)] * len(weights) + p)
+            x = packed[order[i], p]
+            keys[i] = (x - origin) * factor if x == x else -np.inf
         cut = _cut(keys, order, low, high)
         if high - low > _WHOLE:
             return cut
@@ -81,35 +90,28 @@ def _split(
 
 @inner
 def _widest(
-    points: np.ndarray,
-    heads: np.ndarray,
-    space: Space,
+    packed: np.ndarray,
+    per_unit: np.ndarray,
+    numeric: int,
     weights: np.ndarray,
     order: np.ndarray,
     low: int,
     high: int,
-    spreads: np.ndarray,
 ) -> int:
     """The packed feature that adds most to the squared distances between sampled rows."""
-    half = (high - low) // 2
+    half, widest, most = (high - low) // 2, 0, 0.0
     for p in range(len(weights)):
-        spreads[p] = 0.0
-    for k in range(0, _SAMPLE, 1 if high - low > _EVEN_ROWS else 2):
-        a = heads[order[low + k * half // _SAMPLE]]
-        # 29 and _SAMPLE have no common factor, so this shuffles the second half.
-        b = heads[order[low + half + k * 29 % _SAMPLE * half // _SAMPLE]]
-        for p in range(len(weights)):
-            x, y = points[a, space.order[p]], points[b, space.order[p]]
+        spread = 0.0
+        for k in range(0, _SAMPLE, 1 if high - low > _EVEN_ROWS else 2):
+            x = packed[order[low + k * half // _SAMPLE], p]
+            # 29 and _SAMPLE have no common factor, so this shuffles the second half.
+            y = packed[order[low + half + k * 29 % _SAMPLE * half // _SAMPLE], p]
             if x != x or y != y:
-                spreads[p] += (x == x) != (y == y)
-            elif p < space.numeric:
-                spreads[p] += ((x - y) * space.per_unit[p]) ** 2
+                spread += (x == x) != (y == y)
             else:
-                spreads[p] += x != y
-    widest = 0
-    for p in range(len(weights)):
-        if spreads[p] * weights[p] > spreads[widest] * weights[widest]:
-            widest = p
+                spread += ((x - y) * per_unit[p]) ** 2 if p < numeric else x != y
+        if spread * weights[p] > most:
+            widest, most = p, spread * weights[p]
     return widest
 
 
@@ -127,11 +129,12 @@ def _cut(keys: np.ndarray, order: np.ndarray, low: int, high: int) -> int:
     while low < target < high:
         a, b, c = keys[low], keys[(low + high) // 2], keys[high - 1]
         pivot = max(min(a, b), min(max(a, b), c))
-        cut = _partition(keys, order, low, high, pivot, False)
+        never = low == high  # not a literal, for which Numba would compile the callee again
+        cut = _partition(keys, order, low, high, pivot, never)
         if cut > target:
             high = cut
         else:
-            low = cut if cut > low else _partition(keys, order, low, high, pivot, True)
+            low = cut if cut > low else _partition(keys, order, low, high, pivot, not never)
     return target
 
 

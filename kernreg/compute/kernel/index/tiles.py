@@ -20,7 +20,7 @@ from kernreg.compute.kernel.rows import Rows
 from kernreg.compute.simd import LANES
 from kernreg.compute.threads import run_chunks, spans
 
-_BATCH_SIZE = 4096  # leaves
+_BATCH_SIZE = 32  # regions
 _CACHED_ROWS = 20_000
 
 
@@ -39,8 +39,8 @@ class Index:
         self.size = 0
         kinds = np.float64, np.float32
         self._blocks = [GrowableArray(np.empty((0, m + 2, LANES), kind)) for kind in kinds]
-        self._leaves = [GrowableArray(np.empty((0, 2 * m + 1, LANES), kind)) for kind in kinds]
-        self._regions = GrowableArray(np.empty((0, 2 * m + 1)))
+        self._leaves = [GrowableArray(np.empty((0, 2 * m + 3, LANES), kind)) for kind in kinds]
+        self._regions = GrowableArray(np.empty((0, 2 * m + 3)))
         self._first_leaves = GrowableArray(np.empty(0, np.int64))
         self.heads = GrowableArray(np.empty((0, LANES), np.int32))  # each slot's first row, or -1
         self.add_run(rows, 0, n_jobs)
@@ -58,26 +58,32 @@ class Index:
         origin = np.append(space.centre, [0.0, 0.0])
         factor = np.append(space.per_unit[: space.numeric], np.ones(len(origin) - space.numeric))
 
+        boxes, fast_boxes = (array.resize_tail(region, len(bounds) - 1) for array in self._leaves)
+        heads = self.heads.resize_tail(leaf, len(slots))
+
         def fill(span: tuple[int, int]) -> None:
-            part = slice(*span)
+            own = bounds[span[0] : span[1] + 1]
+            part = slice(own[0], own[-1])
             pack(rows, slots[part].ravel(), space, self.scale, exact[part])
             narrow(exact[part], origin, factor, fast[part])
+            bound_leaves(
+                exact[part], own - own[0], self._middle, self._typical, boxes[slice(*span)]
+            )
+            heads[part] = np.where(slots[part] < 0, -1, start + rows.heads[slots[part]])
 
-        run_chunks(fill, spans(len(slots), _BATCH_SIZE), n_jobs)
-        boxes, fast_boxes = (array.resize_tail(region, len(bounds) - 1) for array in self._leaves)
-        bound_leaves(exact, bounds, self._middle, self._typical, boxes)
+        run_chunks(fill, spans(len(boxes), _BATCH_SIZE), n_jobs)
         self._regions.put(region, bound_regions(boxes))
         self._first_leaves.put(region, leaf + bounds[:-1])
-        self.heads.put(leaf, np.where(slots < 0, -1, start + rows.heads[slots]))
 
         m = len(space.order)
-        box_lines = [*range(m), *range(m), m]
+        box_lines = [*range(m), *range(m), m, m, m]
         # An empty box runs from +inf to -inf, which a factor of 0 must not turn into NaN.
-        box_scaling = origin[box_lines], np.maximum(factor[box_lines], 1e-300)
-        narrow(boxes, *box_scaling, fast_boxes)
+        self._scaling = origin, factor
+        self._box_scaling = origin[box_lines], np.maximum(factor[box_lines], 1e-300)
+        narrow(boxes, *self._box_scaling, fast_boxes)
         regions = _in_blocks(self._regions.values)
         self._tops = regions, aligned(regions.shape, np.float32)
-        narrow(regions, *box_scaling, self._tops[1])
+        narrow(regions, *self._box_scaling, self._tops[1])
 
         self._runs = [*self._runs[: len(self._runs) - len(dropped)], (start, leaf, region)]
         self._low, self._high = min(self._low, rows.means.min()), max(self._high, rows.means.max())
@@ -89,20 +95,32 @@ class Index:
         every = np.arange(len(points))
         if self.size < _CACHED_ROWS or len(points) <= LANES:
             return every
-        return sort_into_leaves(read_only(points), every, self.space, self.weights, n_jobs)[0]
+        return sort_into_leaves(points, every, self.space, self.weights, n_jobs)[0]
+
+    def slots_of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The slots of these first rows, in the order that suits the cache, and the row in each."""
+        wanted = np.zeros(self.size + 1, bool)  # the last is for padding, -1
+        wanted[rows] = True
+        heads = self.heads.values.ravel()
+        slots = np.flatnonzero(wanted[heads])
+        return slots, heads[slots]
+
+    def scaled(self, double: bool) -> tuple[np.ndarray, ...]:
+        """The first four fields of `Tiles`, with features centred and in units of their range."""
+        if not double:
+            return self._tiles(1)[:4]
+        *arrays, first_leaves = self._tiles(0)[:4]
+        scalings = self._scaling, self._box_scaling, self._box_scaling
+        pairs = zip(arrays, scalings, strict=True)
+        return *((a - at[:, None]) * by[:, None] for a, (at, by) in pairs), first_leaves
 
     def outcomes(
-        self,
-        points: np.ndarray,
-        slots: np.ndarray,
-        weights: np.ndarray,
-        bandwidths: np.ndarray,
-        task: Task,
+        self, points: np.ndarray, slots: np.ndarray, metric: tuple[np.ndarray, float], task: Task
     ) -> np.ndarray:
-        """The figures of `criteria` (metrics × points × 4)."""
-        outcomes = np.empty((len(bandwidths), len(points), 4))
+        """Each point's estimate and twin's coefficient (n, 2); one with a slot is left out."""
+        outcomes = np.empty((len(points), 2))
         span = (self._high - self._low) / self.scale.unit
-        fixed = self._tiles(0), self._tiles(1), self.space, weights, bandwidths, task
+        fixed = self._tiles(0), self._tiles(1), self.space, *metric, task
         estimate(*fixed, span, self._n_rows, read_only(points), slots, outcomes)
         outcomes[..., ESTIMATE] = self.scale.origin + self.scale.unit * outcomes[..., ESTIMATE]
         return outcomes

@@ -2,6 +2,9 @@
 
 Skipped rows change an estimate e by Σ K (y − e) / S. A box's *pull* bounds its part of that sum.
 Boxes are visited while their pull is above a threshold, which falls until the rest is small enough.
+
+Under a heavy-tailed kernel no box is light enough to skip. One that is not visited counts as a
+whole instead, with the K halfway between its bounds, and its pull is what that may be wrong by.
 """
 
 import math
@@ -11,8 +14,8 @@ import numpy as np
 
 from kernreg.compute.jit import compiled, inlined, inner
 from kernreg.compute.kernel.blocks import Query, Space, arrange, set_factors, squared_distances
-from kernreg.compute.kernel.criteria import Task, fill_outcome, remaining
-from kernreg.compute.kernel.index.boxes import Tiles, least_distances, masses
+from kernreg.compute.kernel.criteria import ESTIMATE, TWIN, Task, remaining
+from kernreg.compute.kernel.index.boxes import Tiles, greatest_distances, least_distances, masses
 from kernreg.compute.kernel.kernels import (
     HYPERBOLA,
     lift,
@@ -20,7 +23,6 @@ from kernreg.compute.kernel.kernels import (
     relative_weights,
     single_limits,
     unit_length,
-    weight_at,
 )
 from kernreg.compute.simd import (
     LANES,
@@ -33,6 +35,7 @@ from kernreg.compute.simd import (
     is_single,
     least,
     load,
+    maximum,
     minimum,
     select,
     store,
@@ -46,11 +49,12 @@ class Weighting(NamedTuple):
     kernel: int
     anchor: float  # the rounding margin in float32, and the nearest row's D² in float64
     bandwidth: float
+    summarise: bool
 
 
 class Scratch(NamedTuple):
-    regions: np.ndarray  # a figure for each region
-    leaves: np.ndarray  # a figure for each leaf of each opened region
+    regions: np.ndarray  # for each region: its pull, and if it is summarised its Σ k and Σ k y
+    leaves: np.ndarray  # the same for each leaf of each opened region
     opened: np.ndarray
     visited: np.ndarray
 
@@ -59,8 +63,8 @@ class Scratch(NamedTuple):
 def scratch_for(tiles: Tiles) -> Scratch:
     regions, dtype = len(tiles.leaves), tiles.blocks.dtype
     return Scratch(
-        np.empty(len(tiles.regions) * LANES, dtype),
-        np.empty(regions * LANES, dtype),
+        np.empty(3 * len(tiles.regions) * LANES, dtype),
+        np.empty(3 * regions * LANES, dtype),
         np.empty(regions, np.int64),
         np.empty(len(tiles.blocks), np.int64),
     )
@@ -78,10 +82,27 @@ def _store_pulls(
     boxes: np.ndarray, block: int, query: Query, how: Weighting, into: np.ndarray, at: int
 ) -> float:
     mass = masses(boxes, block)
-    weights = _weights(how, least_distances(boxes, block, query))
+    nearest = least_distances(boxes, block, query)
+    weights = _weights(how, nearest)
+    if how.summarise:
+        halfway = (weights + _weights(how, greatest_distances(boxes, block, query))) * 0.5
+        for line in range(2):
+            sums = load(boxes, ((block + 1) * boxes.shape[1] - 3 + line) * LANES)
+            store(into, (3 * at + 1 + line) * LANES, halfway * sums)
+        # A pull of 0 would mark the box as visited. The box around a left-out row is opened.
+        weights = select(nearest > 0.0, maximum(1e-30, weights - halfway), np.inf)
     pulls = select(mass > 0.0, minimum(weights * mass, 1e30), 0.0)  # a doubtful box pulls hard
-    store(into, at * LANES, pulls)
-    return greatest(pulls)
+    store(into, 3 * at * LANES, pulls)
+    return greatest(select(pulls < 1e30, pulls, 0.0) if how.summarise else pulls)
+
+
+@inner
+def _summed(figures: np.ndarray, blocks: int, line: int) -> float:
+    """Σ k (line 1) or Σ k y (line 2) of the boxes that have not been visited."""
+    whole = 0.0
+    for at in range(0, 3 * blocks * LANES, 3 * LANES):
+        whole += total(select(load(figures, at) > 0.0, load(figures, at + line * LANES), 0.0))
+    return whole
 
 
 @inner
@@ -114,8 +135,8 @@ def find_nearest(tiles: Tiles, query: Query, scratch: Scratch) -> float:
 @inner
 def walk(
     tiles: Tiles, query: Query, how: Weighting, budget: float, floor: float, scratch: Scratch
-) -> tuple[float, float, float, int]:
-    """Σ k, Σ k y and Σ k² over enough leaves that the rest move the estimate by at most `budget`.
+) -> tuple[float, float, int]:
+    """Σ k and Σ k y over enough leaves that the rest move the estimate by at most `budget`.
 
     Also how many leaves were visited; `scratch.visited` lists them. Σ k below `floor` is of no use
     to the caller, so it is not worked out closely.
@@ -125,14 +146,14 @@ def walk(
         pull = _store_pulls(tiles.regions, block, query, how, scratch.regions, block)
         strongest = max(strongest, pull)
     threshold = strongest / (8 * LANES) if budget else 0.0
-    weight = weighted = squared = 0.0
+    weight = weighted = 0.0
     opened = visited = 0
     while True:
         skipped = filled(tiles.blocks, 0.0)
         for block in range(len(tiles.regions)):
-            pulls = load(scratch.regions, block * LANES)
+            pulls = load(scratch.regions, 3 * block * LANES)
             lanes, pulls = bits(pulls > threshold), select(pulls > threshold, 0.0, pulls)
-            store(scratch.regions, block * LANES, pulls)
+            store(scratch.regions, 3 * block * LANES, pulls)
             skipped = skipped + pulls
             while lanes:
                 region = block * LANES + first_lane(lanes)
@@ -142,9 +163,9 @@ def walk(
                 opened += 1
         done = visited
         for at in range(opened):
-            pulls = load(scratch.leaves, at * LANES)
+            pulls = load(scratch.leaves, 3 * at * LANES)
             lanes, pulls = bits(pulls > threshold), select(pulls > threshold, 0.0, pulls)
-            store(scratch.leaves, at * LANES, pulls)
+            store(scratch.leaves, 3 * at * LANES, pulls)
             skipped = skipped + pulls
             while lanes:
                 leaf = tiles.first_leaves[scratch.opened[at]] + first_lane(lanes)
@@ -155,19 +176,28 @@ def walk(
         for start in range(done, visited, 64):  # short sums, as they may be float32
             leaves = start, min(start + 64, visited)
             sums = _weigh_leaves(tiles, query, how, scratch.visited, leaves)
-            weight, weighted, squared = weight + sums[0], weighted + sums[1], squared + sums[2]
-        stray = abs(weighted / weight - tiles.middle) / tiles.typical if weight > 0 else 1.0
-        allowed = budget * max(weight, floor) / max(stray, 1.0)
+            weight, weighted = weight + sums[0], weighted + sums[1]
+        whole, whole_y, sure = weight, weighted, weight
+        if how.summarise:
+            whole += _summed(scratch.regions, len(tiles.regions), 1) + _summed(
+                scratch.leaves, opened, 1
+            )
+            whole_y += _summed(scratch.regions, len(tiles.regions), 2) + _summed(
+                scratch.leaves, opened, 2
+            )
+            sure = max(weight, whole - rest / tiles.typical)  # the true Σ k is no less
+        stray = abs(whole_y / whole - tiles.middle) / tiles.typical if whole > 0 else 1.0
+        allowed = budget * max(sure, floor) / max(stray, 1.0)
         if rest <= allowed or weight != weight or threshold == 0:
-            return weight, weighted, squared, visited
+            return whole, whole_y, visited
         threshold = min(threshold, rest) * min(max(0.8 * allowed / rest, 1 / 256), 0.6)
 
 
 @inner
 def _weigh_leaves(
     tiles: Tiles, query: Query, how: Weighting, visited: np.ndarray, span: tuple[int, int]
-) -> tuple[float, float, float]:
-    weight = weighted = squared = filled(tiles.blocks, 0.0)
+) -> tuple[float, float]:
+    weight = weighted = filled(tiles.blocks, 0.0)
     for at in range(span[0], span[1]):
         leaf = visited[at]
         k = _weights(how, squared_distances(tiles.blocks, leaf, query))
@@ -175,8 +205,7 @@ def _weigh_leaves(
         if how.kernel == HYPERBOLA:
             k = select(counts > 0.0, k, 0.0)  # a left-out row sits on the pole
         weight, weighted = fma(k, counts, weight), fma(k, totals, weighted)
-        squared = fma(k * k, counts, squared)
-    return total(weight), total(weighted), total(squared)
+    return total(weight), total(weighted)
 
 
 @compiled
@@ -185,7 +214,7 @@ def estimate(
     fast: Tiles,
     space: Space,
     weights: np.ndarray,
-    bandwidths: np.ndarray,
+    h: float,
     task: Task,
     span: float,
     n_rows: float,
@@ -193,7 +222,7 @@ def estimate(
     slots: np.ndarray,
     outcomes: np.ndarray,
 ) -> None:
-    """Fill outcomes[c, i] for each point i under each metric c.
+    """Fill the estimate and the twin's coefficient in each point's row of `outcomes`.
 
     A point with a slot (not -1) is the training row there, and is left out. `span` is the range of
     the packed targets. Float32 is tried first, wherever it may keep `tol`.
@@ -203,6 +232,8 @@ def estimate(
     values_f32, factors_f32 = np.empty(m, np.float32), np.empty(2 * m, np.float32)
     scratch, scratch32 = scratch_for(exact), scratch_for(fast)
     budget, lifted = _PRUNING_SHARE * task.tol * span, lift(kernel, True)
+    set_factors(space, weights, unit_length(kernel, h), True, factors_f32)
+    set_factors(space, weights, 1.0, False, factors)
     for i in range(len(points)):
         complete, own = arrange(points, i, space, values), slots[i]
         others, twins, value = n_rows, 0.0, 0.0
@@ -216,27 +247,19 @@ def estimate(
             values_f32[p] = centred if p < space.numeric else values[p]
         query_f64 = Query(values, factors, complete, space.numeric, own, twins, value)
         query_f32 = Query(values_f32, factors_f32, complete, space.numeric, own, twins, value)
-        for c in range(len(bandwidths)):
-            h = bandwidths[c]
-            set_factors(space, weights[c], unit_length(kernel, h), True, factors_f32)
-            size = _size(values_f32, factors_f32, space.numeric)
-            margin, floor = single_limits(kernel, size, m, (1 - _PRUNING_SHARE) * task.tol)
-            floor *= others * lifted
-            weight, weighted, squared, peak = 0.0, 0.0, 0.0, 1.0
-            if floor < np.inf:
-                how = Weighting(kernel, margin, h)
-                weight, weighted, squared, _ = walk(fast, query_f32, how, budget, floor, scratch32)
-            if floor < weight < np.inf and abs(weighted) < np.inf:
-                weight, weighted, squared = weight / lifted, weighted / lifted, squared / lifted**2
-            else:
-                set_factors(space, weights[c], 1.0, False, factors)
-                nearest = find_nearest(exact, query_f64, scratch)
-                how = Weighting(kernel, nearest, h)
-                weight, weighted, squared, _ = walk(exact, query_f64, how, budget, 1.0, scratch)
-                peak = weight_at(kernel, nearest, h)
-            fill_outcome(
-                outcomes[c, i], weight, weighted, squared - weight**2 / others, peak, twins
-            )
+        size = _size(values_f32, factors_f32, space.numeric)
+        margin, floor = single_limits(kernel, size, m, (1 - _PRUNING_SHARE) * task.tol)
+        floor *= others * lifted
+        weight = weighted = 0.0
+        if floor < np.inf:
+            how = Weighting(kernel, margin, h, task.summarise)
+            weight, weighted, _ = walk(fast, query_f32, how, budget, floor, scratch32)
+        if floor < weight < np.inf and abs(weighted) < np.inf:
+            weight, weighted = weight / lifted, weighted / lifted
+        else:
+            how = Weighting(kernel, find_nearest(exact, query_f64, scratch), h, task.summarise)
+            weight, weighted, _ = walk(exact, query_f64, how, budget, 1.0, scratch)
+        outcomes[i, ESTIMATE], outcomes[i, TWIN] = weighted / weight, 1 / weight if twins else 0.0
 
 
 @inner

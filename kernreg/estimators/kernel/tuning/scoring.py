@@ -1,4 +1,4 @@
-"""The passes of one stage of a search, as plain data, so that another machine can run them."""
+"""The passes that score a population, as plain data, so that another machine can run them."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,31 +6,45 @@ from typing import NamedTuple
 import numpy as np
 
 from kernreg.compute.kernel.blocks import Space
-from kernreg.compute.kernel.criteria import Task
+from kernreg.compute.kernel.criteria import STEPSS, Task
+from kernreg.compute.kernel.gradient_pass import GradientPass
 from kernreg.compute.kernel.index.tiles import Index
+from kernreg.compute.kernel.kernels import UNIFORM
 from kernreg.compute.kernel.leave_one_out import AllPairs
 from kernreg.compute.kernel.rows import Rows
-from kernreg.estimators.kernel.tuning.sampled_score import SampledScore
+
+SMALL_TABLE = 500  # distinct rows
 
 # From packed weights (candidates × features) and bandwidths to a score for each candidate.
 Scores = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 class Passes(NamedTuple):
+    """Leave-one-out over `rows`."""
+
     rows: Rows
     space: Space
     task: Task
-    # For a large table: the weights by which to index it, and the distinct rows to leave out.
-    sorting: np.ndarray | None = None
-    left_out: np.ndarray | None = None
+    sorting: np.ndarray  # the packed weights by which to index the rows
+    left_out: np.ndarray  # the distinct rows to leave out
 
-    def scorer(self, n_jobs: int | None) -> AllPairs | SampledScore:
-        """A candidate's score depends neither on the threads nor on the others in its batch."""
-        if self.sorting is None or self.left_out is None:
-            return AllPairs(self.rows, self.space, self.task, n_jobs)
+    @property
+    def is_rough(self) -> bool:
+        """Whether the score is a staircase: STEPSS leads towards nearest neighbours."""
+        stepped = self.task.kernel == UNIFORM or self.task.criterion == STEPSS
+        return stepped and len(self.rows.heads) <= SMALL_TABLE
+
+    def gradient_pass(self, n_jobs: int | None) -> GradientPass:
+        """Index the rows, ready for scores and slopes."""
         index = Index(self.rows, self.space, self.sorting, n_jobs)
-        return SampledScore(self.rows, index, self.task, self.left_out, n_jobs)
+        return GradientPass(self.rows, index, self.task, self.left_out, n_jobs)
+
+    def scorer(self, n_jobs: int | None) -> AllPairs | GradientPass:
+        """A candidate's score depends neither on the threads nor on the others in its batch."""
+        if self.is_rough:  # thousands of candidates, for which the symmetric pass is quicker
+            return AllPairs(self.rows, self.space, self.task, n_jobs)
+        return self.gradient_pass(n_jobs)
 
 
-# Decides where passes run; None stands for this machine's threads.
+# Decides where a population is scored; None stands for this machine's threads.
 ScorerFactory = Callable[[Passes], Scores]
