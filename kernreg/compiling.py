@@ -1,9 +1,12 @@
 """Filling the cache of machine code ahead of time.
 
 The kernels are reached through small real calls, so they get the signatures that users' calls have.
+`python -m kernreg.compiling STEP ...` is a process that compiles some of them beside another.
 """
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import numpy as np
@@ -12,24 +15,11 @@ import pandas as pd
 from kernreg.common import progress
 from kernreg.common.errors import InputError, collected_warnings
 from kernreg.compute.cache import cache_folders, writable_folder
-from kernreg.compute.productions.effects import withdraw_groups
-from kernreg.compute.productions.learning import report_all
-from kernreg.compute.productions.lookup import add_groups
-from kernreg.estimators.kernel.functions import loo_score, pairwise_distances
-from kernreg.estimators.kernel.regressor import KernelRegressor
-from kernreg.estimators.streaming.linear import LinearEstimator
-from kernreg.estimators.streaming.mle import MLEEstimator
-from kernreg.estimators.streaming.prequential import prequential
-from kernreg.jobs.evaluation.queue import Workload
-from kernreg.jobs.evaluation.replay import replay
-from kernreg.jobs.methods.productions.group_store import GroupStore
-from kernreg.jobs.methods.productions.layout import Layout
-from kernreg.jobs.methods.protocol import Options
-from kernreg.jobs.predictor import JobPredictor
-from kernreg.workload.analysis import analyze
-from kernreg.workload.synthetic import synthetic_jobs
+from kernreg.compute.side_by_side import compiling_beside
+from kernreg.compute.threads import usable_cores
 
 _ROWS = 300
+_MAX_PROCESSES = 6  # each takes some hundred MB
 
 
 def fill_cache() -> Path:
@@ -40,39 +30,76 @@ def fill_cache() -> Path:
             f"cannot write to {' or '.join(map(str, cache_folders()))}: run this as the owner of "
             "the install, or set NUMBA_CACHE_DIR to a writable folder"
         )
-    total, done = sum(share for _, share in _STEPS), 0
-    for step, share in _STEPS:
-        progress.report("Compiling", done, total)
-        with progress.listening(None), collected_warnings():
-            step()
-        done += share
+    own, *others = _shared_out(min(usable_cores(), _MAX_PROCESSES))
+    with compiling_elsewhere(others):
+        _run(own)
+    with progress.listening(None):
+        _run([name for name in _STEPS if name not in own])  # what another process failed at
     return folder
 
 
-def _table() -> tuple[pd.DataFrame, np.ndarray]:
-    size, load, noise = np.random.default_rng(0).uniform(1, 2, (3, _ROWS))
+def compiling_elsewhere(steps: Sequence[Sequence[str]]) -> AbstractContextManager[None]:
+    """If the block has to compile, spare cores run these lists of steps, most urgent first."""
+    return compiling_beside("kernreg.compiling", steps[: usable_cores() - 1])
+
+
+def _shared_out(count: int) -> list[list[str]]:
+    """The steps of each process, with about equal times."""
+    shares: list[list[str]] = [[] for _ in range(count)]
+    for name in sorted(_STEPS, key=lambda name: -_STEPS[name][1]):
+        if _STEPS[name][1]:
+            min(shares, key=_seconds).append(name)
+    return shares
+
+
+def _seconds(names: Sequence[str]) -> int:
+    return sum(_STEPS[name][1] for name in names)
+
+
+def _run(names: Sequence[str]) -> None:
+    for done, name in enumerate(names):
+        progress.report("Compiling", _seconds(names[:done]), _seconds(names))
+        with progress.listening(None), collected_warnings():
+            _STEPS[name][0]()
+
+
+def _table(n_rows: int = _ROWS) -> tuple[pd.DataFrame, np.ndarray]:
+    size, load, noise = np.random.default_rng(0).uniform(1, 2, (3, n_rows))
     return pd.DataFrame({"size": size, "load": load}), size**2 * load + noise / 10
 
 
-def _kernel_regression() -> None:
-    X, y = _table()
-    model = KernelRegressor(trend=True, random_state=0).fit(X, y).partial_fit(X, y)
-    model.predict(X)
+def _search() -> None:
+    from kernreg.estimators.kernel.regressor import KernelRegressor
+
+    X, y = _table(2 * _ROWS)  # enough rows to be screened
+    KernelRegressor(trend=True, random_state=0).fit(X, y)
+    KernelRegressor(tol=0, random_state=0).fit(X[:20], y[:20])  # the gradient in float64
 
 
-def _neighbours_and_distances() -> None:
+def _estimates() -> None:
+    from kernreg.estimators.kernel.regressor import KernelRegressor
+
     X, y = _table()
     model = KernelRegressor(bandwidth=0.1, weights=[1, 1]).fit(X, y)
-    model.predict_quantile(X, 0.9)
+    model.partial_fit(X.round(1), y).predict_quantile(X, 0.9)  # with repeated rows
     model.explain(X.head(1))
-    for tol in (0, 1e-2):  # one for each precision
-        loo_score(X.to_numpy(), y, bandwidth=1, tol=tol)
-    many = np.resize(X, (3000, 2))  # enough rows for a pass to be cut into pieces
-    loo_score(many, many[:, 0], bandwidth=1, tol=1e-2)
-    pairwise_distances(X)
+
+
+def _all_pairs() -> None:
+    from kernreg.estimators.kernel.functions import loo_score, pairwise_distances
+
+    X, y = _table(3000)  # enough rows for a pass to be cut into pieces
+    for n_rows in (_ROWS, len(y)):
+        for tol in (0, 1e-2):  # one for each precision
+            loo_score(X.to_numpy()[:n_rows], y[:n_rows], bandwidth=1, tol=tol)
+    pairwise_distances(X[:_ROWS])
 
 
 def _streaming_estimators() -> None:
+    from kernreg.estimators.streaming.linear import LinearEstimator
+    from kernreg.estimators.streaming.mle import MLEEstimator
+    from kernreg.estimators.streaming.prequential import prequential
+
     X, y = _table()
     for blank in (MLEEstimator, LinearEstimator):
         blank().fit(X, y).merge(blank().fit(X, y)).predict_quantile(X, 0.9)
@@ -80,14 +107,24 @@ def _streaming_estimators() -> None:
 
 
 def _job_methods(*methods: str) -> None:
+    from kernreg.jobs.evaluation.replay import replay
+    from kernreg.jobs.predictor import JobPredictor
+    from kernreg.workload.synthetic import synthetic_jobs
+
     jobs = synthetic_jobs(_ROWS)
     for method in methods:
         JobPredictor(method).observe(jobs).predict(jobs)
         replay(jobs, method=method)
 
 
-def _productions() -> None:
-    _job_methods("linear", "kernel")
+def _rare_productions() -> None:
+    from kernreg.compute.productions.effects import withdraw_groups
+    from kernreg.compute.productions.learning import report_all
+    from kernreg.compute.productions.lookup import add_groups
+    from kernreg.jobs.methods.productions.group_store import GroupStore
+    from kernreg.jobs.methods.productions.layout import Layout
+    from kernreg.jobs.methods.protocol import Options
+
     # What only a model at its bound on groups, or one from a version 1 file, would reach.
     arrays = GroupStore.empty(Layout((), ()).settings(Options("runtime", 0.05))).arrays
     withdraw_groups(arrays, add_groups(arrays, np.empty((0, 0))))
@@ -95,16 +132,27 @@ def _productions() -> None:
 
 
 def _workload_analysis() -> None:
+    from kernreg.jobs.evaluation.queue import Workload
+    from kernreg.workload.analysis import analyze
+    from kernreg.workload.synthetic import synthetic_jobs
+
     analyze(synthetic_jobs(_ROWS))
     Workload.of(synthetic_jobs(_ROWS), 64).simulate(np.ones(1), "in_order", [60], 2)
 
 
-# Each with its rough share of the time, for the estimate of what is left.
-_STEPS: tuple[tuple[Callable[[], None], int], ...] = (
-    (_streaming_estimators, 18),
-    (lambda: _job_methods("history"), 31),
-    (_kernel_regression, 36),
-    (_neighbours_and_distances, 4),
-    (_productions, 25),
-    (_workload_analysis, 1),
-)
+# Each with its rough seconds. Those of 0 need the kernels of other steps, and run after them all.
+_STEPS: dict[str, tuple[Callable[[], None], int]] = {
+    "search": (_search, 22),
+    "estimates": (_estimates, 5),
+    "all_pairs": (_all_pairs, 11),
+    "streaming": (_streaming_estimators, 9),
+    "history": (lambda: _job_methods("history"), 16),
+    "workflows": (lambda: _job_methods("workflow"), 8),
+    "productions": (lambda: _job_methods("linear"), 18),
+    "rare_productions": (_rare_productions, 4),
+    "kernel_on_productions": (lambda: _job_methods("kernel"), 0),
+    "analysis": (_workload_analysis, 0),
+}
+
+if __name__ == "__main__":
+    _run(sys.argv[1:])

@@ -64,7 +64,7 @@ def test_fit_update_and_predict_equal_one_machine(client, tmp_path, case, form):
     assert_same_model(ours, single, QUERIES)
 
     later = LATER.assign(kind=LATER["kind"].replace("strip", "new"))
-    getattr(single, "_update", single.partial_fit)(later[inputs], later["seconds"])
+    single.update(later[inputs], later["seconds"])
     update(ours, as_data(form, later, tmp_path), client=client)
     assert_same_model(ours, single, QUERIES)
 

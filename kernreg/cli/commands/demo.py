@@ -17,15 +17,18 @@ def demo(
     folder: Annotated[Path, Option(help="Where to put the files.")] = Path("kernreg-demo"),
 ) -> None:
     """Run a short tour of the commands, and keep the files that they write."""
+    from kernreg.compiling import compiling_elsewhere
+
     folder.mkdir(parents=True, exist_ok=True)
     can_plot = find_spec("matplotlib") is not None
     with contextlib.chdir(folder):
         with resources.as_file(resources.files("kernreg") / "data/machine-states.csv") as states:
             shutil.copyfile(states, "states.csv")
-        say("1. Run time from a machine's state: 280 measured runs of a test application.")
-        _run("fit states.csv --target runtime -o states.kr")
-        say("\nIts estimate if the machine that was measured were loaded as this one is now:")
-        _run("predict states.kr --here")
+        with compiling_elsewhere([["productions"], ["estimates"]]):
+            say("1. Run time from a machine's state: 280 measured runs of a test application.")
+            _run("fit states.csv --target runtime -o states.kr")
+            say("\nIts estimate if the machine that was measured were loaded as this one is now:")
+            _run("predict states.kr --here")
 
         say("\n2. A synthetic LHCb year, each job predicted from those that had ended before it.")
         _run("generate -o synthetic.parquet --jobs 30000")

@@ -1,4 +1,4 @@
-"""Small dense problems, solved without LAPACK, whose rounding depends on how many threads BLAS has."""
+"""Small dense problems, solved without LAPACK, whose rounding depends on BLAS's threads."""
 
 import numpy as np
 

@@ -1,8 +1,9 @@
 """Bounding boxes, LANES to a block, and how near a query can be to a row inside each.
 
 A block of boxes has a line of lows for each feature, a line of highs for each, and lines of
-counts, of count × target and of masses. A box's mass is Σ (|y − middle| + typical) over its rows, so that mass × the kernel's
-weight at the box bounds how far these rows can pull an estimate. A mass of 0 pads a block.
+counts, of count × target and of masses. A box's mass is Σ (|y − middle| + typical) over its rows,
+so that mass × the kernel's weight at the box bounds how far these rows can pull an estimate. A mass
+of 0 pads a block.
 """
 
 from typing import NamedTuple

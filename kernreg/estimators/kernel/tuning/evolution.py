@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernreg.common import progress
-from kernreg.compute.kernel.kernels import HYPERBOLA, PRUNABLE
+from kernreg.compute.kernel.kernels import HYPERBOLA, PRUNABLE, UNIFORM
 from kernreg.estimators.kernel.tuning.scoring import SMALL_TABLE, Scores
 from kernreg.estimators.kernel.tuning.stage import Stage
 from kernreg.search.genetic import minimise
