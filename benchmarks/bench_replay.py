@@ -1,33 +1,18 @@
-"""Replays of five real logs beside LightGBM, and the time to answer for one job."""
-
-from functools import cache
+"""Replays of eleven real logs beside LightGBM, and the time to answer for one job."""
 
 import numpy as np
 import pytest
 
 from benchmarks.harness import best_of, duration, markdown_table, times
 from benchmarks.lightgbm_replay import fit, lag_features, lightgbm_replay
-from kernreg import JobPredictor, read_jobs, replay
+from benchmarks.tuning.logs import LOGS, WITH_MEMORY, left_out, load, with_limits
+from kernreg import JobPredictor, replay
 from kernreg.jobs.arrays import JobArrays
 from kernreg.jobs.evaluation.scores import Scorer
 from kernreg.jobs.store import JobStore
 
-LOGS = {
-    "CEA-Curie": "logs/CEA-Curie-*",
-    "CTC-SP2": "logs/CTC-SP2-*",
-    "HPC2N": "logs/HPC2N-*",
-    "KTH-SP2": "logs/KTH-SP2-*",
-    "LPC-EGEE": "logs/LPC-EGEE-*",
-}
-FILES = LOGS | {"Nextflow eager": "formats/nextflow-eager-trace.csv"}
-WITH_MEMORY = ["HPC2N", "LPC-EGEE", "Nextflow eager"]
 RISK = 0.05
 CALLS = 2000
-
-
-@cache
-def load(folder, name):
-    return read_jobs(next(folder.glob(FILES[name])))
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -35,23 +20,19 @@ def compiled(real_data):
     replay(load(real_data, "KTH-SP2")[:1000])
 
 
+@pytest.mark.parametrize("search", [True, False])
 @pytest.mark.parametrize("name", LOGS)
-def test_replay(benchmark, real_data, name):
-    jobs = load(real_data, name)
-    result = best_of(benchmark, lambda: replay(jobs, risk=RISK), rounds=1, warm=False)
-    benchmark.extra_info.update(result.scores)
-
-
-@pytest.mark.parametrize("name", LOGS)
-def test_without_search(benchmark, real_data, name):
-    jobs = load(real_data, name)
-    result = best_of(benchmark, lambda: replay(jobs, risk=RISK, search=False), rounds=3, warm=False)
+def test_replay(benchmark, real_data, name, search):
+    jobs = with_limits(load(real_data, name))
+    with left_out(name):
+        options = {"risk": RISK, "work_risk": 1, "search": search}
+        result = best_of(benchmark, lambda: replay(jobs, **options), rounds=1, warm=False)
     benchmark.extra_info.update(result.scores, rows=len(jobs))
 
 
 @pytest.mark.parametrize("name", LOGS)
 def test_lightgbm(benchmark, real_data, name):
-    jobs = load(real_data, name)
+    jobs = with_limits(load(real_data, name))
     estimates, requests = best_of(benchmark, lambda: lightgbm_replay(jobs, RISK), 1, warm=False)
     order = np.argsort(jobs["submit"].to_numpy(), kind="stable")
     history = JobStore.of(JobArrays.of_table(jobs))
@@ -64,7 +45,8 @@ def test_lightgbm(benchmark, real_data, name):
 @pytest.mark.parametrize("name", WITH_MEMORY)
 def test_memory(benchmark, real_data, name):
     jobs = load(real_data, name)
-    result = best_of(benchmark, lambda: replay(jobs, "memory"), rounds=1, warm=False)
+    with left_out(name):
+        result = best_of(benchmark, lambda: replay(jobs, "memory"), rounds=1, warm=False)
     benchmark.extra_info.update(result.scores)
 
 
@@ -92,37 +74,33 @@ def table(results):
 
 
 def _run_time(results):
-    tests = {"kernreg": "replay", "no search": "without_search", "LightGBM": "lightgbm"}
-    rows = []
-    for label, test in tests.items():
-        scores = [results.info(f"test_{test}[{name}]") for name in LOGS]
-        figures = np.array(
-            [
-                [
-                    s["mae_vs_last_two"],
-                    s["accuracy"] - s["accuracy_last_two"],
-                    s["killed"],
-                    s["reserved_vs_percentile_rule"],
-                    s["reserved_vs_users"],
-                ]
-                for s in scores
-            ]
-        )
-        overall = figures.mean(axis=0)
-        overall[[0, 3, 4]] = np.exp(np.log(figures[:, [0, 3, 4]]).mean(axis=0))
-        lines = [*zip(LOGS, figures, strict=True), ("**all five**", overall)]
-        for name, (error, gain, killed, rule, users) in lines[-1 if label == "no search" else 0 :]:
-            ratios = [f"{rule:.3f}", f"{users:.3f}"]
-            rows.append([label, name, f"{error:.3f}", f"{gain:+.3f}", f"{killed:.1%}", *ratios])
-    header = ["", "log", "error / last two's", "accuracy − last two's", "killed"]
+    def figures(test):
+        scores = [results.info(test.format(name)) for name in LOGS]
+        keys = ("mae_vs_last_two", "accuracy", "killed", "reserved_vs_percentile_rule")
+        found = np.array([[s[key] for key in keys] for s in scores])
+        found[:, 1] -= [s["accuracy_last_two"] for s in scores]
+        overall = found.mean(axis=0)
+        overall[[0, 3]] = np.exp(np.log(found[:, [0, 3]]).mean(axis=0))
+        return [
+            [f"{a:.3f}", f"{b:+.3f}", f"{c:.1%}", f"{d:.3f}"] for a, b, c, d in (*found, overall)
+        ]
+
+    ours, peer = figures("test_replay[{}-True]"), figures("test_lightgbm[{}]")
+    rows = [
+        [name, *(f"{a} ({b})" for a, b in zip(*pair, strict=True))]
+        for name, *pair in zip([*LOGS, "**all**"], ours, peer, strict=True)
+    ]
+    rows.append(["all, with `--no-search`", *figures("test_replay[{}-False]")[-1]])
+    header = ["log", "error / last two's", "accuracy − last two's", "killed"]
     return (
-        "Run time on five logs of the Parallel Workloads Archive, at a risk of 5%, after the first "
-        "20% of the jobs. The rules are the mean of the user's last two jobs and 1.5 × the user's "
-        "95th percentile; reserved time includes the reruns of killed jobs. The last rows are "
-        "geometric means for ratios. One set of defaults serves all five, but it was chosen with "
-        "these logs in view. LightGBM has lag features, an L1 and a quantile model, and is "
-        "refitted eight times; its requests are not calibrated.",
-        markdown_table([*header, "reserved / percentile rule's", "reserved / users'"], rows),
+        "`kernreg replay LOG --work-risk 1` on the jobs that have a limit, after the first 20%: "
+        "the model learns from each job as it ends, and 5% of the jobs may be killed, whatever "
+        "their size. The rules are the mean of the user's last two jobs and 1.5 × the user's 95th "
+        "percentile; reserved time includes the reruns of killed jobs. Each log is scored with "
+        "constants that were tuned without it, and the last rows have geometric means for ratios. "
+        "In brackets is LightGBM with lag features, an L1 and a quantile model, refitted eight "
+        "times; its requests are not calibrated.",
+        markdown_table([*header, "reserved / percentile rule's"], rows),
     )
 
 
@@ -131,33 +109,29 @@ def _memory(results):
     for name in WITH_MEMORY:
         s = results.info(f"test_memory[{name}]")
         shares = [f"{s[key]:.2%}" for key in ("killed", "killed_percentile_rule")]
-        sizes = [f"{s[key] / 2**20:,.0f} MiB" for key in ("reserved", "reserved_percentile_rule")]
-        rows.append([name, *shares, *sizes, f"{s['reserved_vs_percentile_rule']:.2f}"])
-    header = ["log", "exceeded", "by the rule", "reserved a job", "by the rule", "ratio"]
+        users = f"{s['reserved_vs_users']:.2f}" if "reserved_vs_users" in s else "none stated"
+        ratio = f"{s['reserved_vs_percentile_rule']:.2f}"
+        rows.append([name, *shares, f"{s['reserved'] / 2**20:,.0f} MiB", ratio, users])
+    header = ["log", "exceeded", "by the rule", "reserved a job", "/ the rule's", "/ the users'"]
     return (
-        "Memory at the default risk of 1%, beside the percentile rule.",
+        "Memory at the default risk of 1%, beside the percentile rule, likewise left out.",
         markdown_table(header, rows),
     )
 
 
 def _speed(results):
-    rows = []
-    for name in LOGS:
-        plain, whole, peer = (
-            results.seconds(f"test_{test}[{name}]")
-            for test in ("without_search", "replay", "lightgbm")
-        )
-        count = results.info(f"test_without_search[{name}]")["rows"]
-        rate = f"{round(count / plain, -3):,.0f}"
-        rows.append(
-            [name, f"{count:,}", rate, duration(whole), duration(peer), times(peer / whole)]
-        )
+    count = sum(results.info(f"test_replay[{name}-False]")["rows"] for name in LOGS)
+    plain, whole, peer = (
+        sum(results.seconds(test.format(name)) for name in LOGS)
+        for test in ("test_replay[{}-False]", "test_replay[{}-True]", "test_lightgbm[{}]")
+    )
     ours, theirs = (results.seconds(f"test_one_job[{w}]") / CALLS for w in ("kernreg", "lightgbm"))
-    header = ["log", "jobs", "jobs a second, no search", "with search", "LightGBM", "speed-up"]
+    row = [f"{count:,}", f"{round(count / plain, -3):,.0f}", duration(whole), duration(peer)]
+    header = ["jobs", "jobs a second, no search", "with search", "LightGBM", "speed-up"]
     return (
-        "Whole `replay` calls, scoring included; only the search uses more than one thread. "
-        f"`JobPredictor.predict` answers for one mapping (run time and memory) in "
+        "Whole `replay` calls on all the logs, scoring included; only the search uses more than "
+        "one thread. `JobPredictor.predict` answers for one mapping (run time and memory) in "
         f"{duration(ours)}, {times(ours / theirs)} the time of a one-row `Booster.predict` "
         f"({duration(theirs)}).",
-        markdown_table(header, rows),
+        markdown_table(header, [[*row, times(peer / whole)]]),
     )

@@ -117,6 +117,19 @@ def _job_methods(*methods: str) -> None:
         replay(jobs, method=method)
 
 
+def _history() -> None:
+    from kernreg.jobs.methods.history.version1 import Version1Model
+    from kernreg.jobs.methods.protocol import Options
+    from kernreg.jobs.new_jobs import NewJobs
+    from kernreg.jobs.predictor import JobPredictor
+    from kernreg.jobs.store import JobStore
+    from kernreg.workload.synthetic import synthetic_jobs
+
+    _job_methods("history")
+    JobPredictor("history").observe(synthetic_jobs(_ROWS)).explain({})
+    Version1Model.empty(Options("runtime", 0.05)).predict(NewJobs({}, JobStore(), np.nan))
+
+
 def _rare_productions() -> None:
     from kernreg.compute.productions.effects import withdraw_groups
     from kernreg.compute.productions.learning import report_all
@@ -146,7 +159,7 @@ _STEPS: dict[str, tuple[Callable[[], None], int]] = {
     "estimates": (_estimates, 5),
     "all_pairs": (_all_pairs, 11),
     "streaming": (_streaming_estimators, 9),
-    "history": (lambda: _job_methods("history"), 16),
+    "history": (_history, 36),
     "workflows": (lambda: _job_methods("workflow"), 8),
     "productions": (lambda: _job_methods("linear"), 18),
     "rare_productions": (_rare_productions, 4),

@@ -25,15 +25,25 @@ def assert_close(found, expected, path):
         assert found[name] == near, name
 
 
-# Version 1 calibrated these with hindsight, and its kernel had no linear model under it. So after
-# an update their requests, and the kernel's estimates, differ from those that it recorded.
-_CORRECTED = {("v1", f"jobs-{method}") for method in ("mle", "linear", "kernel")}
+# Version 1 calibrated the LHCb methods with hindsight, its kernel had no linear model under it, and
+# its history had other weights and no risk for core-hours. So after an update their requests, and
+# the estimates of the last two, differ from those that it recorded.
+_CORRECTED = {("v1", f"jobs-{method}") for method in ("mle", "linear", "kernel", "history")}
 
 
 def assert_goes_on(found, case, path):
     """Twelve jobs alone would give neither this support nor these estimates."""
     expected = case["updated_answers"]
     corrected = ("_request", "_estimate") if path.stem == "jobs-kernel" else "_request"
+    if path.stem == "jobs-history":  # it knows the same programs, to within their spread
+        for name in ("runtime_estimate", "memory_estimate"):
+            assert found[name][2:] == pytest.approx(expected[name][2:], rel=0.1), name
+            assert found[name] != case["answers"][name], name
+        assert found["runtime_request"][2:] == pytest.approx(
+            expected["runtime_request"][2:], rel=0.4
+        )
+        assert found["basis"] == expected["basis"]
+        return
     assert_close(found, {n: v for n, v in expected.items() if not n.endswith(corrected)}, path)
     for name in (name for name in expected if name.endswith(corrected)):
         assert found[name] == pytest.approx(expected[name], rel=0.15), name
@@ -80,3 +90,15 @@ def test_the_command_line_updates_it(path, tmp_path, run_cli):
         assert updated.summary()["jobs"] == expected.summary()["jobs"]
     else:
         assert updated.n_ == expected.n_ == kernreg.load(path).n_ + len(rows)
+
+
+def test_a_history_of_format_1_is_not_changed_by_being_asked_what_it_never_knew():
+    path = FOLDER / "v1" / "jobs-history.kernreg"
+    model, case = kernreg.load(path), case_of(path)
+    before, checked = answers(model, case), model.summary()["targets"]["runtime"]["checked"]
+    job = pd.DataFrame(**case["queries"]).iloc[4].to_dict()
+    safe, bold = (model.predict(job, risk=risk)["runtime_request"] for risk in (0.001, 0.3))
+    assert safe > bold and model.explain(job)["targets"]["runtime"]["neighbours"]
+    assert answers(model, case) == before
+    new = len(case["new_rows"]["data"])
+    assert teach(model, case).summary()["targets"]["runtime"]["checked"] == checked + new

@@ -5,9 +5,11 @@ A job is a dict with the keys of `describe`. Amounts are base-2 logarithms, and 
 
 import math
 from collections import namedtuple
+from itertools import pairwise
 
 DEPTH = {"shape": 32, "same_user": 24, "thinned": 40, "similar": 10, "anyone": 2}
 DEPTH |= {"failed": 16, "running": 20}
+OWN = ("shape", "same_user", "thinned")
 BINS, MARGIN, NEGLIGIBLE = 32, 0.015, 1e-3
 
 Neighbour = namedtuple("Neighbour", "job source position value")
@@ -30,6 +32,7 @@ def describe(rows, target):
             "measured" if row["state"] == "completed" else "killed" if timeout else "failed"
         )
         job["bounds_while_running"], job["exceeded"] = target == "runtime", False
+        job["burst"] = 1
         mine = [earlier for earlier in jobs if earlier["user"] == job["user"]]
         pause = job["submit"] - mine[-1]["submit"] if mine else math.inf
         job["pause"], job["hour"] = math.log2(10 + min(pause, 1e6)), job["submit"] / 3600 % 24
@@ -97,63 +100,73 @@ def _change(a, b):
     return 0.0 if a is None or b is None else a - b
 
 
-def _size(doublings):
-    return min(abs(doublings), 4) + (doublings != 0)
-
-
 def _lag(a, b):
     return 0.0 if a == b else math.inf if None in (a, b) else abs(a - b)
 
 
+def _named(job, near):
+    """The user's results with the job's name."""
+    results = [n.job for n in near if _is_result(n) and job["name"]]
+    return [j for j in results if (j["user"], j["name"]) == (job["user"], job["name"])]
+
+
 def weigh(job, near, w, origin, wait, capped, cpus_may_lower):
     """The neighbours as weighted points. Ages count from `wait` seconds after `origin`."""
-    own = [n for n in near if n.source in ("shape", "same_user", "thinned")]
-    named = [n.job for n in near if _is_result(n) and job["name"]]
-    named = [j for j in named if (j["user"], j["name"]) == (job["user"], job["name"])]
+    own, named = [n for n in near if n.source in OWN], _named(job, near)
     name_age = max(min((origin - j["submit"] for j in named), default=0), 0)
     by_label = {name: w[name] for name in ("user", "group", "name", "queue")}
     by_label["user"] += w["user_crowding"] * math.log2(1 + len(own))
+    by_label["user"] += w["stranger_crowding"] * math.log2(1 + len(named))
     by_label["name"] += w["name_crowding"] * math.log2(1 + len(named))
-    by_label["name"] += w["age"] * math.log2(1 + name_age / (200 + wait))
+    by_label["name"] += w["name_age"] * math.log2(1 + name_age / (200 + wait))
     crowding = w["crowding"] * math.log2(1 + sum(n.source == "shape" for n in near))
-    bonus = w["length_bonus"] / (1 + sum(n.source == "running" for n in near))
-    handicap = w | {"shape": 0, "anyone": w["similar"] + 2}
+    running = sum(n.source == "running" for n in near)
+    by_source = w | {"shape": 0, "anyone": w["similar"] + 2}
     points = []
     for j, source, position, value in near:
         more_limit, more_cpus = _change(job["limit"], j["limit"]), _change(job["cpus"], j["cpus"])
+        full = capped and j["limit"] is not None and value - j["limit"] > -0.3
+        scaled = (1 if full else w["follow_limit"]) * (more_limit if capped else max(more_limit, 0))
+        scaled += value + w["follow_cpus"] * (more_cpus if cpus_may_lower else max(more_cpus, 0))
+        length = min(max(_change(scaled, job["limit"]), -10), 0)
+        bonus = w["length_bonus"] * (scaled - near[0].value)
+        bonus += w["near_limit_bonus"] * max(length, -4)
         lag, hours = _lag(job["shape_lag"], j["shape_lag"]), abs(job["hour"] - j["hour"])
+        killed = j["outcome"] == "killed" and source != "running"
         distance = (
             sum(weight for name, weight in by_label.items() if job[name] not in (None, j[name]))
-            + w["limit"] * _size(more_limit)
             + w["other_limit"] * (_change(job["other_limit"], j["other_limit"]) != 0)
-            + w["cpus"] * _size(more_cpus)
-            + crowding * (more_limit != 0 or more_cpus != 0)
+            + w["limit"] * min(abs(more_limit), 4)
+            + w["limit_differs"] * (more_limit != 0)
+            + w["over_limit"] * min(max(_change(value, job["limit"]), 0), 3)
+            + w["cpus"] * min(abs(more_cpus), 4)
+            + w["cpus_differ"] * (more_cpus != 0)
+            + (w["either_differs"] + crowding) * (more_limit != 0 or more_cpus != 0)
             + w["pause"] * abs(job["pause"] - j["pause"])
             + w["user_lag"] * min(_lag(job["user_lag"], j["user_lag"]), 6)
-            + w["shape_lag"] * (min(lag, 6) + min(24 * lag, 6))
+            + w["shape_lag"] * min(lag, 6)
+            + w["same_shape_lag"] * min(24 * lag, 6)
             + w["hour"] * min(hours, 24 - hours)
             + w["age"] * math.log2(1 + max(origin - j["submit"] + wait, 0) / 200)
-            + (w["position"] + w["running_position"] * (source == "running"))
-            * math.log2(1 + position)
-            + handicap[source]
+            + (w["position"] + w.get(f"{source}_position", 0)) * math.log2(1 + position)
+            + (w.get(f"{source}_length", 0) + w["stranger_length"] * (j["user"] != job["user"]))
+            * length
+            + w["killed"] * killed
+            + by_source[source]
+            - bonus / (1 + running)
         )
-        full = capped and j["limit"] is not None and value - j["limit"] > -0.3
-        value += (1 if full else w["follow_limit"]) * (more_limit if capped else max(more_limit, 0))
-        value += w["follow_cpus"] * (more_cpus if cpus_may_lower else max(more_cpus, 0))
-        length = value - near[0].value + 2 * min(max(_change(value, job["limit"]), -4), 0)
-        killed = j["outcome"] == "killed" and source != "running"
-        points.append(Point(value, 2 ** (bonus * length - distance), source, killed))
+        points.append(Point(scaled, 2**-distance, source, killed))
     return points
 
 
-def survival(points, bounds, first_edge, step, tail, power):
-    """Kaplan-Meier: the chance of a value above each bin. Points from `bounds` are censored."""
+def survival(points, first_edge, step, tail, power):
+    """Kaplan-Meier: the chance of a value above each bin."""
     bins = [min(max(math.floor((p.value - first_edge) / step), 0), BINS) for p in points]
     curve, surviving = [], 1.0
     for b in range(BINS):
         at_risk, ended = tail, 0.0
         for point, own_bin in zip(points, bins, strict=True):
-            censored = point.killed or point.source in bounds
+            censored = point.killed or point.source == "running"
             at_risk += point.weight * (own_bin >= b and not (censored and own_bin == 0))
             ended += point.weight * (own_bin == b and not censored)
         surviving *= 1 - (ended + (1 - 2 ** (-power * step)) * tail * tail / at_risk) / at_risk
@@ -169,7 +182,7 @@ def estimate(points, ceiling, error_price):
     high = min(max(values) + 2 * bounded / total, ceiling)
     step = min(max(high - min(values), 0.01), 16) / (BINS - 1)
     centres = [high - step * (BINS - 1 - b) for b in range(BINS)]
-    above = [1, *survival(points, ["running"], centres[0] - step / 2, step, 0.004 * total, 2)]
+    above = [1, *survival(points, centres[0] - step / 2, step, 0.004 * total, 2)]
     above[-1] = 0
 
     def loss(centre):
@@ -188,71 +201,136 @@ def estimate(points, ceiling, error_price):
     return centre + offsets / weights, total**2 / sum(p.weight**2 for p in points)
 
 
-def unfamiliarity(job, near):
+def new_program(job, near):
+    """For a name that no result has: the share of the results whose names recur."""
     names = [n.job["name"] for n in near if _is_result(n)]
     if not job["name"] or job["name"] in names:
-        return 1 / (1 + names.count(job["name"]) if job["name"] else 1 + len(names))
+        return 0
     return sum(name in names[max(k - 8, 0) : k] for k, name in enumerate(names)) / len(names)
 
 
-def request(job, near, points, s, calibration, wait):
-    """The request with the least expected cost, before the rules for kills and running jobs."""
-    limit, capped = job["limit"], s["cap"] and job["limit"] is not None
+def steady_runs(job, near, points):
+    same_shape = sum(n.source == "shape" for n in near)
+    count = same_shape if same_shape >= 4 else sum(n.source in OWN for n in near)
+    alike = [k for k in range(count) if near[k].job["name"] == job["name"] or not _named(job, near)]
+    gaps = [abs(near[k].job["submit"] - near[k - 1].job["submit"]) if k else 1800 for k in alike]
+    values = [points[k].value for k in alike] or [0]
+    return sum(min(gap / 1800, 1) for gap in gaps) / 4 ** (max(values) - min(values))
+
+
+def curve(job, near, points, s):
+    """The results' mean, and (value, chance of more) from there up to the largest request."""
+    limit, capped = job["limit"], s["rules"]["cap"] and job["limit"] is not None
     ceiling = limit if capped else math.inf
     results = [p for p in points if _is_result(p)]
     total = sum(p.weight for p in results)
     usual = sum(p.weight * min(p.value, ceiling) for p in results) / total
-    squares = sum(p.weight * (min(p.value, ceiling) - usual) ** 2 for p in results)
-    power = 1 / (s["tail_scale"] + s["tail_spread"] * math.sqrt((squares + 0.05) / (total + 0.05)))
-    typical = _log(calibration["typical"]) or usual
-    scale = min(typical + s["own_scale"] * (usual - typical), usual + s["max_scale"])
-    price = 2 ** (calibration["level"] + scale) + (s["rerun"] * 2**limit if capped else 0)
-    stale = (1 + wait / 3600) ** s["staleness"]
-    surprises = min((calibration["exceeded"] + 2) / (calibration["steps"] * s["risk"] / 2 + 2), 1)
-    tail = surprises * s["tail_share"] * total + stale * s["tail_weight"]
-    at_limit = stale * s["own_limit"] / (stale * s["own_limit"] + total)
-    at_limit = 0 if limit is None else max(at_limit, s["unfamiliar"] * unfamiliarity(job, near))
-    unguarded = limit is None and all(n.source != "shape" for n in near)
-    max_risk = s["risk"] if unguarded else s["max_risk"]
-
+    spread = math.sqrt(
+        sum(p.weight * (min(p.value, ceiling) - usual) ** 2 for p in results) / total
+    )
     high = max(usual, *(p.value for p in points if p.weight >= NEGLIGIBLE * total))
     high = min(high + 2 * MARGIN, ceiling)
     low = min(usual, high - MARGIN)
-    step = (high - low) / (BINS - 1)
-    curve = survival(points, ["failed", "running"], low - step - MARGIN, step, tail, power)
-    choices = {low + step * b: chance for b, chance in enumerate(curve)}
+    top = min(high + 4 if limit is None else max(limit, high + 0.5), ceiling)
+    grid = [low + (high - low) * b / (BINS - 1) for b in range(BINS)]
+    grid += [high + (top - high) * (b / 16) ** 2 for b in range(1, 16)] + [top]
 
-    def in_tail(value):
-        return curve[-1] * 2 ** (power * (high - value))
+    signs = {
+        "base": 1,
+        "weight": max(math.log2(total), -20),
+        "support": math.log2(total**2 / sum(p.weight**2 for p in results)),
+        "headroom": min(top - usual, 12),
+        "same_shape": math.log2(1 + sum(n.source == "shape" for n in near)),
+        "own": math.log2(1 + sum(n.source in OWN for n in near)),
+        "new_name": bool(job["name"]) / (1 + len(_named(job, near))),
+        "cpus": job["cpus"] or 0,
+        "steady": math.log2(1 + (1 - new_program(job, near)) * steady_runs(job, near, points)),
+    }
+    tails = s["near"], s["far"]
+    shares = [1 / (1 + 2 ** -sum(tail[name] * signs[name] for name in signs)) for tail in tails]
+    shares[0] *= 1 - shares[1]
+    scales = [2 ** tail["scale"] * (spread + 0.03) ** tail["scale_spread"] for tail in tails]
 
-    # Beyond the bins, the choices are the Pareto tail's own best point and the limit.
-    far = [high + k / 200 for k in range(2400)]
-    far = [value for value in far if in_tail(value - MARGIN) * (1 - at_limit) <= max_risk]
-    far = min(far, key=lambda value: 2**value + price * in_tail(value) * (1 - at_limit))
-    for value in (far, far if limit is None else limit if capped else max(far, limit)):
-        choices[min(value, ceiling)] = 0 if value >= ceiling else in_tail(value)
+    # Each point moves up to the first value of the grid that covers it.
+    exact, bounds = [], []
+    for p in points:
+        b = next((b for b in range(BINS) if p.value + MARGIN < grid[b]), math.inf)
+        if b == math.inf or (_is_result(p) and not p.killed):
+            exact.append((b, p.weight))
+        elif b > 0:
+            bounds.append((b, p.weight))
+    exact.append((0, 1e-6 * sum(weight for _, weight in bounds)))
 
-    def cost(value):
-        below_limit = limit is not None and value < limit - 1e-9
-        chance = choices[value] * (1 - at_limit) + at_limit * below_limit
-        allowed = chance <= max_risk or (value > high and not below_limit)
-        return 2**value + price * chance if allowed or value == ceiling else math.inf
+    def outgrows(a, b):
+        tails = zip(shares, scales, strict=True)
+        return 1 if a > b else sum(share * 2 ** ((grid[a] - grid[b]) / x) for share, x in tails)
 
-    return min(choices, key=cost), typical
+    first = [_mean((outgrows(a, b), w) for a, w in exact) + 1e-7 for b in range(len(grid))]
+    chances = []
+    for b, value in enumerate(grid):
+        from_bounds = [(1 if a > b else first[b] / first[a - 1], w) for a, w in bounds]
+        chance = _mean([(first[b], w) for _, w in exact] + from_bounds)
+        below_limit = not capped and limit is not None and value < limit - MARGIN
+        chances.append(max(chance, new_program(job, near) * below_limit))
+    return usual, list(zip(grid, chances, strict=True))
 
 
-def forecast(job, jobs, settings, calibration):
+def _mean(pairs):
+    pairs = list(pairs)
+    return sum(value * weight for value, weight in pairs) / sum(weight for _, weight in pairs)
+
+
+def work_beyond(points):
+    """E[y if y > r else 0] in plain units, for the part of a curve that starts at r."""
+    area = sum((p + q) / 2 * (2**b - 2**a) for (a, p), (b, q) in pairwise(points))
+    return 2 ** points[0][0] * points[0][1] + area
+
+
+def _debt(state, rules):
+    return min(max(state["exceeded"] - 0.9 * rules["risk"] * state["checked"], 0), 10)
+
+
+def request(job, own_results, usual, points, rules, state, unguarded):
+    """The point of a curve with the least expected cost. `own_results` are all of the user's."""
+    faded = [(2 ** ((j["end"] - own_results[-1]["end"]) / (60 * 86400)), j) for j in own_results]
+    count = sum(share for share, _ in faded)
+    kills, bursts = (sum(share * j[name] for share, j in faded) for name in ("missed", "burst"))
+    in_debt = 2 ** (rules["user_debt"] * max(kills / (count * rules["risk"] + 1) - 1, 0))
+    max_risk = min(rules["max_risk"] * rules["risk"] / (6 if unguarded else 1), 0.5) / in_debt
+    by_work = rules["work_risk"] < 1
+    typical = usual
+    if state["steps"]:
+        typical = _log(state["work"]) - (job["cpus"] or 0) if by_work else _log(state["typical"])
+    scale = min(typical + rules["own_scale"] * (usual - typical), usual + rules["max_scale"])
+    exposure = (bursts / (count + 1) + 2) / (count + 1)
+    price = (
+        2 ** (state["level"] + 0.3 * _debt(state, rules) + scale)
+        * in_debt
+        * (1 + rules["user_burst"] * exposure)
+    )
+    price += 2 ** job["limit"] if rules["cap"] and job["limit"] is not None else 0
+    work_price = by_work * 2 ** (state["work_level"] + rules["work_debt"] * state["debt"])
+    costs = {points[-1][0]: 2 ** points[-1][0]}
+    for b, (value, chance) in enumerate(points[:-1]):
+        if chance <= max_risk and value not in costs:
+            costs[value] = 2**value + price * chance + work_price * work_beyond(points[b:])
+    return min(costs, key=costs.get)
+
+
+def forecast(job, jobs, settings, state):
     """The estimate, request and support of `job` in plain units, or None without results."""
     found = lists(job, jobs)
     if not found["anyone"]:
         return None
     near = neighbours(job, found)
-    capped = bool(settings["cap"]) and job["limit"] is not None
+    capped = bool(settings["rules"]["cap"]) and job["limit"] is not None
     ceiling = job["limit"] if capped else math.inf
     origin = (found["same_user"] or found["anyone"])[0]["submit"]
-    wait = job["submit"] - origin
     points = weigh(job, near, settings["request"], origin, 0, capped, cpus_may_lower=False)
-    asked, typical = request(job, near, points, settings, calibration, wait)
+    usual, job["curve"] = curve(job, near, points, settings)
+    own = _own_results(job, jobs, job["submit"])
+    unguarded = job["limit"] is None and not found["shape"]
+    asked = request(job, own, usual, job["curve"], settings["rules"], state, unguarded)
 
     def alike(j):
         return all(j[name] == job[name] for name in ("user", "name", "cpus"))
@@ -265,40 +343,61 @@ def forecast(job, jobs, settings, calibration):
     if latest and (latest["outcome"] == "killed" or latest["exceeded"]):
         asked = max(asked, latest["value"] + math.log2(1.5))
     asked = min(asked, ceiling)
+    wait = job["submit"] - origin
     points = weigh(job, near, settings["estimate"], origin, wait, capped, cpus_may_lower=True)
-    guess, support = estimate(points, ceiling, settings["absolute_error"] / 2**typical)
+    guess, support = estimate(points, ceiling, 100 / (state["typical"] or 2**usual))
     return 2 ** min(guess, asked), 2**asked, support
 
 
-def calibrate(state, job, asked, risk, capped):
-    """Change `state` by the verdict on the request `asked` for a job that has ended."""
-    value = 2 ** job["value"]
+def _own_results(job, jobs, now):
+    return [j for j in _ended(jobs, now) if j["user"] == job["user"] and j["outcome"] != "failed"]
+
+
+def judge(job, jobs, asked, rules, state):
+    """Note on a job that has ended what became of the request `asked`, and move the prices."""
+    value, risk = 2 ** job["value"], rules["risk"]
+    capped = rules["cap"] and job["limit"] is not None
     at_ceiling = capped and math.isclose(asked, 2 ** job["limit"])
-    job["exceeded"] = value > asked * (1 + 1e-12)
+    job["exceeded"] = value > asked * (1 + 1e-12) > 0
     stopped_there = job["outcome"] == "killed" and math.isclose(value, asked)
-    exceeded = not at_ceiling and (job["exceeded"] or stopped_there)
-    state["checked"] += 1
-    state["exceeded"] += exceeded
+    job["missed"] = missed = not at_ceiling and (job["exceeded"] or stopped_there)
+    own = _own_results(job, jobs, job["end"])
+    if job["outcome"] != "failed" and own[0] is not job:
+        last = own[[j["number"] for j in own].index(job["number"]) - 1]
+        job["burst"] += last["burst"] / 2 ** (abs(job["submit"] - last["submit"]) / (3 * 3600))
+    state["checked"] += asked > 0
+    state["exceeded"] += missed
     early = {"failed": value < asked / 2, "killed": not at_ceiling}.get(job["outcome"], False)
-    if exceeded or not early:
-        state["steps"] += 1
-        state["typical"] += (value - state["typical"]) / state["steps"]
-        step = max(0.015, 2 / math.sqrt(state["steps"] + 8)) * math.sqrt(0.05 / risk)
-        debt = max(state["exceeded"] - 0.9 * risk * state["checked"], 0)
-        level = state["level"] + step * (exceeded - risk * max(0.9 - debt / 10, 0.1))
-        state["level"] = min(max(level, -1 if capped else -8), 5 - math.log2(risk))
+    if not asked or (early and not missed):
+        return
+    if job["outcome"] == "killed" and job["value"] < job["limit"] and rules["work_risk"] < 1:
+        beyond = [point for point in job["curve"] if point[0] >= job["value"]]
+        value = work_beyond(beyond) / beyond[0][1]
+    work = value * 2 ** (job["cpus"] or 0)
+    state["steps"] += 1
+    for name, new in (("typical", value), ("work", work), ("squares", work**2 * job["burst"])):
+        state[name] += (new - state[name]) / state["steps"]
+    step = max(0.015, 2 / math.sqrt(state["steps"] + 8)) * math.sqrt(0.05 / risk) / job["burst"]
+    level = state["level"] + step * (missed - risk * max(0.9 - _debt(state, rules) / 10, 0.1))
+    state["level"] = min(max(level, rules["min_level"] if capped else -8), 5 - math.log2(risk))
+    allowed = rules["work_risk"] * state["work"] * (state["steps"] + 100)
+    excess = work / min(state["squares"] / state["work"], allowed / 20)
+    excess *= missed - rules["work_aim"] * rules["work_risk"]
+    state["debt"] = min(max(state["debt"] + excess, -rules["max_credit"]), 40)
+    level = state["work_level"] + rules["work_step"] * excess / job["burst"]
+    state["work_level"] = min(max(level, -3), 5 - math.log2(rules["work_risk"]))
 
 
 def replay(rows, target, settings, requests):
     """Each job's forecast. The verdicts are on `requests`, so that a difference cannot snowball."""
-    jobs, forecasts, judged = describe(rows, target), [], 0
-    state = dict.fromkeys(("typical", "steps", "checked", "exceeded"), 0)
-    state["level"] = math.log2(0.4 / settings["risk"])
+    jobs, forecasts, n_ended, rules = describe(rows, target), [], 0, settings["rules"]
+    state = dict.fromkeys(("typical", "work", "squares", "debt", "steps", "checked", "exceeded"), 0)
+    state["level"] = math.log2(0.4 / rules["risk"])
+    state["work_level"] = math.log2(0.2 / rules["work_risk"])
     for job in jobs:
-        for ended in _ended(jobs, job["submit"])[judged:]:
-            judged += 1
-            if forecasts[ended["number"]]:
-                capped = settings["cap"] and ended["limit"] is not None
-                calibrate(state, ended, requests[ended["number"]], settings["risk"], capped)
+        for ended in _ended(jobs, job["submit"])[n_ended:]:
+            asked = requests[ended["number"]] if forecasts[ended["number"]] else 0
+            judge(ended, jobs, asked, rules, state)
+            n_ended += 1
         forecasts.append(forecast(job, jobs, settings, state))
     return forecasts

@@ -27,6 +27,7 @@ LISTS = 7
 DEPTH = (32, 24, 40, 10, 2, 16, 20)
 CAPACITY = sum(DEPTH)  # a multiple of the 16 neighbours that loops take at a time
 BINS = 32  # a power of two
+POINTS = BINS + 16  # of a curve: the bins, then the tail beyond all neighbours
 
 # What is known of jobs at submission comes as a float64 matrix with these rows, in plain units.
 SUBMISSION = ("submit", "user", "group", "name", "queue", "limit", "other_limit", "cpus")
@@ -43,7 +44,10 @@ JOB = np.dtype(
         ("previous", np.int32, LISTS),  # the next older job in each of its lists
         ("slot", np.int32, LISTS),  # which list of each kind that is
         ("newest", np.int32, LISTS),  # the head of that list at submission
-        ("exceeded", np.int32),  # 1 if it used more than we would have asked for it
+        ("exceeded", np.int32),  # 1 if it needed more than we asked for it
+        # The size of its burst so far; then its user's decayed sums up to this result, of 1, of
+        # `exceeded` and of `burst`.
+        *((name, np.float32) for name in ("burst", "user_jobs", "user_kills", "user_bursts")),
         ("start", np.float64),
         ("end", np.float64),
     ],
@@ -59,7 +63,7 @@ NEIGHBOURS = np.dtype(
             (name, np.float32, CAPACITY)
             for name in (
                 *("limit", "other_limit", "cpus", "value", "pause", "user_lag", "shape_lag"),
-                *("hour", "age", "position", "weight", "scaled"),
+                *("hour", "age", "position", "distance", "weight", "scaled"),
             )
         ),
         ("mass", np.float32, 2 * (BINS + 1)),  # by bin: exact values, then lower bounds
@@ -79,35 +83,118 @@ NEIGHBOURS = np.dtype(
 class Weights(NamedTuple):
     """A neighbour weighs 2^-D, and D is the sum of these, each times its difference."""
 
-    user: float
-    group: float
-    name: float
-    queue: float
-    limit: float  # for each doubling, and once more for any difference
-    other_limit: float  # the memory limit for run times, the time limit for memory
-    cpus: float  # likewise
-    pause: float
-    user_lag: float
-    shape_lag: float  # likewise, with more weight on a near match
-    hour: float
-    age: float  # the exponent of a power law
-    position: float  # likewise, of the position in its list
-    # Added to D for each list but SAME_SHAPE.
-    same_user: float
-    thinned: float
-    similar: float
-    failed: float
-    running: float
-    running_position: float  # added to `position` for running jobs
-    # The more results of the same shape, the less other shapes count; likewise names and users.
-    crowding: float
-    name_crowding: float
-    user_crowding: float
-    # Short jobs end first, so they are over-represented among the latest results.
-    length_bonus: float  # for each doubling of the value; running jobs take over from it
-    # A neighbour's value is scaled by these powers of the ratios of limits and of processors.
-    follow_limit: float
-    follow_cpus: float
+    # For another label, or another limit of the other kind (memory for run time, and vice versa).
+    user: float = 0.0
+    group: float = 0.0
+    name: float = 0.0
+    queue: float = 0.0
+    other_limit: float = 0.0
+    # For each doubling between the two jobs, up to four, and for any difference.
+    limit: float = 0.0
+    limit_differs: float = 0.0
+    cpus: float = 0.0
+    cpus_differ: float = 0.0
+    either_differs: float = 0.0
+    over_limit: float = 0.0  # for each doubling by which its value is above the job's limit
+    # For the differences in how things stood at the two submissions.
+    pause: float = 0.0
+    user_lag: float = 0.0
+    shape_lag: float = 0.0
+    same_shape_lag: float = 0.0  # up to a quarter of a doubling
+    hour: float = 0.0
+    # For each doubling of its age, and of its position in its list.
+    age: float = 0.0
+    position: float = 0.0
+    failed_position: float = 0.0
+    running_position: float = 0.0
+    # For the list that it came from, and for a timeout.
+    same_user: float = 0.0
+    thinned: float = 0.0
+    similar: float = 0.0
+    failed: float = 0.0
+    running: float = 0.0
+    killed: float = 0.0
+    # For another shape, name or user, for each doubling of the results that have the job's own.
+    crowding: float = 0.0
+    name_crowding: float = 0.0
+    user_crowding: float = 0.0
+    stranger_crowding: float = 0.0  # for another user, likewise of the user's with the name
+    name_age: float = 0.0  # for another name, for each doubling of the age of the job's own
+    # Short jobs end first, so the latest results lack long ones, unless they are seen running.
+    length_bonus: float = 0.0  # taken off for each doubling of the value
+    near_limit_bonus: float = 0.0  # likewise, from limit / 16 up to the limit
+    # For each doubling of the share of the limit that such a neighbour used.
+    failed_length: float = 0.0
+    running_length: float = 0.0
+    stranger_length: float = 0.0
+    # No part of D: a value is scaled by these powers of the ratios of limits and of processors.
+    follow_limit: float = 0.0
+    follow_cpus: float = 0.0
+
+
+class Tail(NamedTuple):
+    """The log2 odds that a job outgrows its neighbours: the sum of these, each times its sign."""
+
+    base: float = 0.0
+    weight: float = 0.0  # log2 of the results' total weight
+    support: float = 0.0  # log2 of their effective number
+    headroom: float = 0.0  # doublings from their mean to the largest request
+    same_shape: float = 0.0  # log2 of 1 + the results with the job's shape
+    own: float = 0.0  # log2 of 1 + the user's results
+    new_name: float = 0.0  # 1 / (1 + the user's results with the job's name)
+    cpus: float = 0.0  # log2 of the job's processors
+    steady: float = 0.0  # log2 of 1 + the separate runs like it, as far as they all agree
+    # No signs: the tail halves over 2^scale doublings of the value, times a power of the results'
+    # standard deviation.
+    scale: float = 0.0
+    scale_spread: float = 0.0
+
+
+SIGNS = Tail._fields.index("scale")
+
+# A job's predicted distribution, as the request sees it.
+CURVE = np.dtype(
+    [
+        ("value", np.float32, POINTS),  # rising, in plain units
+        ("chance", np.float32, POINTS),  # of needing more than each value
+        ("beyond", np.float32, POINTS),  # the integral of `chance` from each value on
+        ("point", np.float32, POINTS),  # the logarithms of the values
+        *((name, np.float32, POINTS) for name in ("near_fall", "far_fall", "cost")),
+        ("signs", np.float32, SIGNS),
+        ("usual", np.float32),  # the results' weighted mean
+        ("log_spread", np.float32),
+        ("running", np.float32),  # the longest that a like job has been running
+        ("unguarded", np.int32),  # 1 for a new shape with no limit to fall back on
+        # What a kill costs: in plain units, and for each unit of the value that it wastes.
+        *((name, np.float32) for name in ("price", "work_price")),
+        ("max_risk", np.float32),
+        ("excess", np.float32),  # how far its user's kills are above their share
+        ("cheapest", np.int32),  # the point with the least `cost`
+    ],
+    align=True,
+)
+
+
+class Rules(NamedTuple):
+    """The settings that are no weights."""
+
+    cap: float  # 1 if a job cannot use more than its own limit, else 0
+    risk: float
+    work_risk: float  # 1 counts jobs only
+    own_scale: float  # how far the price of a kill follows the job's size rather than the site's
+    max_scale: float  # the site's size counts as at most this many doublings of the job's
+    max_risk: float  # no job's chance of a kill is above this many times `risk`
+    min_level: float  # of the price of a job, under a cap
+    # The price of work, in doublings for each large job's worth of kills beyond the aim: for good,
+    # and while that debt lasts. Safe work earns a credit of at most `max_credit` such jobs.
+    work_aim: float  # as a share of `work_risk`
+    work_step: float
+    work_debt: float
+    max_credit: float
+    # A user's kills cost more: by so many doublings for each share of kills beyond their own, and
+    # by this many times the part of their jobs that one burst makes up.
+    user_debt: float
+    user_burst: float
 
 
 class Settings(NamedTuple):
@@ -115,17 +202,10 @@ class Settings(NamedTuple):
 
     estimate: Weights
     request: Weights
-    cap: float  # 1 if a job cannot use more than its own limit, else 0
-    risk: float
-    absolute_error: float  # the weight of absolute against relative error in the estimate
-    tail_share: float  # the chance of a value beyond all neighbours...
-    tail_weight: float  # ...which grows as they weigh less than this
-    tail_scale: float  # it halves over this many doublings of the value...
-    tail_spread: float  # ...plus this many standard deviations of the neighbours
-    own_limit: float  # the weight of the job's own limit, as if it were a neighbour
-    unfamiliar: float  # its least share, divided by 1 + the number of results with its name
-    staleness: float  # the last two weights grow with this power of the time without results
-    own_scale: float  # how far the price of a kill follows the job's size rather than the site's
-    max_scale: float  # the site's size counts as at most this many doublings of the job's
-    rerun: float  # under a cap, a kill also costs this many times the job's own limit
-    max_risk: float  # no job's chance of a kill is above this
+    near: Tail
+    far: Tail
+    rules: Rules
+
+    def plain(self) -> tuple[tuple[float, ...], ...]:
+        """As plain tuples, as Numba takes longer to type named ones than to forecast."""
+        return tuple(part[:] for part in self)

@@ -141,17 +141,15 @@ def _alike(query: Record, job: Record) -> bool:
 
 
 @compiled(fastmath=True, inline=True)
-def _size_difference(doublings: np.float32) -> np.float32:
-    return min(abs(doublings), F(4)) + F(doublings != 0)
-
-
-@compiled(fastmath=True, inline=True)
-def _list_distance(source: int, w: Weights) -> np.float32:
+def _list_distance(source: int, position: np.float32, length: np.float32, w: Weights) -> np.float32:
+    failed = F(w.failed) + F(w.failed_position) * position + F(w.failed_length) * length
+    running = F(w.running) + F(w.running_position) * position + F(w.running_length) * length
     distance = F(source == SAME_USER) * F(w.same_user) + F(source == THINNED) * F(w.thinned)
-    distance += F(source == SIMILAR) * F(w.similar)
-    distance += F(source == ANYONE) * (F(w.similar) + _ANYONE_DISTANCE)
-    distance += F(source == FAILURES) * F(w.failed) + F(source == STARTED) * F(w.running)
-    return distance
+    distance += F(source == SIMILAR) * F(w.similar) + F(source == ANYONE) * (
+        F(w.similar) + _ANYONE_DISTANCE
+    )
+    distance += F(source == FAILURES) * failed + F(source == STARTED) * running
+    return distance + F(w.position) * position
 
 
 @compiled(fastmath=True)
@@ -163,7 +161,7 @@ def weigh(
     capped: bool,
     min_cpu_shift: np.float32,
 ) -> None:
-    """Set each neighbour's `weight`, and its value as `scaled` to the query's size.
+    """Set each neighbour's `distance` and `weight`, and its value as `scaled` to the query's size.
 
     `wait` is added to every age. What the query does not state makes no difference, nor does a
     limit that a neighbour lacks. Processors move a value by no less than `min_cpu_shift`.
@@ -172,20 +170,20 @@ def weigh(
     limit, other_limit, cpus = query["limit"], query["other_limit"], query["cpus"]
     pause, hour = query["pause"], query["hour"]
     user_lag, shape_lag = query["user_lag"], query["shape_lag"]
-    crowding = F(w.crowding) * _LOG_POSITION[near["same_shape"]]
-    name_crowding = F(w.name_crowding) * _LOG_POSITION[near["own_same_name"]]
+    has_limit, has_cpus = F(limit != UNKNOWN), F(cpus != UNKNOWN)
+    by_shape = F(w.either_differs) + F(w.crowding) * _LOG_POSITION[near["same_shape"]]
+    by_name = F(w.name) + F(w.name_crowding) * _LOG_POSITION[near["own_same_name"]]
     # Being more recent than the last run of this program does not make another one relevant.
     fresh = _FRESH_SECONDS + wait
-    name_crowding += F(w.age) * rough_log2((fresh + near["name_age"]) / fresh)
+    by_name += F(w.name_age) * rough_log2((fresh + near["name_age"]) / fresh)
+    by_name *= F(name != NO_LABEL)
     count = near["count"]
-    bonus = F(w.length_bonus) / F(1 + count - near["finished"])
+    unseen = F(1) / F(1 + count - near["finished"])
     by_user = F(w.user) + F(w.user_crowding) * _LOG_POSITION[near["own"]]
+    by_user += F(w.stranger_crowding) * _LOG_POSITION[near["own_same_name"]]
     by_group = F(w.group) * F(group != NO_LABEL)
-    by_name = (F(w.name) + name_crowding) * F(name != NO_LABEL)
     by_queue = F(w.queue) * F(queue != NO_LABEL)
-    by_limit = F(w.limit) * F(limit != UNKNOWN)
     by_other_limit = F(w.other_limit) * F(other_limit != UNKNOWN)
-    by_cpus = F(w.cpus) * F(cpus != UNKNOWN)
     # Without a cap the limits may be our own earlier requests, which must not pull values down.
     follow = F(w.follow_limit)
     follow_near_limit = F(1) if capped else follow
@@ -196,35 +194,45 @@ def weigh(
         value = near["value"][k]
         more_limit, more_cpus = limit - near["limit"][k], cpus - near["cpus"][k]
         more_limit = more_limit if near["limit"][k] != UNKNOWN else F(0)
-        other = near["other_limit"][k]
-        lag = abs(near["shape_lag"][k] - shape_lag)
-        running = F(near["source"][k] == STARTED)
-        hours = abs(hour - near["hour"][k])
-        distance = (
-            by_user * F(near["user"][k] != user)
-            + by_group * F(near["group"][k] != group)
-            + by_name * F(near["name"][k] != name)
-            + by_queue * F(near["queue"][k] != queue)
-            + by_limit * _size_difference(more_limit)
-            + by_other_limit * F((other != other_limit) & (other != UNKNOWN))
-            + by_cpus * _size_difference(more_cpus)
-            + crowding * F((more_limit != 0) | (more_cpus != 0))
-            + F(w.pause) * abs(near["pause"][k] - pause)
-            + F(w.user_lag) * min(abs(near["user_lag"][k] - user_lag), F(6))
-            + F(w.shape_lag) * (min(lag, F(6)) + min(F(24) * lag, F(6)))
-            + F(w.hour) * min(hours, F(24) - hours)
-            + F(w.age) * rough_log2(F(1) + max(near["age"][k] + wait, F(0)) / _FRESH_SECONDS)
-            + (F(w.position) + F(w.running_position) * running) * near["position"][k]
-            + _list_distance(near["source"][k], w)
-        )
+        by_limit = F(w.limit) * min(abs(more_limit), F(4)) + F(w.limit_differs) * F(more_limit != 0)
+        by_limit += F(w.over_limit) * min(max(value - limit, F(0)), F(3))
+        by_cpus = F(w.cpus) * min(abs(more_cpus), F(4)) + F(w.cpus_differ) * F(more_cpus != 0)
+        other_shape = F((more_limit != 0) | (more_cpus != 0))
+
         more_limit = max(more_limit, min_limit_shift) if abs(more_limit) < F(100) else F(0)
         more_cpus = more_cpus if abs(more_cpus) < F(100) else F(0)
         power = follow_near_limit if value - near["limit"][k] > _NEAR_LIMIT else follow
         scaled = value + power * more_limit + max(F(w.follow_cpus) * more_cpus, min_cpu_shift)
-        # From limit / 16 up to the limit, the length bonus has three times the slope.
-        length = scaled - reference + F(2) * min(max(scaled - limit, F(-4)), F(0))
+        length = min(max(scaled - limit, F(-10)), F(0))
+        bonus = F(w.length_bonus) * (scaled - reference) + F(w.near_limit_bonus) * max(
+            length, F(-4)
+        )
+
+        other = near["other_limit"][k]
+        lag = abs(near["shape_lag"][k] - shape_lag)
+        hours = abs(hour - near["hour"][k])
+        distance = (
+            (by_user + F(w.stranger_length) * length) * F(near["user"][k] != user)
+            + by_group * F(near["group"][k] != group)
+            + by_name * F(near["name"][k] != name)
+            + by_queue * F(near["queue"][k] != queue)
+            + by_limit * has_limit
+            + by_other_limit * F((other != other_limit) & (other != UNKNOWN))
+            + by_cpus * has_cpus
+            + by_shape * other_shape
+            + F(w.pause) * abs(near["pause"][k] - pause)
+            + F(w.user_lag) * min(abs(near["user_lag"][k] - user_lag), F(6))
+            + F(w.shape_lag) * min(lag, F(6))
+            + F(w.same_shape_lag) * min(F(24) * lag, F(6))
+            + F(w.hour) * min(hours, F(24) - hours)
+            + F(w.age) * rough_log2(F(1) + max(near["age"][k] + wait, F(0)) / _FRESH_SECONDS)
+            + F(w.killed) * F(near["outcome"][k] == KILLED)
+            + _list_distance(near["source"][k], near["position"][k], length, w)
+            - unseen * bonus
+        )
         near["scaled"][k] = scaled if k < count else reference
-        near["weight"][k] = rough_exp2(bonus * length - distance) if k < count else F(0)
+        near["distance"][k] = distance
+        near["weight"][k] = rough_exp2(-distance) if k < count else F(0)
 
 
 @compiled(fastmath=True, inline=True)

@@ -6,11 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from kernreg.compute.history import scan as history_scan
 from kernreg.compute.history.layout import JOB, NO_JOB, Settings
 from kernreg.compute.history.links import is_listed, link, link_last, pack
+from kernreg.compute.history.prices import tally_from
+from kernreg.compute.history.scan import scan
 from kernreg.compute.jit import read_only
-from kernreg.compute.requests.codes import KILLED, NO_LABEL
+from kernreg.compute.requests.codes import NO_LABEL
 from kernreg.jobs.records import MAX_APPENDED, Records
 from kernreg.jobs.schema import LIMITS
 
@@ -26,8 +27,8 @@ class HistoryIndex:
         values, outcomes, limits, submit, end: The records' own, in plain units.
     """
 
-    def __init__(self, records: Records, target: str) -> None:
-        self.target, n_sorted = target, len(records) - records.appended
+    def __init__(self, records: Records, target: str, capped: bool) -> None:
+        self.target, self._capped, n_sorted = target, capped, len(records) - records.appended
         values, outcomes = records.evidence(target)
         room = len(records) + MAX_APPENDED
         # Versions share these, and each reads only its own first rows.
@@ -51,19 +52,26 @@ class HistoryIndex:
         for j, replaced in enumerate(records.replaced, n_sorted):
             self._link(j, replaced, keys[2 * j : 2 * j + 2])
         self._show(records)
+        self.tally(0, records[f"{target}_request"])
 
     def appended(self, records: Records) -> Self:
         """With the last of these records, which must be the only new one."""
         j = len(records) - 1
         full = j >= len(self._jobs) or len(records.vocabulary) >= len(self.submitted)
         if full or self._n_used != [j]:
-            return type(self)(records, self.target)
+            return type(self)(records, self.target, self._capped)
         index, self._n_used[0] = copy(self), j + 1
         index.heads, index.submitted = self.heads.copy(), self.submitted.copy()
         index._passed_over = self._passed_over.copy()
         keys = index._pack(records.last(), j, *records.last_evidence(self.target))
         index._link(j, records.replaced[-1], keys)
         index._show(records)
+        return index
+
+    def detached(self) -> Self:
+        """A copy whose jobs may be judged anew. Appending to it builds a new index."""
+        index = copy(self)
+        index.jobs, index._n_used = self.jobs.copy(), []
         return index
 
     def _pack(
@@ -77,10 +85,7 @@ class HistoryIndex:
             self._jobs[rows], submitted, start, end, self._values[rows], self._outcomes[rows]
         )
         requests = records[f"{self.target}_request"]
-        ours = (
-            (outcomes == KILLED) & (values >= requests) & (requests != records.limits(self.target))
-        )
-        self._jobs["exceeded"][rows] = (requests > 0) & ((values > requests) | ours)
+        self._jobs["exceeded"][rows] = (requests > 0) & (values > requests)
         return keys
 
     def _link(self, j: int, replaced: int, keys: np.ndarray) -> None:
@@ -98,13 +103,9 @@ class HistoryIndex:
         self.outcomes = read_only(self._outcomes[:n], np.int32)
         self.submit, self.end = read_only(records["submit"]), read_only(records["end"])
 
-    def forecast_new(
-        self, fields: Mapping[str, Any], now: float, settings: Settings, calibration: np.ndarray
-    ) -> np.ndarray:
-        lists = self.jobs, self.keys, self.heads, self.submitted
-        new = submissions(fields, self.target)
-        plain = settings.estimate[:], settings.request[:], settings[2:]
-        return history_scan.forecast_new(new, now, *lists, plain, calibration)
+    def lists(self) -> tuple[np.ndarray, ...]:
+        """What the kernels need to look up a new job."""
+        return self.jobs, self.keys, self.heads, self.submitted
 
     def scan(
         self,
@@ -114,13 +115,17 @@ class HistoryIndex:
         calibration: np.ndarray,
         requests: np.ndarray,
     ) -> np.ndarray:
-        return history_scan.scan(
-            self.jobs, self.limits, self.values, submitted, ended, settings, calibration, requests
-        )
+        """As the kernel of that name."""
+        recorded = self.jobs, self.limits, self.values
+        return scan(*recorded, submitted, ended, settings.plain(), calibration, requests)
 
     def backtest(self, jobs: np.ndarray, settings: Settings, calibration: np.ndarray) -> np.ndarray:
         """What recorded jobs would have been told at their submission; nothing is learnt."""
         return self.scan(jobs, _NO_JOBS, settings, calibration, np.empty(len(self.jobs)))
+
+    def tally(self, first: int, requests: np.ndarray) -> None:
+        """Sum up each user's kills by these `requests`, in the jobs from position `first` on."""
+        tally_from(first, self.jobs, self.limits, self.values, read_only(requests), self._capped)
 
 
 def submissions(fields: Mapping[str, Any], target: str) -> np.ndarray:

@@ -1,6 +1,5 @@
 """The job-log method for one target: kernel regression with recency, calibrated online."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
@@ -8,13 +7,17 @@ from typing import Any, Self
 import numpy as np
 
 from kernreg.common import progress
+from kernreg.common.lazy import cached_property
 from kernreg.common.model_file import State
-from kernreg.compute.history.layout import Settings, Weights
-from kernreg.compute.requests.calibration import CALIBRATION_SIZE, LEVEL
+from kernreg.compute.history.layout import Settings
+from kernreg.compute.history.prices import STATE_SIZE
+from kernreg.compute.history.scan import forecast_new, trace_new
 from kernreg.compute.requests.codes import FORECAST_COLUMNS, KILLED, MEASURED
-from kernreg.jobs.methods.history.defaults import default_weights, first_level, make_settings
-from kernreg.jobs.methods.history.index import HistoryIndex
-from kernreg.jobs.methods.history.search import GENES, expressed, search_genes
+from kernreg.jobs.methods.history.defaults import at_risk, default_settings, first_calibration
+from kernreg.jobs.methods.history.explanation import explanation
+from kernreg.jobs.methods.history.index import HistoryIndex, submissions
+from kernreg.jobs.methods.history.search import GENES, search_genes, with_genes
+from kernreg.jobs.methods.history.stored import settings_from_state, settings_to_state
 from kernreg.jobs.methods.protocol import Options, stored_vector
 from kernreg.jobs.new_jobs import NewJobs
 from kernreg.jobs.records import Records
@@ -22,25 +25,13 @@ from kernreg.jobs.schema import LIMITS
 
 # The weights are searched after this many results, after four times as many, and so on.
 _FIRST_SEARCH = 500
-_LONGEST_WITHOUT_SEARCH = 100_000
+_MAX_WITHOUT_SEARCH = 100_000
 _JOBS_PER_BATCH = 50_000  # Ctrl-C is seen between kernel calls
-
-# The keys in a model file, in the order of `Weights` and of the numbers in `Settings`.
-_STORED_WEIGHTS = (
-    *("user", "group", "name", "queue", "limit", "other_limit", "cpus", "pause", "user_lag"),
-    *("shape_lag", "hour", "age", "position", "same_user", "spread", "similar", "failed"),
-    *("running", "running_position", "crowding", "name_crowding", "user_crowding"),
-    *("length_bonus", "follow_limit", "follow_cpus"),
-)
-_STORED_RULES = (
-    *("cap", "risk", "absolute_error", "tail_share", "tail_weight", "tail_scale", "tail_spread"),
-    *("own_limit", "unfamiliar", "staleness", "own_scale", "most_scale", "rerun", "most_risk"),
-)
 
 
 @dataclass(frozen=True)
 class HistoryModel:
-    """Learning gives a new model, so one that is in use never changes."""
+    """A `TargetModel`. Learning gives a new model, so one that is in use never changes."""
 
     options: Options
     index: HistoryIndex
@@ -52,22 +43,26 @@ class HistoryModel:
 
     @classmethod
     def empty(cls, options: Options) -> Self:
-        calibration = np.zeros(CALIBRATION_SIZE)
-        calibration[LEVEL] = first_level(options.risk)
-        index = HistoryIndex(Records.empty(), options.target)
-        return cls(options, index, calibration, _settings(options, np.zeros(GENES)))
+        """A model that has seen no job."""
+        index = HistoryIndex(Records.empty(), options.target, options.cap)
+        settings = default_settings(options)
+        return cls(options, index, first_calibration(settings.rules), settings)
 
-    def predict(self, jobs: NewJobs) -> np.ndarray:
-        return self.index.forecast_new(jobs.fields, jobs.now, self.settings, self.calibration)
+    def predict(self, jobs: NewJobs, risk: float | None = None) -> np.ndarray:
+        """Forecasts of shape (jobs, FORECAST_COLUMNS), at the model's risk or at another."""
+        return forecast_new(*self._arguments(jobs, risk))
+
+    def explain(self, job: NewJobs, risk: float | None = None) -> dict[str, Any]:
+        """One job's `inputs`, its heaviest `neighbours`, its `chance_of_kill` and any `rules`."""
+        return explanation(*trace_new(*self._arguments(job, risk)))
 
     def update(self, records: Records, arrived: np.ndarray) -> tuple[Self, np.ndarray]:
         """Live through the `arrived` records in time order: forecast each, and judge it at its end.
 
         Returns the new model and those forecasts, and notes the requests in `records`.
         """
-        index = HistoryIndex(records, self.options.target)
-        model = replace(self, index=index, calibration=self.calibration.copy())
-        requests = records[f"{self.options.target}_request"]
+        model = replace(self.reindexed(records), calibration=self.calibration.copy())
+        index, requests = model.index, records[f"{self.options.target}_request"]
         submitted = index.by_submit[(arrived & np.isnan(requests))[index.by_submit]]
         ended = np.flatnonzero(arrived & np.isfinite(index.end))
         results = ended[np.isin(index.outcomes[ended], (MEASURED, KILLED))]
@@ -76,22 +71,26 @@ class HistoryModel:
         searches = index.end[results[self._searches_due(len(results))]]
         pauses = np.union1d(searches, [*submit_times[::_JOBS_PER_BATCH], np.inf])
         forecasts = np.full((len(records), FORECAST_COLUMNS), np.nan)
-        forecast = judged = 0
+        n_submitted = n_ended = 0
         for pause in pauses:
-            progress.report(f"Replaying {self.options.target}", forecast, len(submitted))
-            jobs = submitted[forecast : np.searchsorted(submit_times, pause)]
-            verdicts = ended[judged : np.searchsorted(end_times, pause, side="right")]
+            progress.report(f"Replaying {self.options.target}", n_submitted, len(submitted))
+            jobs = submitted[n_submitted : np.searchsorted(submit_times, pause)]
+            verdicts = ended[n_ended : np.searchsorted(end_times, pause, side="right")]
             forecasts[jobs] = index.scan(
                 jobs, verdicts, model.settings, model.calibration, requests
             )
-            forecast, judged = forecast + len(jobs), judged + len(verdicts)
+            n_submitted, n_ended = n_submitted + len(jobs), n_ended + len(verdicts)
             if pause in searches:
                 model = model._searched(int(np.searchsorted(index.end, pause, side="right")))
+        if len(ended) and not arrived[ended[0] :].all():  # older records may have ended later
+            index.tally(int(ended[0]), requests)
         return replace(model, results=self.results + len(results)), forecasts
 
     def append(self, records: Records) -> Self:
+        """Learn from the last record alone."""
         index, calibration = self.index.appended(records), self.calibration.copy()
-        last, requests = np.array([len(records) - 1]), records[f"{self.options.target}_request"]
+        requests = records[f"{self.options.target}_request"]
+        last = np.array([len(records) - 1])
         submitted, ended = last[: int(np.isnan(requests[-1]))], last[: int(index.end[-1] < np.inf)]
         index.scan(submitted, ended, self.settings, calibration, requests)
         results = self.results + int(index.outcomes[-1] in (MEASURED, KILLED))
@@ -102,19 +101,30 @@ class HistoryModel:
             return replace(searched, index=index)
         return model
 
-    def explain(self, job: NewJobs) -> dict[str, Any]:
-        return {"inputs": ("user", "group", "name", "queue", "cpus", "job_type", "production")}
-
     def reindexed(self, records: Records) -> Self:
-        return replace(self, index=HistoryIndex(records, self.options.target))
+        """The same model on other records."""
+        return replace(self, index=HistoryIndex(records, self.options.target, self.options.cap))
 
     def weights(self, records: Records) -> dict[str, float]:
-        target, weights = self.options.target, self.settings.estimate
-        named = {name: getattr(weights, name) for name in ("user", "group", "name", "queue")}
-        named[LIMITS.get(target, "")] = weights.limit
-        named[LIMITS["memory" if target == "runtime" else "runtime"]] = weights.other_limit
-        named["cpus"] = weights.cpus
+        """What a difference in each column adds to the distance; for a number, a doubling."""
+        target, w = self.options.target, self.settings.estimate
+        named = {name: getattr(w, name) for name in ("user", "group", "name", "queue")}
+        named[LIMITS.get(target, "")] = w.limit
+        named[LIMITS["memory" if target == "runtime" else "runtime"]] = w.other_limit
+        named["cpus"] = w.cpus
         return {name: weight for name, weight in named.items() if records.has_values(name)}
+
+    @cached_property
+    def _plain_settings(self) -> Any:
+        return self.settings.plain()
+
+    def _arguments(self, jobs: NewJobs, risk: float | None) -> tuple[Any, ...]:
+        plain, calibration = self._plain_settings, self.calibration
+        if risk is not None:
+            rules, calibration = at_risk(risk, self.settings.rules, calibration)
+            plain = (*plain[:-1], rules[:])
+        new = submissions(jobs.fields, self.options.target)
+        return new, jobs.now, *self.index.lists(), plain, calibration
 
     def _searches_due(self, new_results: int) -> np.ndarray:
         """The new results, by position, after which the weights are searched."""
@@ -122,12 +132,12 @@ class HistoryModel:
         while self.options.search and count <= self.results + new_results:
             if count > self.results:
                 due.append(count - self.results - 1)
-            count = min(4 * count, count + _LONGEST_WITHOUT_SEARCH)
+            count = min(4 * count, count + _MAX_WITHOUT_SEARCH)
         return np.array(due, np.int64)
 
     def _searched(self, known: int) -> Self:
         seed, n_jobs = self.options.random_state, self.options.n_jobs
-        settings_of = partial(_settings, self.options)
+        settings_of = partial(with_genes, default_settings(self.options))
         genes, scores = search_genes(
             self.index, known, settings_of, self.calibration, self.genes, seed, n_jobs
         )
@@ -135,39 +145,26 @@ class HistoryModel:
 
     def to_state(self) -> State:
         """The settings are stored whole, so that other defaults would not change an old model."""
-        estimate, request, *rules = self.settings
         return {
             "calibration": self.calibration,
-            "settings": {
-                "estimate": dict(zip(_STORED_WEIGHTS, estimate, strict=True)),
-                "request": dict(zip(_STORED_WEIGHTS, request, strict=True)),
-                **dict(zip(_STORED_RULES, rules, strict=True)),
-            },
+            "settings": settings_to_state(self.settings),
             "genes": self.genes,
             "results": self.results,
             "search_history": self.search_history,
         }
 
     @classmethod
-    def from_state(cls, state: State, options: Options, records: Records) -> Self:
-        stored = state["settings"]
-        weights = [_numbers(stored[name], _STORED_WEIGHTS) for name in ("estimate", "request")]
-        rest = _numbers(stored, _STORED_RULES)
-        return cls(
-            options,
-            HistoryIndex(records, options.target),
-            stored_vector(state["calibration"]),
-            Settings(Weights(*weights[0]), Weights(*weights[1]), *rest),
-            stored_vector(state["genes"], GENES),
-            min(int(state["results"]), 10**10),
-            tuple(map(float, state["search_history"])),
-        )
+    def from_state(cls, state: State, options: Options, records: Records) -> "HistoryModel":
+        """The inverse of `to_state`; for a file of format 1, a `Version1Model`."""
+        index = HistoryIndex(records, options.target, options.cap)
+        learnt: dict[str, Any] = {
+            "genes": stored_vector(state["genes"], GENES),
+            "results": min(int(state["results"]), 10**10),
+            "search_history": tuple(map(float, state["search_history"])),
+        }
+        if "rules" not in state["settings"]:
+            from kernreg.jobs.methods.history.version1 import Version1Model
 
-
-def _settings(options: Options, genes: np.ndarray) -> Settings:
-    target, risk, cap = options.target, options.risk, options.cap
-    return make_settings(target, expressed(genes, default_weights(target, cap)), risk, cap)
-
-
-def _numbers(stored: State, names: Sequence[str]) -> list[float]:
-    return list(stored_vector(np.array([stored[name] for name in names]), len(names)).tolist())
+            return Version1Model.of(state, options, index, learnt)
+        calibration = stored_vector(state["calibration"], STATE_SIZE)
+        return cls(options, index, calibration, settings_from_state(state["settings"]), **learnt)

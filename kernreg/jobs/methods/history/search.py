@@ -31,12 +31,12 @@ _PENALTY, _PENALTY_IN_JOBS = 0.003, 4.0
 
 # A gene doubles or halves these weights, for the estimate and the request alike...
 _SCALED = (
-    ("user", "group", "queue", "other_limit"),
+    ("user", "user_crowding", "group", "queue", "other_limit"),
     ("name", "name_crowding"),
-    ("limit",),
-    ("cpus",),
-    ("pause", "hour"),
-    ("user_lag", "shape_lag"),
+    ("limit", "limit_differs", "either_differs"),
+    ("cpus", "cpus_differ"),
+    ("pause",),
+    ("user_lag", "same_shape_lag"),
     ("age", "position"),
 )
 # ...or moves these exponents by a step, within their natural range.
@@ -51,19 +51,20 @@ class Found(NamedTuple):
     history: list[float]
 
 
-def expressed(genes: np.ndarray, defaults: np.ndarray) -> np.ndarray:
-    """The weights that the genes stand for; all zeros are the defaults."""
-    weights = defaults.copy()
-    for names, gene in zip(_SCALED, genes, strict=False):
-        weights[:, [Weights._fields.index(name) for name in names]] *= 2**gene
-    for (name, (step, low, high)), gene in zip(
-        _SHIFTED.items(), genes[len(_SCALED) :], strict=True
-    ):
-        column = weights[:, Weights._fields.index(name)]
-        # A shift keeps the ratio of the two rows, so one that is off for requests stays off.
-        share = column / column[0] if column[0] else 1.0
-        column[:] = np.clip(column + step * gene * np.minimum(share, 1), low, high)
-    return weights
+def with_genes(settings: Settings, genes: np.ndarray) -> Settings:
+    """The settings as these genes change them; all zeros change nothing."""
+    both = settings.estimate._asdict(), settings.request._asdict()
+    for names, gene in zip(_SCALED, genes.tolist(), strict=False):
+        for weights in both:
+            weights.update({name: weights[name] * 2**gene for name in names})
+    shifts = zip(_SHIFTED.items(), genes[len(_SCALED) :].tolist(), strict=True)
+    for (name, (step, low, high)), gene in shifts:
+        # A shift keeps the ratio of the two, so one that is off for requests stays off.
+        first = both[0][name]
+        for weights in both:
+            share = min(weights[name] / first, 1) if first else 1
+            weights[name] = float(min(max(weights[name] + step * gene * share, low), high))
+    return settings._replace(estimate=Weights(**both[0]), request=Weights(**both[1]))
 
 
 def search_genes(
@@ -85,7 +86,7 @@ def search_genes(
     if len(sample) < _PERIODS:
         return Found(start, [])
     actual, price = index.values[sample], plain[:, PRICE]
-    needed = np.fmin(actual, index.limits[sample]) if settings_of(start).cap else actual
+    needed = np.fmin(actual, index.limits[sample]) if settings_of(start).rules.cap else actual
     counted = index.outcomes[sample] != FAILED  # a crash must not speak for lower requests
 
     def losses(forecasts: np.ndarray) -> np.ndarray:
@@ -108,12 +109,19 @@ def search_genes(
         ) / baseline
         return float(ratios.mean(axis=1).max() + penalty * abs(genes).sum())
 
+    def scores(population: np.ndarray) -> np.ndarray:
+        return np.array(run_chunks(score, population, n_jobs))
+
+    starts = np.array([np.zeros(GENES), start, *np.eye(GENES), *-np.eye(GENES)])
     with progress.listening(None):
+        # Most sites are served by the defaults, which one step in each direction shows.
+        if scores(starts[1:]).min() >= 1:
+            return Found(np.zeros(GENES), [1.0])
         best = minimise(
-            lambda population: np.array(run_chunks(score, population, n_jobs)),
+            scores,
             np.full(GENES, -_MAX_GENE),
             np.full(GENES, _MAX_GENE),
-            starts=[np.zeros(GENES), start, *np.eye(GENES), *-np.eye(GENES)],
+            starts=list(starts),
             seed=seed,
             population=_POPULATION,
             generations=_GENERATIONS,

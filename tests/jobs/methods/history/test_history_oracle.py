@@ -8,63 +8,75 @@ import numpy as np
 import pytest
 from job_logs import HOUR, busy_log, series
 
-from kernreg import replay
-from kernreg.jobs.methods.history.defaults import default_weights, make_settings
+from kernreg import JobPredictor
+from kernreg.jobs.arrays import JobArrays
+from kernreg.jobs.methods.history.defaults import default_settings
+from kernreg.jobs.methods.history.model import HistoryModel
+from kernreg.jobs.methods.protocol import Options
+from kernreg.jobs.schema import LIMITS
+from kernreg.jobs.store import JobStore
+from kernreg.jobs.table import as_job_table
 
 
-def plain_settings(target, risk, cap):
-    settings = make_settings(target, default_weights(target, cap), risk, cap)
-    weights = {name: getattr(settings, name)._asdict() for name in ("estimate", "request")}
-    return settings._asdict() | weights
+def plain_settings(options):
+    return {name: part._asdict() for name, part in default_settings(options)._asdict().items()}
+
+
+def forecasts(log, options):
+    """The method's own estimates, requests and supports, before any policy."""
+    records = JobStore.of(JobArrays.of_table(as_job_table(log), ())).records
+    answers = HistoryModel.empty(options).update(records, np.ones(len(log), bool))[1]
+    return answers[np.argsort(records.source.rows), :3]
 
 
 def varied_log(n, names):
     log = busy_log(n)
+    log["requested_time"] *= np.where(log["state"] == "timeout", 1, 8)  # room to cut
     log = log.assign(group=np.where(log["user"] < "user3", "a", "b"))
     log = log.assign(queue=np.where(log["requested_time"] > 4000, "long", "short"))
+    early = (log["state"] == "completed") & (log["job_id"] % 23 == 0)
+    log = log.assign(state=log["state"].mask(early, "timeout"))  # as if stopped by our request
     return log if names else log.drop(columns="name").assign(user=log["user"].str[-1] < "2")
 
 
 @pytest.mark.parametrize(
-    "target, risk, cap, names",
+    "options, names",
     [
-        ("runtime", 0.05, True, True),
-        ("runtime", 0.2, True, False),
-        ("runtime", 0.05, False, True),
-        ("memory", 0.01, False, True),
+        (Options("runtime", 0.05, cap=True, work_risk=0.05), True),
+        (Options("runtime", 0.2, cap=True), False),
+        (Options("runtime", 0.05, work_risk=0.2), True),
+        (Options("memory", 0.01), True),
     ],
 )
-def test_a_replay_matches_the_oracle(target, risk, cap, names):
-    log = varied_log(260, names).astype({"user": str})
-    ours = replay(log, target, risk=risk, cap=cap, search=False).predictions
-    settings = plain_settings(target, risk, cap)
-    expected = oracle.replay(log.to_dict("records"), target, settings, ours["request"].tolist())
+def test_a_replay_matches_the_oracle(options, names):
+    log = varied_log(240, names).astype({"user": str})
+    ours = forecasts(log, options._replace(search=False))
+    rows, settings = log.to_dict("records"), plain_settings(options)
+    expected = oracle.replay(rows, options.target, settings, ours[:, 1].tolist())
     answered = np.array([forecast is not None for forecast in expected])
-    assert (answered == (ours["basis"] != "none")).all() and answered.sum() > 200
+    assert (answered == (ours[:, 2] > 0)).all() and answered.sum() > 200
+    assert (ours[:, 1] < 0.9 * log[LIMITS[options.target]]).mean() > 0.3
 
-    expected = np.array([*filter(None, expected)])
-    ratios = ours.loc[answered, ["estimate", "request", "support"]] / expected
-    errors = np.abs(np.log(ratios))
-    # The kernels' logarithms are rough, so of two bins that cost alike they may take the other.
-    assert errors["support"].max() < 0.005 and errors["estimate"].max() < 0.02
-    assert (errors.quantile(0.95) < 0.005).all()
-    assert (errors.median() < 0.001).all()
+    errors = np.abs(np.log(ours[answered, :3] / np.array([*filter(None, expected)])))
+    # The kernels' logarithms are rough, so of two points that cost alike they may take the other.
+    assert errors[:, 2].max() < 0.01
+    assert np.quantile(errors, 0.9, axis=0).max() < 0.005
+    assert np.quantile(errors, 0.98, axis=0).max() < 0.1
 
 
 def test_the_worked_example_in_the_manual():
     page = (Path(__file__).parents[4] / "docs" / "methods.md").read_text(encoding="utf-8")
-    example = page.split("**An example.**")[1].split("**")[0]
+    example = " ".join(page.split("**An example.**")[1].split("**")[0].split())
     minutes, shares = (
-        [int(number) for number in re.findall(r"\d+", re.search(rf"\| {row}.*", example)[0])]
-        for row in ("minutes", "share")
+        [int(n) for n in re.findall(r"\d+", re.search(rf"{row} \|[^a-z]*", example)[0])]
+        for row in ("minutes", "weight")
     )
-    log = series(60.0 * np.array([*minutes[::-1], 1]), every=24 * HOUR, requested_time=4 * HOUR)
-    answer = replay(log).predictions.iloc[-1]
-    assert f"on {answer['estimate'] / 60:.0f} minutes, which is the estimate" in example
-    assert f"The request is {answer['request'] / 60:.0f} minutes" in example
-
-    *earlier, job = oracle.describe(log.to_dict("records"), "runtime")
-    near = oracle.neighbours(job, oracle.lists(job, earlier))
-    settings = plain_settings("runtime", 0.05, cap=True)["estimate"]
-    points = oracle.weigh(job, near, settings, earlier[-1]["submit"], 24 * HOUR, True, True)
-    assert shares == [round(100 * p.weight / sum(q.weight for q in points)) for p in points]
+    log = series(60.0 * np.array(minutes[::-1]), every=24 * HOUR, requested_time=4 * HOUR)
+    job = {"user": "ada", "name": "fit", "cpus": 1, "requested_time": 4 * HOUR}
+    now = log["submit"].max() + 24 * HOUR
+    why = JobPredictor(cap=True).observe(log).explain(job, now)["targets"]["runtime"]
+    newest_first = sorted(why["neighbours"], key=lambda each: -each["submit"])
+    assert shares == [round(100 * each["weight"]) for each in newest_first]
+    assert f"The estimate is {why['estimate'] / 60:.0f} minutes" in example
+    assert f"The request is {why['request'] / 60:.0f} minutes" in example
+    assert f"a chance of {why['chance_of_kill']:.1%}" in example

@@ -1,44 +1,42 @@
-"""From weighted neighbours to an estimate and a request.
+"""From weighted neighbours to an estimate.
 
-Both bin the neighbours and build a Kaplan-Meier curve, so that a lower bound passes its weight on
-to the values above it. Weight that finds no such value falls off as a Pareto tail.
+The neighbours are binned into a Kaplan-Meier curve, so that a lower bound passes its weight on to
+the values above it. Weight that finds no such value falls off as a Pareto tail.
 """
 
 import numpy as np
 
-from kernreg.compute.history.layout import BINS, UNKNOWN, Record, Settings
-from kernreg.compute.history.rough_math import F, padded, rough_exp2, rough_log2
+from kernreg.compute.history.layout import BINS, Record
+from kernreg.compute.history.rough_math import F, padded, rough_exp2
 from kernreg.compute.jit import compiled
 from kernreg.compute.requests.codes import KILLED
 
-_NEGLIGIBLE = F(1e-3)  # neighbours with a smaller share of the weight do not widen the bins
+NEGLIGIBLE = F(1e-3)  # neighbours with a smaller share of the weight do not widen the bins
 _TICKS = F(4096)  # extremes are found among integers, as those loops vectorise
 _QUANTILE = F(0.45)  # the length bonus and the lower bounds push the median to the long side
 _ESTIMATE_TAIL_SHARE = F(0.004)
 _ESTIMATE_TAIL_POWER = F(2)
 _MIN_PLAN = F(10)  # seconds, as in bounded slowdown
-_PRIOR_WEIGHT = F(0.05)
-_MARGIN = F(0.015)  # a request is at least 1% above the values that it covers
 
 
 @compiled(fastmath=True, inline=True)
-def _bins(near: Record) -> int:
+def n_bins(near: Record) -> int:
     """BINS, hidden from the compiler, which would unroll a loop over it rather than vectorise."""
     return BINS * int(near["count"] > 0)
 
 
 @compiled(fastmath=True, inline=True)
-def _cheapest(near: Record) -> int:
+def cheapest_bin(near: Record) -> int:
     """The bin with the least `cost`. Positive floats sort as their bits, which leave room for b."""
     least = np.int32(2**31 - 1)
-    for b in range(_bins(near)):
+    for b in range(n_bins(near)):
         bits = F(max(near["cost"][b], F(0))).view(np.int32)
         least = min(least, np.int32(bits & -BINS | b))
     return int(least) & (BINS - 1)
 
 
 @compiled(fastmath=True, inline=True)
-def _extremes(near: Record, min_weight: np.float32) -> tuple[np.float32, np.float32]:
+def extremes(near: Record, min_weight: np.float32) -> tuple[np.float32, np.float32]:
     low, high = np.int32(2**30), np.int32(-(2**30))
     for k in range(padded(near["count"])):
         ticks = np.int32(near["scaled"][k] * _TICKS)
@@ -49,7 +47,7 @@ def _extremes(near: Record, min_weight: np.float32) -> tuple[np.float32, np.floa
 
 
 @compiled(fastmath=True, inline=True)
-def _fill_bins(near: Record, origin: np.float32, step: np.float32, first_bound: int) -> None:
+def fill_bins(near: Record, origin: np.float32, step: np.float32, first_bound: int) -> None:
     """Add up weights by bin; those from neighbour `first_bound` on count as lower bounds."""
     for entry in range(2 * (BINS + 1)):
         near["mass"][entry] = 0
@@ -65,7 +63,7 @@ def _fill_bins(near: Record, origin: np.float32, step: np.float32, first_bound: 
 
 
 @compiled(fastmath=True, inline=True)
-def _survival(near: Record, tail: np.float32, fall: np.float32) -> None:
+def survival(near: Record, tail: np.float32, fall: np.float32) -> None:
     """Set `column[b]` to the chance of a value above bin b.
 
     `tail` is extra weight that is always at risk, and of which the share `fall` ends in each bin.
@@ -76,7 +74,7 @@ def _survival(near: Record, tail: np.float32, fall: np.float32) -> None:
         # A bound within the first bin says nothing, so early crashes change nothing.
         at_risk += mass[b] + (mass[BINS + 1 + b] if b > 0 else F(0))
         column[b] = at_risk
-    for b in range(_bins(near)):
+    for b in range(n_bins(near)):
         column[b] = F(1) - (mass[b] + fall * tail * tail / column[b]) / column[b]
     surviving = F(1)
     for b in range(BINS):
@@ -99,16 +97,16 @@ def estimate(
         total += weight
         squares += weight * weight
         bounded += weight * F((near["outcome"][k] == KILLED) | (k >= near["finished"]))
-    low, high = _extremes(near, _NEGLIGIBLE * total)
+    low, high = extremes(near, NEGLIGIBLE * total)
     high = min(high + F(2) * bounded / total, ceiling)
     step = min(max(high - low, F(0.01)), F(16)) / F(BINS - 1)
     low = high - step * F(BINS - 1)
-    _fill_bins(near, low - step / F(2), step, near["finished"])
-    _survival(near, _ESTIMATE_TAIL_SHARE * total, F(1) - rough_exp2(-_ESTIMATE_TAIL_POWER * step))
+    fill_bins(near, low - step / F(2), step, near["finished"])
+    survival(near, _ESTIMATE_TAIL_SHARE * total, F(1) - rough_exp2(-_ESTIMATE_TAIL_POWER * step))
 
     column, edge, cost = near["column"], near["edge"], near["cost"]
     column[BINS - 1] = 0
-    for b in range(_bins(near)):
+    for b in range(n_bins(near)):
         edge[b] = rough_exp2(low + step * F(np.int32(b)))
     # Sums of p y and p / y up to each bin give both expectations, but for constants.
     above, first_moment, inverse_moment, slowdown = F(1), F(0), F(0), F(0)
@@ -121,11 +119,11 @@ def estimate(
         absolute = F(2) * (value * (F(1) - _QUANTILE - above) - first_moment)
         cost[b] = error_price * absolute - first_moment * inverse + value * inverse_moment
     constant = F(1) + F(2) * _QUANTILE * error_price * first_moment
-    for b in range(_bins(near)):
+    for b in range(n_bins(near)):
         cost[b] += constant - edge[b] * inverse_moment
 
     # The bin is coarse: move to the mean of the values around it.
-    centre = low + step * F(_cheapest(near))
+    centre = low + step * F(cheapest_bin(near))
     weights, offsets = F(1e-6) * total, F(0)
     for k in range(padded(near["finished"])):
         offset = min(near["scaled"][k], ceiling) - centre
@@ -135,75 +133,3 @@ def estimate(
         weights += weight
         offsets += weight * offset
     return centre + offsets / weights, total * total / squares, F(1) / slowdown
-
-
-@compiled(fastmath=True)
-def result_moments(near: Record, ceiling: np.float32) -> tuple[np.float32, np.float32, np.float32]:
-    """The results' weighted mean, standard deviation (near 1 if they are few) and weight."""
-    total = offsets = squares = F(0)
-    reference = near["scaled"][0]
-    for k in range(padded(near["results"])):
-        weight = near["weight"][k] if k < near["results"] else F(0)
-        total += weight
-        offset = min(near["scaled"][k], ceiling) - reference
-        offsets += weight * offset
-        squares += weight * offset * offset
-    mean = offsets / total
-    variance = (max(squares - mean * offsets, F(0)) + _PRIOR_WEIGHT) / (total + _PRIOR_WEIGHT)
-    return reference + mean, np.sqrt(variance), total
-
-
-@compiled(fastmath=True)
-def request(
-    near: Record,
-    limit: np.float32,
-    results: tuple[np.float32, np.float32, np.float32],
-    price: np.float32,
-    staleness_factor: np.float32,
-    tail_factor: np.float32,
-    unfamiliar: np.float32,
-    settings: Settings,
-) -> np.float32:
-    """The r with the least r + `price` P(y > r), among those with P(y > r) <= `max_risk`.
-
-    `results` is from `result_moments`; failed and running jobs are lower bounds only.
-    `tail_factor` multiplies the tail's share, and `staleness_factor` the weights of the tail and
-    of the job's own `limit`. `unfamiliar`, from 0 to 1, gives that limit a minimum share.
-    """
-    capped = settings.cap > 0 and limit != UNKNOWN
-    usual, spread, total = results
-    power = F(1) / (F(settings.tail_scale) + F(settings.tail_spread) * spread)
-    # A job of a new shape with no limit to fall back on is not one to take more risk with.
-    unguarded = limit == UNKNOWN and near["same_shape"] == 0
-    max_risk = F(settings.risk) if unguarded else F(settings.max_risk)
-    high = max(_extremes(near, _NEGLIGIBLE * total)[1], usual) + F(2) * _MARGIN
-    high = min(high, limit) if capped else high
-    low = min(usual, high - _MARGIN)
-    step = (high - low) / F(BINS - 1)
-    _fill_bins(near, low - step - _MARGIN, step, near["results"])
-    tail = tail_factor * F(settings.tail_share) * total + staleness_factor * F(settings.tail_weight)
-    _survival(near, tail, F(1) - rough_exp2(-power * step))
-
-    at_limit = F(0) if limit == UNKNOWN else staleness_factor * F(settings.own_limit)
-    at_limit /= at_limit + total
-    at_limit = max(at_limit, F(settings.unfamiliar) * unfamiliar * F(limit != UNKNOWN))
-    column, cost = near["column"], near["cost"]
-    for b in range(_bins(near)):
-        value = low + step * F(np.int32(b))
-        chance = column[b] * (F(1) - at_limit) + at_limit * F(value < limit)
-        cost[b] = rough_exp2(value) + price * chance if chance <= max_risk else F(np.inf)
-    best = _cheapest(near)
-    answer, least = low + step * F(best), cost[best]
-
-    # Beyond the bins the tail is Pareto, whose best point has a closed form.
-    beyond = max(column[BINS - 1] * (F(1) - at_limit), F(1e-12))
-    cheapest = (rough_log2(price * beyond * power) - high) / (F(1) + power)
-    safe = rough_log2(beyond / max_risk) / power + _MARGIN
-    far = high + max(cheapest, safe, F(0))
-    for value in (far, limit if capped else max(far, limit)):
-        chance = beyond * rough_exp2(power * (high - value)) + at_limit * F(value < limit)
-        chance = F(0) if capped and value >= limit else chance
-        expected = rough_exp2(value) + price * chance
-        if expected < least and (chance <= max_risk or value >= limit):
-            answer, least = value, expected
-    return answer

@@ -1,0 +1,58 @@
+"""Daily operation on eleven real logs, each with the constants that were tuned without it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks.harness import best_of, markdown_table
+from benchmarks.tuning.logs import LOGS, left_out, load, with_limits
+from kernreg import replay
+
+SPAN = pd.Timedelta(days=365)
+SHARES = ("killed", "work_killed", "killed_long", "worst_user_killed")
+
+
+@pytest.mark.parametrize("name", LOGS)
+def test_daily(benchmark, real_data, name):
+    jobs = with_limits(load(real_data, name))
+    jobs = jobs[jobs["submit"] >= jobs["submit"].max() - SPAN]
+    with left_out(name):
+        result = best_of(
+            benchmark, lambda: replay(jobs, refresh="1d", feedback=True), 1, warm=False
+        )
+    used = np.minimum(jobs["runtime"], jobs["requested_time"]) @ jobs["cpus"].fillna(1)
+    asked = jobs["requested_time"] @ jobs["cpus"].fillna(1)
+    benchmark.extra_info.update(result.scores, used=used / asked)
+
+
+def table(results):
+    scores = {name: results.info(f"test_daily[{name}]") for name in LOGS}
+    rows = [
+        [
+            name,
+            f"{s['jobs']:,}",
+            f"{s['core_hours_vs_users']:.2f}",
+            f"{s['used']:.2f}",
+            *(f"{s[share]:.1%}" for share in SHARES),
+        ]
+        for name, s in scores.items()
+    ]
+    means = [
+        f"{np.exp(np.mean([np.log(s[key]) for s in scores.values()])):.2f}"
+        for key in ("core_hours_vs_users", "used")
+    ]
+    worst = [f"≤ {max(s[share] for s in scores.values()):.1%}" for share in SHARES]
+    header = ["log", "jobs", "core-hours reserved", "used", "jobs killed", "core-hours in them"]
+    return (
+        "`kernreg replay LOG --refresh 1d --feedback` with the default risk of 5%, on at most the "
+        "last year of each log, after the first 20% of those jobs. The model learns each midnight, "
+        "its requests only lower the users' own and become the limits, and a killed job runs again "
+        "under its user's limit. Core-hours are shares of those that the users asked for: "
+        "*reserved* includes the reruns, and *used* is what perfect foresight would reserve. The "
+        "worst user is of those with at least 100 jobs. Each log is scored with constants that "
+        "were tuned without it; the last row has geometric means.\n\n"
+        + markdown_table(
+            [*header, "jobs over 12 h killed", "worst user's jobs killed"],
+            [*rows, ["**all**", "", *means, *worst]],
+        )
+    )

@@ -1,0 +1,1 @@
+"""Derives the constants of the `history` method from public logs, leaving one log out."""

@@ -1,0 +1,112 @@
+"""`history` holds its risks for core-hours and for each user, in daily operation too."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from job_logs import HOUR, T0, around, busy_log, series
+
+import kernreg
+from kernreg import JobPredictor, replay
+
+JOB = {"user": "ada", "name": "fit", "cpus": 1, "requested_time": 24 * HOUR}
+DAILY = {"refresh": "1d", "feedback": True, "search": False}
+
+
+def site(n, spreads, cpus, seed=0):
+    """Users who take turns, each with a spread of run times and a width of their own."""
+    generator, user = np.random.default_rng(seed), np.arange(n) % len(spreads)
+    runtimes = 1000 * np.exp(np.array(spreads)[user] * generator.standard_normal(n))
+    columns = {"user": [f"user{u}" for u in user], "cpus": np.array(cpus)[user]}
+    return series(runtimes.clip(1, 47 * HOUR), every=600, requested_time=48 * HOUR, **columns)
+
+
+def test_the_risk_holds_for_core_hours_unless_only_jobs_are_to_count():
+    log = site(6000, [1.0] * 6, [1, 1, 2, 4, 16, 64])
+    by_work, by_jobs = (replay(log, work_risk=risk, **DAILY).scores for risk in (None, 1))
+    assert 0.02 < by_work["work_killed"] <= 0.06 and by_work["killed"] <= 0.05
+    assert by_jobs["work_killed"] > 0.1 and by_jobs["killed"] <= 0.05
+    assert by_jobs["reserved"] < by_work["reserved"] and by_work["core_hours_vs_users"] < 0.4
+
+
+def test_the_risk_holds_on_exports_that_lack_the_jobs_still_running():
+    log, days = site(5760, [1.0] * 4, [1, 2, 4, 8]), []
+    predictor = JobPredictor(cap=True, search=False)
+    for day in range(10, 40):
+        now = T0 + day * 24 * HOUR
+        predictor.observe(log[log["end"].between(now - (240 if day == 10 else 24) * HOUR, now)])
+        today = log[log["submit"].between(now, now + 24 * HOUR, inclusive="left")]
+        days.append(today.assign(request=predictor.predict(today)["runtime_request"]))
+    jobs = pd.concat(days)
+    work, killed = jobs["runtime"] * jobs["cpus"], jobs["runtime"] > jobs["request"]
+    assert 0 < work[killed].sum() <= 0.06 * work.sum() and killed.mean() <= 0.05
+
+
+def test_a_user_who_is_hard_to_predict_does_not_bear_the_kills_of_the_site():
+    log = site(6000, [0.02] * 9 + [1.0], [1] * 10).drop(columns="requested_time")
+    scores = replay(log, work_risk=1, search=False).scores
+    assert scores["killed"] > 0.02 and scores["worst_user_killed"] < 0.13
+
+
+def test_a_burst_is_less_evidence_than_as_many_separate_runs():
+    runtimes = around(1000, 200)
+    separate, burst = (
+        JobPredictor(cap=True).observe(series(runtimes, every=every, requested_time=24 * HOUR))
+        for every in (4 * HOUR, 1)
+    )
+    assert separate.predict(JOB)["runtime_request"] < 1400
+    assert burst.predict(JOB)["runtime_request"] > 2000
+
+
+def test_a_burst_of_kills_costs_its_user_much_and_others_little():
+    steady = [series(around(1000, 200, 0.2), user=user, name=user) for user in ("ada", "bob")]
+    log = pd.concat([steady[0], steady[1].assign(job_id=1000 + np.arange(200))])
+    predictor = JobPredictor(cap=True, work_risk=1, search=False)
+    predictor.observe(log.assign(requested_time=24 * HOUR))
+    jobs = [JOB | {"user": user, "name": user} for user in ("ada", "bob")]
+    before = predictor.predict(jobs)["runtime_request"]
+    burst = series([3 * HOUR] * 300, 2000, every=0, user="bob", name="other")
+    burst = burst.drop(columns=["start", "end"]).assign(submit=T0 + 900 * HOUR, state="timeout")
+    predictor.observe(burst.assign(requested_time=3 * HOUR, asked_time=24 * HOUR))
+    ada, bob = predictor.predict(jobs)["runtime_request"] / before
+    assert 1 <= ada < 1.5 and bob > 10
+    assert "more kills than their share" in str(predictor.explain(jobs[1]))
+    assert "more kills than their share" not in str(predictor.explain(jobs[0]))
+
+
+@pytest.mark.parametrize("risk", [0.01, 0.2])
+def test_another_risk_needs_no_refit(risk):
+    log = site(8000, [0.6] * 4, [1] * 4).drop(columns="requested_time")
+    predictor = JobPredictor(work_risk=1, search=False).observe(log[:4000])
+    later = log[4000:].drop(columns="submit")
+    usual, other = (predictor.predict(later, risk=r)["runtime_request"] for r in (None, risk))
+    assert predictor.predict(later, risk=0.05)["runtime_request"].equals(usual)
+    assert ((other > usual) == (risk < 0.05)).all()
+    assert 0.3 * risk < (later["runtime"] > other).mean() < 1.3 * risk
+
+
+def test_an_explanation_shows_the_neighbours_and_the_rule_that_decided():
+    predictor = JobPredictor().observe(series([600.0, 660.0], requested_time=HOUR))
+    predictor.observe(series([3600.0], 2, state="timeout", requested_time=HOUR))
+    why = predictor.explain(JOB | {"requested_time": HOUR})["targets"]["runtime"]
+    shown = sorted((n["submit"], n["value"], n["outcome"]) for n in why["neighbours"])
+    times = T0 + 4 * HOUR * np.arange(3)
+    assert shown == [*zip(times, [600, 660, 3600], ["completed"] * 2 + ["killed"], strict=True)]
+    assert sum(n["weight"] for n in why["neighbours"]) == pytest.approx(1)
+    assert why["request"] == pytest.approx(5400, rel=1e-3) and "1.5 times" in why["rules"][0]
+
+
+def test_records_that_come_late_give_the_same_answers_after_loading(tmp_path):
+    log = busy_log(600)
+    predictor = JobPredictor(cap=True).observe(log[::2]).observe(log[1::2][:-20])
+    for job in log[1::2][-20:].to_dict("records"):
+        predictor.observe(job)
+    predictor.save(tmp_path / "model")
+    jobs = busy_log(60, seed=1)
+    assert kernreg.load(tmp_path / "model").predict(jobs).equals(predictor.predict(jobs))
+
+
+def test_the_risks_hold_in_daily_operation_on_a_real_log(real_data):
+    jobs = kernreg.read_jobs(real_data / "more-logs" / "LLNL-Atlas-2006-2.1-cln.swf.gz")
+    scores = replay(jobs[jobs["requested_time"] > 0], **DAILY).scores
+    assert scores["killed"] <= 0.05 and scores["work_killed"] <= 0.06
+    assert scores["worst_user_killed"] <= 0.15 and scores["core_hours_vs_users"] < 0.95
