@@ -15,11 +15,12 @@ from kernreg.compute.kernel.rows import Rows, column_ranges
 from kernreg.compute.kernel.solve import eliminate
 from kernreg.estimators.encoding import Encoding, positions_of
 from kernreg.estimators.kernel.plan import Plan
-from kernreg.estimators.kernel.screening import Screen
+from kernreg.estimators.kernel.screening import Screen, find_jumps
 from kernreg.estimators.kernel.transforms import Transforms
 from kernreg.estimators.kernel.trend import Trend, TrendFitter
 
 _SAMPLE, _SKEWNESS_CELLS = 20_000, 400_000
+_JUMP_GAIN = 0.02  # the share of the squared error that jumps must win
 _MAX_UNSCREENED = 16  # features
 
 
@@ -158,6 +159,13 @@ def choose_trend(rows: Rows, columns: np.ndarray, nominal: np.ndarray, plan: Pla
         rows = rows._replace(points=read_only(rows.points[:, columns]))
     fitter = TrendFitter(rows, nominal[columns], plan.n_jobs)
     trend, error, constant_error = fitter.fit(rows.means)
+    step = ceil_div(len(rows.heads), _SAMPLE)
+    sample = rows.points[rows.heads[::step]]
+    numeric = np.flatnonzero(~nominal[columns])
+    if jumps := find_jumps(sample, rows.means[::step] - trend(sample, 1), numeric):
+        stepped = TrendFitter(rows, nominal[columns], plan.n_jobs, jumps)
+        if (rival := stepped.fit(rows.means))[1] < error - _JUMP_GAIN:
+            fitter, (trend, error, _) = stepped, rival
     if plan.trend is True or error < constant_error - 0.01:
         trend = fitter.with_rare_categories(trend, rows.means)
         return replace(trend, columns=columns if some else None)

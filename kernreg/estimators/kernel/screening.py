@@ -36,6 +36,30 @@ def neighbours_resemble(rows: Rows, columns: np.ndarray, n_jobs: int | None) -> 
     return run_chunks(resemble, columns, n_jobs)
 
 
+def find_jumps(
+    points: np.ndarray, errors: np.ndarray, columns: np.ndarray
+) -> dict[int, tuple[float, float]]:
+    """By column, the neighbouring values between which `errors` (n_rows,) clearly jump.
+
+    Windows on either side differ at a steep slope too, but only at a jump do short ones as much.
+    """
+    jumps = {}
+    for p in columns.tolist():
+        order = np.argsort(points[:, p])[: np.count_nonzero(~np.isnan(points[:, p]))]
+        values, sums = points[order, p], np.append(0, np.cumsum(errors[order]))
+        if (wide := len(order) // 64) < 8:
+            continue
+        cuts = wide + np.flatnonzero(np.diff(values[wide - 1 : -wide]) > 0)
+        if len(cuts) < len(order) / 4:  # few values have knots of their own
+            continue
+        rises = sums[cuts + wide] - 2 * sums[cuts] + sums[cuts - wide]
+        cut, rise = cuts[np.abs(rises).argmax()], rises[np.abs(rises).argmax()]
+        near = sums[cut + wide // 4] - 2 * sums[cut] + sums[cut - wide // 4]
+        if abs(rise) > 6 * errors.std() * math.sqrt(2 * wide) and near / rise > 0.7 / 4:
+            jumps[p] = float(values[cut - 1]), float(values[cut])
+    return jumps
+
+
 class Screen:
     """Quantile bins of a sample of the rows. Gains are sums of squares beyond chance, over σ²."""
 

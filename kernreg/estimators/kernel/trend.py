@@ -25,6 +25,8 @@ _ROWS_PER_TERM = 1500  # more would lower the squared error by less than 0.1%
 # Penalties on bends and on the size of terms, in rows' worth of evidence; straightest first.
 _PENALTIES = ((1e7, 1e-7), (1e7, 0.3), (30.0, 0.1), (1.0, 0.1), (0.02, 0.01))
 
+Jumps = dict[int, tuple[float, float]]  # by column: the two neighbouring values that a jump parts
+
 
 @dataclass(frozen=True)
 class Trend:
@@ -96,9 +98,13 @@ class Trend:
 class TrendFitter:
     """Penalised least squares on distinct rows; the terms are chosen once for several targets."""
 
-    def __init__(self, rows: Rows, nominal: np.ndarray, n_jobs: int | None = None) -> None:
-        self._rows, self._n_jobs = rows, n_jobs
-        self._terms = Terms(*(read_only(a, a.dtype) for a in _choose_terms(rows, nominal, n_jobs)))
+    def __init__(
+        self, rows: Rows, nominal: np.ndarray, n_jobs: int | None = None, jumps: Jumps | None = None
+    ) -> None:
+        self._rows, self._n_jobs, self._jumps = rows, n_jobs, jumps or {}
+        self._terms = Terms(
+            *(read_only(a, a.dtype) for a in _choose_terms(rows, nominal, self._jumps, n_jobs))
+        )
         self._systems: list[_System] = []
         self._step = ceil_div(len(rows.heads), _ROWS_PER_TERM * max(self._terms.starts[-1], 128))
         self._heads, counts = rows.heads[:: self._step].copy(), rows.counts[:: self._step]
@@ -113,7 +119,7 @@ class TrendFitter:
         gram = self._gram((values - middle) / unit)
         inner, right, whole = gram[:-1, :-1], gram[:-1, -1], gram[-1, -1]
         if not self._systems:  # they depend on the rows alone
-            bends = _bends(self._terms)
+            bends = _bends(self._terms, self._jumps)
             self._systems = [_System(inner, bends, *penalties) for penalties in _PENALTIES]
 
         def expected_error(squares: float, freedom: float) -> float:
@@ -175,7 +181,7 @@ class TrendFitter:
         return upper + np.triu(upper, 1).T
 
 
-def _choose_terms(rows: Rows, nominal: np.ndarray, n_jobs: int | None) -> Terms:
+def _choose_terms(rows: Rows, nominal: np.ndarray, jumps: Jumps, n_jobs: int | None) -> Terms:
     n = len(rows.heads)
     sample = rows.points[rows.heads[:: ceil_div(n, _SAMPLE)]]
     pieces = max(1, min(round(n**0.27), 24, _MAX_KNOTS // max(1, int((~nominal).sum()))))
@@ -195,6 +201,7 @@ def _choose_terms(rows: Rows, nominal: np.ndarray, n_jobs: int | None) -> Terms:
             own_knots = present[np.linspace(0, len(present) - 1, pieces + 1).round().astype(int)]
             if len(sample) < n:
                 own_knots[[0, -1]] = ranges[:, p]
+            own_knots = np.sort(np.append(own_knots, jumps.get(p, ())))
             apart = np.diff(own_knots, prepend=-np.inf) > 1e-9 * (own_knots[-1] - own_knots[0])
             own_knots = own_knots[apart]
         else:
@@ -207,10 +214,15 @@ def _choose_terms(rows: Rows, nominal: np.ndarray, n_jobs: int | None) -> Terms:
     return Terms(np.array(starts), *arrays, nominal)
 
 
-def _bends(terms: Terms) -> tuple[np.ndarray, np.ndarray]:
+def _bends(terms: Terms, jumps: Jumps) -> tuple[np.ndarray, np.ndarray]:
     """How far each inner knot lies off its neighbours' line: terms and factors, both (k, 3)."""
     starts, numeric = terms.starts, np.flatnonzero(~terms.nominal)
-    inner = [knot for p in numeric for knot in range(starts[p] + 1, starts[p + 1] - 2)]
+    inner = [
+        knot
+        for p in numeric
+        for knot in range(starts[p] + 1, starts[p + 1] - 2)
+        if terms.knots[knot] not in jumps.get(p, ())
+    ]
     which = np.array(inner, np.int64)[:, None] + np.arange(-1, 2)
     left, middle, right = terms.knots[which].T
     along = (middle - left) / (right - left)

@@ -237,3 +237,13 @@ def test_a_steep_short_piece_at_the_edge_is_not_extrapolated():
     X = np.column_stack([x, np.random.default_rng(0).random(2000)])
     model = KernelRegressor(bandwidth=1, weights=[0, 1], trend=True).fit(X, 10 + x + (x == 0))
     assert model.predict([[-0.3, 0.5]]) == pytest.approx([11], abs=2)
+
+
+def test_the_trend_follows_a_jump_and_finds_none_on_a_steep_slope():
+    rng = np.random.default_rng(0)
+    X, noise = rng.random((4000, 2)), rng.normal(0, 0.2, 4000)
+    model = KernelRegressor(bandwidth=9, weights=[0, 1], trend=True)
+    model.fit(X, 5 + 2 * (X[:, 0] > 0.37) + noise)
+    assert model.predict([[0.368, 0.5], [0.372, 0.5]]) == pytest.approx([5, 7], abs=0.1)
+    model.fit(X, 5 + np.tanh(20 * (X[:, 0] - 0.37)) + noise)
+    assert np.abs(np.diff(model.predict(np.linspace([0, 0.5], [1, 0.5], 1000)))).max() < 0.05
