@@ -4,6 +4,7 @@ import copy
 import json
 import subprocess
 import sys
+import time
 from functools import cache
 
 import lightgbm
@@ -12,11 +13,13 @@ import pandas as pd
 import pytest
 
 from benchmarks.harness import best_of, duration, markdown_table, times
+from benchmarks.serial_share import serial_share
 from benchmarks.workloads import BANDWIDTH, NOMINAL, WEIGHTS, lhcb_like_table, uniform_table
 from kernreg import GroupedRegressor, KernelRegressor, loo_score
 
-MILLION, QUERIES, GROUPS = 1_000_000, 20_000, 1_000
+MILLION, QUERIES, GROUPS = 1_000_000, 20_000, 100
 SIZES = [10**power for power in range(3, 8)]
+KERNELS = ("exponential_quadratic", "hyperbola_quadratic", "linear_fraction")
 TABLES = {"lhcb": lhcb_like_table, "uniform": uniform_table}
 
 
@@ -27,8 +30,8 @@ def fit(way, X, y):
 
 
 @cache
-def fitted(way):
-    return fit(way, *lhcb_like_table(MILLION))
+def fitted(way, workload="lhcb"):
+    return fit(way, *TABLES[workload](MILLION))
 
 
 def rmse(estimates, truth):
@@ -48,11 +51,31 @@ def test_cold_fit(benchmark, workload, way):
     benchmark.extra_info["rmse"] = rmse(model.predict(queries), truth)
 
 
-def test_warm_refit(benchmark):
-    parts = zip(lhcb_like_table(MILLION), lhcb_like_table(MILLION // 100, seed=2), strict=True)
+@pytest.mark.parametrize("workload", TABLES)
+def test_warm_refit(benchmark, workload):
+    parts = zip(TABLES[workload](MILLION), TABLES[workload](MILLION // 100, seed=2), strict=True)
     X, y = map(np.concatenate, parts)
-    model = fitted("ours")
-    best_of(benchmark, lambda: copy.copy(model).fit(X, y), 3, warm=False)
+    model = fitted("ours", workload)
+    best_of(benchmark, lambda: copy.copy(model).fit(X, y), 2, warm=False)
+
+
+def test_serial_share(benchmark):
+    X, y = lhcb_like_table(MILLION)
+    model = KernelRegressor(nominal=NOMINAL, random_state=0, n_jobs=1).fit(X, y)
+    shares = best_of(benchmark, lambda: serial_share(lambda: model.fit(X, y)), 1, warm=False)
+    benchmark.extra_info.update(shares)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("workload", TABLES)
+def test_kernels(benchmark, workload, kernel):
+    X, y = TABLES[workload](200_000)
+    model = KernelRegressor(kernel, nominal=NOMINAL, random_state=0)
+    best_of(benchmark, lambda: model.fit(X, y), 2, warm=False)
+    queries, truth = TABLES[workload](1000, seed=1)
+    start = time.perf_counter()
+    estimates = model.predict(queries)
+    benchmark.extra_info.update(predict=time.perf_counter() - start, rmse=rmse(estimates, truth))
 
 
 @both_ways
@@ -67,7 +90,7 @@ def test_dense_pass(benchmark):
     """200,000 rows have as many pairs as 20,000 queries and a million rows."""
     X, y = uniform_table(200_000)
     settings = {"bandwidth": BANDWIDTH, "weights": WEIGHTS, "nominal": NOMINAL, "tol": 1e-4}
-    best_of(benchmark, lambda: loo_score(X, y, criterion="press", **settings), 2, warm=False)
+    best_of(benchmark, lambda: loo_score(X, y, criterion="press", **settings), 1, warm=False)
 
 
 def test_tolerance(benchmark):
@@ -88,8 +111,8 @@ def test_tolerance(benchmark):
 
 @both_ways
 def test_groups(benchmark, way):
-    X, y = lhcb_like_table(MILLION)
-    frame = pd.DataFrame(X).add_prefix("x").assign(production=np.arange(MILLION) % GROUPS)
+    X, y = lhcb_like_table(1000 * GROUPS)
+    frame = pd.DataFrame(X).add_prefix("x").assign(production=np.arange(len(y)) % GROUPS)
     model = GroupedRegressor("production", KernelRegressor(nominal=NOMINAL, random_state=0))
     ways = {
         "ours": lambda: model.fit(frame, y),
@@ -127,11 +150,17 @@ def table(results):
     races = [
         against("cold fit, search included", "LightGBM's fit", "test_cold_fit[lhcb-{}]"),
         against("the same, evenly spread features", "LightGBM's fit", "test_cold_fit[uniform-{}]"),
-        row("warm refit after 1% more rows", "test_warm_refit", "LightGBM's fit", peer_fit),
+        row("warm refit after 1% more rows", "test_warm_refit[lhcb]", "LightGBM's fit", peer_fit),
+        row(
+            "the same, evenly spread features",
+            "test_warm_refit[uniform]",
+            "LightGBM's fit",
+            "test_cold_fit[uniform-lightgbm]",
+        ),
         against("predict 20,000 jobs", "LightGBM", batch),
         row("the same", batch.format("ours"), "our dense pass, as many pairs", "test_dense_pass"),
         against("predict one job", "LightGBM's `Booster`", "test_predict[1-{}]"),
-        against("1,000 groups of 1,000 rows", "1,000 LightGBM fits", "test_groups[{}]"),
+        against(f"{GROUPS} groups of 1,000 rows", f"{GROUPS} LightGBM fits", "test_groups[{}]"),
     ]
     peers = {rows: f"test_peer_curve[{rows}]" for rows in SIZES[:3]} | {MILLION: peer_fit}
     curve = []
@@ -144,6 +173,18 @@ def table(results):
             (f"{rows:,}", duration(run["seconds"]), peer, f"{run['rmse']:.3f}", memory, over)
         )
     header = ["rows", "cold fit", "LightGBM", "RMSE", "peak memory", "over the imports, in inputs"]
+    kernels = []
+    for workload, label in zip(TABLES, ("LHCb-like", "evenly spread"), strict=True):
+        tests = {kernel: f"test_kernels[{workload}-{kernel}]" for kernel in KERNELS}
+        for kernel, test in tests.items():
+            seconds, run = results.seconds(test), results.info(test)
+            speed = duration(seconds), times(seconds / results.seconds(tests[KERNELS[0]]))
+            kernels.append(
+                (label, f"`{kernel}`", *speed, duration(run["predict"]), f"{run['rmse']:.3f}")
+            )
+    share = results.info("test_serial_share")
+    serial = share["outside"] + share["longest"]
+    speed_up = share["seconds"] / results.seconds("test_cold_fit[lhcb-ours]")
     return "\n\n".join(
         [
             "A million synthetic LHCb-like jobs with six numeric and two nominal features, "
@@ -153,6 +194,18 @@ def table(results):
             f"{error_ratio('uniform')} with evenly spread features. Over 600 queries, a third of "
             "them far outside the data, the largest gap between a pruned and an exact estimate is "
             f"{results.info('test_tolerance')['worst']:.1e} of the range, where `tol` allows 1e-4.",
+            f"**What limits a fit on many cores.** On one thread the cold fit takes "
+            f"{duration(share['seconds'])}, {times(speed_up)} its time on all. Of that, "
+            f"{share['outside']:.0%} is not cut into chunks, and the longest chunk of each batch "
+            f"makes {share['longest']:.0%}. So {serial:.0%} is serial, and cores gain at "
+            f"most {1 / serial:.1f}x. A further {share['python']:.0%} is spent inside chunks "
+            "but outside Numba's kernels. That is mostly NumPy moving large arrays, which releases "
+            "the GIL but is bound by memory; it is an upper bound on what else holds the GIL.",
+            "The heavy-tailed kernels on 200,000 rows. They predict quickly only where one feature "
+            "decides the distance.",
+            markdown_table(
+                ["table", "kernel", "fit", "against the Gaussian", "predict 1,000", "RMSE"], kernels
+            ),
             "One fit in a new process for each size. The noise alone has an RMSE of 1.",
             markdown_table(header, curve),
         ]

@@ -30,3 +30,35 @@ def lhcb_like_table(n, seed=0):
     y = 6 + 5 * (multiplicity / 80) ** 2 * (1 + X[:, 7] / 5) + 4e4 / X[:, 3]
     y += np.sin(2 * luminosity) * (1 + X[:, 6] % 3) / 2 + 1.5 * np.tanh((12 - X[:, 5]) / 2)
     return X, y + rng.normal(0, 1, n)
+
+
+def wide_table(signal, n, features, seed=0):
+    """Evenly spread or correlated features, of which three to five matter."""
+    rng = np.random.default_rng(seed)
+    X = rng.random((n, features))
+    if signal == "correlated":
+        shared = rng.normal(0, 0.8, (n, 5))[:, np.arange(features) % 5]
+        X = rng.normal(0, 0.6, (n, features)) + shared
+    formula, noise = SIGNALS[signal]
+    return X, 10 + formula(*X.T[:5]) + rng.normal(0, noise, n)
+
+
+SIGNALS = {
+    "wave": (lambda a, b, c, *_: np.sin(6 * a) + 2 * b * c, 0.3),
+    "Friedman's": (
+        lambda a, b, c, d, e: 10 * np.sin(np.pi * a * b) + 20 * (c - 0.5) ** 2 + 10 * d + 5 * e,
+        1.0,
+    ),
+    "correlated": (lambda a, b, c, d, _: np.sin(2 * a) + b * c / 2 + np.tanh(d), 0.4),
+    "only together": (lambda a, b, c, *_: np.sign((a - 0.5) * (b - 0.5)) + c, 0.5),
+    "steps": (lambda a, b, c, d, _: 2 * (a > 0.37) + (b > 0.6) * (c > 0.3) + abs(d - 0.5), 0.3),
+}
+
+
+def machine_states(n, seed=0):
+    """Run times on a few types of machine under any load, as in the paper on kernel regression."""
+    rng = np.random.default_rng(seed)
+    clock, cache, cores = rng.choice([1, 2, 3, 4], (3, n))
+    load, memory = rng.gamma(2, 1, n), rng.uniform(0.2, 8, n)
+    seconds = 40 / (2 + clock) * (1 + load / cores) * (1 + 0.4 / cache)
+    return np.column_stack([clock, cache, cores, load, memory]), seconds * rng.lognormal(0, 0.06, n)
