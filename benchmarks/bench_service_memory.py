@@ -6,17 +6,18 @@ from benchmarks.harness import markdown_table
 from benchmarks.service_host import Client, hosted, post, question
 
 MARKS = (10_000, 100_000, 500_000, 1_000_000)
+AT_ONCE = 100
 
 
 def resident_sizes():
     sizes = []
     with hosted() as (address, pid):
-        for number in range(MARKS[-1]):
-            if number % 100 == 0:
-                client = Client(address)
-            name = f"new{number}" if number % 2 else None
-            client.exchange(post("/v1/request", question(number, name)))
-            if number + 1 in MARKS:
+        for first in range(0, MARKS[-1], AT_ONCE):
+            jobs = (
+                question(n, f"new{n}" if n % 2 else None) for n in range(first, first + AT_ONCE)
+            )
+            Client(address).exchange(*(post("/v1/request", job) for job in jobs))
+            if first + AT_ONCE in MARKS:
                 sizes.append(psutil.Process(pid).memory_info().rss / 2**20)
     return sizes
 
@@ -28,7 +29,7 @@ def test_memory(benchmark):
 def table(results):
     sizes = [f"{mib:.1f} MiB" for mib in results.info("test_memory")["mib"]]
     return (
-        "The service's resident memory. Every second job has a name never seen before, and every "
-        "hundredth request opens a new connection.\n\n"
+        "The service's resident memory. Every second job has a name never seen before, and each "
+        f"connection carries {AT_ONCE} requests.\n\n"
         + markdown_table(["after requests", *(f"{n:,}" for n in MARKS)], [["memory", *sizes]])
     )

@@ -47,14 +47,15 @@ class Client:
         self._socket = socket.socket(socket.AF_UNIX)
         self._socket.connect(str(path))
 
-    def exchange(self, request: bytes) -> bytes:
-        self._socket.sendall(request)
-        reply = self._socket.recv(65536)
-        while not reply.endswith(b"}"):
+    def exchange(self, *requests: bytes) -> bytes:
+        """Send the requests at once, and wait for all the answers, which must be successes."""
+        self._socket.sendall(b"".join(requests))
+        reply = b""
+        while reply.count(b"}") < len(requests):
             more = self._socket.recv(65536)
             assert more, "the service hung up"
             reply += more
-        assert reply.startswith(b"HTTP/1.1 200"), reply
+        assert reply.count(b"HTTP/1.1 200") == len(requests), reply
         return reply
 
 
