@@ -87,7 +87,7 @@ def complete(
     out[REQUEST] = own_limit if asked == limit else np.exp2(np.float64(asked))
     out[REQUEST] = min(out[REQUEST], own_limit) if capped else out[REQUEST]
     out[ESTIMATE] = min(np.exp2(np.float64(guess)), out[REQUEST])
-    out[PLAN] = min(plan, out[REQUEST])
+    out[PLAN] = min(plan / 2, out[REQUEST])  # a limit that is raised costs little if too short
     out[BASIS] = OWN_BASIS if near["own"] else SIMILAR_BASIS
 
 
