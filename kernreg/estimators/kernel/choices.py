@@ -144,11 +144,11 @@ def _straighter_as_logs(
         return float(pivots[-1])
 
     used = np.arange(numeric.sum())
-    best = unexplained(used)
+    best, chance = unexplained(used), (4 + 2 * math.log(candidates.sum())) / len(values)
     for offset, p in enumerate(np.flatnonzero(candidates)):
         trial = used.copy()
         trial[numeric[:p].sum()] = len(used) + offset
-        if (error := unexplained(trial)) < best * (1 - 4 / len(values)):  # more than chance
+        if (error := unexplained(trial)) < best * (1 - chance):
             used, best, chosen[p] = trial, error, True
     return chosen
 
