@@ -32,9 +32,9 @@ def fill_cache() -> Path:
         )
     own, *others = _shared_out(min(usable_cores(), _MAX_PROCESSES))
     with compiling_elsewhere(others):
-        _run(own)
+        run_steps(own)
     with progress.listening(None):
-        _run([name for name in _STEPS if name not in own])  # what another process failed at
+        run_steps([name for name in _STEPS if name not in own])  # what another process failed at
     return folder
 
 
@@ -56,7 +56,8 @@ def _seconds(names: Sequence[str]) -> int:
     return sum(_STEPS[name][1] for name in names)
 
 
-def _run(names: Sequence[str]) -> None:
+def run_steps(names: Sequence[str]) -> None:
+    """Compile what these steps reach, in this process."""
     for done, name in enumerate(names):
         progress.report("Compiling", _seconds(names[:done]), _seconds(names))
         with progress.listening(None), collected_warnings():
@@ -130,6 +131,16 @@ def _history() -> None:
     Version1Model.empty(Options("runtime", 0.05)).predict(NewJobs({}, JobStore(), np.nan))
 
 
+def _production_answers() -> None:
+    """The part of "productions" that needs no history, and so need not wait for its long kernel."""
+    from kernreg.compute.requests.baselines import rules_of_thumb
+    from kernreg.jobs.methods.productions.model import ProductionModel
+    from kernreg.jobs.methods.protocol import Options
+
+    ProductionModel.empty(Options("runtime", 0.05)).answers(np.empty((1, 0)))
+    rules_of_thumb(np.zeros(1, np.int32), *np.ones((3, 1)), np.arange(1))
+
+
 def _rare_productions() -> None:
     from kernreg.compute.productions.effects import withdraw_groups
     from kernreg.compute.productions.learning import report_all
@@ -155,17 +166,18 @@ def _workload_analysis() -> None:
 
 # Each with its rough seconds. Those of 0 need the kernels of other steps, and run after them all.
 _STEPS: dict[str, tuple[Callable[[], None], int]] = {
-    "search": (_search, 22),
+    "search": (_search, 30),
     "estimates": (_estimates, 5),
     "all_pairs": (_all_pairs, 11),
     "streaming": (_streaming_estimators, 9),
     "history": (_history, 36),
     "workflows": (lambda: _job_methods("workflow"), 8),
-    "productions": (lambda: _job_methods("linear"), 18),
+    "productions": (lambda: _job_methods("linear"), 27),
+    "production_answers": (_production_answers, 5),
     "rare_productions": (_rare_productions, 4),
     "kernel_on_productions": (lambda: _job_methods("kernel"), 0),
     "analysis": (_workload_analysis, 0),
 }
 
 if __name__ == "__main__":
-    _run(sys.argv[1:])
+    run_steps(sys.argv[1:])

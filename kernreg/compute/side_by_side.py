@@ -11,6 +11,7 @@ from typing import Any
 from numba.core import event
 
 from kernreg.compute.cache import writable_folder
+from kernreg.compute.jit import compiled
 
 
 @contextmanager
@@ -23,6 +24,7 @@ def compiling_beside(module: str, arguments: Sequence[Sequence[str]]) -> Iterato
     helpers = _Helpers([[sys.executable, "-P", "-m", module, *some] for some in arguments])
     try:
         with event.install_listener("numba:compile", helpers):
+            _first_kernel()  # on an empty cache, the others start before the block's imports
             yield
         for process in helpers.running:
             process.wait()
@@ -30,6 +32,11 @@ def compiling_beside(module: str, arguments: Sequence[Sequence[str]]) -> Iterato
         for process in helpers.running:
             process.kill()
             process.wait()
+
+
+@compiled
+def _first_kernel() -> None:
+    pass
 
 
 class _Helpers(event.Listener):

@@ -17,7 +17,7 @@ def demo(
     folder: Annotated[Path, Option(help="Where to put the files.")] = Path("kernreg-demo"),
 ) -> None:
     """Run a short tour of the commands, and keep the files that they write."""
-    from kernreg.compiling import compiling_elsewhere
+    from kernreg.compiling import compiling_elsewhere, run_steps
 
     folder.mkdir(parents=True, exist_ok=True)
     can_plot = find_spec("matplotlib") is not None
@@ -29,6 +29,7 @@ def demo(
             _run("fit states.csv --target runtime -o states.kr")
             say("\nIts estimate if the machine that was measured were loaded as this one is now:")
             _run("predict states.kr --here")
+            run_steps(["production_answers"])  # instead of waiting for the other process
 
         say("\n2. A synthetic LHCb year, each job predicted from those that had ended before it.")
         _run("generate -o synthetic.parquet --jobs 30000")
