@@ -55,7 +55,8 @@ def for_job(known: Knowledge, job: NewJobs, risks: Risks, plan: bool) -> dict[st
 
 
 def for_table(known: Knowledge, jobs: NewJobs, risks: Risks, plan: bool) -> dict[str, Any]:
-    columns, first = {}, np.zeros((len(jobs), BASIS + 1))
+    columns: dict[str, Any] = {}
+    first = np.zeros((len(jobs), BASIS + 1))
     for target in known.setup.targets or TARGETS:
         if target in known.models:
             forecasts = known.forecast_table(jobs, target, risks[target])

@@ -95,7 +95,7 @@ class AppliedPolicy:
         """
         if f"{self.target}_limit" not in records.columns:
             return applied
-        rows = np.arange(len(records))[arrived] if isinstance(arrived, np.ndarray) else [-1]
+        rows = np.flatnonzero(arrived) if isinstance(arrived, np.ndarray) else np.array([-1])
         new = records.take(rows) if isinstance(arrived, np.ndarray) else records.last()
         limit, own, submit = new[f"{self.target}_limit"], new.limits(self.target), new["submit"]
         changed = (limit > 0) & (limit != own)
@@ -106,7 +106,7 @@ class AppliedPolicy:
             ours &= self._ceilings(new, lambda name: _labels(new, name)) > 0
         # Headroom would otherwise be calibrated away.
         deployed = np.where(changed, limit / self.headroom, limit)
-        records[f"{self.target}_request"][np.asarray(rows)[ours]] = deployed[ours]
+        records[f"{self.target}_request"][rows[ours]] = deployed[ours]
         return float(times[-1])
 
     def _apply(
@@ -151,7 +151,8 @@ class AppliedPolicy:
 
     def _ceilings(self, columns: Any, text: Callable[[str], Any]) -> Any:
         """The queue's limit for the whole job, or -1 for a job that is left alone."""
-        policy, ceiling = self.policy, math.inf
+        policy = self.policy
+        ceiling: Any = math.inf
         if policy.queues and self.target == "runtime":
             ceiling = _each(text("queue"), lambda queue: policy.limits_of(queue).max_time)
         elif policy.queues and self.target == "memory":

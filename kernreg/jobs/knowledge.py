@@ -161,7 +161,7 @@ class Knowledge:
     ) -> tuple[list[float], int]:
         """One job's forecast after the policy, and the rules that shaped it."""
         model = self.models[target]
-        row = (model.predict(job) if risk is None else model.predict(job, risk))[0].tolist()
+        row = model.predict(job, risk)[0].tolist()
         if self.as_stored and self.setup.policy is None:
             return row, 0
         past = self.pasts[target].get(family_of(job.fields))
@@ -175,7 +175,7 @@ class Knowledge:
     def forecast_table(self, jobs: NewJobs, target: str, risk: float | None = None) -> np.ndarray:
         """The same for a table: an array of shape (jobs, FORECAST_COLUMNS)."""
         model = self.models[target]
-        forecasts = model.predict(jobs) if risk is None else model.predict(jobs, risk)
+        forecasts = model.predict(jobs, risk)
         if not (self.as_stored and self.setup.policy is None):
             pasts = self.pasts[target].get_all(family_of(jobs.fields))
             self.policies[target].to_table(jobs, forecasts, pasts)
@@ -184,9 +184,7 @@ class Knowledge:
     def _can_append(self, jobs: JobArrays) -> bool:
         """A job that may be the first to tell of a target takes the long way."""
         wanted = set(self.setup.targets or TARGETS) - self.models.keys()
-        if not self.models or wanted & jobs.numbers.keys():
-            return False
-        return all(hasattr(model, "append") for model in self.models.values())
+        return bool(self.models) and not wanted & jobs.numbers.keys()
 
     def _updated(self, records: Records, arrived: np.ndarray) -> dict[str, TargetModel]:
         assert self.method is not None

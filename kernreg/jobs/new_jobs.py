@@ -45,8 +45,8 @@ class NewJobs:
                     own = np.where(asked > 0, asked, jobs.number(name))
                     jobs = jobs.with_numbers(**{name: own})
             self.source, self.fields = jobs, _TableFields(jobs, records)
-            submit = jobs.number("submit") if math.isnan(now) else np.full(len(jobs), now)
-            self.fields["submit"] = np.where(store.timed, np.maximum(submit, self.now), np.nan)
+            times = jobs.number("submit") if math.isnan(now) else np.full(len(jobs), now)
+            self.fields["submit"] = np.where(store.timed, np.maximum(times, self.now), np.nan)
             return
         self.count, self.source = None, (job := read_job(jobs, outcomes=False))
         for target, name in ASKED.items():

@@ -110,7 +110,7 @@ class JobPredictor(Storable):
         self.method, self.targets, self.risk, self.memory_risk = method, targets, risk, memory_risk
         self.features, self.groups, self.work_risk = features, groups, work_risk
         self.cap, self.search, self.random_state, self.n_jobs = cap, search, random_state, n_jobs
-        self.policy: Policy | None = policy
+        self.policy = policy
         self.last_observed_ = Observed()
         self._locks: dict[int, threading.Lock] = {}
         self._knowledge = Knowledge.of(self._setup())

@@ -32,7 +32,8 @@ class SeenJobs:
         if (count := len(self.keys) + len(keys)) > MAX_KEYS:
             share = 1 - 0.9 * MAX_KEYS / count
             newest_dropped = float(np.quantile(np.append(self.ends, ends), share, method="lower"))
-            old = type(self)(*(a[self.ends > newest_dropped] for a in (self.keys, self.ends)))
+            kept = self.ends > newest_dropped
+            old = type(self)(self.keys[kept], self.ends[kept])
             keys, ends = (a[ends > newest_dropped] for a in (keys, ends))
             horizon = max(horizon, newest_dropped) if timed else horizon
         order = np.argsort(keys)

@@ -195,8 +195,8 @@ _CONVERTERS = {
 
 
 def _derive(jobs: pd.DataFrame) -> None:
-    inputs = ("runtime", "hs06", "cpu_time", "events", "time_per_event")
-    inputs += () if "runtime" in jobs else ("start", "end")
+    inputs = ["runtime", "hs06", "cpu_time", "events", "time_per_event"]
+    inputs += [] if "runtime" in jobs else ["start", "end"]
     for name, values in derived({n: numbers_of(jobs[n]) for n in inputs if n in jobs}).items():
         jobs[name] = values
     results = [name for name in RESULTS if name in jobs]

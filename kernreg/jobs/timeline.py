@@ -6,9 +6,8 @@ import pandas as pd
 from kernreg.jobs.arrays import JobArrays
 
 
-def submit_times(jobs: JobArrays | pd.DataFrame) -> np.ndarray | None:
+def submit_times(jobs: JobArrays) -> np.ndarray | None:
     """Seconds; None for jobs without times. A job that has none goes with the row above."""
-    jobs = _arrays(jobs)
     times = jobs.number("submit")
     if len(times) and not np.isnan(times).any():
         return times
@@ -20,15 +19,8 @@ def submit_times(jobs: JobArrays | pd.DataFrame) -> np.ndarray | None:
     return pd.Series(times).ffill().bfill().to_numpy() if unknown.any() else times
 
 
-def submit_order(jobs: JobArrays | pd.DataFrame) -> np.ndarray:
-    """Row positions by time of submission; file order for ties and without times."""
-    times = submit_times(jobs) if len(jobs) > 1 else None
-    return np.arange(len(jobs)) if times is None else np.argsort(times, kind="stable")
-
-
-def end_times(jobs: JobArrays | pd.DataFrame, submitted: np.ndarray) -> np.ndarray:
+def end_times(jobs: JobArrays, submitted: np.ndarray) -> np.ndarray:
     """Seconds. Without an end, the start or submission plus the run time stands in for it."""
-    jobs = _arrays(jobs)
     start, end = jobs.number("start"), jobs.number("end")
     if not np.isnan(end).any():
         return end
@@ -40,11 +32,3 @@ def _runtimes(jobs: JobArrays) -> np.ndarray:
     """Wall time, else CPU time per core, which is no more than that, else 0."""
     wall, cpu, cores = (jobs.number(name) for name in ("runtime", "cpu_time", "cpus"))
     return np.fmax(np.where(np.isnan(wall), cpu / np.where(cores > 0, cores, 1), wall), 0)
-
-
-def _arrays(jobs: JobArrays | pd.DataFrame) -> JobArrays:
-    if isinstance(jobs, JobArrays):
-        return jobs
-    return JobArrays.of_table(
-        jobs.filter(["submit", "start", "end", "runtime", "cpu_time", "cpus"])
-    )

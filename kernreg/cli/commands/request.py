@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -97,7 +97,8 @@ def request(
     from kernreg.formats.requests import FORMATS, as_records, dirac, writable
     from kernreg.jobs.requests import make_requests
 
-    predictor, risks = _job_predictor(model), {"risk": risk, "memory_risk": memory_risk}
+    predictor = _job_predictor(model)
+    risks: dict[str, Any] = {"risk": risk, "memory_risk": memory_risk}
     predictor.policy = policy or predictor.policy
     columns = [] if by is None else [column_named(name, "--by") for name in by.split(",")]
     values = parse_settings(settings or (), predictor.further_)
@@ -180,7 +181,7 @@ def _with_values(table: "pd.DataFrame | None", values: Values) -> "pd.DataFrame"
 
 
 def _recurring(
-    predictor: "JobPredictor", columns: list[str], values: Values, risks: dict[str, float | None]
+    predictor: "JobPredictor", columns: list[str], values: Values, risks: dict[str, Any]
 ) -> "tuple[pd.DataFrame, pd.DataFrame]":
     """The groups as jobs, and their predictions."""
     if predictor.method_ == "workflow" and columns == ["name"]:

@@ -35,7 +35,7 @@ def operate(
     forecasts = np.zeros((len(records), FORECAST_COLUMNS))
     under_way = by_submit[:0]
     for start, stop in zip(starts, [*starts[1:], len(times)], strict=True):
-        progress.report(f"Replaying {target}", start, len(times))
+        progress.report(f"Replaying {target}", int(start), len(times))
         now, new = float(times[start]), by_submit[start:stop]
         # The log as a whole has been warned about already.
         with progress.listening(None), collected_warnings():
