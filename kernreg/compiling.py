@@ -138,7 +138,7 @@ def _production_answers() -> None:
     from kernreg.jobs.methods.protocol import Options
 
     ProductionModel.empty(Options("runtime", 0.05)).answers(np.empty((1, 0)))
-    rules_of_thumb(np.zeros(1, np.int32), *np.ones((3, 1)), np.arange(1))
+    rules_of_thumb(np.zeros(1, np.int32), np.ones(1), np.zeros(1), np.ones(1), np.arange(1))
 
 
 def _rare_productions() -> None:

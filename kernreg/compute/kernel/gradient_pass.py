@@ -1,7 +1,7 @@
 """The criterion with its gradient: some left-out rows against an index of all, on threads."""
 
 import copy
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -133,20 +133,14 @@ class GradientPass:
         n, space, task = len(self._slots), self.index.space, self._task
         outcomes, slopes = np.empty((n, 4)), np.zeros((3, n, len(wanted)))
         options = space.complete, space.numeric, task.kernel, lines, task.leave_out_duplicates
-        fixed = (
-            self._blocks,
-            *self._boxes,
-            (*options, self._stand_ins, self._n_rows, self._depth),
-            np.append(np.sqrt(theta), theta).astype(self._blocks.dtype),
-            np.flatnonzero(theta),
-            wanted,
-            self._slots,
-        )
-        work = self._work(len(fixed[-3]) + lines * len(wanted))
+        factors = np.append(np.sqrt(theta), theta).astype(self._blocks.dtype)
+        active = np.flatnonzero(theta)
+        settings = *options, self._stand_ins, self._n_rows, self._depth
+        fixed: Any = self._blocks, *self._boxes, settings, factors, active, wanted, self._slots
+        work = self._work(len(active) + lines * len(wanted))
         size = min(max(ceil_div(n, 16), int(_MIN_WORK / work)), int(_MAX_WORK / work) + 64)
-        run_chunks(
-            lambda span: differentiate(*fixed, span, outcomes, slopes), spans(n, size), n_jobs
-        )
+        calls = [(*fixed, span, outcomes, slopes) for span in spans(n, size)]
+        run_chunks(lambda arguments: differentiate(*arguments), calls, n_jobs)
         return outcomes, slopes
 
 

@@ -35,8 +35,7 @@ def choose_columns(
     scales = [targets]
     if targets.min() >= 0 and targets.any():  # an effect may show on one scale only
         scales.append(np.log(np.maximum(targets, targets[targets > 0].min())))
-    gains = sum(screen.main_effects(screen.sample(values))[0] for values in scales)
-    kept = gains > 0
+    kept = np.sum([screen.main_effects(screen.sample(values))[0] for values in scales], axis=0) > 0
     kept[nominal] |= np.fmax.reduce(features[:, nominal], axis=0) >= BINS  # too many for the bins
     return np.flatnonzero(kept) if kept.any() else np.zeros(1, np.int64)
 

@@ -77,7 +77,7 @@ def train(
     """`previous` is a fit to the same columns, from whose optimum to start."""
     progress.report("Fitting", 0, 1)
     if may_resume:
-        announce_minutes(*features.shape, plan.task, plan.n_jobs)
+        announce_minutes(len(features), features.shape[1], plan.task, plan.n_jobs)
     columns = choose_columns(features, targets, encoding.nominal, plan)
     transforms, log_features = choose_logs(features, targets, columns, encoding, plan)
     points = transforms.points(features, plan.n_jobs)
@@ -101,7 +101,8 @@ def train(
         same_scales = ((old.transforms.floors > 0) == (transforms.floors > 0)).all()
         resume = may_resume and same_scales and 0.5 <= len(targets) / previous[1].searched_rows <= 2
     weights = np.ones(len(space.order)) if plan.weights is None else plan.weights
-    bandwidth, history, index = plan.bandwidth or 1.0, [], None
+    bandwidth, index = plan.bandwidth or 1.0, None
+    history: list[float] = []
     searched = _varying(rows, space, encoding) & (weights[space.order] > 0)
     if searched.any() and not (plan.bandwidth and plan.weights is not None):
         own = space.subset(searched)

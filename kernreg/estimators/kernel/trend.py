@@ -216,7 +216,7 @@ def _choose_terms(rows: Rows, nominal: np.ndarray, jumps: Jumps, n_jobs: int | N
 
 def _bends(terms: Terms, jumps: Jumps) -> tuple[np.ndarray, np.ndarray]:
     """How far each inner knot lies off its neighbours' line: terms and factors, both (k, 3)."""
-    starts, numeric = terms.starts, np.flatnonzero(~terms.nominal)
+    starts, numeric = terms.starts, np.flatnonzero(~terms.nominal).tolist()
     inner = [
         knot
         for p in numeric

@@ -83,3 +83,22 @@ def test_a_fit_that_will_take_minutes_says_so(monkeypatch):
     monkeypatch.setattr(settings, "_CELLS_PER_SECOND", 5)
     with pytest.warns(DataWarning, match="fitting 100 rows of 2 features may take 3 minutes"):
         KernelRegressor(n_jobs=1).fit(*wide_table(100, 2, lambda x: x[0]))
+
+
+@pytest.mark.parametrize("kernel", ["exponential_quadratic", "hyperbola_quadratic", "uniform"])
+@pytest.mark.parametrize("rows", [2, 9, 900])
+def test_awkward_wide_tables_are_fitted_and_updated(kernel, rows):
+    X, y = wide_table(rows, 30, lambda x: x[5] * x[6])
+    X[:, 0], X[:, 1], X[::2, 2], X[:, 3], X[0, 4] = np.nan, 7, np.nan, np.arange(rows) % 20, -1e12
+    for targets in (y, np.full(rows, 4.0)):
+        model = KernelRegressor(kernel, nominal=[3], random_state=0).fit(X, targets)
+        estimates = model.update(X[:1] + 0.5, targets[:1]).predict(X)
+        assert np.abs(estimates - targets).mean() <= 1e-9 + 0.8 * np.ptp(targets)
+
+
+def test_an_update_brings_back_a_feature_that_the_first_rows_did_not_vary_enough():
+    X, y = wide_table(2000, 30, lambda x: x[5] * x[6] * (2 + 2 * x[7]))
+    first = np.abs(X[:, 7]) < 0.6
+    X[first, 7], y[first] = X[first, 7] / 1e3, (y - 2 * X[:, 5] * X[:, 6] * X[:, 7])[first]
+    model = KernelRegressor(random_state=0).fit(X[first], y[first])
+    assert model.weights_[7] == 0 < model.update(X[~first], y[~first]).weights_[7]

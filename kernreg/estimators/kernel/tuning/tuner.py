@@ -44,7 +44,7 @@ class Tuned(NamedTuple):
     weights: np.ndarray
     bandwidth: float
     history: list[float]
-    index: Index | None
+    row_index: Index | None
 
 
 class Tuner:
@@ -83,10 +83,11 @@ class Tuner:
     def resume(self, previous: np.ndarray) -> Tuned:
         """From the last optimum only."""
         self._theta = previous
-        narrow = len(previous) <= _NARROW and self._size <= _MAX_SEARCHED_ROWS
-        stage = self._stage(self._size, (previous > 0) | narrow | (not previous.any()), self._given)
+        large = self._size > _MAX_SEARCHED_ROWS
+        every = (len(previous) <= _NARROW and not large) or self._given is not None
+        stage = self._stage(self._size, (previous > 0) | (every or not previous.any()), self._given)
         self._accept(stage, stage.refine(self._genes(stage), steps=6))
-        return self._finish(stage, keep_index=self._size > _MAX_SEARCHED_ROWS)
+        return self._finish(stage if large else self._widen(stage))
 
     def _sizes(self) -> list[int]:
         """The distinct rows of each stage. The first of two may have all, with fewer left out."""
@@ -217,7 +218,7 @@ class Tuner:
                 break
         return stage
 
-    def _finish(self, stage: Stage, keep_index: bool = False) -> Tuned:
+    def _finish(self, stage: Stage) -> Tuned:
         given = None if stage.genome.given is None else self._spread_out(stage, stage.genome.given)
         if self._as_gaussian:
             self._as_gaussian = False
@@ -229,8 +230,7 @@ class Tuner:
             self._accept(stage, descend(objective, start, *bounds, steps=2, gain=1e-3, jumps=False))
         largest = self._theta.max()
         weights = self._theta / largest if given is None else given
-        reusable = keep_index or self._size > _MAX_SEARCHED_ROWS
-        index = stage.gradient_pass.index if reusable else None
+        index = stage.gradient_pass.index if self._size > _MAX_SEARCHED_ROWS else None
         return Tuned(weights, float(largest**-0.5), self._history, index)
 
     def _stage(
