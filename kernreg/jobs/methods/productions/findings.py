@@ -109,6 +109,6 @@ def _describe(
         value = records.columns[name][i] if name in records.columns else np.nan
         if np.isnan(value):
             return None
-        return records.texts[value] if records.is_label(name) else category_text(float(value))
+        return records.texts[int(value)] if records.is_label(name) else category_text(float(value))
 
     return model.layout.describe(text, similar)

@@ -5,7 +5,7 @@ each group, its body, lives in arrays that successive models share. The newest m
 to them, and it moves a body to a free row before changing it.
 """
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -137,16 +137,16 @@ class GroupStore:
         groups[:, t.BODY] = np.arange(n)
         families = np.flatnonzero(groups[:, t.FAMILY] == -1)
         members, labelled = groups[groups[:, t.FAMILY] != -1], parts[parts[:, t.FAMILY] != -1]
-        links = [
+        links: list[tuple[Any, Any]] = [
             (members[:, t.FAMILY], families),
             (members[:, t.PER_LABEL + t.PART :: 4], range(n_parts)),
             (labelled[:, t.FAMILY], families),
             (labelled[:, t.WHICH_LABEL], range(int(settings[t.N_LABELS]))),
             (totals[t.LARGEST_FAMILY], [-1, *families]),
-            (totals[t.N_GROUPS], [min(n, MAX_GROUPS)]),
+            (totals[t.N_GROUPS], [n] if n <= MAX_GROUPS else []),
             (totals[t.N_PARTS], [n_parts]),
         ]
-        if totals[t.N_GROUPS] != n or not all(np.isin(a, valid).all() for a, valid in links):
+        if not all(np.isin(a, valid).all() for a, valid in links):
             raise ValueError("the groups of like jobs refer to rows that are not stored")
         if np.isnan(groups[:, [t.KEY, t.PER_LABEL]]).any() or np.isnan(parts[:, t.KEY]).any():
             raise ValueError("a group of like jobs has no key")

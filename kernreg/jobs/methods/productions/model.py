@@ -158,12 +158,12 @@ class ProductionModel:
         self, records: Records, values: np.ndarray, outcomes: np.ndarray, requests: np.ndarray
     ) -> tuple[Self, np.ndarray]:
         options, n = self.options, len(records)
-        matrix, serial, *times, by_submit, known = records.shared(
+        matrix, serial, submit, start, end, by_submit, known = records.shared(
             self.layout, lambda: _timeline(records, self.layout, options.every)
         )
         evidence = read_only(values), read_only(outcomes, np.int32)
         limits = read_only(records.limits(options.target))
-        jobs = loop.Jobs(matrix, serial, *times, limits, *evidence, by_submit, known)
+        jobs = loop.Jobs(matrix, serial, submit, start, end, limits, *evidence, by_submit, known)
         out = loop.Outputs(
             correction=np.zeros(n),
             request=requests,
