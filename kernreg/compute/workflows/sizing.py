@@ -23,8 +23,9 @@ from kernreg.compute.workflows.runs import longest_runtime
 from kernreg.compute.workflows.trend import EVIDENCE, RELEVANCE, SHIFT, weigh_runs
 
 # The terms of a forecast, as a vector. SHARED: costly tasks get more of the risk than cheap ones.
-# CAPPED: no request exceeds the preset.
-RISK, WORK_RISK, SHARED, CAPPED = range(4)
+# CAPPED: no request exceeds the preset. The spreads, in logs, are that of a process before any
+# result, and that of what tasks need beyond all finished ones when they outlast them.
+RISK, WORK_RISK, CAPPED, SHARED, PRIOR_SPREAD, LATE_SPREAD = range(6)
 # What shaped a request, as bits.
 FEW_RESULTS, BEYOND, OUTLASTED, AT_PRESET, AFTER_KILL = (1 << bit for bit in range(5))
 
@@ -38,13 +39,13 @@ N_BINS = _MAX_BINS_BELOW + _BINS_ABOVE
 
 _HEADROOM = 0.005
 # The spread is the mean excess of the top 30%, or of the top 5 results, with a prior of one result.
-_TOP_SHARE, _TOP_RESULTS, _PRIOR_SPREAD = 0.3, 5.0, 0.07
+_TOP_SHARE, _TOP_RESULTS = 0.3, 5.0
 _SMOOTHING = 0.1  # in spreads
 _SURPRISES = 0.7  # results' worth of weight in the tails
 # A fifth of the surprises have a far wider spread, though not in a process that shows no scatter.
 _WILD_SHARE, _WILD_SPREADS, _MAX_WILD_SPREAD = 0.2, 8.0, 1.0
 # Most of the tasks that outlast all finished ones need more than any of those did.
-_OUTLASTING_SHARE, _OUTLASTING_SPREAD, _SPREAD_PER_LOG_TIME = 0.7, 0.4, 0.6
+_OUTLASTING_SHARE, _SPREAD_PER_LOG_TIME = 0.7, 0.6
 _CAUTION = 0.6  # the share of the risk that is taken until calibration has shown more to be safe
 # A task's risk is a fixed part and a part in proportion to its cost, which average to the whole.
 _FIXED_RISK, _MAX_RISK_FACTOR, _MAX_RISK = 0.35, 10.0, 0.3
@@ -91,10 +92,11 @@ def size_task(
         cost += table[RELEVANCE, j] / support * runs[j, run.WEIGHT] / runs[j, run.TASKS]
         floor += runs[j, run.KILL] * math.exp(table[SHIFT, j] + rise) if runs[j, run.KILL] else 0.0
     excess = _highest(shares[0], at_top, min(max(_TOP_SHARE, _TOP_RESULTS / support), 1.0))[1]
-    spread = (_PRIOR_SPREAD + (support - 1) * excess) / support + error / 2
+    spread = (terms[PRIOR_SPREAD] + (support - 1) * excess) / support + error / 2
     outlasting, overtime = _outlasting(starts, now, longest_runtime(runs))
     unseen = _OUTLASTING_SHARE * outlasting / (outlasting + evidence)
-    _to_survival(shares, at_top, support, spread, unseen, overtime)
+    late_spread = terms[LATE_SPREAD] + _SPREAD_PER_LOG_TIME * overtime
+    _to_survival(shares, at_top, support, spread, unseen, late_spread)
 
     risk = min(terms[RISK], terms[WORK_RISK])
     factor = 1.0
@@ -174,14 +176,19 @@ def _outlasting(starts: np.ndarray, now: float, longest: float) -> tuple[float, 
 
 @inner
 def _to_survival(
-    shares: np.ndarray, at_top: int, support: float, spread: float, unseen: float, overtime: float
+    shares: np.ndarray,
+    at_top: int,
+    support: float,
+    spread: float,
+    unseen: float,
+    late_spread: float,
 ) -> None:
     """Turn each row of the histogram into the share that needs more than each bin."""
     surprise = _SURPRISES / (support + _SURPRISES)
     near_decay = math.exp(-_STEP / (_SMOOTHING * spread * support**-0.2))
     far_decay = math.exp(-_STEP / spread)
     wild_decay = math.exp(-_STEP / max(min(_WILD_SPREADS * spread, _MAX_WILD_SPREAD), spread))
-    late_decay = math.exp(-_STEP / (_OUTLASTING_SPREAD + _SPREAD_PER_LOG_TIME * overtime))
+    late_decay = math.exp(-_STEP / late_spread)
     for row in range(2):
         above, near, far, wild, late = 1.0, 0.0, 0.0, 0.0, unseen
         for i in range(at_top + _BINS_ABOVE):

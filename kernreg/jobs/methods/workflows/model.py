@@ -32,6 +32,8 @@ from kernreg.jobs.records import Records
 from kernreg.jobs.schema import LIMITS
 
 _EVENTS_PER_BATCH = 20_000  # Ctrl-C is seen between kernel calls
+# The terms SHARED, PRIOR_SPREAD and LATE_SPREAD. Times scatter more than peaks do.
+_MEMORY_TERMS, _TIME_TERMS = (True, 0.07, 0.4), (False, 0.15, 1.0)
 _RULES = {
     sizing.FEW_RESULTS: f"fewer than {sizing.MIN_RESULTS} tasks of this process have ended",
     sizing.BEYOND: "the input is larger than any so far, so the request and its margin grow",
@@ -72,10 +74,10 @@ class WorkflowModel:
         """Live through the `arrived` records in time order, and note their requests there."""
         arrived = arrived | (not self.runs)  # A model is made only once there is a result.
         model, rows = self._on(records), np.flatnonzero(arrived)
-        evidence = [column[rows] for column in records.evidence(self.options.target)]
+        values, outcomes = (column[rows] for column in records.evidence(self.options.target))
         waiting = records.take(np.flatnonzero(~arrived & np.isinf(records["end"])))
         new = records if arrived.all() else records.take(rows)
-        learnt, made, asked = model._learn(new, *evidence, model._running_in(waiting))
+        learnt, made, asked = model._learn(new, values, outcomes, model._running_in(waiting))
         records[f"{self.options.target}_request"][rows] = asked
         forecasts = np.full((len(records), FORECAST_COLUMNS), np.nan)
         forecasts[rows] = made
@@ -102,7 +104,7 @@ class WorkflowModel:
         _, bits, fit = self._forecast(job, None)
         name = self.inputs.of_jobs(job, self.labels)[1][0]
         runs = self.runs.get(name, np.empty((0, run.FEATURES)))
-        features = {}
+        features: dict[str, dict[str, float] | None] = {}
         if len(runs) and not bits & sizing.FEW_RESULTS:
             for f, feature in self._known_features(runs):
                 seen = runs[:, run.FEATURES + f]
@@ -118,7 +120,7 @@ class WorkflowModel:
             "runs": len(runs),
             "tasks": int(runs[:, run.TASKS].sum()),
             "trend": {name: trend for name, trend in features.items() if trend},
-            "inputs": [self.inputs.process, *features],
+            "inputs": [self.inputs.process, *features, "attempt", "retry_reason"],
             "rules": [words for bit, words in _RULES.items() if bits & bit],
         }
 
@@ -263,7 +265,8 @@ class WorkflowModel:
         options, scratch = self.options, sweep.scratch_for(len(self.nominal))
         scale = (risk or options.risk) / options.risk
         work_risk = options.work_risk * scale if options.work_risk < 1 else 1.0
-        terms = np.array([options.risk * scale, work_risk, options.target == "memory", options.cap])
+        by_target = _MEMORY_TERMS if options.target == "memory" else _TIME_TERMS
+        terms = np.array([options.risk * scale, work_risk, options.cap, *by_target])
         forecasts, bits = np.full((len(tasks) + 1, FORECAST_COLUMNS), np.nan), 0
         fixed = tasks, process_of, tuple(processes), self.nominal, terms, calibration, scratch
         for first, last in spans(len(events), _EVENTS_PER_BATCH):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from kernreg.common.errors import warn
 from kernreg.common.text import counted
 from kernreg.compute.workflows.sizing import MAX_RUNNING_TIME, MIN_RESULTS
 from kernreg.jobs.applying import NO_POLICY
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 _RECENT_TASKS = 60  # with distinct features
 
-Risks = Mapping[str, float | None]
+Risks = Mapping[str, Any]  # the keywords `risk` and `memory_risk` of `predict`
 
 
 def processes(predictor: "JobPredictor") -> pd.DataFrame:
@@ -49,6 +50,8 @@ def with_formulas(
     """
     policy, jobs_by_name = predictor.policy or NO_POLICY, Counter(r.name for r in requests)
     tasks = cache(lambda: dict(iter(predictor.records().groupby("name"))))
+    if predictor.method_ == "workflow" and not any(map(predictor.weights, predictor.targets_)):
+        warn("the history has no input sizes, so these requests replace any formula in size")
     for request, (_, row) in zip(requests, jobs.iterrows(), strict=True):
         job = row.dropna().drop("attempt", errors="ignore").to_dict()
         follows = predictor.method_ == "workflow" and jobs_by_name[request.name] == 1
