@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-dirac test-htcondor test-slurm lint bench
+.PHONY: demo test test-dirac test-htcondor test-slurm test-workflows lint bench
 
 demo: .venv/has-plot
 	$(BIN)/kernreg demo
@@ -32,6 +32,19 @@ test-htcondor: .venv/has-dev .venv/htcondor/bin/condor_submit
 # Needs Debian or Ubuntu, and root or sudo: it installs Slurm, and runs it in namespaces of its own.
 test-slurm: .venv/has-dev
 	tests/slurm/run $(BIN)/pytest -q -p no:cacheprovider
+
+# Snakemake gets an environment of its own. Groovy comes from conda-forge, so this needs micromamba.
+test-workflows: .venv/has-dev .venv/snakemake/bin/snakemake .venv/groovy/bin/groovy
+	JAVA_HOME=$(CURDIR)/.venv/groovy/lib/jvm \
+	PATH="$$PATH:$(CURDIR)/.venv/snakemake/bin:$(CURDIR)/.venv/groovy/libexec/groovy/bin" \
+		$(BIN)/pytest -q tests/schedulers/workflows
+
+.venv/snakemake/bin/snakemake: | $(BIN)/python
+	$(BIN)/python -m venv .venv/snakemake
+	.venv/snakemake/bin/python -m pip install --quiet 'snakemake>=9,<10'
+
+.venv/groovy/bin/groovy: | $(BIN)/python
+	micromamba create -y -q -p $(CURDIR)/.venv/groovy -c conda-forge 'groovy=4' 'openjdk=17'
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
