@@ -4,11 +4,15 @@ Kernels are serial and release the GIL; threads live for one call. Numba's own p
 abort when two host threads use them, or in a forked child, and a lasting pool dies in a fork.
 """
 
+import math
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import cache
 from numbers import Integral
+from pathlib import Path
 from typing import Any, TypeVar
 
 from kernreg.common import progress
@@ -30,22 +34,51 @@ def one_thread() -> Iterator[None]:
         _confined.reset(token)
 
 
-def check_n_jobs(n_jobs: int | None) -> None:
-    """Raise `InputError` unless `n_jobs` is None or a whole number other than 0."""
+def check_n_jobs(n_jobs: int | None) -> int | None:
+    """None, or a whole number other than 0."""
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise InputError(f"n_jobs must be None or a whole number other than 0, not {n_jobs!r}")
+    return n_jobs
 
 
 def usable_cores(n_jobs: int | None = None) -> int:
-    """Threads for `n_jobs`: None or -1 is all that affinity and quota allow, -2 all but one."""
+    """Threads for `n_jobs`: None or -1 is every core that we may use, -2 all but one."""
     check_n_jobs(n_jobs)
     if _confined.get():
         return 1
     if n_jobs is not None and n_jobs > 0:
         return int(n_jobs)
-    from joblib import cpu_count  # a tenth of a second, which work on one thread never pays
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = min(allowed or 1, cpu_quota() or math.inf)
+    return max(1, int(cores) + 1 + (n_jobs or -1))
 
-    return max(1, int(cpu_count()) + 1 + (n_jobs or -1))
+
+@cache
+def cpu_quota(
+    root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
+) -> int | None:
+    """The tightest CPU quota, in cores, of this process's control group and its ancestors.
+
+    joblib's count misses a nested quota, such as a batch slot's, and importing it loads NumPy.
+    """
+    groups = [Path("/")]
+    with suppress(OSError):
+        for line in membership.read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if not controllers or "cpu" in controllers.split(","):
+                groups += [Path(group), *Path(group).parents]
+    quotas = []
+    for group_path in groups:
+        version_2, version_1 = (base / str(group_path).lstrip("/") for base in (root, root / "cpu"))
+        for files in (
+            [version_2 / "cpu.max"],
+            [version_1 / "cpu.cfs_quota_us", version_1 / "cpu.cfs_period_us"],
+        ):
+            with suppress(OSError, ValueError):  # no such file, or "max"
+                quota, period = map(int, " ".join(file.read_text() for file in files).split())
+                if quota > 0:
+                    quotas.append(math.ceil(quota / period))
+    return min(quotas, default=None)
 
 
 def spans(count: int, size: int) -> list[tuple[int, int]]:

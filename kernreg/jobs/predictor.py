@@ -36,12 +36,6 @@ from kernreg.jobs.store import Observed
 from kernreg.jobs.table import as_job_table, is_one_job, is_synthetic
 from kernreg.jobs.values import read_time
 
-
-def _checked_n_jobs(n_jobs: int | None) -> int | None:
-    check_n_jobs(n_jobs)
-    return n_jobs
-
-
 _CHECKS: dict[str, Callable[[Any], Any]] = {
     "method": lambda method: check_choice(method, "method", METHODS),
     "targets": lambda targets: None if targets is None else check_targets(targets),
@@ -54,7 +48,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "groups": lambda names: check_inputs(names, "groups"),
     "work_risk": check_work_risk,
     "policy": as_policy,
-    "n_jobs": _checked_n_jobs,
+    "n_jobs": check_n_jobs,
 }
 # What has been learnt holds whatever these are.
 _CHANGEABLE = ("search", "random_state", "n_jobs", "policy")

@@ -13,6 +13,7 @@ import pytest
 from hosting import ROOT, in_a_fresh_process, run
 
 import kernreg
+from kernreg.compute import threads
 
 
 def host_state():
@@ -93,8 +94,30 @@ def test_no_thread_is_started_on_one_core_or_under_a_quota_of_one():
     assert threads_started() == 0
     assert threads_started(n_jobs=2) > 0
     os.sched_setaffinity(0, allowed)
-    os.environ["LOKY_MAX_CPU_COUNT"] = "1"  # joblib takes the lowest of this and the quota
+    threads.cpu_quota = lambda: 1
     assert threads_started() == 0
+
+
+@pytest.mark.parametrize(
+    ("membership", "limits", "cores"),
+    [
+        ("0::/", {"cpu.max": "max 100000"}, None),
+        ("0::/", {"cpu.max": "150000 100000"}, 2),
+        ("0::/job/step", {"job/cpu.max": "300000 100000", "job/step/cpu.max": "max 100000"}, 3),
+        ("0::/hidden/by/the/container", {"cpu.max": "20000 100000"}, 1),
+        (
+            "3:cpu,cpuacct:/j",
+            {"cpu/j/cpu.cfs_quota_us": "400", "cpu/j/cpu.cfs_period_us": "100"},
+            4,
+        ),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None),
+    ],
+)
+def test_the_quota_of_either_cgroup_version_is_read(membership, limits, cores, tmp_path):
+    for name, text in (limits | {"membership": membership}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert threads.cpu_quota(tmp_path, tmp_path / "membership") == cores
 
 
 def libraries_loaded_by(*arguments):
