@@ -36,7 +36,7 @@ from kernreg.formats.logs.job_columns import (
 from kernreg.jobs.schema import names_jobs
 from kernreg.jobs.table import as_job_table, has_values
 
-BATCH_ROWS = 2**20  # a row group as Arrow writes it by default
+BATCH_ROWS = 2**19  # with twice as many, a fit takes over 2 GB
 
 PartReader = Callable[[], Iterator[pd.DataFrame]]
 

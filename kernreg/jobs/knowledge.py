@@ -195,6 +195,7 @@ class Knowledge:
             if name in self.models or (records.evidence(name)[1] != NO_EVIDENCE).any()
         }
         cores = usable_cores(self.setup.n_jobs) if arrived.sum() >= _MIN_JOBS_FOR_THREADS else 1
+        cores = 1 if self.method == "kernel" else cores  # its regressors share out the cores evenly
         updates = _side_by_side([partial(m.update, records, arrived) for m in old.values()], cores)
         return {name: model for name, (model, _) in zip(old, updates, strict=True)}
 

@@ -20,10 +20,11 @@ from kernreg.jobs.methods.protocol import Options
 if TYPE_CHECKING:
     from kernreg.estimators.kernel.regressor import KernelRegressor
 
-FIRST_WINDOW, MAX_WINDOW = 8192, 2**19
-_FIRST_SEARCH, _MAX_UNSEARCHED = 32, 2**19
+FIRST_WINDOW, MAX_WINDOW = 8192, 2**18
+_FIRST_SEARCH, _LARGE, _MAX_UNSEARCHED = 32, 2**17, 2**20
 _MIN_UNFITTED, _MAX_HELD_OUT = 8, 4000
 _MIN_GAIN = 0.003  # in RMSE, for which the kernel is used, or a window four times as long
+_TOLERANCE = 0.01  # of the errors' range: a bound, which the estimates stay far within
 _SETTLING = 512
 _MAX_ERROR = 5.0  # levels; a blow-up is no curve
 _CHOICES = ("bandwidth", "weights", "leave_out", "trend", "log_features")
@@ -98,12 +99,13 @@ class KernelCorrection:
         if self.results >= self.next_search:
             if self.results <= _SETTLING:  # the first errors are those of a line that still moved
                 rows = rows[len(rows) // 4 :]
-            later = min(4 * self.results, self.results + _MAX_UNSEARCHED)
+            later = 4 * self.results if self.results < _LARGE else self.results + _MAX_UNSEARCHED
             kernel = replace(self._searched(rows), next_search=later)
         if kernel.regressor is None:
             return replace(kernel, blocks=(rows,), next_fit=kernel.next_search)
         regressor = kernel._fit(rows, kernel.used, _choices(kernel.regressor))
-        next_fit = min(self.results + max(len(rows) // 2, _MIN_UNFITTED), kernel.next_search)
+        unfitted = len(rows) if len(rows) >= _LARGE else max(len(rows) // 2, _MIN_UNFITTED)
+        next_fit = min(self.results + unfitted, kernel.next_search)
         return replace(kernel, blocks=(rows,), regressor=regressor, next_fit=next_fit)
 
     def _searched(self, rows: np.ndarray) -> Self:
@@ -148,6 +150,7 @@ class KernelCorrection:
         model = KernelRegressor(
             nominal=[i for i, j in enumerate(used) if self._is_label(j)],
             log_target=False,
+            tol=_TOLERANCE,
             random_state=self.options.random_state,
             n_jobs=self.options.n_jobs,
             **choices,

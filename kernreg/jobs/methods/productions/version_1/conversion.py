@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from kernreg.compute.productions import tables as t
 from kernreg.compute.productions.learning import report_all
@@ -23,9 +24,12 @@ from kernreg.jobs.methods.productions.layout import (
 from kernreg.jobs.methods.productions.model import ProductionModel
 from kernreg.jobs.methods.productions.version_1 import stored as v1
 from kernreg.jobs.methods.protocol import Options
+from kernreg.jobs.records import Records
 
 
-def converted(stored: v1.Stored, options: Options, calibration: np.ndarray) -> ProductionModel:
+def converted(
+    stored: v1.Stored, options: Options, calibration: np.ndarray, records: Records
+) -> ProductionModel:
     """A model that goes on from what this one knew."""
     groups = PRODUCTION_GROUPS if stored.ladder == "production" else BATCH_GROUPS
     layout = Layout(groups, stored.features, stored.run_conditions)
@@ -38,8 +42,9 @@ def converted(stored: v1.Stored, options: Options, calibration: np.ndarray) -> P
     rows = add_groups(store.arrays, np.ascontiguousarray(matrix.T))
     per_event = options.target != "memory" and "events" in stored.features
     events = stored.features.index("events") if per_event else None
-    for old, g in zip(tightest, rows, strict=True):
-        _fill(store.tables, g, stored, old, events)
+    usual = {} if per_event or options.target != "runtime" else _mean_events(stored, records)
+    for (old, job), g in zip(tightest.items(), rows, strict=True):
+        _fill(store.tables, g, stored, old, events, usual.get(tuple(map(job.get, stored.columns))))
     tables = store.tables
     families = np.flatnonzero(store.groups[:, t.FAMILY] < 0)
     tables.totals[t.LARGEST_FAMILY] = max(
@@ -66,7 +71,16 @@ def _tightest(stored: v1.Stored) -> dict[int, dict[str, str | None]]:
     return {row: found[row] for row in by_age[-MAX_GROUPS // 2 + 1 :]}
 
 
-def _fill(m: Tables, g: int, stored: v1.Stored, old: int, events: int | None) -> None:
+def _mean_events(stored: v1.Stored, records: Records) -> dict[tuple, float]:
+    """By the labels of the tightest level, for `mle`, whose groups did not follow events."""
+    means = pd.Series(records["events"]).groupby([records[n] for n in stored.columns]).mean()
+    return {tuple(records.texts[c] for c in key): mean for key, mean in means[means > 0].items()}
+
+
+def _fill(
+    m: Tables, g: int, stored: v1.Stored, old: int, events: int | None, usual: float | None
+) -> None:
+    """Fill group `g` from an old one. `events` is a feature's position; `usual` is a mean."""
     row, tallies = m.groups[g], stored.tallies[old]
     family, body = m.groups[int(row[t.FAMILY])], int(row[t.BODY])
     moments, model, jobs = m.moments[body], m.models[body], tallies[v1.ROWS]
@@ -89,6 +103,11 @@ def _fill(m: Tables, g: int, stored: v1.Stored, old: int, events: int | None) ->
             model[SLOPE, events] -= row[t.COST]
             _scale(moments, model, 1 / means[events])
             m.watches[body] = 0
+    elif usual:
+        family[t.MEAN_EVENTS] = row[t.MEAN_EVENTS] = usual
+        row[t.COST] /= usual
+        _scale(moments, model, 1 / usual)
+        m.watches[body] = 0
 
     row[t.LARGEST] = tallies[v1.LARGEST] * row[t.COST] / means[-1]
     errors, sizes = stored.errors[old].copy(), v1.error_at(np.arange(v1.BINS + 1))

@@ -34,12 +34,13 @@ class Version1Model:
         self._state, self._stored = state, v1.Stored(state["learner"])
         self._rows = {key: row for row, key in enumerate(self._stored.keys)}
         self._floors, self._running = _kills(records, options.target), _running(records)
+        self._records = records
         self.columns = (*self._stored.columns, *self._stored.features)
 
     @cached_property
     def current(self) -> ProductionModel:
         """What it knows, as a model of today."""
-        return converted(self._stored, self.options, self.calibration)
+        return converted(self._stored, self.options, self.calibration, self._records)
 
     def update(self, records: Records, arrived: np.ndarray) -> tuple[ProductionModel, np.ndarray]:
         """See `TargetModel`, as for the next five."""
