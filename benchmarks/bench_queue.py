@@ -45,7 +45,9 @@ def load(folder, name):
 @pytest.mark.parametrize("name", CHOSEN_ON + HELD_OUT)
 def test_queue(benchmark, real_data, name):
     jobs, size = load(real_data, name), MIRA_CORES if name == "alcf-mira" else None
-    result = best_of(benchmark, lambda: replay(jobs, queue=True, processors=size), 1, warm=False)
+    result = best_of(
+        benchmark, lambda: replay(jobs, queue=True, processors=size, search=False), 1, warm=False
+    )
     workload, run = Workload.of(result.jobs, size), result.methods["history"]
 
     def slowdown(limits):
@@ -59,7 +61,10 @@ def test_queue(benchmark, real_data, name):
 @pytest.mark.parametrize("name", ADVISED)
 def test_advice(benchmark, real_data, name):
     jobs = load(real_data, name).dropna(subset="end")
-    best_of(benchmark, lambda: usage(jobs), 1, warm=False)
+    benchmark.extra_info.update(best_of(benchmark, lambda: follow_advice(jobs), 1, warm=False))
+
+
+def follow_advice(jobs):
     script, later = ["user", "name", "cpus"], []
     for date in jobs["end"].quantile([0.3, 0.5, 0.7, 0.9]):
         advice = usage(jobs, until=date).advice
@@ -70,12 +75,13 @@ def test_advice(benchmark, real_data, name):
     later = pd.concat(later, ignore_index=True)
     lowered = later[later["suggested_time"] < later["asked_time"]]
     killed = lowered[lowered["runtime"] > lowered["suggested_time"]]
-    benchmark.extra_info.update(
-        lowered=len(lowered) / len(later),
-        size=(lowered["suggested_time"] / lowered["asked_time"]).median(),
-        killed=len(killed) / max(len(lowered), 1),
-        work=(killed["runtime"] * killed["cpus"]).sum() / (later["runtime"] * later["cpus"]).sum(),
-    )
+    work = (killed["runtime"] * killed["cpus"]).sum() / (later["runtime"] * later["cpus"]).sum()
+    return {
+        "lowered": len(lowered) / len(later),
+        "size": (lowered["suggested_time"] / lowered["asked_time"]).median(),
+        "killed": len(killed) / max(len(lowered), 1),
+        "work": work,
+    }
 
 
 def table(results):
@@ -96,8 +102,10 @@ def _points(results):
     return (
         "Which point to plan with: mean bounded slowdown over that of the user's last two jobs, "
         "backfilling shortest first, with limits raised by 1, 5, 15, 30, 60 minutes and so on. The "
-        "plan was chosen on the first four logs, and the means are geometric. A single run is "
-        "chaotic, so only the means tell.",
+        "harmonic mean was chosen on the first four logs. Halving it helps there too, but was "
+        "adopted with the other three in view. The means are geometric. A single run is "
+        "chaotic, so only the means tell. The replays use the default weights, without the search, "
+        "and those were tuned with all these logs in view.",
         markdown_table(["", *CHOSEN_ON, *HELD_OUT, "first four", "other three", "all"], rows),
     )
 
