@@ -11,7 +11,7 @@ from benchmarks.harness import duration, markdown_table, times
 from benchmarks.service_host import HISTORY, SAVE_EVERY, Client, batch_log, hosted, post, question
 
 PATHS = ("/empty", "/v1/request")
-SECONDS = 6.0
+SECONDS = 5.0
 PAUSE = 0.001  # between requests while the service learns, which leaves it a core to do so
 # Jobs in each post, and how many posts are at hand.
 LEARNING = {"one job a post": (1, 20_000), "1,000 jobs a post": (1000, 200)}
