@@ -196,8 +196,8 @@ def test_a_partitions_limits_are_not_got_round(site):
     move = "scontrol", "update", f"JobId={moved}", "Partition=short"
     assert "time limit is invalid" in run(*move, user=USER, check=False).stderr
     assert show(moved, "Partition") == "main"
-    run(*move, "TimeLimit=10", user=USER)
-    assert limits(moved) == ("10:00", "1000M")
+    run(*move, "TimeLimit=10", "MinMemoryNode=400", user=USER)
+    assert limits(moved) == ("10:00", "400M")
     wider = site.held()
     run("scontrol", "update", f"JobId={wider}", "NumTasks=2", user=USER)
     assert limits(wider) == OWN
