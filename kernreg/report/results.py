@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +9,7 @@ import pandas as pd
 
 from kernreg.common.display import Quantity
 from kernreg.common.errors import InputError
+from kernreg.common.lazy import cached_property
 from kernreg.common.text import in_words
 from kernreg.jobs.evaluation.replay import Replay
 from kernreg.jobs.schema import LIMITS

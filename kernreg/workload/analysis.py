@@ -190,7 +190,8 @@ def _group_columns(jobs: pd.DataFrame, by: str | Sequence[str] | None) -> pd.Dat
     if years.notna().any():
         columns.setdefault("year", ("year", years))
     if by is None:
-        usual = [columns[key] for key in ("jobtype", "year") if is_lhcb(jobs) and key in columns]
+        typed = is_lhcb(jobs) or has_values(jobs, "job_type")
+        usual = [columns[key] for key in ("jobtype", "year") if typed and key in columns]
         return pd.DataFrame({n: c for n, c in usual if c.notna().any()}, index=jobs.index)
     keys = pd.DataFrame(index=jobs.index)
     for wanted in [by] if isinstance(by, str) else by:

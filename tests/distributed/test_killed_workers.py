@@ -47,7 +47,7 @@ def test_a_search_outlives_the_worker_that_was_sent_its_rows(client, monkeypatch
     def deadly(self, weights, bandwidths):
         batches.append(len(bandwidths))
         if len(batches) == 3:
-            (holders,) = client.who_has(self._parcels).values()
+            (holders,) = client.who_has(self._chunks).values()
             killed.append(processes[holders[0]])
             os.kill(killed[0], signal.SIGKILL)
         return score(self, weights, bandwidths)

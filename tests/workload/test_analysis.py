@@ -86,14 +86,14 @@ def test_groups_by_any_column_with_unknown_values_and_a_bound():
     )
     whole = analyze(jobs, "site")
     assert [(g.name, g.targets["runtime"].gaussian.mean) for g in whole.groups] == [
-        ("Site=a", 20),
-        ("Site=b", 5),
-        ("Site=c", 4),
-        ("Site=unknown", 7),
+        ("site=a", 20),
+        ("site=b", 5),
+        ("site=c", 4),
+        ("site=unknown", 7),
     ]
     assert (whole.unsuccessful, whole.without_value, whole.synthetic) == (1, {"runtime": 1}, False)
     largest = analyze(jobs, "site", max_groups=2)
-    assert ([g.name for g in largest.groups], largest.omitted_groups) == (["Site=a", "Site=c"], 2)
+    assert ([g.name for g in largest.groups], largest.omitted_groups) == (["site=a", "site=c"], 2)
     for options, message in (({"by": "year"}, "cannot group"), ({"targets": "memory"}, "runtime")):
         with pytest.raises(ValueError, match=message):
             analyze(jobs, **options)

@@ -3,12 +3,12 @@
 DIRAC loads an agent from a module that has the name of its class.
 """
 
-from functools import cached_property
 from typing import Any
 
 from LHCbDIRAC.BookkeepingSystem.Client.BookkeepingClient import BookkeepingClient
 from LHCbDIRAC.TransformationSystem.Agent.WorkflowTaskAgent import WorkflowTaskAgent
 
+from kernreg.common.lazy import cached_property
 from kernreg.schedulers.dirac.sizing import TaskSizer
 from kernreg.schedulers.dirac.task_manager import SizingTaskManager
 

@@ -1,10 +1,11 @@
 """One stage of the search: fixed rows and features, with what is minimised on them."""
 
 import math
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
+from kernreg.common.lazy import cached_property
 from kernreg.compute.kernel.gradient_pass import GradientPass
 from kernreg.compute.kernel.kernels import GAUSSIAN
 from kernreg.estimators.kernel.tuning.genes import Genome

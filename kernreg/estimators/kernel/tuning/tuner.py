@@ -6,12 +6,13 @@ Of a wide table only the likely features are searched, and the gradient names an
 """
 
 import math
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from kernreg.common import progress
+from kernreg.common.lazy import cached_property
 from kernreg.common.units import ceil_div
 from kernreg.compute.kernel.blocks import Space
 from kernreg.compute.kernel.criteria import Task
