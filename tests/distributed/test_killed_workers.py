@@ -46,7 +46,7 @@ def test_a_search_outlives_the_worker_that_was_sent_its_rows(client, monkeypatch
 
     def deadly(self, weights, bandwidths):
         batches.append(len(bandwidths))
-        if len(batches) == 3:
+        if len(batches) == 2:
             (holders,) = client.who_has(self._chunks).values()
             killed.append(processes[holders[0]])
             os.kill(killed[0], signal.SIGKILL)
@@ -55,6 +55,6 @@ def test_a_search_outlives_the_worker_that_was_sent_its_rows(client, monkeypatch
     monkeypatch.setattr(search.ClusterScores, "__call__", deadly)
     blank = KernelRegressor(random_state=2, n_jobs=1)
     ours = fit(clone(blank), TABLE, "seconds", features=NUMBERS, client=client)
-    assert len(batches) > 3
+    assert len(batches) > 2
     assert killed[0] not in client.run(os.getpid).values()
     assert_same_model(ours, blank.fit(TABLE[NUMBERS], TABLE["seconds"]), TABLE.head(30))

@@ -9,11 +9,12 @@ from job_logs import HOUR, busy_log, series
 
 from kernreg import InputError, JobPredictor, Policy, load, replay
 
+RISK = 0.3  # so that even a short log has kills to feed back
 OWN = {"runtime": ("requested_time", "asked_time"), "memory": ("requested_memory", "asked_memory")}
 
 
 def driven_from_outside(log, target, method, period, feedback):
-    model, jobs = JobPredictor(method, [target], cap=True), log.copy()
+    model, jobs = JobPredictor(method, [target], RISK, RISK, cap=True), log.copy()
     limit, asked = OWN[target]
     requests = pd.Series(np.nan, log.index)
     for now, today in log.groupby(log["submit"] // period * period if period else "submit"):
@@ -39,10 +40,10 @@ def driven_from_outside(log, target, method, period, feedback):
 )
 def test_it_gives_what_observe_and_predict_give(method, target, period, feedback):
     log = busy_log(400 if period else 120)
-    result = replay(log, target, method, refresh=period, feedback=feedback)
+    result = replay(log, target, method, RISK, refresh=period, feedback=feedback)
     expected = driven_from_outside(log, target, method, period, feedback)
     assert result.predictions["request"].tolist() == expected.tolist()
-    assert expected.tolist() != replay(log, target, method).predictions["request"].tolist()
+    assert expected.tolist() != replay(log, target, method, RISK).predictions["request"].tolist()
 
 
 def test_kills_are_scored_by_work_length_and_user():
