@@ -20,7 +20,7 @@ from kernreg.jobs.methods.history.defaults import first_calibration
 
 _PERIOD = 150 * DAY
 # What a share of kills above each bound costs, against the logarithm of the reserved core-hours.
-_BOUNDS, _PENALTIES = np.array([0.045, 0.052, 0.11]), np.array([10.0, 12.0, 3.0])
+_BOUNDS, _PENALTIES = np.array([0.045, 0.05, 0.11]), np.array([10.0, 25.0, 3.0])
 
 
 class Nightly:

@@ -27,15 +27,15 @@ _BY_DESIGN = {
 _INTERCEPTS = ("near.base", "near.scale", "far.base", "far.scale")
 # No difference between two jobs makes one a better guide to the other.
 _DIFFERENCES = (*TERMS[: TERMS.index("position") + 1], "crowding", "user_crowding")
-_FOR_MEMORY = ("cpus", *_INTERCEPTS)
+_FOR_MEMORY = ("cpus", "over_limit", "age", "position", *_INTERCEPTS)
 _RULES = {
     "min_level": (-2.0, -1.0, 0.0, 1.0, 2.0),
     "work_aim": (0.7, 0.8, 0.9, 1.0),
-    "work_step": (0.015, 0.03, 0.06, 0.12),
+    "work_step": (0.015, 0.03, 0.06),
     "work_debt": (0.0, 0.07, 0.15, 0.3),
-    "max_credit": (0.0, 3.5, 7.0, 14.0),
+    "max_credit": (3.5, 7.0, 14.0),
     "user_debt": (1.0, 2.0, 4.0),
-    "user_burst": (0.0, 10.0, 30.0, 100.0, 300.0),
+    "user_burst": (0.0, 10.0, 30.0),
     "max_risk": (3.0, 5.0, 8.0),
 }
 

@@ -221,9 +221,13 @@ def steady_runs(job, near, points):
 def curve(job, near, points, s):
     """The results' mean, and (value, chance of more) from there up to the largest request."""
     limit, capped = job["limit"], s["rules"]["cap"] and job["limit"] is not None
-    ceiling = limit if capped else math.inf
     results = [p for p in points if _is_result(p)]
     total = sum(p.weight for p in results)
+    own = [(n.value, p.weight) for n, p in zip(near, points, strict=True) if n.source in OWN]
+    close = [(v, w) for v, w in own if limit and v > limit - 0.5 and w >= NEGLIGIBLE * total]
+    ceiling = math.inf if limit is None else limit
+    if not capped and sum(weight for _, weight in close) >= s["rules"]["risk"] * total:
+        ceiling = max(close)[0] + 0.5
     usual = sum(p.weight * min(p.value, ceiling) for p in results) / total
     spread = math.sqrt(
         sum(p.weight * (min(p.value, ceiling) - usual) ** 2 for p in results) / total
@@ -287,7 +291,7 @@ def work_beyond(points):
 
 
 def _debt(state, rules):
-    return min(max(state["exceeded"] - 0.9 * rules["risk"] * state["checked"], 0), 10)
+    return min(max(state["exceeded"] - 0.85 * rules["risk"] * state["checked"], 0), 10)
 
 
 def request(job, own_results, usual, points, rules, state, unguarded):
@@ -377,8 +381,10 @@ def judge(job, jobs, asked, rules, state):
     state["steps"] += 1
     for name, new in (("typical", value), ("work", work), ("squares", work**2 * job["burst"])):
         state[name] += (new - state[name]) / state["steps"]
-    step = max(0.015, 2 / math.sqrt(state["steps"] + 8)) * math.sqrt(0.05 / risk) / job["burst"]
-    level = state["level"] + step * (missed - risk * max(0.9 - _debt(state, rules) / 10, 0.1))
+    step = max(0.015, 2 / math.sqrt(state["steps"] + 8)) * math.sqrt(0.05 / risk)
+    state["evidence"] += (1 / job["burst"] - state["evidence"]) / state["steps"]
+    step *= min(1 / job["burst"] / state["evidence"], 1)
+    level = state["level"] + step * (missed - risk * max(0.85 - _debt(state, rules) / 10, 0.1))
     state["level"] = min(max(level, rules["min_level"] if capped else -8), 5 - math.log2(risk))
     allowed = rules["work_risk"] * state["work"] * (state["steps"] + 100)
     excess = work / min(state["squares"] / state["work"], allowed / 20)
@@ -392,6 +398,7 @@ def replay(rows, target, settings, requests):
     """Each job's forecast. The verdicts are on `requests`, so that a difference cannot snowball."""
     jobs, forecasts, n_ended, rules = describe(rows, target), [], 0, settings["rules"]
     state = dict.fromkeys(("typical", "work", "squares", "debt", "steps", "checked", "exceeded"), 0)
+    state["evidence"] = 0
     state["level"] = math.log2(0.4 / rules["risk"])
     state["work_level"] = math.log2(0.2 / rules["work_risk"])
     for job in jobs:

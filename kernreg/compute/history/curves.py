@@ -56,6 +56,21 @@ def _steady_runs(query: Record, near: Record) -> np.float32:
 
 
 @compiled(fastmath=True, inline=True)
+def _ceiling(query: Record, near: Record, risk: float) -> np.float32:
+    """The largest request without a cap: the job's limit, unless its user's jobs come near it.
+
+    Neither a stranger's value nor a scaled one is reason enough to ask for more than a user does.
+    """
+    limit, total, close, largest = query["limit"], F(0), F(0), UNKNOWN
+    for k in range(near["results"]):
+        total += near["weight"][k]
+    for k in range(near["own"]):
+        if near["value"][k] > limit - _REACH and near["weight"][k] >= NEGLIGIBLE * total:
+            close, largest = close + near["weight"][k], max(largest, near["value"][k])
+    return F(np.inf) if limit == UNKNOWN else limit if close < risk * total else largest + _REACH
+
+
+@compiled(fastmath=True, inline=True)
 def _share(tail: Tail, signs: np.ndarray) -> np.float32:
     log_odds = F(0)
     for sign in range(SIGNS):
@@ -68,10 +83,10 @@ def fill_curve(query: Record, near: Record, settings: Settings, curve: Record) -
     """Weigh the gathered neighbours for the request, and make `curve` of them."""
     rules, limit = settings.rules, query["limit"]
     capped = rules.cap > 0 and limit != UNKNOWN
-    ceiling = limit if capped else F(np.inf)
     # These weights take no note of the time, which a run of crashes would move on.
     # Nor do fewer processors lower a value: threads share their memory, and take longer.
     weigh(query, near, settings.request, wait=F(0), capped=capped, min_cpu_shift=F(0))
+    ceiling = limit if capped else _ceiling(query, near, rules.risk)
     usual, spread, total, support = moments(near, ceiling)
     high = min(max(extremes(near, NEGLIGIBLE * total)[1], usual) + F(2) * MARGIN, ceiling)
     low = min(usual, high - MARGIN)

@@ -24,10 +24,11 @@ from kernreg.compute.requests.codes import KILLED, MEASURED
 
 # These entries follow those that every method has. Work is in core-seconds: TYPICAL_WORK is a
 # running mean of a job's, and SQUARED_WORK of that times its burst's.
-WORK_LEVEL, TYPICAL_WORK, SQUARED_WORK, WORK_DEBT = range(CALIBRATION_SIZE, CALIBRATION_SIZE + 4)
-STATE_SIZE = CALIBRATION_SIZE + 4
+# EVIDENCE is a running mean of 1 / burst.
+STATE_SIZE = CALIBRATION_SIZE + 5
+WORK_LEVEL, TYPICAL_WORK, SQUARED_WORK, WORK_DEBT, EVIDENCE = range(CALIBRATION_SIZE, STATE_SIZE)
 
-_AIM = 0.9  # of the risk, as verdicts come late and kills come in bursts
+_AIM = 0.85  # of the risk, as verdicts come late and kills come in bursts
 # After 10 excess kills, the target kill rate falls to 10% of `risk`, and the price is 8-fold.
 _MAX_DEBT, _MIN_AIM, _DEBT_STEP = 10.0, 0.1, 0.3
 _FIRST_STEP, _MIN_STEP = 2.0, 0.015
@@ -122,10 +123,12 @@ def move_prices(state: np.ndarray, job: Record, need: float, exceeded: bool, rul
     state[SQUARED_WORK] += rate * (work * work * job["burst"] - state[SQUARED_WORK])
     # The k-th job of a burst tells little that the first did not.
     evidence = 1 / job["burst"]
+    state[EVIDENCE] += rate * (evidence - state[EVIDENCE])
 
     step = max(_MIN_STEP, _FIRST_STEP / np.sqrt(state[STEPS] + 8)) * np.sqrt(0.05 / risk)
     aim = risk * max(_AIM - _debt(state, rules) / _MAX_DEBT, _MIN_AIM)
-    level = state[LEVEL] + evidence * step * (exceeded - aim)
+    # Where bursts are the rule, only those beyond it count less, or the level would never move.
+    level = state[LEVEL] + min(evidence / state[EVIDENCE], 1.0) * step * (exceeded - aim)
     capped = rules.cap > 0 and job["limit"] != UNKNOWN
     lowest = rules.min_level if capped else _MIN_LEVEL
     state[LEVEL] = min(max(level, lowest), _MAX_LEVEL - np.log2(risk))

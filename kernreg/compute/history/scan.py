@@ -168,11 +168,11 @@ def trace_new(
     submitted: np.ndarray,
     plain_settings: Any,
     calibration: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, float]:
+) -> tuple[np.ndarray, np.ndarray, Any]:
     """For one job: its NEIGHBOURS as the request weighs them, its CURVE, and `request`."""
     settings, asked = _named(plain_settings), UNKNOWN
     queries, near, curve = np.zeros(1, JOB), np.zeros(1, NEIGHBOURS), np.zeros(1, CURVE)
-    describe(queries[0], submissions, np.int64(0))
+    describe(queries[0], submissions, np.int64(0))  # type: ignore[arg-type]
     look_up(queries[0], now, jobs, keys, heads, submitted)
     if _predict_curve(queries[0], now, jobs, near[0], settings, curve[0]):
         asked = request(queries[0], jobs, curve[0], settings.rules, calibration)

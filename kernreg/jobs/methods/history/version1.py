@@ -51,8 +51,14 @@ class Version1Model(HistoryModel):
         if risk is not None and risk != self.options.risk:
             return self._upgraded.predict(jobs, risk)
         new, plain = submissions(jobs.fields, self.options.target), self.settings.plain()[:2]
-        lists = self.index.lists()
-        return forecast_new(new, jobs.now, *lists, (*plain, self.rules), self.calibration)
+        arguments: Any = (
+            new,
+            jobs.now,
+            *self.index.lists(),
+            (*plain, self.rules),
+            self.calibration,
+        )
+        return forecast_new(*arguments)
 
     def explain(self, job: NewJobs, risk: float | None = None) -> dict[str, Any]:
         """Only the `inputs` and `neighbours`."""
