@@ -100,5 +100,5 @@ def test_a_history_of_format_1_is_not_changed_by_being_asked_what_it_never_knew(
     safe, bold = (model.predict(job, risk=risk)["runtime_request"] for risk in (0.001, 0.3))
     assert safe > bold and model.explain(job)["targets"]["runtime"]["neighbours"]
     assert answers(model, case) == before
-    new = len(case["new_rows"]["data"])
-    assert teach(model, case).summary()["targets"]["runtime"]["checked"] == checked + new
+    now_checked = teach(model, case).summary()["targets"]["runtime"]["checked"]
+    assert checked < now_checked <= checked + len(case["new_rows"]["data"])

@@ -15,8 +15,6 @@ from kernreg.jobs.methods.protocol import Options
 _FOLLOW_LIMIT = {True: (0.9, 0.4), False: (0.25, 0.15)}
 # Memory is the whole job's, so it grows with the processors.
 _FOLLOW_CPUS = {"runtime": (0.06, 0.1), "memory": (1.0, 1.0), "time_per_event": (0.0, 0.0)}
-# A kill's share of jobs or work falls with about this power of its price.
-_ELASTICITY = 0.7
 
 
 def default_settings(options: Options) -> Settings:
@@ -57,6 +55,6 @@ def first_calibration(rules: Rules) -> np.ndarray:
 def at_risk(risk: float, rules: Rules, calibration: np.ndarray) -> tuple[Rules, np.ndarray]:
     """The rules and prices for another risk. A `work_risk` below 1 changes in proportion."""
     shifted = calibration.copy()
-    shifted[[LEVEL, WORK_LEVEL]] += math.log2(rules.risk / risk) / _ELASTICITY
+    shifted[[LEVEL, WORK_LEVEL]] += math.log2(rules.risk / risk)
     # The users' kills so far are still measured against the model's own risk.
     return rules._replace(max_risk=rules.max_risk * risk / rules.risk), shifted

@@ -166,5 +166,6 @@ class HistoryModel:
             from kernreg.jobs.methods.history.version1 import Version1Model
 
             return Version1Model.of(state, options, index, learnt)
-        calibration = stored_vector(state["calibration"], STATE_SIZE)
+        calibration = np.array(state["calibration"], np.float64)
+        stored_vector(np.abs(calibration) ** 0.25, STATE_SIZE)  # one entry is a square of work
         return cls(options, index, calibration, settings_from_state(state["settings"]), **learnt)

@@ -1,4 +1,7 @@
-"""Fits the job-log kernel's weights to a site, on jobs whose results are already known."""
+"""Fits the weights of the estimate to a site, on jobs whose results are already known.
+
+The request's stay as they are: its tails were fitted to them, and its prices follow the site.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,11 +13,8 @@ from kernreg.compute.history.layout import Settings, Weights
 from kernreg.compute.requests.codes import (
     BASIS,
     ESTIMATE,
-    FAILED,
     NO_BASIS,
     NO_EVIDENCE,
-    PRICE,
-    REQUEST,
 )
 from kernreg.compute.threads import run_chunks
 from kernreg.jobs.methods.history.index import HistoryIndex
@@ -29,13 +29,13 @@ _MAX_GENE = 2.0
 # jobs: smaller gains are luck, or belong to a burst that will not return.
 _PENALTY, _PENALTY_IN_JOBS = 0.003, 4.0
 
-# A gene doubles or halves these weights, for the estimate and the request alike...
+# A gene doubles or halves these weights...
 _SCALED = (
     ("user", "user_crowding", "group", "queue", "other_limit"),
     ("name", "name_crowding"),
     ("limit", "limit_differs", "either_differs"),
     ("cpus", "cpus_differ"),
-    ("pause",),
+    ("same_user", "similar"),
     ("user_lag", "same_shape_lag"),
     ("age", "position"),
 )
@@ -53,18 +53,13 @@ class Found(NamedTuple):
 
 def with_genes(settings: Settings, genes: np.ndarray) -> Settings:
     """The settings as these genes change them; all zeros change nothing."""
-    both = settings.estimate._asdict(), settings.request._asdict()
+    weights = settings.estimate._asdict()
     for names, gene in zip(_SCALED, genes.tolist(), strict=False):
-        for weights in both:
-            weights.update({name: weights[name] * 2**gene for name in names})
+        weights |= {name: weights[name] * 2**gene for name in names}
     shifts = zip(_SHIFTED.items(), genes[len(_SCALED) :].tolist(), strict=True)
     for (name, (step, low, high)), gene in shifts:
-        # A shift keeps the ratio of the two, so one that is off for requests stays off.
-        first = both[0][name]
-        for weights in both:
-            share = min(weights[name] / first, 1) if first else 1
-            weights[name] = float(min(max(weights[name] + step * gene * share, low), high))
-    return settings._replace(estimate=Weights(**both[0]), request=Weights(**both[1]))
+        weights[name] = float(min(max(weights[name] + step * gene, low), high))
+    return settings._replace(estimate=Weights(**weights))
 
 
 def search_genes(
@@ -85,20 +80,15 @@ def search_genes(
     sample, plain = sample[informed], plain[informed]
     if len(sample) < _PERIODS:
         return Found(start, [])
-    actual, price = index.values[sample], plain[:, PRICE]
-    needed = np.fmin(actual, index.limits[sample]) if settings_of(start).rules.cap else actual
-    counted = index.outcomes[sample] != FAILED  # a crash must not speak for lower requests
+    actual = index.values[sample]
 
     def losses(forecasts: np.ndarray) -> np.ndarray:
-        estimate, request = forecasts[:, ESTIMATE], forecasts[:, REQUEST]
-        error = np.abs(estimate - actual)
-        killed = request < needed
-        cost = request * (counted | killed) + price * killed
-        each = np.array([error, error / np.maximum(estimate, actual), cost])
+        error = np.abs(forecasts[:, ESTIMATE] - actual)
+        each = np.array([error, error / np.maximum(forecasts[:, ESTIMATE], actual)])
         return np.array([part.mean(axis=1) for part in np.array_split(each, _PERIODS, axis=1)])
 
     # A floor, or rounding errors would count when the defaults are already exact.
-    floors = 1e-3 * np.array([actual.mean(), 1, actual.mean()])
+    floors = 1e-3 * np.array([actual.mean(), 1])
     baseline = losses(plain) + floors
 
     penalty = _PENALTY + _PENALTY_IN_JOBS / len(sample)

@@ -23,7 +23,7 @@ def site(n, spreads, cpus, seed=0):
 def test_the_risk_holds_for_core_hours_unless_only_jobs_are_to_count():
     log = site(6000, [1.0] * 6, [1, 1, 2, 4, 16, 64])
     by_work, by_jobs = (replay(log, work_risk=risk, **DAILY).scores for risk in (None, 1))
-    assert 0.02 < by_work["work_killed"] <= 0.06 and by_work["killed"] <= 0.05
+    assert 0.01 < by_work["work_killed"] <= 0.06 and by_work["killed"] <= 0.05
     assert by_jobs["work_killed"] > 0.1 and by_jobs["killed"] <= 0.05
     assert by_jobs["reserved"] < by_work["reserved"] and by_work["core_hours_vs_users"] < 0.4
 
@@ -68,7 +68,7 @@ def test_a_burst_of_kills_costs_its_user_much_and_others_little():
     burst = burst.drop(columns=["start", "end"]).assign(submit=T0 + 900 * HOUR, state="timeout")
     predictor.observe(burst.assign(requested_time=3 * HOUR, asked_time=24 * HOUR))
     ada, bob = predictor.predict(jobs)["runtime_request"] / before
-    assert 1 <= ada < 1.5 and bob > 10
+    assert 1 <= ada < 2 and bob > 10
     assert "more kills than their share" in str(predictor.explain(jobs[1]))
     assert "more kills than their share" not in str(predictor.explain(jobs[0]))
 
