@@ -9,7 +9,7 @@ from benchmarks.tuning.logs import LOGS, WITH_MEMORY, left_out, load, with_limit
 from kernreg import JobPredictor, replay
 from kernreg.jobs.arrays import JobArrays
 from kernreg.jobs.evaluation.scores import Scorer
-from kernreg.jobs.store import JobStore
+from kernreg.jobs.store.job_store import JobStore
 
 RISK = 0.05
 CALLS = 2000

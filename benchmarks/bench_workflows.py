@@ -14,7 +14,7 @@ from kernreg import JobPredictor, read_jobs, replay
 from kernreg.formats.requests import nextflow
 from kernreg.jobs.evaluation.memory_time import RULE_MARGIN, quality
 from kernreg.jobs.methods.workflows.profile import processes, with_formulas
-from kernreg.jobs.requests import make_requests
+from kernreg.jobs.requests.making import make_requests
 
 SMALL = ["ponder-rangeland", "ponder-rnaseq", "sizey-eager", "sizey-methylseq"]
 SANGER, SIZES = "sanger-treeval", ["genome_bytes", "pacbio_bytes", "cram_bytes"]

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from kernreg.estimators.streaming.prequential import prequential
     from kernreg.formats.reading import read_jobs
     from kernreg.jobs.evaluation.replay import replay
-    from kernreg.jobs.policy import Policy
     from kernreg.jobs.predictor import JobPredictor
+    from kernreg.jobs.requests.policy import Policy
     from kernreg.loading import load
     from kernreg.machines.placement import place
     from kernreg.machines.state import machine_state
@@ -55,7 +55,7 @@ _HOMES = {
     "KernelRegressor": "estimators.kernel.regressor",
     "LinearEstimator": "estimators.streaming.linear",
     "MLEEstimator": "estimators.streaming.mle",
-    "Policy": "jobs.policy",
+    "Policy": "jobs.requests.policy",
     "analyze": "workload.analysis",
     "load": "loading",
     "loo_score": "estimators.kernel.functions",

@@ -123,7 +123,7 @@ def _history() -> None:
     from kernreg.jobs.methods.protocol import Options
     from kernreg.jobs.new_jobs import NewJobs
     from kernreg.jobs.predictor import JobPredictor
-    from kernreg.jobs.store import JobStore
+    from kernreg.jobs.store.job_store import JobStore
     from kernreg.workload.synthetic import synthetic_jobs
 
     _job_methods("history")

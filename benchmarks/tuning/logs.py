@@ -14,7 +14,7 @@ from kernreg.common.errors import collected_warnings
 from kernreg.jobs.arrays import JobArrays
 from kernreg.jobs.methods.history.constants import CONSTANTS
 from kernreg.jobs.methods.history.index import HistoryIndex
-from kernreg.jobs.store import JobStore
+from kernreg.jobs.store.job_store import JobStore
 from kernreg.jobs.table import as_job_table
 
 LOGS = {

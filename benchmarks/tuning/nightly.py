@@ -15,8 +15,8 @@ from kernreg.compute.history.prices import move_prices, tally
 from kernreg.compute.history.scan import request
 from kernreg.compute.requests.calibration import count_verdict
 from kernreg.compute.requests.codes import FAILED
-from kernreg.jobs.kills import MIN_USER_JOBS
 from kernreg.jobs.methods.history.defaults import first_calibration
+from kernreg.jobs.requests.kills import MIN_USER_JOBS
 
 _PERIOD = 150 * DAY
 # What a share of kills above each bound costs, against the logarithm of the reserved core-hours.

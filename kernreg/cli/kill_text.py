@@ -15,7 +15,7 @@ _COLUMNS = {
 
 
 def print_kills(rows: Mapping[str, Mapping[str, float]]) -> None:
-    """A row for each set of `jobs.kills.kill_shares`."""
+    """A row for each set of `kill_shares`."""
     keys = [key for key in _COLUMNS if any(key in shares for shares in rows.values())]
     print_table(
         ["killed, as a share of", *(_COLUMNS[key] for key in keys)],

@@ -18,9 +18,9 @@ from kernreg.formats.containers.source import Source, open_source
 from kernreg.formats.detection import Opened, meaning, open_file
 from kernreg.formats.logs import pbs, snakemake
 from kernreg.formats.logs.bookkeeping_xml import report_sheet
-from kernreg.jobs.keys import job_keys
 from kernreg.jobs.schema import OUTCOME_COLUMNS
 from kernreg.jobs.states import UNFINISHED_STATES
+from kernreg.jobs.store.keys import job_keys
 from kernreg.jobs.table import as_job_table
 
 

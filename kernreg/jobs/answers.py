@@ -9,11 +9,11 @@ import pandas as pd
 
 from kernreg.common.validation import check_risk
 from kernreg.compute.requests.codes import BASIS, ESTIMATE, PLAN, REQUEST, SUPPORT
-from kernreg.jobs.applying import planned, rules_in_words
 from kernreg.jobs.arrays import find_further
 from kernreg.jobs.knowledge import Knowledge
 from kernreg.jobs.methods.protocol import BASES
 from kernreg.jobs.new_jobs import NewJobs
+from kernreg.jobs.requests.applying import planned, rules_in_words
 from kernreg.jobs.schema import ASKED, LIMITS, TARGETS, our_names
 
 Risks = Mapping[str, float | None]

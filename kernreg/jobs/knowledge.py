@@ -17,16 +17,16 @@ from kernreg.common.validation import check_choice
 from kernreg.compute.requests.codes import ESTIMATE, NO_EVIDENCE, PLAN, REQUEST
 from kernreg.compute.requests.policy import KEPT
 from kernreg.compute.threads import one_thread, run_chunks, usable_cores
-from kernreg.jobs.applying import AppliedPolicy
 from kernreg.jobs.arrays import JobArrays
 from kernreg.jobs.methods.choice import METHODS, model_class
 from kernreg.jobs.methods.protocol import Options, TargetModel
 from kernreg.jobs.new_jobs import NewJobs
-from kernreg.jobs.own_past import OwnPast, family_of
-from kernreg.jobs.policy import Policy
-from kernreg.jobs.records import Records
+from kernreg.jobs.requests.applying import AppliedPolicy
+from kernreg.jobs.requests.own_past import OwnPast, family_of
+from kernreg.jobs.requests.policy import Policy
 from kernreg.jobs.schema import TARGETS
-from kernreg.jobs.store import JobStore, Observed
+from kernreg.jobs.store.job_store import JobStore, Observed
+from kernreg.jobs.store.records import Records
 
 _MIN_JOBS_FOR_THREADS = 5000
 

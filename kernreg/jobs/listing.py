@@ -26,9 +26,9 @@ from kernreg.jobs import answers
 from kernreg.jobs.arrays import JobArrays
 from kernreg.jobs.knowledge import Knowledge
 from kernreg.jobs.new_jobs import NewJobs
-from kernreg.jobs.own_past import family_of
-from kernreg.jobs.records import LABELS, SIZES, Records
+from kernreg.jobs.requests.own_past import family_of
 from kernreg.jobs.schema import LIMITS
+from kernreg.jobs.store.records import LABELS, SIZES, Records
 
 LATELY = 30 * DAY  # a group that has not run for longer is not listed
 _EVIDENCE = 90 * DAY

@@ -8,9 +8,9 @@ import numpy as np
 
 from kernreg.compute.requests.codes import NO_LABEL
 from kernreg.jobs.arrays import JobArrays, find_further
-from kernreg.jobs.records import Records
 from kernreg.jobs.schema import ASKED, LABEL_COLUMNS, LIMITS, SCHEMA
-from kernreg.jobs.store import JobStore
+from kernreg.jobs.store.job_store import JobStore
+from kernreg.jobs.store.records import Records
 from kernreg.jobs.values import read_amount, read_job, read_label
 
 _COMMON_LABELS = ("user", "group", "name", "queue", "job_type", "production")

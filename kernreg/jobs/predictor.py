@@ -17,7 +17,6 @@ from kernreg.compute.requests.codes import NO_LABEL
 from kernreg.compute.threads import check_n_jobs
 from kernreg.jobs import answers
 from kernreg.jobs.arrays import JobArrays, check_inputs, require_columns
-from kernreg.jobs.kills import recent_kills
 from kernreg.jobs.knowledge import Knowledge, Setup
 from kernreg.jobs.listing import recurring, standing_requests
 from kernreg.jobs.methods.choice import (
@@ -30,9 +29,10 @@ from kernreg.jobs.methods.choice import (
     further_columns,
 )
 from kernreg.jobs.new_jobs import NewJobs
-from kernreg.jobs.nodes import share_of_fullest_node
-from kernreg.jobs.policy import Policy, as_policy
-from kernreg.jobs.store import Observed
+from kernreg.jobs.requests.kills import recent_kills
+from kernreg.jobs.requests.nodes import share_of_fullest_node
+from kernreg.jobs.requests.policy import Policy, as_policy
+from kernreg.jobs.store.job_store import Observed
 from kernreg.jobs.table import as_job_table, is_one_job, is_synthetic
 from kernreg.jobs.values import read_time
 

@@ -14,8 +14,8 @@ from kernreg.common.files import check_destination, locked
 from kernreg.common.text import escaped
 from kernreg.common.units import DAY, MINUTE
 from kernreg.common.validation import is_number
-from kernreg.jobs.policy import Policy
 from kernreg.jobs.predictor import JobPredictor
+from kernreg.jobs.requests.policy import Policy
 from kernreg.loading import load
 from kernreg.service.bodies import as_table, read_records
 from kernreg.service.journal import Journal

@@ -16,7 +16,7 @@ from kernreg.common.errors import InputError
 from kernreg.common.text import escaped
 from kernreg.common.units import HOUR, readable_size
 from kernreg.common.validation import is_number
-from kernreg.jobs.policy import Policy
+from kernreg.jobs.requests.policy import Policy
 from kernreg.schedulers.slurm.site import SiteLimits
 from kernreg.service.access import Access, Refusal, as_own
 from kernreg.service.bodies import MAX_QUESTION_BYTES, MAX_RECORDS_BYTES, check_job, read_json

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from kernreg.common.errors import collected_warnings
-from kernreg.jobs.policy import Policy
+from kernreg.jobs.requests.policy import Policy
 from kernreg.schedulers.slurm.accounting import jobs_to_learn
 from kernreg.schedulers.slurm.advice import Adviser
 from kernreg.schedulers.slurm.queue import restore

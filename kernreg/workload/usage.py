@@ -11,9 +11,9 @@ from kernreg.common.errors import InputError
 from kernreg.common.text import column_key, listed
 from kernreg.common.units import GIB, HOUR
 from kernreg.jobs.arrays import JobArrays
-from kernreg.jobs.plausibility import plausible
 from kernreg.jobs.schema import NUMBER_COLUMNS, TIME_COLUMNS, our_name
 from kernreg.jobs.states import FINAL_STATES, UNFINISHED_STATES
+from kernreg.jobs.store.plausibility import plausible
 from kernreg.jobs.table import as_job_table, has_values, is_synthetic, memory_is_virtual
 from kernreg.workload import advice, selection
 

@@ -10,7 +10,7 @@ from format_examples import fields, values
 
 from kernreg import DataWarning, InputError, read_jobs
 from kernreg.formats.reading import read_job_batches, read_table
-from kernreg.jobs.keys import job_keys
+from kernreg.jobs.store.keys import job_keys
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -9,7 +9,7 @@ from kernreg.common.errors import InputError
 from kernreg.formats import writing
 from kernreg.formats.reading import read_table, read_table_and_original
 from kernreg.formats.writing import write_table
-from kernreg.jobs.keys import job_keys
+from kernreg.jobs.store.keys import job_keys
 
 
 def test_values_survive_reading_and_writing(saved, capsys):

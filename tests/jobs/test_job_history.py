@@ -14,9 +14,9 @@ from job_logs import HOUR, T0, around, busy_log, series
 import kernreg
 from kernreg import DataWarning, InputError, JobPredictor
 from kernreg.common.model_file import write_model
-from kernreg.jobs import seen_jobs
-from kernreg.jobs import store as history
 from kernreg.jobs.states import STATES
+from kernreg.jobs.store import job_store as history
+from kernreg.jobs.store import seen_jobs
 
 JOB = {"user": "ada", "name": "fit", "cpus": 1}
 QUERIES = busy_log(25, seed=9).drop(columns="submit")

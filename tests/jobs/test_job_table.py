@@ -12,8 +12,8 @@ from typer.testing import CliRunner
 from kernreg.cli.inputs import Reading, reads_tables
 from kernreg.common.errors import DataWarning, InputError
 from kernreg.formats.reading import read_jobs, read_table
-from kernreg.jobs.keys import job_keys
 from kernreg.jobs.states import state_name
+from kernreg.jobs.store.keys import job_keys
 from kernreg.jobs.table import as_job_table, default_features, is_job_table
 
 

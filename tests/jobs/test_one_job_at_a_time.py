@@ -6,7 +6,7 @@ from job_logs import HOUR, T0, around, busy_log, series
 
 import kernreg
 from kernreg import JobPredictor
-from kernreg.jobs import records
+from kernreg.jobs.store import records
 
 JOB = {"user": "ada", "name": "fit", "cpus": 1}
 QUERIES = busy_log(40, seed=9).drop(columns="submit")

@@ -95,7 +95,7 @@ def request(
     threshold = None if high_memory is None else parse_memory(high_memory, "--high-memory")
 
     from kernreg.formats.requests import FORMATS, as_records, dirac, writable
-    from kernreg.jobs.requests import make_requests
+    from kernreg.jobs.requests.making import make_requests
 
     predictor = _job_predictor(model)
     risks: dict[str, Any] = {"risk": risk, "memory_risk": memory_risk}

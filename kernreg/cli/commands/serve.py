@@ -40,7 +40,7 @@ def serve(
     if not all(map(find_spec, ("aiohttp", "orjson", "prometheus_client"))):
         raise InputError("the service needs its extra: pip install 'kernreg-jobs[serve]'")
 
-    from kernreg.jobs.policy import as_policy
+    from kernreg.jobs.requests.policy import as_policy
     from kernreg.service import server
     from kernreg.service.routes import build_app
     from kernreg.service.state import Service

@@ -39,7 +39,7 @@ def install(
     ] = 50,
 ) -> None:
     """Write job_submit.lua and systemd's units."""
-    from kernreg.jobs.policy import as_policy
+    from kernreg.jobs.requests.policy import as_policy
     from kernreg.loading import load
     from kernreg.schedulers.slurm.install import hook, units, write_files
 

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from kernreg.common.errors import InputError
 from kernreg.formats.requests import dirac, dirac8, htcondor, nextflow, slurm, snakemake
-from kernreg.jobs.requests import Request, Scheduler, warn_about
+from kernreg.jobs.requests.making import Request, Scheduler, warn_about
 
 
 class RequestFormat(Protocol):

@@ -8,7 +8,7 @@ from dataclasses import replace
 from kernreg.common.errors import InputError
 from kernreg.common.text import CONTROL, counted
 from kernreg.jobs.methods.workflows.formula import Formula
-from kernreg.jobs.requests import Request, round_up
+from kernreg.jobs.requests.making import Request, round_up
 
 _ORDINARY = re.compile(r"[\w.,:+=@/\[\]-]+(?: [\w.,:+=@/\[\]-]+)*")
 

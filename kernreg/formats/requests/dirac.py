@@ -7,8 +7,8 @@ from dataclasses import replace
 from kernreg.common.errors import InputError
 from kernreg.common.units import MIB
 from kernreg.formats.requests.common import paragraphs, printable, remarks
-from kernreg.jobs.policy import Policy
-from kernreg.jobs.requests import Request, Scheduler, round_up, warn_about
+from kernreg.jobs.requests.making import Request, Scheduler, round_up, warn_about
+from kernreg.jobs.requests.policy import Policy
 
 SCHEDULER = Scheduler(limits_cpu_work=True)
 

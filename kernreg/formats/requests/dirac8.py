@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from kernreg.common.units import GIB
 from kernreg.formats.requests import dirac
-from kernreg.jobs.requests import Request, round_up
+from kernreg.jobs.requests.making import Request, round_up
 
 SCHEDULER = dirac.SCHEDULER
 check_names = dirac.check_names

@@ -10,7 +10,7 @@ from dataclasses import replace
 from kernreg.common.units import MIB, MINUTE
 from kernreg.formats.requests.common import by_name, comment, formulas, printable
 from kernreg.jobs.methods.workflows.formula import Formula, Term, number
-from kernreg.jobs.requests import Request, Scheduler, round_up
+from kernreg.jobs.requests.making import Request, Scheduler, round_up
 
 SCHEDULER = Scheduler(can_read=lambda feature: bool(re.fullmatch(r"[A-Za-z_]\w*", feature, re.A)))
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from kernreg.common.units import MIB, MINUTE
 from kernreg.formats.requests.common import comment, paragraphs, printable
-from kernreg.jobs.requests import Request, Scheduler, round_up
+from kernreg.jobs.requests.making import Request, Scheduler, round_up
 
 SCHEDULER = Scheduler(spans_nodes=True)
 

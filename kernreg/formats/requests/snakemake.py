@@ -7,7 +7,7 @@ from kernreg.common.errors import InputError
 from kernreg.common.text import quoted
 from kernreg.common.units import MIB, MINUTE
 from kernreg.formats.requests.common import by_name, comment, formulas, printable
-from kernreg.jobs.requests import Request, Scheduler, round_up
+from kernreg.jobs.requests.making import Request, Scheduler, round_up
 
 SCHEDULER = Scheduler(can_read=lambda feature: feature == "file_size")
 

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from kernreg.compute.requests.codes import MEASURED
-from kernreg.jobs.records import Records
-from kernreg.jobs.retries import for_attempt
+from kernreg.jobs.requests.retries import for_attempt
+from kernreg.jobs.store.records import Records
 
 RULE_MARGIN = 1.2
 

@@ -8,9 +8,9 @@ from kernreg.compute.requests.codes import ESTIMATE, FORECAST_COLUMNS, REQUEST
 from kernreg.jobs.arrays import JobArrays, Labels
 from kernreg.jobs.knowledge import Knowledge
 from kernreg.jobs.new_jobs import NewJobs
-from kernreg.jobs.records import Records
 from kernreg.jobs.schema import ASKED, LIMITS
 from kernreg.jobs.states import OUT_OF_MEMORY, STATES, TIMEOUT
+from kernreg.jobs.store.records import Records
 
 
 def operate(

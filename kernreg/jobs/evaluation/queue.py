@@ -17,7 +17,7 @@ from kernreg.compute.requests.backfill import backfill
 from kernreg.compute.requests.baselines import rules_of_thumb
 from kernreg.compute.threads import run_chunks
 from kernreg.jobs.evaluation.scores import WARM_UP
-from kernreg.jobs.policy import Policy
+from kernreg.jobs.requests.policy import Policy
 from kernreg.jobs.table import has_values
 
 ORDERS = ("in_order", "shortest_first")

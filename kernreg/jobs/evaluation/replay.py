@@ -18,7 +18,6 @@ from kernreg.compute.requests.codes import (
     REQUEST,
     SUPPORT,
 )
-from kernreg.jobs.applying import AppliedPolicy, planned
 from kernreg.jobs.arrays import JobArrays, check_inputs, require_columns
 from kernreg.jobs.evaluation.operation import operate
 from kernreg.jobs.evaluation.queue import QueueReplay, Workload, simulate_queue
@@ -35,11 +34,12 @@ from kernreg.jobs.methods.choice import (
     model_class,
 )
 from kernreg.jobs.methods.protocol import BASES, TargetModel
-from kernreg.jobs.own_past import at_submission
-from kernreg.jobs.policy import as_policy
-from kernreg.jobs.records import Records
+from kernreg.jobs.requests.applying import AppliedPolicy, planned
+from kernreg.jobs.requests.own_past import at_submission
+from kernreg.jobs.requests.policy import as_policy
 from kernreg.jobs.schema import LIMITS
-from kernreg.jobs.store import JobStore
+from kernreg.jobs.store.job_store import JobStore
+from kernreg.jobs.store.records import Records
 from kernreg.jobs.table import as_job_table, has_values, is_synthetic, memory_is_virtual
 from kernreg.jobs.values import read_amount
 

@@ -5,8 +5,8 @@ import numpy as np
 from kernreg.compute.requests.baselines import rules_of_thumb
 from kernreg.compute.requests.codes import MEASURED
 from kernreg.jobs.evaluation.memory_time import MemoryTime
-from kernreg.jobs.kills import kill_shares
-from kernreg.jobs.records import Records
+from kernreg.jobs.requests.kills import kill_shares
+from kernreg.jobs.store.records import Records
 
 WARM_UP = 5  # the first fifth of the jobs is not scored
 

@@ -7,7 +7,7 @@ import numpy as np
 from kernreg.common.model_file import State
 from kernreg.compute.requests.calibration import CALIBRATION_SIZE
 from kernreg.jobs.new_jobs import NewJobs
-from kernreg.jobs.records import Records
+from kernreg.jobs.store.records import Records
 
 BASES = ("none", "similar", "own")  # by the kernels' code for them
 

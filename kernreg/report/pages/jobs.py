@@ -6,7 +6,7 @@ from typing import Any
 
 from kernreg.common.display import Quantity, number, percent
 from kernreg.common.text import counted
-from kernreg.jobs.kills import MIN_USER_JOBS
+from kernreg.jobs.requests.kills import MIN_USER_JOBS
 from kernreg.report.page import Page
 from kernreg.report.pages import sections
 from kernreg.report.plots import workloads

@@ -9,9 +9,9 @@ import pandas as pd
 
 from kernreg.common.errors import InputError
 from kernreg.common.units import DAY, MIB, MINUTE
-from kernreg.jobs.policy import Policy
 from kernreg.jobs.predictor import JobPredictor
-from kernreg.jobs.requests import round_up
+from kernreg.jobs.requests.making import round_up
+from kernreg.jobs.requests.policy import Policy
 from kernreg.schedulers.slurm.accounting import killed_by_us, recorded_name
 from kernreg.schedulers.slurm.site import SiteLimits
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from kernreg.common.errors import collected_warnings
 from kernreg.common.files import PathLike
-from kernreg.jobs.policy import Policy
+from kernreg.jobs.requests.policy import Policy
 from kernreg.schedulers.slurm import queue
 from kernreg.schedulers.slurm.accounting import jobs_to_learn, killed_by_us, recorded_name
 from kernreg.schedulers.slurm.commands import run, sacct, update_jobs

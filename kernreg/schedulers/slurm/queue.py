@@ -9,7 +9,7 @@ from kernreg.common.units import MINUTE, ceil_div
 from kernreg.schedulers.slurm.commands import SlurmError, seconds, squeue, update_jobs
 
 if TYPE_CHECKING:
-    from kernreg.jobs.policy import Policy
+    from kernreg.jobs.requests.policy import Policy
 
 _NOTE = re.compile(r"kernreg:(\S*)")
 _FIELDS = (

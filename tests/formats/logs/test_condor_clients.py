@@ -11,7 +11,7 @@ from format_examples import GIB, MIB, values
 
 from kernreg import read_jobs
 from kernreg.formats.requests import htcondor
-from kernreg.jobs.requests import Request
+from kernreg.jobs.requests.making import Request
 from kernreg.jobs.schema import COLUMNS
 
 RECORDED = Path(__file__).with_name("live") / "condor-history.json"

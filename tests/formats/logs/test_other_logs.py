@@ -18,7 +18,7 @@ from format_examples import (
 
 from kernreg import read_jobs
 from kernreg.common.errors import DataWarning, InputError
-from kernreg.jobs.keys import job_keys
+from kernreg.jobs.store.keys import job_keys
 from kernreg.jobs.table import memory_is_virtual
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -6,7 +6,7 @@ from format_examples import GIB, KIB, MIB, fields, values
 
 from kernreg import read_jobs
 from kernreg.formats.reading import read_table
-from kernreg.jobs.keys import job_keys
+from kernreg.jobs.store.keys import job_keys
 from kernreg.jobs.table import default_features, is_job_table, memory_is_virtual
 
 pytestmark = pytest.mark.filterwarnings("error")

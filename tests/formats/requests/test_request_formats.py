@@ -18,7 +18,7 @@ from kernreg.formats.requests import (
     snakemake,
     writable,
 )
-from kernreg.jobs.requests import Request, round_up
+from kernreg.jobs.requests.making import Request, round_up
 
 GIB = 1 << 30
 JOB = Request("17", name="align", runtime=5341.0, memory=2.0 * GIB, cpu_work=17_999.2)

@@ -9,7 +9,7 @@ from lhcb_productions import EVENT_TYPE, MIB, fitted, metadata, tasks
 
 from kernreg import read_jobs
 from kernreg.formats.requests import dirac
-from kernreg.jobs.requests import Request
+from kernreg.jobs.requests.making import Request
 
 dirac_imports.require(9)
 

@@ -4,7 +4,7 @@ import dirac_imports
 import pytest
 
 from kernreg.formats.requests import dirac8
-from kernreg.jobs.requests import Request
+from kernreg.jobs.requests.making import Request
 
 dirac_imports.require(8)
 

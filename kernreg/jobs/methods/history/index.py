@@ -12,8 +12,8 @@ from kernreg.compute.history.prices import tally_from
 from kernreg.compute.history.scan import scan
 from kernreg.compute.jit import read_only
 from kernreg.compute.requests.codes import NO_LABEL
-from kernreg.jobs.records import MAX_APPENDED, Records
 from kernreg.jobs.schema import LIMITS
+from kernreg.jobs.store.records import MAX_APPENDED, Records
 
 _NO_JOBS = np.empty(0, np.int64)
 _SPARE_LABELS = 1024

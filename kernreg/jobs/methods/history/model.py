@@ -20,8 +20,8 @@ from kernreg.jobs.methods.history.search import GENES, search_genes, with_genes
 from kernreg.jobs.methods.history.stored import settings_from_state, settings_to_state
 from kernreg.jobs.methods.protocol import Options, stored_vector
 from kernreg.jobs.new_jobs import NewJobs
-from kernreg.jobs.records import Records
 from kernreg.jobs.schema import LIMITS
+from kernreg.jobs.store.records import Records
 
 # The weights are searched after this many results, after four times as many, and so on.
 _FIRST_SEARCH = 500

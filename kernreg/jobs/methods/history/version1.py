@@ -16,7 +16,7 @@ from kernreg.jobs.methods.history.model import HistoryModel
 from kernreg.jobs.methods.history.stored import stored_numbers
 from kernreg.jobs.methods.protocol import Options, stored_vector
 from kernreg.jobs.new_jobs import NewJobs
-from kernreg.jobs.records import Records
+from kernreg.jobs.store.records import Records
 
 _WEIGHTS = (
     *("user", "group", "name", "queue", "limit", "other_limit", "cpus", "pause", "user_lag"),

@@ -13,8 +13,8 @@ from kernreg.jobs.arrays import JobArrays
 from kernreg.jobs.methods.productions.drift import Drift, best_split
 from kernreg.jobs.methods.productions.model import ProductionModel
 from kernreg.jobs.methods.protocol import Options
-from kernreg.jobs.records import Records
-from kernreg.jobs.store import JobStore
+from kernreg.jobs.store.job_store import JobStore
+from kernreg.jobs.store.records import Records
 
 _MAX_STARTS = 1000
 

@@ -22,8 +22,8 @@ from kernreg.jobs.methods.productions.columns import (
 )
 from kernreg.jobs.methods.protocol import Options
 from kernreg.jobs.new_jobs import NewJobs
-from kernreg.jobs.records import Records
 from kernreg.jobs.schema import LABEL_COLUMNS, SCHEMA
+from kernreg.jobs.store.records import Records
 from kernreg.jobs.values import read_label
 
 PRODUCTION_GROUPS = ("production", "event_type", "version", "job_type", "site")

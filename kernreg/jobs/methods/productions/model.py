@@ -22,8 +22,8 @@ from kernreg.jobs.methods.productions.kernel_correction import KernelCorrection
 from kernreg.jobs.methods.productions.layout import Layout
 from kernreg.jobs.methods.protocol import Options, stored_vector
 from kernreg.jobs.new_jobs import NewJobs
-from kernreg.jobs.records import Records
 from kernreg.jobs.schema import LIMITS
+from kernreg.jobs.store.records import Records
 
 _JOBS_PER_CALL = 200_000  # Ctrl-C is seen between kernel calls
 _JOBS_PER_ALARM = 100  # at the least

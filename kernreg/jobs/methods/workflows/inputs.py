@@ -8,7 +8,7 @@ import numpy as np
 
 from kernreg.jobs.methods.protocol import Options
 from kernreg.jobs.new_jobs import NewJobs
-from kernreg.jobs.records import Records
+from kernreg.jobs.store.records import Records
 
 UNNAMED = ""  # the process of tasks without a name
 

@@ -28,8 +28,8 @@ from kernreg.jobs.methods.workflows.processes import (
     side_by_side,
 )
 from kernreg.jobs.new_jobs import NewJobs
-from kernreg.jobs.records import Records
 from kernreg.jobs.schema import LIMITS
+from kernreg.jobs.store.records import Records
 
 _EVENTS_PER_BATCH = 20_000  # Ctrl-C is seen between kernel calls
 # The terms SHARED, PRIOR_SPREAD and LATE_SPREAD. Times scatter more than peaks do.

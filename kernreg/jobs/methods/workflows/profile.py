@@ -12,9 +12,9 @@ import pandas as pd
 from kernreg.common.errors import warn
 from kernreg.common.text import counted
 from kernreg.compute.workflows.sizing import MAX_RUNNING_TIME, MIN_RESULTS
-from kernreg.jobs.applying import NO_POLICY
 from kernreg.jobs.methods.workflows.formula import Formula, Sizes, fit_formula
-from kernreg.jobs.requests import Request
+from kernreg.jobs.requests.applying import NO_POLICY
+from kernreg.jobs.requests.making import Request
 from kernreg.jobs.schema import LIMITS
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from kernreg.jobs.methods.history.defaults import default_settings
 from kernreg.jobs.methods.history.model import HistoryModel
 from kernreg.jobs.methods.protocol import Options
 from kernreg.jobs.schema import LIMITS
-from kernreg.jobs.store import JobStore
+from kernreg.jobs.store.job_store import JobStore
 from kernreg.jobs.table import as_job_table
 
 

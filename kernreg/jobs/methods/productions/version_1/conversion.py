@@ -24,7 +24,7 @@ from kernreg.jobs.methods.productions.layout import (
 from kernreg.jobs.methods.productions.model import ProductionModel
 from kernreg.jobs.methods.productions.version_1 import stored as v1
 from kernreg.jobs.methods.protocol import Options
-from kernreg.jobs.records import Records
+from kernreg.jobs.store.records import Records
 
 
 def converted(

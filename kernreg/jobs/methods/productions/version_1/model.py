@@ -16,8 +16,8 @@ from kernreg.jobs.methods.productions.version_1 import stored as v1
 from kernreg.jobs.methods.productions.version_1.conversion import converted
 from kernreg.jobs.methods.protocol import Options, stored_vector
 from kernreg.jobs.new_jobs import NewJobs
-from kernreg.jobs.records import Records
 from kernreg.jobs.schema import LIMITS
+from kernreg.jobs.store.records import Records
 
 _FAMILY = ("user", "name", "job_type", "production")
 _LEVEL = 0  # in the calibration

@@ -9,13 +9,13 @@ import pandas as pd
 from kernreg.common.errors import Count, warn
 from kernreg.common.model_file import State
 from kernreg.jobs.arrays import JobArrays
-from kernreg.jobs.keys import distinct_keys, has_id, identities
-from kernreg.jobs.plausibility import plausible
-from kernreg.jobs.records import Records, Source
 from kernreg.jobs.schema import TARGETS
-from kernreg.jobs.seen_jobs import SeenJobs
 from kernreg.jobs.states import COMPLETED, RUNNING
-from kernreg.jobs.timeline import submit_times
+from kernreg.jobs.store.keys import distinct_keys, has_id, identities
+from kernreg.jobs.store.plausibility import plausible
+from kernreg.jobs.store.records import Records, Source
+from kernreg.jobs.store.seen_jobs import SeenJobs
+from kernreg.jobs.store.timeline import submit_times
 
 MAX_RECORDS = 50_000
 _AFTER_TRIMMING = 40_000

@@ -13,11 +13,11 @@ from kernreg.common.model_file import State
 from kernreg.compute.requests.codes import NO_LABEL
 from kernreg.compute.threads import run_chunks
 from kernreg.jobs.arrays import JobArrays
-from kernreg.jobs.evidence import evidence
 from kernreg.jobs.schema import ASKED, LABEL_COLUMNS, LIMITS, SCHEMA, TARGETS, TIME_COLUMNS
 from kernreg.jobs.states import COMPLETED, PENDING, RUNNING, STATES, TIMEOUT
+from kernreg.jobs.store.evidence import evidence
+from kernreg.jobs.store.timeline import end_times
 from kernreg.jobs.table import as_job_table
-from kernreg.jobs.timeline import end_times
 
 LABELS = ("user", "group", "name", "queue", "job_type", "production", "version")
 SIZES = ("cpus", "nodes", "tasks", "requested_time", "requested_memory", "events")

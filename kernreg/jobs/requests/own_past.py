@@ -9,8 +9,8 @@ import pandas as pd
 from kernreg.compute.jit import read_only
 from kernreg.compute.requests import policy
 from kernreg.compute.requests.codes import KILLED, MEASURED, NO_LABEL
-from kernreg.jobs.records import Records
 from kernreg.jobs.states import COMPLETED
+from kernreg.jobs.store.records import Records
 
 NO_PAST = np.zeros(policy.PAST_SIZE)
 _NO_JOBS = np.empty(0, np.int64)

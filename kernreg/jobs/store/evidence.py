@@ -9,7 +9,7 @@ from kernreg.compute.requests.codes import FAILED, KILLED, MEASURED, NO_EVIDENCE
 from kernreg.jobs.states import COMPLETED, OUT_OF_MEMORY, RUNNING, TIMEOUT
 
 if TYPE_CHECKING:
-    from kernreg.jobs.records import Records
+    from kernreg.jobs.store.records import Records
 
 _CLOCK_TICK = 1.0  # a completed job of 0 s took less than this
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kernreg.jobs.records import Records
+from kernreg.jobs.store.records import Records
 
 
 def share_of_fullest_node(job: Any, records: Records) -> float | None:

@@ -13,10 +13,10 @@ from kernreg.compute.requests import policy as rules
 from kernreg.compute.requests.codes import BASIS, ESTIMATE, NO_BASIS, PLAN, REQUEST
 from kernreg.jobs.arrays import Labels
 from kernreg.jobs.new_jobs import NewJobs
-from kernreg.jobs.policy import Policy
-from kernreg.jobs.records import Records
-from kernreg.jobs.retries import attempts_behind, for_attempt
+from kernreg.jobs.requests.policy import Policy
+from kernreg.jobs.requests.retries import attempts_behind, for_attempt
 from kernreg.jobs.schema import LIMITS
+from kernreg.jobs.store.records import Records
 
 NO_POLICY = Policy(lower_only=False)
 _WITHOUT_OWN_REQUESTS = ~np.isin(range(rules.PAST_SIZE), (rules.LARGEST, rules.LARGEST_BEFORE))

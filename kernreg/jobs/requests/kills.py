@@ -4,7 +4,7 @@ import numpy as np
 
 from kernreg.common.units import HOUR
 from kernreg.compute.requests.codes import KILLED, NO_LABEL
-from kernreg.jobs.records import Records
+from kernreg.jobs.store.records import Records
 
 LENGTHS = {"short": (0, HOUR), "medium": (HOUR, 12 * HOUR), "long": (12 * HOUR, np.inf)}
 MIN_USER_JOBS = 100  # a user with fewer has no share to speak of
