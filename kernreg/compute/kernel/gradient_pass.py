@@ -139,7 +139,7 @@ class GradientPass:
         fixed: Any = self._blocks, *self._boxes, settings, factors, active, wanted, self._slots
         work = self._work(len(active) + lines * len(wanted))
         size = min(max(ceil_div(n, 16), int(_MIN_WORK / work)), int(_MAX_WORK / work) + 64)
-        calls = [(*fixed, span, outcomes, slopes) for span in spans(n, size)]
+        calls: list[Any] = [(*fixed, span, outcomes, slopes) for span in spans(n, size)]
         run_chunks(lambda arguments: differentiate(*arguments), calls, n_jobs)
         return outcomes, slopes
 
