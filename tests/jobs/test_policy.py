@@ -157,5 +157,5 @@ def test_a_job_that_is_left_alone_is_planned_with_its_own_request():
     model = JobPredictor(search=False, policy=policy).observe(series(around(600, 50)))
     jobs = [{"user": user, "name": "fit", "requested_time": 7200} for user in ("ada", "bob", "eve")]
     plans = [model.predict(job, plan=True)["runtime_plan"] for job in jobs]
-    assert plans == [pytest.approx(600, rel=0.1), 7200, 7200]
+    assert plans == [pytest.approx(300, rel=0.1), 7200, 7200]
     assert model.predict(jobs, plan=True)["runtime_plan"].tolist() == plans

@@ -16,8 +16,8 @@ from kernreg.jobs.table import has_values
 # Imported on demand, so that a model starts without the other methods.
 _MODELS = {
     "history": ("history", "HistoryModel"),
-    "workflow": ("workflows", "WorkflowModel"),
     **dict.fromkeys(("mle", "linear", "kernel"), ("productions", "ProductionModel")),
+    "workflow": ("workflows", "WorkflowModel"),
 }
 METHODS = ("auto", *_MODELS)
 DEFAULT_RISK, DEFAULT_MEMORY_RISK = 0.05, 0.01
