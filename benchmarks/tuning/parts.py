@@ -20,7 +20,7 @@ ALL = "all"
 # like results with a chance that falls as 1 / (n + 1).
 _BY_DESIGN = {
     "estimate": {"name_crowding": 0.7, "name_age": 0.4, "stranger_crowding": 0.5}
-    | {"name": 1.5, "user": 2.0},
+    | {"name": 2.0, "user": 2.0, "stranger_length": 0.2},
     "request": {"name_crowding": 1.5, "name_age": 0.2, "stranger_crowding": 2.5}
     # A run of crashes changes these three, and must not lower a request.
     | {"pause": 0.0, "user_lag": 0.0, "hour": 0.0, "near.steady": -1.0, "far.steady": -1.0},

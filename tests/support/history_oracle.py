@@ -235,7 +235,8 @@ def curve(job, near, points, s):
     high = max(usual, *(p.value for p in points if p.weight >= NEGLIGIBLE * total))
     high = min(high + 2 * MARGIN, ceiling)
     low = min(usual, high - MARGIN)
-    top = min(high + 4 if limit is None else max(limit, high + 0.5), ceiling)
+    reach = s["rules"]["reach"] + 2 / len(results) ** 2
+    top = min(high + reach if limit is None else max(limit, high + 0.5), ceiling)
     grid = [low + (high - low) * b / (BINS - 1) for b in range(BINS)]
     grid += [high + (top - high) * (b / 16) ** 2 for b in range(1, 16)] + [top]
 

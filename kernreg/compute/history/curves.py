@@ -14,8 +14,7 @@ from kernreg.compute.jit import compiled
 from kernreg.compute.requests.codes import NO_LABEL
 
 MARGIN = F(0.015)  # a request is at least 1% above the values that it covers
-# The largest request is this many doublings above all neighbours, or the job's own limit.
-_REACH, _REACH_WITHOUT_LIMIT = F(0.5), F(4)
+_REACH = F(0.5)  # doublings above all neighbours that a request may go past the job's own limit
 _SEPARATE_SECONDS = F(1800)  # results submitted this far apart are separate evidence
 _TAIL_POINTS = (np.arange(1, POINTS - BINS + 1, dtype=np.float32) / (POINTS - BINS)) ** 2
 
@@ -91,7 +90,8 @@ def fill_curve(query: Record, near: Record, settings: Settings, curve: Record) -
     high = min(max(extremes(near, NEGLIGIBLE * total)[1], usual) + F(2) * MARGIN, ceiling)
     low = min(usual, high - MARGIN)
     step = (high - low) / F(BINS - 1)
-    top = high + _REACH_WITHOUT_LIMIT if limit == UNKNOWN else max(limit, high + _REACH)
+    reach = F(rules.reach) + F(2) / F(near["results"] * near["results"])  # more on few results
+    top = high + reach if limit == UNKNOWN else max(limit, high + _REACH)
     top = min(top, ceiling)
     fill_bins(near, low - step - MARGIN, step, near["results"])
 

@@ -181,6 +181,7 @@ class Rules(NamedTuple):
     cap: float  # 1 if a job cannot use more than its own limit, else 0
     risk: float
     work_risk: float  # 1 counts jobs only
+    reach: float  # a job without a limit gets at most this many doublings above all neighbours
     own_scale: float  # how far the price of a kill follows the job's size rather than the site's
     max_scale: float  # the site's size counts as at most this many doublings of the job's
     max_risk: float  # no job's chance of a kill is above this many times `risk`

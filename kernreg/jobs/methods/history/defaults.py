@@ -29,10 +29,13 @@ def default_settings(options: Options) -> Settings:
     if target == "memory":
         for name in parts:
             parts[name] |= CONSTANTS.get(f"memory {name}", {})
+        # At its low risk, even a small weight on a user's other programs would set the request.
+        parts["request"]["name_crowding"] *= 2
     rules = Rules(
         cap=float(cap),
         risk=float(options.risk),
         work_risk=float(options.work_risk) if target == "runtime" else 1.0,
+        reach=0.5 if target == "memory" else 3.0,
         own_scale=0.0 if target == "runtime" else 0.7,
         # Under a cap, the limit already bounds a small job's request.
         max_scale=30.0 if cap else 5.0 if target == "runtime" else 3.0,

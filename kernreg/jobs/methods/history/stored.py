@@ -23,7 +23,17 @@ _TAIL = (
     *("scale", "scale_spread"),
 )
 _RULES = (
-    *("cap", "risk", "work_risk", "own_scale", "max_scale", "max_risk", "min_level", "work_aim"),
+    *(
+        "cap",
+        "risk",
+        "work_risk",
+        "reach",
+        "own_scale",
+        "max_scale",
+        "max_risk",
+        "min_level",
+        "work_aim",
+    ),
     *("work_step", "work_debt", "max_credit", "user_debt", "user_burst"),
 )
 _PARTS = {"estimate": _WEIGHTS, "request": _WEIGHTS, "near": _TAIL, "far": _TAIL, "rules": _RULES}
