@@ -31,7 +31,8 @@ _DIFFERENCES = (*TERMS[: TERMS.index("position") + 1], "crowding", "user_crowdin
 _FOR_MEMORY = ("cpus", "over_limit", "age", "position", *_INTERCEPTS)
 _RULES = {
     "min_level": (-2.0, -1.0, 0.0, 1.0, 2.0),
-    "work_aim": (0.7, 0.8, 0.9, 1.0),
+    # The quick model would choose 0.9, at which the real predictor killed 6.1% of HPC2N's work.
+    "work_aim": (0.85,),
     "work_step": (0.015, 0.03, 0.06),
     "work_debt": (0.0, 0.07, 0.15, 0.3),
     "max_credit": (3.5, 7.0, 14.0),

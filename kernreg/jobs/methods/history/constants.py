@@ -78,7 +78,7 @@ CONSTANTS: dict[str, dict[str, float]] = {
     },
     "rules": {
         "min_level": 0.0,
-        "work_aim": 0.9,
+        "work_aim": 0.85,
         "work_step": 0.03,
         "work_debt": 0.15,
         "max_credit": 7.0,
