@@ -19,7 +19,7 @@ from kernreg.common.files import PathLike, replacing
 State = dict[str, Any]
 
 FORMAT = "kernreg-model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_ARRAYS = 1_000_000
 MAX_DOCUMENT_BYTES = 1 << 28
 MAX_EXPANSION = 200  # we store members as they are; this leaves room for a file zipped anew

@@ -11,6 +11,7 @@ import json
 import numpy as np
 from every_kind import batch_jobs, task_runs
 from saved_models import FOLDER, answers, teach
+from workflow_logs import overlapping
 
 import kernreg
 from kernreg.common.model_file import FORMAT_VERSION
@@ -42,7 +43,9 @@ def job_predictors():
     queries = batch_jobs(8, seed=1, first=560).drop(columns=outcomes)
     queries.loc[0, "user"], queries.loc[1, "name"] = "unseen", "unseen"
     # Enough jobs for a search; at `now` some still run. The update repeats ten of them.
-    model = kernreg.JobPredictor("history").observe(log[:540], now=log["submit"][539])
+    policy = kernreg.Policy(min_time="1m", exempt_users=["root"], queues={"*": {"max_time": "9d"}})
+    model = kernreg.JobPredictor("history", policy=policy)
+    model.observe(log[:537], now=log["submit"][536]).observe(log.iloc[537])  # one is appended
     yield "jobs-history", model, queries, log[530:]
 
     production = kernreg.synthetic_jobs(150)
@@ -52,6 +55,11 @@ def job_predictors():
     for method in ("mle", "linear", "kernel"):
         model = kernreg.JobPredictor(method, ["time_per_event", "memory"]).observe(production[:135])
         yield f"jobs-{method}", model, queries, production[130:142]
+
+    tasks = overlapping()
+    done, new = tasks[:-16], tasks[-20:-8]
+    queries = tasks[-8:].drop(columns=outcomes, errors="ignore")
+    yield "jobs-workflow", kernreg.JobPredictor("workflow").observe(done), queries, new
 
 
 def main():
