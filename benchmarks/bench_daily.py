@@ -33,7 +33,7 @@ def table(results):
             f"{s['jobs']:,}",
             f"{s['core_hours_vs_users']:.2f}",
             f"{s['used']:.2f}",
-            *(f"{s[share]:.1%}" for share in SHARES),
+            *(f"{s[share]:.1%}" if share in s else "no such jobs" for share in SHARES),
         ]
         for name, s in scores.items()
     ]
@@ -41,7 +41,7 @@ def table(results):
         f"{np.exp(np.mean([np.log(s[key]) for s in scores.values()])):.2f}"
         for key in ("core_hours_vs_users", "used")
     ]
-    worst = [f"≤ {max(s[share] for s in scores.values()):.1%}" for share in SHARES]
+    worst = [f"≤ {max(s.get(share, 0) for s in scores.values()):.1%}" for share in SHARES]
     header = ["log", "jobs", "core-hours reserved", "used", "jobs killed", "core-hours in them"]
     return (
         "`kernreg replay LOG --refresh 1d --feedback` with the default risk of 5%, on at most the "

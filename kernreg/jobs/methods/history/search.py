@@ -22,6 +22,7 @@ from kernreg.search.genetic import minimise
 
 _LATEST_JOBS = 20_000  # a trimmed history still holds all of these
 _SAMPLE = 4000
+_PROBE, _MIN_GAIN = 500, 0.02  # a population is bred only if one step gains this on so many jobs
 _POPULATION, _GENERATIONS = 24, 6
 _PERIODS = 3  # genes are judged by the worst of these, so a gain must be a lasting one
 _MAX_GENE = 2.0
@@ -74,41 +75,19 @@ def search_genes(
     """The genes that would have served best for the latest of the first `known` jobs to end."""
     latest = np.arange(max(known - _LATEST_JOBS, 0), known)
     latest = latest[index.outcomes[latest] != NO_EVIDENCE]
-    sample = np.sort(np.random.default_rng(seed).permutation(latest)[:_SAMPLE])
-    plain = index.backtest(sample, settings_of(np.zeros(GENES)), calibration)
-    informed = plain[:, BASIS] != NO_BASIS
-    sample, plain = sample[informed], plain[informed]
-    if len(sample) < _PERIODS:
-        return Found(start, [])
-    actual = index.values[sample]
-
-    def losses(forecasts: np.ndarray) -> np.ndarray:
-        error = np.abs(forecasts[:, ESTIMATE] - actual)
-        each = np.array([error, error / np.maximum(forecasts[:, ESTIMATE], actual)])
-        return np.array([part.mean(axis=1) for part in np.array_split(each, _PERIODS, axis=1)])
-
-    # A floor, or rounding errors would count when the defaults are already exact.
-    floors = 1e-3 * np.array([actual.mean(), 1])
-    baseline = losses(plain) + floors
-
-    penalty = _PENALTY + _PENALTY_IN_JOBS / len(sample)
-
-    def score(genes: np.ndarray) -> float:
-        ratios = (
-            losses(index.backtest(sample, settings_of(genes), calibration)) + floors
-        ) / baseline
-        return float(ratios.mean(axis=1).max() + penalty * abs(genes).sum())
-
-    def scores(population: np.ndarray) -> np.ndarray:
-        return np.array(run_chunks(score, population, n_jobs))
-
+    shuffled = np.random.default_rng(seed).permutation(latest)
     starts = np.array([np.zeros(GENES), start, *np.eye(GENES), *-np.eye(GENES)])
+
+    def scorer(count: int) -> Callable[[np.ndarray], np.ndarray]:
+        score = _scorer(index, np.sort(shuffled[:count]), settings_of, calibration)
+        return lambda population: np.array(run_chunks(score, population, n_jobs))
+
     with progress.listening(None):
         # Most sites are served by the defaults, which one step in each direction shows.
-        if scores(starts[1:]).min() >= 1:
-            return Found(np.zeros(GENES), [1.0])
+        if not start.any() and scorer(_PROBE)(starts[2:]).min() > 1 - _MIN_GAIN:
+            return Found(start, [1.0])
         best = minimise(
-            scores,
+            scorer(_SAMPLE),
             np.full(GENES, -_MAX_GENE),
             np.full(GENES, _MAX_GENE),
             starts=list(starts),
@@ -118,3 +97,33 @@ def search_genes(
             polish=0,
         )
     return Found(best.genes, best.history)
+
+
+def _scorer(
+    index: HistoryIndex,
+    sample: np.ndarray,
+    settings_of: Callable[[np.ndarray], Settings],
+    calibration: np.ndarray,
+) -> Callable[[np.ndarray], float]:
+    """Scores genes on these jobs: their errors over the defaults', plus their penalty."""
+    plain = index.backtest(sample, settings_of(np.zeros(GENES)), calibration)
+    informed = plain[:, BASIS] != NO_BASIS
+    sample, plain = sample[informed], plain[informed]
+    if len(sample) < _PERIODS:
+        return lambda genes: 1 + float(abs(genes).sum())
+    actual, penalty = index.values[sample], _PENALTY + _PENALTY_IN_JOBS / len(sample)
+
+    def losses(forecasts: np.ndarray) -> np.ndarray:
+        error = np.abs(forecasts[:, ESTIMATE] - actual)
+        each = np.array([error, error / np.maximum(forecasts[:, ESTIMATE], actual)])
+        means = np.array([part.mean(axis=1) for part in np.array_split(each, _PERIODS, axis=1)])
+        # A floor, or rounding errors would count when the defaults are already exact.
+        return means + 1e-3 * np.array([actual.mean(), 1])
+
+    baseline = losses(plain)
+
+    def score(genes: np.ndarray) -> float:
+        ratios = losses(index.backtest(sample, settings_of(genes), calibration)) / baseline
+        return float(ratios.mean(axis=1).max() + penalty * abs(genes).sum())
+
+    return score
