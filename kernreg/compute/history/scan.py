@@ -168,15 +168,18 @@ def trace_new(
     submitted: np.ndarray,
     plain_settings: Any,
     calibration: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, Any]:
-    """For one job: its NEIGHBOURS as the request weighs them, its CURVE, and `request`."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, Any]:
+    """For one job: its JOB, its NEIGHBOURS as the request weighs them, its CURVE, and `request`.
+
+    Returning the JOB keeps it allocated while its record is in use.
+    """
     settings, asked = _named(plain_settings), UNKNOWN
     queries, near, curve = np.zeros(1, JOB), np.zeros(1, NEIGHBOURS), np.zeros(1, CURVE)
     describe(queries[0], submissions, np.int64(0))  # type: ignore[arg-type]
     look_up(queries[0], now, jobs, keys, heads, submitted)
     if _predict_curve(queries[0], now, jobs, near[0], settings, curve[0]):
         asked = request(queries[0], jobs, curve[0], settings.rules, calibration)
-    return near, curve, asked
+    return queries, near, curve, asked
 
 
 @compiled(fastmath=True)
@@ -197,8 +200,10 @@ def scan(
     """
     settings, out = _named(plain_settings), np.empty((len(submitted), FORECAST_COLUMNS))
     scratch, curves, rules = np.zeros(1, NEIGHBOURS), np.zeros(1, CURVE), settings.rules
-    near, curve, n_ended = scratch[0], curves[0], 0
+    n_ended = 0
     for k in range(len(submitted) + 1):
+        # A record does not keep its array alive, so Numba would free one that the loop never named.
+        near, curve = scratch[0], curves[0]
         now = jobs[submitted[k]]["submit"] if k < len(submitted) else 1e300
         while n_ended < len(ended) and jobs[ended[n_ended]]["end"] <= now:
             j, n_ended = ended[n_ended], n_ended + 1

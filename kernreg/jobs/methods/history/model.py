@@ -54,7 +54,7 @@ class HistoryModel:
 
     def explain(self, job: NewJobs, risk: float | None = None) -> dict[str, Any]:
         """One job's `inputs`, its heaviest `neighbours`, its `chance_of_kill` and any `rules`."""
-        return explanation(*trace_new(*self._arguments(job, risk)))
+        return explanation(*trace_new(*self._arguments(job, risk))[1:])
 
     def update(self, records: Records, arrived: np.ndarray) -> tuple[Self, np.ndarray]:
         """Live through the `arrived` records in time order: forecast each, and judge it at its end.
