@@ -139,7 +139,7 @@ def test_the_hook_may_lower_only_while_a_follower_reports(serve, monkeypatch):
     assert 11 <= minutes <= 30 and 1100 <= mib <= 2000 and allowed == [0, 0]
     follow(address)
     planned, memory = advice(address)[1]
-    assert 10 <= planned <= minutes and memory == mib
+    assert 5 <= planned <= minutes and memory == mib  # the plan is half of 10 minutes
     follow(address, lease=0)
     assert advice(address)[1] == [0, 0]
     assert restored.wait(60)

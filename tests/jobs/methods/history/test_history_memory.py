@@ -1,20 +1,24 @@
 """A record of a structured array does not keep that array allocated."""
 
 import sys
+from ctypes.util import find_library
 
+import pytest
 from hosting import ROOT, run
 
 PROGRAM = """
 import sys; sys.path.insert(0, "tests/support")
 from job_logs import busy_log
 import kernreg
-model = kernreg.JobPredictor(n_jobs=1).observe(busy_log(600))
-job = {"user": "user1", "name": "program1", "requested_time": 7200}
-print(model.predict(job), model.explain(job))
+for n_jobs in (1, 4, 4, 4):
+    print(kernreg.replay(busy_log(800), n_jobs=n_jobs).scores)
 """
 
 
-def test_no_answer_depends_on_memory_that_was_freed(monkeypatch):
-    expected = run(sys.executable, "-c", PROGRAM, cwd=ROOT).stdout
-    monkeypatch.setenv("MALLOC_PERTURB_", "165")  # glibc then overwrites what is freed
-    assert run(sys.executable, "-c", PROGRAM, cwd=ROOT).stdout == expected
+def test_the_threads_of_a_search_write_to_no_memory_that_was_freed(monkeypatch):
+    if not (checker := find_library("c_malloc_debug")):
+        pytest.skip("needs glibc's checks of the heap")
+    monkeypatch.setenv("LD_PRELOAD", checker)
+    monkeypatch.setenv("MALLOC_CHECK_", "3")
+    scores = run(sys.executable, "-c", PROGRAM, cwd=ROOT).stdout.splitlines()
+    assert len(scores) == 4 and len(set(scores)) == 1
