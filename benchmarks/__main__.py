@@ -12,16 +12,18 @@ from benchmarks.harness import Results
 FOLDER = Path(__file__).parent
 PAGE = FOLDER.parent / "docs" / "performance.md"
 RAW = FOLDER.parent / ".benchmarks"
+TOPICS = {path.stem.removeprefix("bench_"): path for path in sorted(FOLDER.glob("*/bench_*.py"))}
 
 
 def measure(topic: str) -> str:
     RAW.mkdir(exist_ok=True)
     # Pinned to an old processor, OpenBLAS would handicap the peers.
     environment = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
-    command = [sys.executable, "-m", "pytest", "-q", str(FOLDER / f"bench_{topic}.py")]
+    command = [sys.executable, "-m", "pytest", "-q", str(TOPICS[topic])]
     options = [f"--benchmark-json={RAW / topic}.json", "--benchmark-columns=min,median,rounds"]
     subprocess.run([*command, *options], check=True, env=environment)
-    return import_module(f"benchmarks.bench_{topic}").table(Results(RAW / f"{topic}.json"))
+    module = import_module(f"benchmarks.{TOPICS[topic].parent.name}.bench_{topic}")
+    return module.table(Results(RAW / f"{topic}.json"))
 
 
 def publish(topic: str, text: str) -> None:
@@ -32,7 +34,7 @@ def publish(topic: str, text: str) -> None:
 
 
 if __name__ == "__main__":
-    known = sorted(path.stem.removeprefix("bench_") for path in FOLDER.glob("bench_*.py"))
+    known = sorted(TOPICS)
     if unknown := set(sys.argv[1:]) - set(known):
         sys.exit(f"no topic {', '.join(unknown)}; there are {', '.join(known)}")
     for topic in sys.argv[1:] or known:

@@ -2,8 +2,8 @@
 
 import psutil
 
+from benchmarks.commands.service_host import Client, hosted, post, question
 from benchmarks.harness import markdown_table
-from benchmarks.service_host import Client, hosted, post, question
 
 MARKS = (10_000, 100_000, 500_000, 1_000_000)
 AT_ONCE = 100

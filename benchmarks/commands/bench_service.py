@@ -7,8 +7,16 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
+from benchmarks.commands.service_host import (
+    HISTORY,
+    SAVE_EVERY,
+    Client,
+    batch_log,
+    hosted,
+    post,
+    question,
+)
 from benchmarks.harness import duration, markdown_table, times
-from benchmarks.service_host import HISTORY, SAVE_EVERY, Client, batch_log, hosted, post, question
 
 PATHS = ("/empty", "/v1/request")
 SECONDS = 5.0

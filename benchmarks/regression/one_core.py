@@ -1,4 +1,4 @@
-"""`python -m benchmarks.one_core` prints one core's dense-pass rate and arithmetic peak as JSON.
+"""`python -m benchmarks.regression.one_core` prints one core's dense-pass and peak rates as JSON.
 
 It is a process of its own, because Numba chooses its instruction set when it is imported.
 """
@@ -9,7 +9,7 @@ import timeit
 import numba
 import numpy as np
 
-from benchmarks.workloads import BANDWIDTH, NOMINAL, WEIGHTS, uniform_table
+from benchmarks.regression.workloads import BANDWIDTH, NOMINAL, WEIGHTS, uniform_table
 from kernreg import loo_score
 from kernreg.compute.simd import LANES, fma, load, store
 

@@ -7,7 +7,7 @@ import numba
 import numpy as np
 from statsmodels.nonparametric.kernel_regression import KernelReg
 
-from benchmarks.workloads import BANDWIDTH, NOMINAL, WEIGHTS
+from benchmarks.regression.workloads import BANDWIDTH, NOMINAL, WEIGHTS
 
 NUMERIC = NOMINAL[0]
 

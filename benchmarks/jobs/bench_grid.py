@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import kernreg
-from benchmarks import grids
 from benchmarks.harness import best_of, markdown_table
+from benchmarks.jobs import grids
 
 # The model was developed on the seeds 0 and 1.
 JOBS, SEEDS, DAYS = 150_000, (11, 12, 13), (15, 27)
@@ -106,10 +106,11 @@ def table(results):
     scores = {name: results.info(f"test_grid[{name}]") for name in grids.GRIDS}
     rows = [[row, *(each[row] for each in scores.values())] for row in scores["lanes"]]
     text = (
-        f"Synthetic grids of about {JOBS:,} jobs in 30 days, from `benchmarks/grids.py`. A model "
-        "with the defaults learns the jobs that had ended by a day, and is scored on those of the "
-        f"next two days. Means of {len(SEEDS) * len(DAYS)} such fits, with the worst in brackets, "
-        "on seeds that the model was not developed on. Slots last 24 hours, on the job's own node."
+        f"Synthetic grids of about {JOBS:,} jobs in 30 days, from `benchmarks/jobs/grids.py`. "
+        "A model with the defaults learns the jobs that had ended by a day, and is scored on those "
+        f"of the next two days. Means of {len(SEEDS) * len(DAYS)} such fits, with the worst in "
+        "brackets, on seeds that the model was not developed on. Slots last 24 hours, on the job's "
+        "own node."
         "\n\n" + markdown_table(["", *(f"`{name}`" for name in scores)], rows)
     )
     if "test_atlas" in results:

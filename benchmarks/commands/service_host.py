@@ -65,7 +65,7 @@ def hosted() -> Iterator[tuple[Path, int]]:
     with tempfile.TemporaryDirectory() as folder:
         model, path = Path(folder, "site.model"), Path(folder, "socket")
         JobPredictor(policy=Policy(min_history=3)).observe(batch_log(0, HISTORY)).save(model)
-        command = [sys.executable, "-m", "benchmarks.service_host", model, path]
+        command = [sys.executable, "-m", "benchmarks.commands.service_host", model, path]
         with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
             try:
                 assert process.stderr and b"listening" in process.stderr.readline()

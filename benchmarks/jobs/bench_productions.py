@@ -109,7 +109,7 @@ def test_observe_one(benchmark, kind):
 
 _FIT = """
 import json, sys
-from benchmarks.fit_alone import peak_bytes
+from benchmarks.regression.fit_alone import peak_bytes
 from kernreg.cli.app import main
 try:
     main()

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from benchmarks import kernel_peers as peers
 from benchmarks.harness import best_of, duration, markdown_table, times
-from benchmarks.workloads import BANDWIDTH, NOMINAL, WEIGHTS, uniform_table
+from benchmarks.regression import kernel_peers as peers
+from benchmarks.regression.workloads import BANDWIDTH, NOMINAL, WEIGHTS, uniform_table
 from kernreg import KernelRegressor, loo_score, pairwise_distances
 
 GAUSSIAN = "exponential_quadratic"
@@ -95,7 +95,7 @@ def test_small_fit(benchmark, way):
 
 @pytest.mark.parametrize("processor", PROCESSORS)
 def test_one_core(benchmark, processor):
-    command = [sys.executable, "-m", "benchmarks.one_core"]
+    command = [sys.executable, "-m", "benchmarks.regression.one_core"]
     environment = os.environ | PROCESSORS[processor]
     output = best_of(benchmark, lambda: subprocess.check_output(command, env=environment), 1, False)
     benchmark.extra_info.update(json.loads(output))

@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 
 from benchmarks.harness import best_of, markdown_table
 from benchmarks.record_states import STATES_TABLE
-from benchmarks.workloads import machine_states, wide_table
+from benchmarks.regression.workloads import machine_states, wide_table
 from kernreg import KernelRegressor, loo_score
 
 ROWS, SEEDS, STARTS = 230, 5, 6

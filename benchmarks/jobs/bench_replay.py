@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.harness import best_of, duration, markdown_table, times
-from benchmarks.lightgbm_replay import fit, lag_features, lightgbm_replay
+from benchmarks.jobs.lightgbm_replay import fit, lag_features, lightgbm_replay
 from benchmarks.tuning.logs import LOGS, WITH_MEMORY, left_out, load, with_limits
 from kernreg import JobPredictor, replay
 from kernreg.jobs.arrays import JobArrays

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.fit_alone ROWS` prints the time and peak memory of one fit as JSON.
+"""`python -m benchmarks.regression.fit_alone ROWS` prints one fit's time and peak memory as JSON.
 
 It is a process of its own, so that the peak is this fit's.
 """
@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.workloads import NOMINAL, lhcb_like_table
+from benchmarks.regression.workloads import NOMINAL, lhcb_like_table
 from kernreg import KernelRegressor
 
 

@@ -13,8 +13,14 @@ import pandas as pd
 import pytest
 
 from benchmarks.harness import best_of, duration, markdown_table, times
-from benchmarks.serial_share import serial_share
-from benchmarks.workloads import BANDWIDTH, NOMINAL, WEIGHTS, lhcb_like_table, uniform_table
+from benchmarks.regression.serial_share import serial_share
+from benchmarks.regression.workloads import (
+    BANDWIDTH,
+    NOMINAL,
+    WEIGHTS,
+    lhcb_like_table,
+    uniform_table,
+)
 from kernreg import GroupedRegressor, KernelRegressor, loo_score
 
 MILLION, QUERIES, GROUPS = 1_000_000, 20_000, 100
@@ -123,7 +129,7 @@ def test_groups(benchmark, way):
 
 @pytest.mark.parametrize("rows", SIZES)
 def test_curve(benchmark, rows):
-    command = [sys.executable, "-m", "benchmarks.fit_alone", str(rows)]
+    command = [sys.executable, "-m", "benchmarks.regression.fit_alone", str(rows)]
     output = best_of(benchmark, lambda: subprocess.check_output(command), 1, warm=False)
     benchmark.extra_info.update(json.loads(output))
 

@@ -11,7 +11,7 @@ from distributed import Client
 from sklearn.base import clone
 
 from benchmarks.harness import best_of, duration, markdown_table, times
-from benchmarks.workloads import NOMINAL, lhcb_like_table
+from benchmarks.regression.workloads import NOMINAL, lhcb_like_table
 from kernreg import GroupedRegressor, KernelRegressor, LinearEstimator
 from kernreg.distributed import fit, predict
 from kernreg.distributed.cluster import local_cluster

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from benchmarks.harness import best_of, duration, markdown_table, times
-from benchmarks.workloads import SIGNALS, wide_table
+from benchmarks.regression.workloads import SIGNALS, wide_table
 from kernreg import KernelRegressor
 
 ROWS = 5_000
@@ -39,7 +39,7 @@ def table(results):
     header = ["signal", "features", "our fit", "LightGBM's", "time / LightGBM's"]
     return (
         f"Synthetic tables of {ROWS:,} rows in which three to five features matter "
-        "(`benchmarks/workloads.py`), with as many rows held out. Both tools run with their "
-        "defaults. The signals were in view while the search was designed; these rows were not.\n\n"
-        + markdown_table([*header, "RMSE", "noise", "RMSE / LightGBM's"], rows)
+        "(`benchmarks/regression/workloads.py`), with as many rows held out. Both tools run with "
+        "their defaults. The signals were in view while the search was designed; these rows were "
+        "not.\n\n" + markdown_table([*header, "RMSE", "noise", "RMSE / LightGBM's"], rows)
     )

@@ -11,7 +11,7 @@ from benchmarks.record_states import STATES_TABLE
 from kernreg import KernelRegressor
 from kernreg.machines.state import MACHINE_COLUMNS
 
-FIGURE = Path(__file__).parent.parent / "docs" / "states.png"
+FIGURE = Path(__file__).parents[2] / "docs" / "states.png"
 SIZES = (50, 100, 130, 180, 230)
 QUERIES = 50
 EDGES = (0.10, 0.05, 0.03, 0.01)

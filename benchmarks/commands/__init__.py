@@ -1,0 +1,1 @@
+"""Whole commands: reading, start-up, compiling and the service."""

@@ -1,0 +1,1 @@
+"""The job methods: their scores and their speed."""

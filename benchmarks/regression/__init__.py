@@ -1,0 +1,1 @@
+"""The regressors: passes, fits and streams."""
