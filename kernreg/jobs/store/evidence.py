@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from kernreg.jobs.store.records import Records
 
 _CLOCK_TICK = 1.0  # a completed job of 0 s took less than this
+_ABSURD = 1e30  # no job measures this, and a margin on top of such a value could overflow
 
 
 def evidence(records: "Records", target: str, earlier: "Records") -> tuple[np.ndarray, np.ndarray]:
@@ -38,7 +39,7 @@ def evidence(records: "Records", target: str, earlier: "Records") -> tuple[np.nd
         # A kill with no figure at all needed more than the last such job had.
         values = np.where(blank, _last_alike(earlier, target)[-len(records) :], values)
     outcomes = np.where(completed, MEASURED, np.where(killed, KILLED, FAILED)).astype(np.int32)
-    silent = ~(values > 0)
+    silent = ~((values > 0) & (values < _ABSURD))
     outcomes[silent], values[silent] = NO_EVIDENCE, np.nan
     return values, outcomes
 
