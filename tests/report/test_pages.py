@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from job_logs import HOUR, around, series
 from report_reading import HOSTILE, ReadPage, batch_log, page_of, runs
 
 import kernreg
@@ -36,12 +37,19 @@ def test_a_replay_of_a_batch_log(log_replay, tmp_path):
     assert page.row("Of jobs under 1 h")[1] == percent(scores["killed_short"])
     assert "3 of the 5 users: eve, dee and cy" in page.conclusion
     assert page.row("eve")[1:3] == ["120", "6,000"]
-    for title in ("by risk", "over-requests", "Accumulated", "against actual", "weights", "Search"):
+    for title in ("by risk", "over-requests", "Accumulated", "against actual", "weights"):
         assert page.shows(title)
+    assert not page.shows("Search") and "searched ones" not in page.text  # the defaults served
     assert "ynthetic" not in page.text
     assert page.tags <= HARMLESS_TAGS
     assert all(image["src"].startswith("data:image/png;base64,") for image in page.images)
     assert "url(" not in page.source and "://" not in page.source
+
+
+def test_a_replay_shows_a_search_that_moved_the_weights(tmp_path):
+    limits = np.random.default_rng(0).uniform(2 * HOUR, 20 * HOUR, 1500)  # they mean nothing
+    page = page_of(kernreg.replay(series(around(1000, 1500), requested_time=limits)), tmp_path)
+    assert page.shows("Search") and "searched ones" in page.text
 
 
 def test_a_replay_opens_with_the_waiting_saved(tmp_path):

@@ -214,7 +214,7 @@ def _risks(page: Page, subject: Subject) -> None:
         "Lower left is better, and the labels are the risk that was set. Mind that the vertical "
         "axis need not start at 0."
     )
-    if next(iter(subject.result.methods.values())).search_history:
+    if len(next(iter(subject.result.methods.values())).search_history) > 1:
         caption += " The line uses the default weights, and the star the searched ones."
     page.figure(replays.draw_risk_curve(subject, curve), caption)
     page.table(
