@@ -23,6 +23,7 @@ from kernreg.compute.history.layout import (
 )
 from kernreg.compute.history.rough_math import F, padded, rough_exp2, rough_log2
 from kernreg.compute.jit import compiled
+from kernreg.compute.requests.calibration import LOST_SECONDS
 from kernreg.compute.requests.codes import FAILED, KILLED, NO_LABEL
 
 _LOG_POSITION = np.log2(np.arange(1, CAPACITY + 2)).astype(np.float32)
@@ -30,7 +31,6 @@ _FRESH_SECONDS = F(200)  # age begins to matter from about here
 _ANYONE_DISTANCE = F(2)  # on top of SIMILAR's
 _NEAR_LIMIT = F(-0.3)  # a job that used 80% of its limit would use most of any limit
 _MAX_PASSED = 64  # ended jobs, in the search for running ones
-LOST_SECONDS = 2 * 86400.0  # this far past its limit, a job is not running: its record is stale
 
 
 @compiled(fastmath=True, inline=True)

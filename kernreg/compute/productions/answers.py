@@ -23,10 +23,9 @@ from kernreg.compute.productions.nodes import known_site, node_factor, speed_of
 from kernreg.compute.productions.slopes import MIN_RELATIVE, relative
 from kernreg.compute.productions.tables import Tables
 from kernreg.compute.requests import codes
-from kernreg.compute.requests.calibration import AFTER_A_KILL
+from kernreg.compute.requests.calibration import AFTER_A_KILL, LOST_SECONDS
 
 SMALL_GROUP = 200  # below this many results, one killed or long job is news
-LOST_SECONDS = 2 * 86400.0  # past its limit, after which a running record is not believed
 RECENT_JOBS = 8.0
 _RECENT_CHANCE = 2.5 / np.sqrt(2 * RECENT_JOBS - 1)  # what their mean reaches, in deviations
 _MIN_MARGIN, _MAX_MARGIN = 0.005, 10.0

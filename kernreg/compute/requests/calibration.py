@@ -11,6 +11,7 @@ LEVEL, TYPICAL, STEPS, CHECKED, EXCEEDED = range(5)
 CALIBRATION_SIZE = 5
 
 AFTER_A_KILL = 1.5  # the next job like it gets at least this many times the limit that killed it
+LOST_SECONDS = 2 * 86400.0  # this far past its limit, a job is not running: its record is stale
 
 
 @compiled(inline=True)

@@ -7,8 +7,8 @@ import pandas as pd
 
 from kernreg.common.lazy import cached_property
 from kernreg.common.model_file import State
-from kernreg.compute.productions.answers import AFTER_A_KILL, LOST_SECONDS
 from kernreg.compute.requests import codes
+from kernreg.compute.requests.calibration import AFTER_A_KILL, LOST_SECONDS
 from kernreg.compute.streaming.least_squares import SLOPE
 from kernreg.compute.streaming.moments import COMOMENT, MEAN, ORIGIN, WEIGHT
 from kernreg.jobs.methods.productions.model import ProductionModel
