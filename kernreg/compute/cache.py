@@ -23,7 +23,6 @@ from typing import Any
 import numba
 
 from kernreg.common.files import replacing
-from kernreg.compute.pipeline import prepare_to_load
 
 _FOLDER = Path(__file__).parent
 _DIGEST_BYTES = hashlib.sha256().digest_size
@@ -31,6 +30,7 @@ _PACKAGE = "kernreg.compute"
 _IMPORTS = re.compile(r"^[ \t]*(?:from ([\w.]+) )?import (\([^)]*|.*)", re.MULTILINE)
 # How a change in Numba's private interface shows. It must cost a compilation, and no more.
 _CHANGED_INTERFACE = (ImportError, AttributeError, TypeError, KeyError)
+_CHECKED_RELEASE = (0, 68)
 
 _log = logging.getLogger(__name__)
 
@@ -90,7 +90,7 @@ class DiskCache:
                 entry = (folder / self._file_name(sig, target_context.codegen())).read_bytes()
                 digest, payload = entry[:_DIGEST_BYTES], entry[_DIGEST_BYTES:]
                 if hashlib.sha256(payload).digest() == digest:
-                    prepare_to_load(target_context, payload)
+                    _prepare_to_load(target_context, payload)
                     # Numba's serialised code, as trusted as the .pyc files beside it.
                     return rebuild(target_context, *pickle.loads(payload))
         return None
@@ -111,6 +111,18 @@ class DiskCache:
         settings = [vars(numba.config)[name] for name in ("BOUNDSCHECK", "OPT", "LOOP_VECTORIZE")]
         key = repr((str(sig), versions, settings, self._source)).encode()
         return f"{self._name}.{hashlib.sha256(key).hexdigest()[:24]}.nbc"
+
+
+def _prepare_to_load(context: Any, code: bytes) -> None:
+    """Define the symbols that cached machine code needs.
+
+    `refresh` also imports all that Numba can compile, with SciPy: half a second of every command.
+    A missing symbol would abort the process, so the short cut is for the release it was checked on.
+    """
+    if numba.version_info.short == _CHECKED_RELEASE and b"_numba_hashsecret" not in code:
+        import_module("numba.core.runtime").rtsys.initialize(context)
+    else:
+        context.refresh()
 
 
 @cache

@@ -11,7 +11,6 @@ from numba.extending import is_jitted
 from numpy.typing import ArrayLike, DTypeLike
 
 from kernreg.compute.cache import attach_cache
-from kernreg.compute.pipeline import call_through, compile_options
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -36,11 +35,9 @@ def compiled(function: Any = None, /, *, fastmath: bool = False, inline: bool = 
     """Compile on first call, without the GIL, and cache on disk where that is possible."""
 
     def decorate(function: Any) -> Any:
-        options = {"fastmath": _SAFE_FASTMATH if fastmath else False, "forceinline": inline}
-        kernel = _njit(function, **options)
+        kernel = _njit(function, fastmath=_SAFE_FASTMATH if fastmath else False, forceinline=inline)
         if is_jitted(kernel):
             attach_cache(kernel)
-            call_through(kernel, _njit(function, no_cpython_wrapper=True, **options))
         return kernel
 
     return decorate if function is None else decorate(function)
@@ -60,7 +57,6 @@ def inlined(function: Function) -> Function:
 
 
 def _njit(function: Function, **options: Any) -> Function:
-    options |= compile_options()
     return numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
 
 

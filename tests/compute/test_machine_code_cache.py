@@ -18,7 +18,8 @@ from kernreg.compute.outer import outer
 {}
 print(outer(1))
 """
-COMPILED, LOADED = "compiling outer.outer\n4\n", "4\n"
+pytestmark = pytest.mark.system
+COMPILED, LOADED = "compiling outer.outer\ncompiling part.part\n4\n", "4\n"
 KERNELS = {
     "part.py": "@compiled\ndef part(x):\n    return x + 1\n",
     "outer.py": "from kernreg.compute.part import part\n"
@@ -83,7 +84,7 @@ def test_a_read_only_install_compiles_in_memory_or_caches_at_home(install):
 
     install.home.chmod(0o700)
     assert [install.call(), install.call()] == [COMPILED, LOADED]
-    assert len(install.entries(install.home)) == 1
+    assert len(install.entries(install.home)) == len(KERNELS)
 
 
 def test_processes_starting_on_an_empty_cache_fill_it_for_a_read_only_install(install):
@@ -145,16 +146,9 @@ def test_a_change_in_numbas_private_interface_only_costs_a_compilation(install, 
     assert install.call(f"import numba.core.compiler; {change}") == COMPILED
 
 
-def test_a_kernel_that_another_has_called_can_still_be_called_from_python(install):
-    both = "from kernreg.compute.part import part; outer(1); print(part(1))"
-    assert install.call(both) == "compiling outer.outer\ncompiling part.part\n2\n4\n"
-
-
-def test_another_release_of_numba_compiles_in_its_own_way(install):
-    pipeline = install.compute / "pipeline.py"
-    pipeline.write_text(pipeline.read_text().replace("== _CHECKED_RELEASE", "is None"))
-    assert install.call() == "compiling outer.outer\ncompiling part.part\n4\n"
-    assert install.call() == LOADED
+def test_another_release_of_numba_loads_in_its_own_way(install):
+    other = "import numba; numba.version_info = numba.version_info._replace(short=(9, 9))"
+    assert [install.call(other), install.call(other)] == [COMPILED, LOADED]
 
 
 @in_a_fresh_process
