@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from kernreg.common.errors import InputError
 from kernreg.common.text import column_key
+from kernreg.jobs.resources import RESOURCES
 
 
 class Column(NamedTuple):
@@ -104,10 +105,9 @@ NODE_COLUMNS = (
     *("WNMODEL", "WNCPUPOWER", "WNCACHE", "WNMJFHS06", "WorkerNode", "Location"),
 )
 
-TARGETS = ("runtime", "time_per_event", "memory")
-# The column that holds a job's limit for a target.
-LIMITS = {"runtime": "requested_time", "memory": "requested_memory"}
-ASKED = {"runtime": "asked_time", "memory": "asked_memory"}
+TARGETS = tuple(RESOURCES)
+LIMITS = {name: resource.limit for name, resource in RESOURCES.items() if resource.limit}
+ASKED = {name: resource.asked for name, resource in RESOURCES.items() if resource.asked}
 
 # For each key of a name: its rank among the names for that column, and the column.
 _NAMES = {
