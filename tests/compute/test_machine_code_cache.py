@@ -96,7 +96,7 @@ def test_processes_starting_on_an_empty_cache_fill_it_for_a_read_only_install(in
         print(file=racer.stdin, flush=True)
     outputs = [racer.communicate(timeout=PATIENCE)[0] for racer in racers]
     assert all(output.endswith(LOADED) for output in outputs)
-    assert len(list((install.compute / "__pycache__").iterdir())) == len(install.entries()) == 1
+    assert len(list((install.compute / "__pycache__").iterdir())) == len(install.entries()) == 2
 
     install.make_read_only(install.site, install.home)
     assert install.call() == LOADED
