@@ -9,11 +9,14 @@ from typer import Option
 
 from kernreg.cli.inputs import Reading
 
+
+def names_option(text: str, metavar: str = "A,B") -> Any:
+    """An option for `split_names`."""
+    return Option(metavar=metavar, help=text)
+
+
 Names = list[str] | None
-Groups = Annotated[
-    Names,
-    Option(metavar="A,B", help="Job logs: the columns that make jobs alike, tightest first."),
-]
+Groups = Annotated[Names, names_option("Job logs: columns that make jobs alike, tightest first.")]
 WorkRisk = Annotated[
     float | None,
     Option(

@@ -6,10 +6,14 @@ import math
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Annotated, Any
+
+from typer import Option
 
 from kernreg.common import progress
 from kernreg.common.text import escaped
+
+AsJson = Annotated[bool, Option("--json", help="Print everything as JSON.")]
 
 
 def say(text: str = "") -> None:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from kernreg.cli.job_options import Names, names_option
 from kernreg.cli.output import note, progress_bar
 from kernreg.common.errors import InputError
 from kernreg.common.files import check_destination
@@ -14,11 +15,7 @@ ReportPath = Annotated[
     Path | None, Option("--report", metavar="OUT.html", help="Also write a page with plots.")
 ]
 Compare = Annotated[
-    list[str] | None,
-    Option(
-        metavar="COLUMN,...",
-        help="Show actual over expected by these columns. Default: site, version and the like.",
-    ),
+    Names, names_option("Show actual over expected by these columns. Default: site and the like.")
 ]
 
 

@@ -7,34 +7,22 @@ import typer
 
 from kernreg.cli.analysis_text import print_analysis
 from kernreg.cli.inputs import Reading, reads_tables
-from kernreg.cli.job_options import split_names
-from kernreg.cli.output import print_json, progress_bar
+from kernreg.cli.job_options import Names, names_option, split_names
+from kernreg.cli.output import AsJson, print_json, progress_bar
 from kernreg.cli.reporting import Compare, ReportPath, check_report, save_report
-
-
-def _names(flag: str, text: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(flag, metavar="COLUMN,...", help=text)
-    return option
 
 
 @reads_tables
 def analyze(
     jobs: Annotated[list[Path], typer.Argument(help="Job logs or Bookkeeping exports.")],
     by: Annotated[
-        list[str] | None,
-        _names(
-            "--by", "Split by these columns, `year` or `none`. Default: job_type,year for LHCb."
-        ),
+        Names, names_option("Split by these columns, `year` or `none`. LHCb: job_type,year.")
     ] = None,
     target: Annotated[
-        list[str] | None,
-        _names(
-            "--target", "time_per_event, runtime, cpu_time or memory. Default: time and memory."
-        ),
+        Names, names_option("time_per_event, runtime, cpu_time or memory. Default: time, memory.")
     ] = None,
     features: Annotated[
-        list[str] | None,
-        _names("--features", "Numeric columns for the θ table. Default: all known before a run."),
+        Names, names_option("Numeric columns for the θ table. Default: all known before a run.")
     ] = None,
     threshold: Annotated[
         float, typer.Option(help="Drop features whose |θ| is below this share of the largest.")
@@ -42,7 +30,7 @@ def analyze(
     max_groups: Annotated[int, typer.Option(help="Analyse only this many largest groups.")] = 50,
     compare: Compare = None,
     report: ReportPath = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print everything as JSON.")] = False,
+    as_json: AsJson = False,
     *,
     reading: Reading,
 ) -> None:

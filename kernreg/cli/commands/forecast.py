@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from kernreg.cli.inputs import Reading, reads_tables
-from kernreg.cli.output import print_json, print_table, progress_bar, say
+from kernreg.cli.output import AsJson, print_json, print_table, progress_bar, say
 from kernreg.common.errors import InputError
 from kernreg.common.text import counted
 
@@ -20,7 +20,7 @@ def forecast(
     coverage: Annotated[
         float, typer.Option(help="The chance that the interval holds the true total.")
     ] = 0.9,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
     *,
     reading: Reading,
 ) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from kernreg.cli.inputs import Reading, reads_tables
-from kernreg.cli.output import print_json, print_table, progress_bar, say
+from kernreg.cli.output import AsJson, print_json, print_table, progress_bar, say
 from kernreg.common.files import check_destination
 from kernreg.common.units import readable_duration
 
@@ -21,7 +21,7 @@ def place(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Write the plan to this table instead.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
     *,
     reading: Reading,
 ) -> None:
