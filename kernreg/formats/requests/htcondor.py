@@ -11,7 +11,6 @@ SCHEDULER = Scheduler()
 
 # A node hands out no less by default, so asking for less only lowers the limit.
 _MIN_MEBIBYTES = 128
-_RETRY_FACTORS = (2, 4)
 
 
 def check_names(request: Request) -> None:
@@ -28,7 +27,9 @@ def settings(request: Request) -> dict[str, int | str]:
     if request.memory is not None:
         mebibytes = max(round_up(request.memory, MIB), _MIN_MEBIBYTES)
         commands["request_memory"] = mebibytes
-        commands["retry_request_memory"] = ", ".join(f"{n * mebibytes}MB" for n in _RETRY_FACTORS)
+        later = sorted({round_up(amount, MIB) for amount in request.memory_retries})
+        if sizes := [f"{n}MB" for n in later if n > mebibytes]:
+            commands["retry_request_memory"] = ", ".join(sizes)
     if request.high_memory:
         commands["+HighMemory"] = "True"
     return commands

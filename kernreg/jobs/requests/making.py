@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from kernreg.common.errors import InputError, warn
 from kernreg.common.units import ceil_div, readable_duration, readable_size
+from kernreg.jobs.requests.applying import NO_POLICY
+from kernreg.jobs.requests.retries import for_attempt
 from kernreg.jobs.schema import LIMITS
 
 if TYPE_CHECKING:
@@ -38,6 +40,7 @@ class Request:
     # For a workflow engine: by target, the request of any task and attempt; and how often to retry.
     formulas: "Mapping[str, Formula]" = field(default_factory=dict)
     retries: int = 3
+    memory_retries: Sequence[float] = ()  # bytes for each later attempt, while they still grow
 
 
 @dataclass(frozen=True)
@@ -108,6 +111,7 @@ def make_requests(
                 notes=_notes(job, prediction),
                 queue=queue if needs_large_node else None,
                 prediction=prediction,
+                memory_retries=_memory_retries(predictor, job, whole) if whole else (),
             )
         )
     warn_about(
@@ -167,6 +171,15 @@ def _cpu_work(job: Row, prediction: Row, job_id: str) -> float | None:
         )
     time_per_event = prediction.get("time_per_event_request")
     return None if time_per_event is None else float(time_per_event * job["events"])
+
+
+def _memory_retries(predictor: "JobPredictor", job: Row, first: float) -> list[float]:
+    policy, own = predictor.policy or NO_POLICY, job.get("requested_memory") or math.nan
+    limits = policy.limits_of(job.get("queue"))
+    most = min(limits.max_memory, limits.max_memory_per_cpu * (job.get("cpus") or 1))
+    most = own if policy.lower_only and own < most else most
+    later = (for_attempt(first, 2 + n, own, policy.retry_factor) for n in range(policy.retries))
+    return sorted({amount for each in later if (amount := min(float(each), most)) > first})
 
 
 def _in_own_form(job: Row, whole: float | None) -> tuple[str, float] | None:

@@ -94,7 +94,10 @@ def test_the_guides_commands_give_the_recorded_jobs(tmp_path, saved):
 @needs_clients
 @pytest.mark.parametrize(("memory", "first"), [(3.0 * MIB, 128), (1.5 * GIB + 1, 1537)])
 def test_a_request_is_submitted_without_a_warning(tmp_path, memory, first):
-    request = Request("$ENV(HOME)\\", runtime=59.5, memory=memory, high_memory=True)
+    later = 2 * first * MIB, 4 * first * MIB
+    request = Request(
+        "$ENV(HOME)\\", runtime=59.5, memory=memory, memory_retries=later, high_memory=True
+    )
     ad = submitted(htcondor.document([request]), tmp_path)
     names = ("RequestMemory", "RetryRequestMemory", "AllowedExecuteDuration", "HighMemory")
     assert [ad[name] for name in names] == [

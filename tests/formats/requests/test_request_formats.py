@@ -1,12 +1,14 @@
 import math
 import re
 import shlex
+from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernreg import DataWarning, InputError
+from kernreg import DataWarning, InputError, Policy
 from kernreg.common.units import MIB, MINUTE
 from kernreg.formats.requests import (
     FORMATS,
@@ -18,10 +20,10 @@ from kernreg.formats.requests import (
     snakemake,
     writable,
 )
-from kernreg.jobs.requests.making import Request, round_up
+from kernreg.jobs.requests.making import Request, make_requests, round_up
 
 GIB = 1 << 30
-JOB = Request("17", name="align", runtime=5341.0, memory=2.0 * GIB, cpu_work=17_999.2)
+JOB = Request("17", "align", None, 5341.0, 2.0 * GIB, 17_999.2, memory_retries=(4 * GIB, 8 * GIB))
 AWKWARD_TEXT = st.text("ab1 \\\"'#$(){}!|.*u0é", min_size=1, max_size=12)
 
 
@@ -108,6 +110,23 @@ def test_control_characters_are_refused_everywhere(syntax, field, text):
 def test_a_partition_survives_sbatchs_splitting(queue):
     line = slurm.document([Request("1", queue=queue)]).split("\n")[1]
     assert shlex.split(line.removeprefix("#SBATCH"), comments=True) == [f"--partition={queue}"]
+
+
+@pytest.mark.parametrize(
+    ("policy", "retries"),
+    [
+        (Policy(retries=0), None),
+        (Policy(retries=2, retry_factor=3), "3072MB, 9216MB"),
+        (Policy(queues={"*": {"max_memory": "3G"}}), "2048MB, 3072MB"),
+    ],
+)
+def test_htcondors_retries_follow_the_policy(policy, retries):
+    predictor = SimpleNamespace(policy=policy, targets_=["runtime"], virtual_memory_=False)
+    jobs, answers = pd.DataFrame({"name": ["a"]}), pd.DataFrame({"memory_request": [GIB]})
+    (request,) = make_requests(
+        predictor, jobs, htcondor.SCHEDULER, by=["name"], predictions=answers
+    )
+    assert htcondor.settings(request).get("retry_request_memory") == retries
 
 
 def test_htcondor_names_no_queue_and_joins_no_lines():
