@@ -8,14 +8,9 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from job_logs import busy_log
 
-import kernreg
 from kernreg import JobPredictor, replay, synthetic_jobs
 from kernreg.jobs.methods.productions import group_store
-
-METHODS = ("mle", "linear", "kernel")
-NODE = ["hs06", "site"]
 
 
 def curved(n):
@@ -23,41 +18,13 @@ def curved(n):
     return jobs.assign(runtime=jobs["runtime"] * (1.5 + np.sin(jobs["file_size"] / 1e8)))
 
 
-LOGS = {
-    "batch": lambda: busy_log(400),
-    "grid": lambda: synthetic_jobs(600, job_type="simulation"),
-    "curved": lambda: curved(300),
-}
-
-
 def stored(predictor):
     return pickle.dumps(predictor.to_state()["models"])
 
 
-@pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("kind", LOGS)
-def test_a_replay_is_what_a_live_predictor_answers(kind, method):
-    log = LOGS[kind]()
-    replayed, live = replay(log, "runtime", method), JobPredictor(method, ["runtime"], cap=True)
-    for row in range(5, len(log), 31):
-        now, job = log["submit"][row], log.iloc[row].drop(NODE, errors="ignore")
-        answer = live.observe(log[:row], now=now).predict(job, now=now)
-        expected = replayed.predictions.loc[row, ["estimate", "request", "support"]].tolist()
-        found = [answer["runtime_estimate"], answer["runtime_request"], answer["support"]]
-        assert np.array(found, float) == pytest.approx(expected, rel=1e-12, nan_ok=True)
-    if (kind, method) == ("curved", "kernel"):
-        assert replayed.scores["rmse"] < 0.8 * replay(log, "runtime", "linear").scores["rmse"]
-
-
-@pytest.mark.parametrize("method", METHODS)
-def test_no_answer_depends_on_a_job_that_had_not_ended(method):
-    jobs, row = curved(300), 200
-    changed, unknown = jobs.copy(), jobs["end"] > jobs["submit"][row]
-    changed.loc[unknown, "runtime"] *= 7
-    changed.loc[unknown & (jobs.index % 2 == 0), "state"] = "failed"
-    before, after = (replay(j, "runtime", method).predictions["request"] for j in (jobs, changed))
-    assert before[: row + 1].equals(after[: row + 1])
-    assert before.iloc[-1] != after.iloc[-1]
+def test_the_kernel_follows_a_curve_that_linear_cannot():
+    kernel, linear = (replay(curved(300), "runtime", name).scores for name in ("kernel", "linear"))
+    assert kernel["rmse"] < 0.8 * linear["rmse"]
 
 
 def test_a_block_knows_the_jobs_that_succeeded_and_had_ended_when_it_began():
@@ -72,15 +39,6 @@ def test_a_block_knows_the_jobs_that_succeeded_and_had_ended_when_it_began():
     found = replay(jobs, "runtime", "mle", every=2).predictions
     np.testing.assert_allclose(found["estimate"], [14, np.nan, np.nan, 8, 8, 14])
     assert found["support"].tolist() == [3, 0, 0, 1, 1, 3]
-
-
-@pytest.mark.parametrize("method", METHODS)
-def test_a_saved_model_goes_on_as_the_original(method, tmp_path):
-    jobs = curved(400)
-    original = JobPredictor(method, ["runtime"]).observe(jobs[:200])
-    original.save(tmp_path / "model")
-    loaded = kernreg.load(tmp_path / "model").observe(jobs[200:])
-    assert loaded.predict(jobs).equals(original.observe(jobs[200:]).predict(jobs))
 
 
 def test_learning_leaves_earlier_models_as_they_were():

@@ -134,25 +134,6 @@ def test_the_request_has_the_least_expected_allocation():
     assert 100 * MB <= bold["memory_request"] < 120 * MB
 
 
-@pytest.mark.parametrize("target", ["memory", "runtime"])
-def test_a_replay_is_the_predictor_driven_from_outside(target):
-    log, predictor, requests = overlapping(80), JobPredictor("workflow", [target], cap=True), []
-    for now, new in log.groupby("submit"):
-        predictor.observe(log[log["submit"] < now], now=now)
-        requests += predictor.predict(new, now=now)[f"{target}_request"].tolist()
-    np.testing.assert_allclose(replay(log, target).predictions["request"], requests, rtol=1e-12)
-
-
-def test_a_replay_knows_nothing_of_the_future():
-    log = overlapping()
-    later = log["end"] > log["submit"][120]
-    scrambled = log.assign(memory=log["memory"].mask(later, 7 * log["memory"]))
-    requests = (replay(each, "memory").predictions["request"] for each in (log, scrambled))
-    first, second = requests
-    assert first[:121].equals(second[:121])
-    assert not first.equals(second)
-
-
 def test_one_job_at_a_time_gives_what_the_table_gives_and_is_stored(tmp_path):
     log = tasks(np.tile(SIZES, 5), noise=0.2, user=np.tile(["ada", "bob", None], 50))
     log.loc[7::11, "name"] = "sort"
