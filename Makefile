@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-dirac test-htcondor test-slurm test-workflows lint bench
+.PHONY: demo test test-quick test-dirac test-htcondor test-slurm test-workflows lint bench
 
 demo: .venv/has-plot
 	$(BIN)/kernreg demo
 
 test: lint
 	$(BIN)/pytest -q -n 2
+
+test-quick: .venv/has-dev
+	$(BIN)/pytest -q -n 2 -m "not system"
 
 # DIRAC 8 comes first on the path, and shares the requirements of DIRAC 9.
 test-dirac: .venv/has-dev .venv/dirac/installed

@@ -1,16 +1,22 @@
-"""`python -m benchmarks [TOPIC ...]` measures, and rewrites those parts of docs/performance.md."""
+"""`python -m benchmarks [TOPIC ...]` measures, and rewrites those parts of docs/performance.md.
 
+The README's table follows that page. With `--dry-run` the tables are printed instead; the topic
+`headline` measures nothing.
+"""
+
+import argparse
 import os
-import re
 import subprocess
 import sys
 from importlib import import_module
 from pathlib import Path
 
-from benchmarks.harness import Results
+from benchmarks.harness import Results, section
+from benchmarks.headline import headline
 
 FOLDER = Path(__file__).parent
 PAGE = FOLDER.parent / "docs" / "performance.md"
+README = FOLDER.parent / "README.md"
 RAW = FOLDER.parent / ".benchmarks"
 TOPICS = {path.stem.removeprefix("bench_"): path for path in sorted(FOLDER.glob("*/bench_*.py"))}
 
@@ -26,16 +32,24 @@ def measure(topic: str) -> str:
     return module.table(Results(RAW / f"{topic}.json"))
 
 
-def publish(topic: str, text: str) -> None:
-    section = f"<!-- {topic} -->\n{text.strip()}\n<!-- /{topic} -->"
-    page = PAGE.read_text(encoding="utf-8") if PAGE.exists() else ""
-    old = re.search(f"<!-- {topic} -->.*<!-- /{topic} -->", page, re.DOTALL)
-    PAGE.write_text(page.replace(old[0], section) if old else f"{page}\n{section}\n", "utf-8")
+def publish(path: Path, topic: str, text: str) -> None:
+    new = f"<!-- {topic} -->\n{text.strip()}\n<!-- /{topic} -->"
+    page = path.read_text(encoding="utf-8")
+    old = section(page, topic)
+    path.write_text(page.replace(old, new) if old else f"{page}\n{new}\n", "utf-8")
 
 
 if __name__ == "__main__":
-    known = sorted(TOPICS)
-    if unknown := set(sys.argv[1:]) - set(known):
-        sys.exit(f"no topic {', '.join(unknown)}; there are {', '.join(known)}")
-    for topic in sys.argv[1:] or known:
-        publish(topic, measure(topic))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("topics", nargs="*", default=sorted(TOPICS))
+    parser.add_argument("--dry-run", action="store_true")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.topics) - {*TOPICS, "headline"}:
+        parser.error(f"no topic {', '.join(unknown)}; there are {', '.join(sorted(TOPICS))}")
+    for topic in filter(TOPICS.__contains__, arguments.topics):
+        if arguments.dry_run:
+            print(measure(topic))
+        else:
+            publish(PAGE, topic, measure(topic))
+    if not arguments.dry_run:
+        publish(README, "headline", headline(PAGE.read_text(encoding="utf-8")))

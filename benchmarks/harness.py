@@ -1,6 +1,7 @@
 """What every benchmark shares: how it is timed, and how its results are read and shown."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -41,3 +42,9 @@ def times(ratio: float) -> str:
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+def section(page: str, topic: str) -> str:
+    """A generated part of a page, with its markers; empty if there is none."""
+    found = re.search(f"<!-- {topic} -->.*<!-- /{topic} -->", page, re.DOTALL)
+    return found[0] if found else ""

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import kernreg
+from benchmarks.headline import headline
 from kernreg.cli.app import COMMANDS
 
 ROOT = Path(__file__).parent.parent
@@ -27,6 +28,7 @@ def wording(text):
     return re.sub(r"[ \t]+", " ", re.sub(r"[-+]?\d[\d,.]*", "0", text)).strip()
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
 def test_the_blocks_run_and_print_what_is_shown(page, tmp_path):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
@@ -61,3 +63,8 @@ def test_the_reference_has_every_public_name_and_command():
     ] == []
     headings = re.findall(r"^### `kernreg (\w+)", reference, re.MULTILINE)
     assert set(headings) == set(COMMANDS)
+
+
+def test_the_readme_has_the_figures_of_the_benchmarks():
+    table = headline((ROOT / "docs" / "performance.md").read_text(encoding="utf-8"))
+    assert table in PAGES[0].read_text(encoding="utf-8"), "run `python -m benchmarks headline`"

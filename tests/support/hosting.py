@@ -7,6 +7,8 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 KERNREG = Path(sysconfig.get_path("scripts"), "kernreg")
 PATIENCE = 240  # seconds before a process counts as hung
@@ -40,4 +42,4 @@ def in_a_fresh_process(test):
         assert (done.stdout, done.stderr) == ("", "")
 
     outside.body = test
-    return outside
+    return pytest.mark.system(outside)
