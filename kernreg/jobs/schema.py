@@ -1,12 +1,13 @@
 """The columns of a job: what each holds, in which unit, when it is known and how it is spelt."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
+from kernreg.common.display import Quantity
 from kernreg.common.errors import InputError
 from kernreg.common.text import column_key
-from kernreg.jobs.resources import RESOURCES
+from kernreg.jobs.resources import MEMORY, RESOURCES, Resource
 
 
 class Column(NamedTuple):
@@ -21,7 +22,7 @@ class Column(NamedTuple):
     """
 
     kind: Literal["id", "label", "state", "time", "number", "flag"]
-    unit: Literal["s", "B"] | None = None
+    unit: str | None = None
     known: Literal["submission", "placement", "end"] = "submission"
     positive: bool = False
     spellings: tuple[str, ...] = ()
@@ -68,7 +69,6 @@ SCHEMA = _CORE | {
     "event_size": Column("number", "B"),
     "luminosity": Column("number", spellings=("TotalLuminosity", "TotalLumonosity")),
     "multiplicity": Column("number"),
-    "time_per_event": Column("number", known="end", positive=True),
     "cluster": Column("label"),
     # Stands in for a `job_id` that the source does not keep stable between exports.
     "record_id": Column("id"),
@@ -77,13 +77,20 @@ SCHEMA = _CORE | {
     "attempt": Column("number", positive=True),  # from 1
     "retry_reason": Column("label"),  # the state in which the attempt before ended
     "gpus": Column("number"),
-    # The user's own requests, where something else set the limits that `requested_*` hold.
-    "asked_time": Column("number", "s", positive=True),
-    "asked_memory": Column("number", "B", positive=True),
     "fullest_node_memory": Column("number", "B", known="end", positive=True),
     "memory_is_virtual": Column("flag", known="end"),
     "memory_is_bound": Column("flag", known="end"),
 }
+
+
+def _columns_of(resource: Resource) -> Iterator[tuple[str, Column]]:
+    unit = resource.unit if resource.unit in ("s", "B") else None
+    yield resource.name, Column("number", unit, known="end", positive=True)
+    for name in filter(None, (resource.limit, resource.asked)):
+        yield name, Column("number", unit, positive=True)
+
+
+SCHEMA |= {n: c for r in RESOURCES.values() for n, c in _columns_of(r) if n not in _CORE}
 
 
 def _of_kind(*kinds: str) -> tuple[str, ...]:
@@ -115,6 +122,14 @@ _NAMES = {
     for name, column in SCHEMA.items()
     for rank, spelling in enumerate((name, *column.spellings), 1)
 }
+
+
+def quantity_of(column: str, virtual: bool = False) -> Quantity:
+    """How a column's values are written. Only resources and the CPU time have a known unit."""
+    if resource := RESOURCES.get(column):
+        prefix = "virtual " if virtual and resource is MEMORY else ""
+        return Quantity(prefix + resource.title, resource.unit)
+    return Quantity("CPU time", "s") if column == "cpu_time" else Quantity(column, None)
 
 
 def our_name(name: object) -> str | None:

@@ -1,9 +1,11 @@
-"""The seven states of a job, and the words that batch systems use for them."""
+"""The states of a job, and the words that batch systems use for them."""
 
 import re
 import unicodedata
 
-FINAL_STATES = ("completed", "failed", "timeout", "out_of_memory", "cancelled")
+from kernreg.jobs.resources import LIMITED
+
+FINAL_STATES = ("completed", "failed", *(resource.killed_as for resource in LIMITED), "cancelled")
 UNFINISHED_STATES = ("running", "pending")
 STATES = (*FINAL_STATES, *UNFINISHED_STATES)
 # Records hold a state as its position in STATES, so finished ones are those below RUNNING.
@@ -22,7 +24,7 @@ _WORDS = {
     "submitted new idle held pd rq "
     "received checking matched staging scouting submitting rescheduled",
 }
-_STATE_OF = {word: state for state, words in _WORDS.items() for word in (state, *words.split())}
+_STATE_OF = {word: state for state in STATES for word in (state, *_WORDS.get(state, "").split())}
 
 
 def state_name(text: str) -> str | None:

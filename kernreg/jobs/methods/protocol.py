@@ -7,9 +7,25 @@ import numpy as np
 from kernreg.common.model_file import State
 from kernreg.compute.requests.calibration import CALIBRATION_SIZE
 from kernreg.jobs.new_jobs import NewJobs
+from kernreg.jobs.resources import RESOURCES, Resource
 from kernreg.jobs.store.records import Records
 
 BASES = ("none", "similar", "own")  # by the kernels' code for them
+
+
+class ColumnRoles(NamedTuple):
+    """A method, and what it makes of the columns. They are chosen from the first jobs, and stay.
+
+    Attributes:
+        groups: The nominal columns that make jobs alike, tightest first.
+        features: The columns to predict from, beyond those that the method always reads.
+        extra_columns: Those outside the schema, which the records keep for it.
+    """
+
+    method: str
+    groups: tuple[str, ...] = ()
+    features: tuple[str, ...] = ()
+    extra_columns: tuple[str, ...] = ()
 
 
 class Options(NamedTuple):
@@ -17,6 +33,7 @@ class Options(NamedTuple):
 
     Attributes:
         work_risk: The share of core-hours that may lie in killed jobs; 1 counts jobs only.
+        features, groups: Those that the user named. `roles` has all that are to be used.
         every, node_columns, drift: As for `replay`.
         forecasts: Whether the caller reads the forecasts that `update` returns.
     """
@@ -35,6 +52,11 @@ class Options(NamedTuple):
     node_columns: bool = False
     drift: bool = True
     forecasts: bool = False
+    roles: ColumnRoles = ColumnRoles("history")
+
+    @property
+    def resource(self) -> Resource:
+        return RESOURCES[self.target]
 
 
 class TargetModel(Protocol):
