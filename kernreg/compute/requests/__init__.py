@@ -1,1 +1,1 @@
-"""What all job methods share: outcomes, calibration and the rules of thumb."""
+"""What all job methods share: the order of events, calibration, floors and rules of thumb."""
