@@ -119,16 +119,11 @@ def _job_methods(*methods: str) -> None:
 
 
 def _history() -> None:
-    from kernreg.jobs.methods.history.version1 import Version1Model
-    from kernreg.jobs.methods.protocol import Options
-    from kernreg.jobs.new_jobs import NewJobs
     from kernreg.jobs.predictor import JobPredictor
-    from kernreg.jobs.store.job_store import JobStore
     from kernreg.workload.synthetic import synthetic_jobs
 
     _job_methods("history")
     JobPredictor("history").observe(synthetic_jobs(_ROWS)).explain({})
-    Version1Model.empty(Options("runtime", 0.05)).predict(NewJobs({}, JobStore(), np.nan))
 
 
 def _production_answers() -> None:
@@ -144,14 +139,13 @@ def _production_answers() -> None:
 def _rare_productions() -> None:
     from kernreg.compute.productions.effects import withdraw_groups
     from kernreg.compute.productions.learning import report_all
-    from kernreg.compute.productions.lookup import add_groups
     from kernreg.jobs.methods.productions.group_store import GroupStore
     from kernreg.jobs.methods.productions.layout import Layout
     from kernreg.jobs.methods.protocol import Options
 
-    # What only a model at its bound on groups, or one from a version 1 file, would reach.
+    # What only a model at its bound on groups, or a migrated one, would reach.
     arrays = GroupStore.empty(Layout((), ()).settings(Options("runtime", 0.05))).arrays
-    withdraw_groups(arrays, add_groups(arrays, np.empty((0, 0))))
+    withdraw_groups(arrays, np.empty(0, np.int64))
     report_all(arrays)
 
 

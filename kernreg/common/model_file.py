@@ -19,7 +19,7 @@ from kernreg.common.files import PathLike, replacing
 State = dict[str, Any]
 
 FORMAT = "kernreg-model"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_ARRAYS = 1_000_000
 MAX_DOCUMENT_BYTES = 1 << 28
 MAX_EXPANSION = 200  # we store members as they are; this leaves room for a file zipped anew
@@ -68,8 +68,8 @@ def write_model(path: PathLike, kind: str, state: State, notes: State) -> None:
                 npy.write_array(member, np.asarray(array, order="C"), (1, 0), allow_pickle=False)
 
 
-def read_model(path: PathLike) -> tuple[str, State, State]:
-    """The kind, the state and the notes. Zip's checksums reveal altered bytes."""
+def read_model(path: PathLike) -> tuple[str, int, State, State]:
+    """The kind, format version, state and notes. Zip's checksums reveal altered bytes."""
     with open(path, "rb") as file:
         if not (start := file.read(2)):
             raise InputError(f"{path} is empty; `kernreg fit` writes a model")
@@ -82,7 +82,7 @@ def read_model(path: PathLike) -> tuple[str, State, State]:
                     document = json.loads(member.read(archive.getinfo(_DOCUMENT).file_size))
                 _check_version(document)
                 state = _unflatten(document["state"], archive, set())
-                return str(document["kind"]), state, dict(document["notes"])
+                return str(document["kind"]), document["version"], state, dict(document["notes"])
         except InputError as error:
             raise InputError(f"{path} {error}") from None
         except _DAMAGE as error:

@@ -135,7 +135,7 @@ class Encoding:
         categories = [None if c is None else list(map(str, c)) for c in state["categories"]]
         if names is not None and len(names) != len(categories):
             raise ValueError("the feature names do not match the features")
-        return cls(names, categories, tuple(int(p) for p in state.get("dates", ())))
+        return cls(names, categories, tuple(int(p) for p in state["dates"]))
 
     def _match(self, X: Any, owner: str) -> list[Column]:
         names, columns = split_columns(X)

@@ -89,7 +89,6 @@ class Knowledge:
         capped: Whether the model of run time has learnt under a cap.
         further: The columns beyond the schema that the models use.
         applied: For each target, the latest submission whose limit was set by us.
-        as_stored: A model of format 1 answers without the rules on jobs' own past until it learns.
     """
 
     setup: Setup
@@ -100,7 +99,6 @@ class Knowledge:
     models: dict[str, TargetModel] = field(default_factory=dict)
     pasts: dict[str, OwnPast] = field(default_factory=dict)
     applied: dict[str, float] = field(default_factory=dict)
-    as_stored: bool = False
     policies: dict[str, AppliedPolicy] = field(default_factory=dict)
 
     @classmethod
@@ -142,18 +140,13 @@ class Knowledge:
             models = {name: model.append(records) for name, model in self.models.items()}
             pasts = {name: past.with_last(records) for name, past in self.pasts.items()}
             known = replace(
-                self,
-                store=store.settled(),
-                models=models,
-                pasts=pasts,
-                applied=applied,
-                as_stored=False,
+                self, store=store.settled(), models=models, pasts=pasts, applied=applied
             )
             return known, observed
         models = self._updated(records, arrived)
         settled = store.settled()
         in_place = settled.records.columns is records.columns
-        known = replace(self, applied=applied, as_stored=False, pasts={})
+        known = replace(self, applied=applied, pasts={})
         return known._on(settled, models, settled.records if in_place else records), observed
 
     def forecast_job(
@@ -162,8 +155,6 @@ class Knowledge:
         """One job's forecast after the policy, and the rules that shaped it."""
         model = self.models[target]
         row = model.predict(job, risk)[0].tolist()
-        if self.as_stored and self.setup.policy is None:
-            return row, 0
         past = self.pasts[target].get(family_of(job.fields))
         row[REQUEST], rules = self.policies[target].to_job(job, row, past)
         if rules & KEPT:
@@ -176,9 +167,8 @@ class Knowledge:
         """The same for a table: an array of shape (jobs, FORECAST_COLUMNS)."""
         model = self.models[target]
         forecasts = model.predict(jobs, risk)
-        if not (self.as_stored and self.setup.policy is None):
-            pasts = self.pasts[target].get_all(family_of(jobs.fields))
-            self.policies[target].to_table(jobs, forecasts, pasts)
+        pasts = self.pasts[target].get_all(family_of(jobs.fields))
+        self.policies[target].to_table(jobs, forecasts, pasts)
         return forecasts
 
     def _can_append(self, jobs: JobArrays) -> bool:
@@ -217,7 +207,6 @@ class Knowledge:
             "capped": self.capped,
             "further": list(self.further),
             "applied": dict(self.applied),
-            "as_stored": self.as_stored,
         }
 
     @classmethod
@@ -225,7 +214,7 @@ class Knowledge:
         store, method = JobStore.from_state(state["history"]), state["method"]
         if method is not None or state["models"]:
             check_choice(method, "the method", METHODS[1:])
-        capped = bool(state.get("capped", setup.cap))
+        capped = bool(state["capped"])
         models = {
             name: model_class(method).from_state(
                 stored, setup.options(name, method, capped), store.records
@@ -233,16 +222,12 @@ class Knowledge:
             for name in TARGETS
             if (stored := state["models"].get(name))
         }
-        used = (name for model in models.values() for name in getattr(model, "columns", ()))
         known = cls.of(
             setup,
             method=method,
             capped=capped,
-            further=tuple(
-                map(str, state["further"] if "further" in state else dict.fromkeys(used))
-            ),
-            applied={name: float(time) for name, time in state.get("applied", {}).items()},
-            as_stored=bool(state.get("as_stored", True)),
+            further=tuple(map(str, state["further"])),
+            applied={name: float(time) for name, time in state["applied"].items()},
         )
         return known._on(store, models, store.records)
 

@@ -359,7 +359,7 @@ class JobPredictor(Storable):
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        policy = None if state.get("policy") is None else Policy.from_state(state["policy"])
+        policy = None if state["policy"] is None else Policy.from_state(state["policy"])
         predictor = cls(**state["arguments"], policy=policy)
         predictor._knowledge = Knowledge.from_state(state, predictor._setup())
         return predictor

@@ -205,7 +205,7 @@ class Smoother:
             space,
             weights,
             read_bandwidth(state["bandwidth"]),
-            task._replace(summarise=bool(state.get("summarise")) and task.kernel not in PRUNABLE),
+            task._replace(summarise=bool(state["summarise"]) and task.kernel not in PRUNABLE),
         )
         smoother._sorting, smoother._run_starts = sorting, starts
         return smoother

@@ -61,7 +61,7 @@ class Trend:
 
     @classmethod
     def from_state(cls, state: State, nominal: np.ndarray) -> Self:
-        if (columns := state.get("columns")) is not None:
+        if (columns := state["columns"]) is not None:
             columns = np.asarray(columns, np.int64)
             if columns.ndim != 1 or not np.isin(columns, np.arange(len(nominal))).all():
                 raise ValueError("the trend does not match the features")

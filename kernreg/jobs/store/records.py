@@ -306,7 +306,7 @@ class Records:
         """Kernels index by these codes and rely on the order of these times, so check them."""
         vocabulary = {text: code for code, text in enumerate([None, *map(str, state["labels"])])}
         columns = {name: state["columns"][name] for name in _COLUMNS} | state["columns"]
-        records = cls(columns, vocabulary, tuple(map(int, state.get("replaced", ()))))
+        records = cls(columns, vocabulary, tuple(map(int, state["replaced"])))
         n, n_sorted = len(records), len(records) - records.appended
         for name, column in columns.items():
             free = name in records.further and records.is_label(name)

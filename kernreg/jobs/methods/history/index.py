@@ -68,12 +68,6 @@ class HistoryIndex:
         index._show(records)
         return index
 
-    def detached(self) -> Self:
-        """A copy whose jobs may be judged anew. Appending to it builds a new index."""
-        index = copy(self)
-        index.jobs, index._n_used = self.jobs.copy(), []
-        return index
-
     def _pack(
         self, records: Records, first: int, values: np.ndarray, outcomes: np.ndarray
     ) -> np.ndarray:

@@ -154,18 +154,14 @@ class HistoryModel:
         }
 
     @classmethod
-    def from_state(cls, state: State, options: Options, records: Records) -> "HistoryModel":
-        """The inverse of `to_state`; for a file of format 1, a `Version1Model`."""
+    def from_state(cls, state: State, options: Options, records: Records) -> Self:
+        """The inverse of `to_state`."""
         index = HistoryIndex(records, options.target, options.cap)
         learnt: dict[str, Any] = {
             "genes": stored_vector(state["genes"], GENES),
             "results": min(int(state["results"]), 10**10),
             "search_history": tuple(map(float, state["search_history"])),
         }
-        if "rules" not in state["settings"]:
-            from kernreg.jobs.methods.history.version1 import Version1Model
-
-            return Version1Model.of(state, options, index, learnt)
         calibration = np.array(state["calibration"], np.float64)
         stored_vector(np.abs(calibration) ** 0.25, STATE_SIZE)  # one entry is a square of work
         return cls(options, index, calibration, settings_from_state(state["settings"]), **learnt)

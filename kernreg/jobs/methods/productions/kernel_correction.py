@@ -89,12 +89,13 @@ class KernelCorrection:
         if kernel.until_refit > 0:
             return kernel
         with progress.listening(None):
-            return kernel._refitted()
+            return kernel.refitted()
 
     def _rows(self) -> np.ndarray:
         return np.concatenate([np.empty((0, len(self.inputs) + 1)), *self.blocks])[-self.window :]
 
-    def _refitted(self) -> Self:
+    def refitted(self) -> Self:
+        """With a regressor on the latest rows, searched anew if that is due."""
         kernel, rows = self, self._rows()
         if self.results >= self.next_search:
             if self.results <= _SETTLING:  # the first errors are those of a line that still moved

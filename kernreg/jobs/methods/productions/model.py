@@ -67,11 +67,6 @@ class ProductionModel:
         """The columns that the records must carry."""
         return (*self.layout.groups, *self.layout.features)
 
-    @property
-    def current(self) -> Self:
-        """This model; one from a version 1 file gives what it becomes when it learns."""
-        return self
-
     def predict(self, jobs: NewJobs, risk: float | None = None) -> np.ndarray:
         """Forecasts for new jobs. Another `risk` scales the work risk too."""
         options, matrix = self.options, self.layout.of_new(jobs)
@@ -214,12 +209,8 @@ class ProductionModel:
         }
 
     @classmethod
-    def from_state(cls, state: State, options: Options, records: Records) -> Any:
-        """The inverse of `to_state`. A state of version 1 gives a model that answers as it did."""
-        if "learner" in state:
-            from kernreg.jobs.methods.productions.version_1.model import Version1Model
-
-            return Version1Model(state, options, records)
+    def from_state(cls, state: State, options: Options, records: Records) -> Self:
+        """The inverse of `to_state`."""
         layout, kernel = Layout.from_state(state["layout"]), None
         if options.method == "kernel":
             kernel = KernelCorrection.from_state(state["kernel"], layout, options)

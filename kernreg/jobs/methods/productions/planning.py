@@ -93,7 +93,7 @@ def forecast(models: Mapping[str, Any], jobs: NewJobs, coverage: float = 0.9) ->
 
 
 def _current(models: Mapping[str, Any], target: str) -> ProductionModel | None:
-    return getattr(models.get(target), "current", None)
+    return model if isinstance(model := models.get(target), ProductionModel) else None
 
 
 def _per_event(models: Mapping[str, Any], target: str) -> ProductionModel | None:

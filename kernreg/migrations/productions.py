@@ -1,0 +1,33 @@
+"""The targets of the methods `mle`, `linear` and `kernel`."""
+
+from dataclasses import replace
+
+from kernreg.common.model_file import State
+from kernreg.compute.productions.learning import report_all
+from kernreg.jobs.methods.productions.model import ProductionModel
+from kernreg.jobs.schema import SCHEMA
+from kernreg.migrations.predictor import opened
+from kernreg.migrations.productions_1 import in_format_2
+
+
+def from_2(state: State) -> State:
+    """A refit would lose what the groups know of jobs that are no longer among the records."""
+    models = state["models"]
+    of_format_1 = [target for target, old in models.items() if "learner" in old]
+    for target in of_format_1:
+        models[target] = in_format_2(models[target], target, state["history"]["records"])
+    used = (name for old in models.values() for name in old["layout"]["features"])
+    state["further"] = state["further"] or [n for n in dict.fromkeys(used) if n not in SCHEMA]
+    # From here on, the targets must be in today's layout.
+    for target, model in opened(state).models.items() if of_format_1 else ():
+        if target in of_format_1 and isinstance(model, ProductionModel):
+            models[target] = _completed(model).to_state()
+    return state
+
+
+def _completed(model: ProductionModel) -> ProductionModel:
+    """With what format 1 did not have: the labels' effects, and a kernel on the linear errors."""
+    report_all(model.store.arrays)
+    if model.kernel is None or not model.kernel.results:
+        return model
+    return replace(model, kernel=replace(model.kernel, next_search=0).refitted())
