@@ -1,12 +1,13 @@
 """Filling the cache of machine code ahead of time.
 
 The kernels are reached through small real calls, so they get the signatures that users' calls have.
-`python -m kernreg.compiling STEP ...` is a process that compiles some of them beside another.
 """
 
-import sys
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor, as_completed
+from contextlib import contextmanager
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,6 @@ import pandas as pd
 from kernreg.common import progress
 from kernreg.common.errors import InputError, collected_warnings
 from kernreg.compute.cache import cache_folders, writable_folder
-from kernreg.compute.side_by_side import compiling_beside
 from kernreg.compute.threads import usable_cores
 
 _ROWS = 300
@@ -30,36 +30,38 @@ def fill_cache() -> Path:
             f"cannot write to {' or '.join(map(str, cache_folders()))}: run this as the owner of "
             "the install, or set NUMBA_CACHE_DIR to a writable folder"
         )
-    own, *others = _shared_out(min(usable_cores(), _MAX_PROCESSES))
-    with compiling_elsewhere(others):
-        run_steps(own)
-    with progress.listening(None):
-        run_steps([name for name in _STEPS if name not in own])  # what another process failed at
+    with _in_processes([name for name, (_, seconds) in _STEPS.items() if seconds]) as running:
+        for done, _ in enumerate(as_completed(running)):
+            progress.report("Compiling", done, len(running))
+    run_steps(list(_STEPS))  # the rest, and whatever another process failed at
     return folder
 
 
-def compiling_elsewhere(steps: Sequence[Sequence[str]]) -> AbstractContextManager[None]:
-    """If the block has to compile, spare cores run these lists of steps, most urgent first."""
-    return compiling_beside("kernreg.compiling", steps[: usable_cores() - 1])
+@contextmanager
+def compiling_elsewhere(names: Sequence[str]) -> Iterator[None]:
+    """If no machine code is cached yet, other cores run these steps during the block."""
+    empty = writable_folder() and not any(any(each.glob("*.nbc")) for each in cache_folders())
+    with _in_processes(names if empty else []):
+        yield
 
 
-def _shared_out(count: int) -> list[list[str]]:
-    """The steps of each process, with about equal times."""
-    shares: list[list[str]] = [[] for _ in range(count)]
-    for name in sorted(_STEPS, key=lambda name: -_STEPS[name][1]):
-        if _STEPS[name][1]:
-            min(shares, key=_seconds).append(name)
-    return shares
-
-
-def _seconds(names: Sequence[str]) -> int:
-    return sum(_STEPS[name][1] for name in names)
+@contextmanager
+def _in_processes(names: Sequence[str]) -> Iterator[list[Future[None]]]:
+    """Numba compiles one kernel at a time in a process. The longest steps start first."""
+    count = min(usable_cores(), _MAX_PROCESSES)
+    names = sorted(names if count > 1 else [], key=lambda name: -_STEPS[name][1])
+    end_quietly = signal.signal, (signal.SIGINT, signal.SIG_DFL)  # a terminal's Ctrl-C reaches all
+    pool = ProcessPoolExecutor(count, get_context("spawn"), *end_quietly)
+    try:
+        yield [pool.submit(run_steps, [name]) for name in names]
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def run_steps(names: Sequence[str]) -> None:
     """Compile what these steps reach, in this process."""
     for done, name in enumerate(names):
-        progress.report("Compiling", _seconds(names[:done]), _seconds(names))
+        progress.report("Compiling", done, len(names))
         with progress.listening(None), collected_warnings():
             _STEPS[name][0]()
 
@@ -172,6 +174,3 @@ _STEPS: dict[str, tuple[Callable[[], None], int]] = {
     "kernel_on_productions": (lambda: _job_methods("kernel"), 0),
     "analysis": (_workload_analysis, 0),
 }
-
-if __name__ == "__main__":
-    run_steps(sys.argv[1:])

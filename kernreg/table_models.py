@@ -37,13 +37,13 @@ class Wanted(NamedTuple):
         grouped = isinstance(model, GroupedRegressor)
         method, by = (model.new_estimator(), model.by) if grouped else (model, None)
         names = self.target, list(self.features), list(self.ignore)
-        return choose_columns(table, source, method.kind, *names, by)
+        return choose_columns(table, source, method, *names, by)
 
 
 def fit_table(
-    model: Any, read: Reader, source: object, wanted: Wanted, **options: Any
+    model: Any, read: Reader, source: object, wanted: Wanted
 ) -> tuple[pd.DataFrame, np.ndarray]:
-    """Fit `model`, and return its examples. `source` names the table; `options` go to the fit."""
+    """Fit `model`, and return its examples. `source` names the table."""
     table = read(**wanted.to_read(model))
     columns, origin = wanted.choose(model, table, source), origin_of(table)
     X, y = examples(table, source, columns)
@@ -51,16 +51,14 @@ def fit_table(
     require_examples(len(y), source)
     if columns.by:
         model.by = columns.by
-    (model.fit_with if options else model.fit)(X, y, **options)
+    model.fit(X, y)
     model.notes = {"target": columns.target} | origin
     return X, y
 
 
-def update_table(
-    model: Any, read: Reader, source: object, columns: Columns, **options: Any
-) -> None:
+def update_table(model: Any, read: Reader, source: object, columns: Columns) -> None:
     """Add the table's rows to a fitted `model`, which then knows the name of its target."""
     X, y = examples(read(**columns.with_target()), source, columns)
     if len(y):
-        model.update(X, y, **options)
+        model.update(X, y)
     model.notes = {**model.notes, "target": model.notes.get("target") or columns.target}

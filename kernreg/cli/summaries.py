@@ -9,40 +9,6 @@ from kernreg.common.text import escaped
 _GROUPS_SHOWN = 20
 
 
-def summarise(model: Any) -> dict[str, Any]:
-    if model.kind == "jobs":
-        return dict(model.summary())
-    if model.kind == "grouped":
-        return {
-            "method": model.fallback_.kind,
-            "rows": model.n_,
-            "features": model.feature_labels(),
-            "by": model.by,
-            "groups": {key: summarise(group) for key, group in model.models_.items()},
-        }
-    summary = {"method": model.kind, "rows": model.n_, "features": model.feature_labels()}
-    if model.kind == "mle":
-        return summary | {"mean": model.mean_, "std": model.std_}
-
-    def by_name(values: Any) -> dict[str, Any]:
-        return dict(zip(summary["features"], values.tolist(), strict=True))
-
-    if model.kind == "linear":
-        fitted = {"theta": by_name(model.theta_), "coefficients": by_name(model.coef_)}
-        return summary | fitted | {"intercept": model.intercept_}
-    return summary | {
-        "kernel": model.kernel,
-        "bandwidth": model.bandwidth_,
-        "weights": by_name(model.weights_),
-        "leave_out": model.leave_out_,
-        "trend": model.trend_,
-        "log_target": model.log_target_,
-        "log_features": model.logged_features(),
-        "loo_rmse": model.loo_rmse_,
-        "mean_rmse": model.mean_rmse_,
-    }
-
-
 def print_summary(summary: dict[str, Any], target: str | None) -> None:
     """Print a summary for people."""
     if "targets" in summary:
@@ -62,7 +28,7 @@ def print_summary(summary: dict[str, Any], target: str | None) -> None:
             (n, t or "dropped", summary["coefficients"][n]) for n, t in summary["theta"].items()
         ]
         print_table(["feature", "theta", "coefficient"], rows)
-    else:
+    elif "std" in summary:
         say(f"Mean {figure(summary['mean'])}, standard deviation {figure(summary['std'])}")
 
 

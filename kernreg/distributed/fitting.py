@@ -13,13 +13,11 @@ from kernreg.distributed.cluster import running_on
 from kernreg.distributed.groups import fit_fallback, group_tasks
 from kernreg.distributed.partitions import File, as_source, gathered, name_of, narrowed, partition
 from kernreg.distributed.plans import count_rows, plan_partitions
-from kernreg.distributed.search import ClusterScores
 from kernreg.distributed.streaming import streaming_tasks
 from kernreg.distributed.survey import Survey, survey
 from kernreg.distributed.tasks import results, task
 from kernreg.estimators.base import Regressor
 from kernreg.estimators.encoding import Encoding
-from kernreg.estimators.kernel.regressor import KernelRegressor
 from kernreg.formats.cells.names import match_columns
 from kernreg.formats.model_columns import Columns, Skips, origin_of, require_examples
 from kernreg.table_models import Wanted, fit_table, update_table
@@ -41,7 +39,7 @@ def fit(
     Rows without a target are skipped, and counted in a `DataWarning`.
 
     Args:
-        estimator: An MLEEstimator, LinearEstimator, KernelRegressor or GroupedRegressor.
+        estimator: Any regressor of this package.
         data: A Dask frame, a frame in memory, or a path, which is read as `kernreg fit` reads it.
         target, features, ignore: Column names. By default all other columns are features.
         client: By default Dask's current one.
@@ -59,9 +57,8 @@ def fit(
 def fit_source(client: Client, model: Any, source: Any, wanted: Wanted) -> tuple[Any, ...]:
     """Fit `model`, and return its examples if they came into this process."""
     name, by = name_of(source), getattr(model, "by", None)
-    if isinstance(model, KernelRegressor):
-        read = partial(gathered, client, source)
-        return fit_table(model, read, name, wanted, scorer_factory=partial(ClusterScores, client))
+    if not (by or _merges(model)):
+        return fit_table(model, partial(gathered, client, source), name, wanted)
     partitions = partition(client, narrowed(source, **wanted.to_read(model)))
     seen = survey(client, partitions, partial(count_rows, name, wanted.target, by))
     columns = wanted.choose(model, seen.outline, name)
@@ -83,9 +80,8 @@ def update(
     columns, source = Columns.of(fitted).to_update(target), as_source(data)
     name, target = name_of(source), str(columns.target)
     with running_on(client) as client:
-        if isinstance(fitted, KernelRegressor):
-            read = partial(gathered, client, source)
-            update_table(fitted, read, name, columns, scorer_factory=partial(ClusterScores, client))
+        if not (columns.by or _merges(fitted)):
+            update_table(fitted, partial(gathered, client, source), name, columns)
             return model
         partitions = partition(client, narrowed(source, **columns.with_target()))
         seen = survey(client, partitions, partial(count_rows, name, target, columns.by))
@@ -97,15 +93,16 @@ def update(
 
 def check_regressor(model: Any, *, fitted: bool) -> Any:
     """`model`, if it is a regressor, and has been fitted where it must be."""
-    name = type(model).__name__
     if not isinstance(model, Regressor):
-        raise InputError(
-            "only a KernelRegressor, MLEEstimator, LinearEstimator or GroupedRegressor runs on "
-            f"Dask, not a {name}"
-        )
+        raise InputError(f"only a regressor runs on Dask, not a {type(model).__name__}")
     if fitted and not hasattr(model, "n_"):
-        raise InputError(f"this {name} is not fitted yet: call fit first")
+        raise InputError(f"this {type(model).__name__} is not fitted yet: call fit first")
     return model
+
+
+def _merges(model: Regressor) -> bool:
+    """Whether partitions can be learnt apart. Any other model needs all its rows in one place."""
+    return hasattr(model, "merge")
 
 
 def _names(names: Sequence[str]) -> list[str]:
@@ -124,13 +121,13 @@ def _learn(client: Client, seen: Survey, columns: Columns, model: Any, *, afresh
     """Fit a streaming or grouped `model` to the partitions, alone or on top of what it knows."""
     blank = model.new_estimator() if columns.by else model
     known = model.models_ if columns.by and not afresh else {}
-    name, kernel = seen.partitions.name, isinstance(blank, KernelRegressor)
+    name, whole = seen.partitions.name, not _merges(blank)
     outline = columns.select(seen.outline, name)[columns.features]
-    nominal = outline.columns[Encoding.learn(outline).nominal] if kernel else []
+    nominal = outline.columns[Encoding.learn(outline).nominal] if whole else []
     columns = columns._replace(nominal=list(nominal))
     partitions = seen.partitions.only([*columns.inputs, str(columns.target)])
     plans, sizes = plan_partitions(name, columns, seen.findings)
-    if kernel:
+    if whole:
         tasks, samples = group_tasks(client, partitions, plans, sizes, blank, known)
     else:
         tasks, samples = streaming_tasks(partitions, plans, blank)
@@ -144,6 +141,6 @@ def _learn(client: Client, seen: Survey, columns: Columns, model: Any, *, afresh
     if not columns.by:
         (model.reset() if afresh else model).merge(models[""])
         return
-    for key in () if kernel else models.keys() & known.keys():
+    for key in () if whole else models.keys() & known.keys():
         models[key] = copy.deepcopy(known[key]).merge(models[key])
     model.set_models(known | models, fallback).by = columns.by

@@ -1,7 +1,7 @@
 """What every regressor offers, to scikit-learn and to the rest of this package."""
 
 import warnings
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
@@ -12,14 +12,32 @@ from kernreg.estimators.encoding import Encoding, read_target
 
 
 class Regressor(Storable, RegressorMixin, BaseEstimator):
-    """Has `fit`, `partial_fit`, `predict` and `predict_quantile`; once fitted, `n_` rows."""
+    """Has `fit`, `partial_fit`, `predict` and `predict_quantile`; once fitted, `n_` rows.
 
+    A subclass that `registry` lists can be fitted by the commands, grouped, saved and reported.
+    """
+
+    title: ClassVar[str]  # begins a sentence in a report
+    takes_features: ClassVar[bool] = True
+    takes_text: ClassVar[bool] = True
     n_: int
     _encoding: Encoding
 
     def update(self, X: Any, y: Any) -> Self:
         """Add rows, and bring the whole fit up to date with them, as `kernreg update` does."""
         return self.partial_fit(X, y)
+
+    def fit_group(self, X: Any, y: Any) -> Self:
+        """`fit` for one of many groups, which may have a single row."""
+        return self.fit(X, y)
+
+    def summary(self) -> dict[str, Any]:
+        """What the fit found, as JSON values: `method`, `rows`, `features` and its own figures."""
+        rows = self.check_fitted().n_
+        return {"method": self.kind, "rows": rows, "features": self.feature_labels()}
+
+    def _by_feature(self, values: np.ndarray) -> dict[str, float]:
+        return dict(zip(self.feature_labels(), values.tolist(), strict=True))
 
     def feature_labels(self) -> list[str]:
         """The names of the features in order: x0, x1, ... if they had none."""

@@ -158,10 +158,10 @@ def as_frame(X: Any) -> pd.DataFrame | None:
         return X
     if isinstance(X, np.ndarray) or not hasattr(X, "columns"):
         return None
-    import narwhals
+    import pyarrow as pa
 
     # Through Arrow, which runs no query: a polars query hangs in a forked child.
-    return narwhals.from_native(X, eager_only=True).to_arrow().to_pandas(date_as_object=False)
+    return pa.table(X).to_pandas(date_as_object=False)
 
 
 def split_columns(X: Any) -> tuple[list[str] | None, list[Column]]:

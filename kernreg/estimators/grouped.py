@@ -14,16 +14,8 @@ from kernreg.common.units import ceil_div
 from kernreg.compute.threads import run_chunks
 from kernreg.estimators.base import Regressor
 from kernreg.estimators.encoding import Encoding, as_frame, factorise, read_target
-from kernreg.estimators.kernel.regressor import KernelRegressor
 from kernreg.estimators.kernel.settings import require_count
-from kernreg.estimators.streaming.linear import LinearEstimator
-from kernreg.estimators.streaming.mle import MLEEstimator
-
-METHODS: dict[str, Any] = {
-    "kernel": KernelRegressor,
-    "mle": MLEEstimator,
-    "linear": LinearEstimator,
-}
+from kernreg.estimators.registry import methods, regressor_class
 
 _FALLBACK_ROWS = 20_000
 _LARGE_GROUP = 3000  # from here on, threads share a group's work instead of taking a group each
@@ -37,7 +29,7 @@ class GroupedRegressor(Regressor):
     sample of every group. After fitting, `models_` maps each group, as text, to its model.
     """
 
-    kind = "grouped"
+    kind, title = "grouped", "One model for each group"
 
     def __init__(self, by: str | int, estimator: Any = None, n_jobs: int | None = None) -> None:
         self.by = by
@@ -74,6 +66,11 @@ class GroupedRegressor(Regressor):
     def feature_labels(self) -> list[str]:
         """The names of the features in order, without `by`."""
         return self.check_fitted().fallback_.feature_labels()
+
+    def summary(self) -> dict[str, Any]:
+        """With the `method` of the groups, the column `by`, and the summary of each of `groups`."""
+        groups = {key: model.summary() for key, model in self.check_fitted().models_.items()}
+        return super().summary() | {"method": self.fallback_.kind, "by": self.by, "groups": groups}
 
     def _extend(self, X: Any, y: Any, refit: bool) -> Self:
         features, groups = self._split(X)
@@ -135,9 +132,12 @@ class GroupedRegressor(Regressor):
 
     def new_estimator(self) -> Any:
         """An unfitted model for one group."""
-        if self.estimator is not None and not isinstance(self.estimator, tuple(METHODS.values())):
-            raise InputError("estimator must be a KernelRegressor, MLEEstimator or LinearEstimator")
-        return KernelRegressor() if self.estimator is None else clone(self.estimator)
+        if self.estimator is None:
+            return regressor_class("kernel")()
+        if getattr(self.estimator, "kind", None) not in methods():
+            names = [regressor_class(kind).__name__ for kind in methods()]
+            raise InputError(f"estimator must be one of {', '.join(names)}")
+        return clone(self.estimator)
 
     def set_models(self, models: dict[str, Any], fallback: Any) -> Self:
         """Become the fit that has these fitted models by group, and this fallback."""
@@ -160,7 +160,7 @@ class GroupedRegressor(Regressor):
         """The model that `to_state` describes."""
         if not isinstance(state["by"], str | int):
             raise ValueError("the column of the groups has no name")
-        restore = METHODS[state["method"]].from_state
+        restore = regressor_class(state["method"]).from_state
         fallback = restore(state["fallback"])
         models = {key: restore(stored) for key, stored in state["models"].items()}
         return cls(state["by"], clone(fallback)).set_models(models, fallback)
@@ -186,22 +186,17 @@ def learn_group(
     model: Any, features: pd.DataFrame, targets: np.ndarray, n_jobs: int | None, refit: bool = False
 ) -> Any:
     """Fit a new model or add rows to a fitted one, whose own thread setting is kept."""
-    if not isinstance(model, KernelRegressor):
-        return model.partial_fit(features, targets)
-    own, model.n_jobs = model.n_jobs, n_jobs
+    view = with_threads(model, n_jobs)
     if not model.__sklearn_is_fitted__():
-        model.fit_with(features, targets, min_rows=1)
-    elif refit:
-        model.update(features, targets)
+        view.fit_group(features, targets)
     else:
-        model.partial_fit(features, targets)
-    model.n_jobs = own
-    return model
+        (view.update if refit else view.partial_fit)(features, targets)
+    return view if view is model else view.set_params(n_jobs=model.n_jobs)
 
 
 def with_threads(model: Any, n_jobs: int | None) -> Any:
     """`model`, or a view of it that uses `n_jobs` threads."""
-    if not isinstance(model, KernelRegressor) or n_jobs is None:
+    if n_jobs is None or not hasattr(model, "n_jobs"):
         return model
     view = copy.copy(model)
     view.n_jobs = n_jobs

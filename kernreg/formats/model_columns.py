@@ -66,7 +66,7 @@ class Columns(NamedTuple):
 def choose_columns(
     table: pd.DataFrame,
     source: object,
-    method: str,
+    method: Any,
     target: str,
     features: list[str],
     ignore: list[str],
@@ -81,7 +81,7 @@ def choose_columns(
     offered = default_features(table) if is_job_table(table) else list(table.columns)
     unwanted = {target, by, *find(ignore)}
     chosen = [name for name in dict.fromkeys(find(features) or offered) if name not in unwanted]
-    if method == "mle":
+    if not method.takes_features:
         return Columns(target, [], [], by)
     empty = [name for name in chosen if table[name].isna().all()]
     if empty and not features and table[target].notna().any():
@@ -90,8 +90,8 @@ def choose_columns(
     nominal = [name for name in chosen if table[name].dtype.kind not in "iufmM"]
     nominal = [name for name in nominal if not holds_dates(table[name])]
     text = [name for name in nominal if table[name].dtype.kind != "b"]
-    if method == "linear" and text and not features:
-        warn(f"the linear method takes numbers only, so it leaves out {listed(text)}")
+    if not method.takes_text and text and not features:
+        warn(f"the {method.kind} method takes numbers only, so it leaves out {listed(text)}")
         chosen, nominal = [name for name in chosen if name not in text], []
     if not chosen:
         raise InputError(f"{source} has no column to predict {target!r} from; try --method mle")

@@ -25,14 +25,13 @@ def minimise(
     generations: int = 30,
     patience: int = 5,
     polish: int = 20,
-    thorough: bool = True,
     refine: Callable[[np.ndarray], Optimum] | None = None,
     n_refined: int = 1,
 ) -> Optimum:
     """Search the box for the least score, then take up to `polish` local steps from the winner.
 
     The first generation holds `starts` and random individuals. The search stops after `patience`
-    generations without progress. Unless `thorough`, the polish leaves small and distant gains.
+    generations without progress.
     A local search of the caller's, `refine`, replaces the polish for the `n_refined` best.
     """
     from deap.base import Toolbox  # loaded late: predicting does not need it
@@ -84,7 +83,5 @@ def minimise(
     winner = np.array(elite[0])
     if not polish:
         return Optimum(winner, history[-1], history)
-    polished = descend(
-        objective, winner, low, high, steps=polish, gain=2e-4 if thorough else 5e-3, jumps=thorough
-    )
+    polished = descend(objective, winner, low, high, steps=polish, gain=2e-4)
     return Optimum(polished.genes, polished.score, [*history, polished.score])

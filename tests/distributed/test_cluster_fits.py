@@ -21,7 +21,7 @@ from kernreg import (
     MLEEstimator,
 )
 from kernreg.compute.threads import run_chunks
-from kernreg.distributed import fit, predict, search, update
+from kernreg.distributed import fit, predict, update
 from kernreg.distributed.cluster import local_cluster
 from kernreg.distributed.tasks import task
 from kernreg.estimators import grouped
@@ -106,28 +106,6 @@ def test_a_fit_forgets_the_last_one_and_skips_rows_without_a_target(client):
         fit(model, dd.from_pandas(table, npartitions=9), "seconds", client=client)
     assert model.n_ == 550
     assert model.mean_ == pytest.approx(table["seconds"].mean(), rel=1e-12)
-
-
-def test_a_large_search_sends_its_sample_once_and_uses_every_worker(client, monkeypatch):
-    table, posted, used = runs(9000)[["size", "events", "seconds"]], [], []
-    upload, submit = search.upload, search.ClusterScores._submit
-
-    def counted_upload(client, passes):
-        posted.append(len(passes.rows.heads))
-        return upload(client, passes)
-
-    def counted_submit(self, worker, function, *inputs):
-        used.append((function.__name__, worker))
-        return submit(self, worker, function, *inputs)
-
-    monkeypatch.setattr(search, "upload", counted_upload)
-    monkeypatch.setattr(search.ClusterScores, "_submit", counted_submit)
-    blank = KernelRegressor(random_state=0, n_jobs=1)
-    ours = fit(clone(blank), table, "seconds", client=client)
-    assert len(posted) == 1 and posted[0] < 9000
-    for worker in client.nthreads():
-        assert used.count(("built", worker)) == len(posted) < used.count(("scores", worker))
-    assert_same_model(ours, blank.fit(table[["size", "events"]], table["seconds"]), QUERIES)
 
 
 def test_a_task_starts_no_threads(client):

@@ -9,7 +9,7 @@ from cluster_tables import NUMBERS, assert_same_model, runs
 from sklearn.base import clone
 
 from kernreg import GroupedRegressor, KernelRegressor, LinearEstimator
-from kernreg.distributed import fit, search
+from kernreg.distributed import fit
 
 TABLE = runs(700)
 
@@ -38,23 +38,3 @@ def test_partitions_are_worked_again(client, tmp_path, blank):
     _, killed, successor = (tmp_path / "readers").read_text().split()[:3]
     assert killed != successor
     assert_same_model(ours, clone(blank).fit(TABLE[inputs], TABLE["seconds"]), TABLE.head(30))
-
-
-def test_a_search_outlives_the_worker_that_was_sent_its_rows(client, monkeypatch):
-    processes, batches, killed = client.run(os.getpid), [], []
-    score = search.ClusterScores.__call__
-
-    def deadly(self, weights, bandwidths):
-        batches.append(len(bandwidths))
-        if len(batches) == 2:
-            (holders,) = client.who_has(self._chunks).values()
-            killed.append(processes[holders[0]])
-            os.kill(killed[0], signal.SIGKILL)
-        return score(self, weights, bandwidths)
-
-    monkeypatch.setattr(search.ClusterScores, "__call__", deadly)
-    blank = KernelRegressor(random_state=2, n_jobs=1)
-    ours = fit(clone(blank), TABLE, "seconds", features=NUMBERS, client=client)
-    assert len(batches) > 2
-    assert killed[0] not in client.run(os.getpid).values()
-    assert_same_model(ours, blank.fit(TABLE[NUMBERS], TABLE["seconds"]), TABLE.head(30))

@@ -24,7 +24,7 @@ def demo(
     with contextlib.chdir(folder):
         with resources.as_file(resources.files("kernreg") / "data/machine-states.csv") as states:
             shutil.copyfile(states, "states.csv")
-        with compiling_elsewhere([["productions"], ["estimates"]]):
+        with compiling_elsewhere(["productions"]):
             say("1. Run time from a machine's state: 280 measured runs of a test application.")
             _run("fit states.csv --target runtime -o states.kr")
             say("\nIts estimate if the machine that was measured were loaded as this one is now:")

@@ -12,10 +12,11 @@ from kernreg.cli.job_options import Groups, Names, PolicyFile, WorkRisk, split_n
 from kernreg.cli.on_dask import Scheduler, cluster, file_of, job_batches
 from kernreg.cli.output import note, print_json, progress_bar
 from kernreg.cli.reporting import ReportPath, check_report, save_report
-from kernreg.cli.summaries import print_summary, summarise
+from kernreg.cli.summaries import print_summary
 from kernreg.common.errors import InputError
 from kernreg.common.files import check_destination, locked
 from kernreg.common.validation import check_choice
+from kernreg.estimators.registry import methods, regressor_class
 
 _SIGNS_OF_A_LOG = ("job_id", "user", "name", "submit", "start", "end", "job_type", "events")
 
@@ -106,9 +107,9 @@ def fit(
         model.save(output)
     target = model.notes.get("target")
     if as_json:
-        print_json(_given(target=target) | summarise(model))
+        print_json(_given(target=target) | model.summary())
     else:
-        print_summary(summarise(model), target)
+        print_summary(model.summary(), target)
         note(f"Wrote {output}")
     save_report(report, model, table, *examples)
 
@@ -123,16 +124,15 @@ def _refuse(options: dict[str, Any], where: str) -> None:
 
 
 def _blank(method: str, by: str | None, kernel_options: dict[str, Any], seed: int) -> Any:
-    from kernreg.estimators.grouped import METHODS, GroupedRegressor
+    from kernreg.estimators.grouped import GroupedRegressor
     from kernreg.estimators.kernel.settings import read_task
 
-    check_choice(method, "--method with --target", list(METHODS))
-    if method == "kernel":
-        estimator = METHODS[method](random_state=seed, **kernel_options)
-        read_task(estimator.kernel, estimator.criterion.replace("auto", "press"), estimator.tol)
-    else:
-        _refuse(kernel_options, "to --method kernel")
-        estimator = METHODS[method]()
+    estimator = regressor_class(check_choice(method, "--method with --target", methods()))()
+    known = estimator.get_params()
+    _refuse({k: v for k, v in kernel_options.items() if k not in known}, "to --method kernel")
+    estimator.set_params(**kernel_options, **dict.fromkeys(known.keys() & {"random_state"}, seed))
+    if kernel_options:  # before a long table is read
+        read_task(estimator.kernel, estimator.criterion, estimator.tol)
     return GroupedRegressor(by, estimator) if by else estimator
 
 

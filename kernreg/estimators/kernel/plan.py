@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernreg.common.errors import InputError
-from kernreg.common.validation import check_whole
+from kernreg.common.validation import check_choice, check_whole
 from kernreg.compute.kernel.criteria import Task
 from kernreg.compute.threads import usable_cores
 from kernreg.estimators.encoding import Encoding
-from kernreg.estimators.kernel.settings import choice, read_bandwidth, read_task, read_weights
-from kernreg.estimators.kernel.tuning.scoring import ScorerFactory
+from kernreg.estimators.kernel.settings import read_bandwidth, read_task, read_weights
 
 
 class Plan(NamedTuple):
@@ -25,14 +24,13 @@ class Plan(NamedTuple):
     log_features: Any
     seed: int
     n_jobs: int
-    scorer_factory: ScorerFactory | None = None
 
 
 def read_plan(given: dict[str, Any], encoding: Encoding) -> Plan:
     bandwidth = None if given["bandwidth"] is None else read_bandwidth(given["bandwidth"])
     weights = None if given["weights"] is None else read_weights(given["weights"], encoding)
     plain = bandwidth is not None and weights is not None
-    choice(given["leave_out"], ("auto", "row", "duplicates"), "leave_out")
+    check_choice(given["leave_out"], "leave_out", ("auto", "row", "duplicates"))
 
     def switch(name: str) -> Any:
         value = given[name]
@@ -44,9 +42,8 @@ def read_plan(given: dict[str, Any], encoding: Encoding) -> Plan:
             return list(value)
         raise InputError(f"{name} must be 'auto', True or False, not {value!r}")
 
-    criterion = "press" if given["criterion"] == "auto" else given["criterion"]
     return Plan(
-        read_task(given["kernel"], criterion, given["tol"]),
+        read_task(given["kernel"], given["criterion"], given["tol"]),
         bandwidth,
         weights,
         "row" if plain and given["leave_out"] == "auto" else given["leave_out"],

@@ -15,7 +15,6 @@ from kernreg.estimators.kernel.plan import read_plan, storable_parameters
 from kernreg.estimators.kernel.settings import require_rows
 from kernreg.estimators.kernel.smoother import Smoother
 from kernreg.estimators.kernel.training import FitSummary, train
-from kernreg.estimators.kernel.tuning.scoring import ScorerFactory
 
 
 class KernelRegressor(Regressor):
@@ -47,7 +46,7 @@ class KernelRegressor(Regressor):
         n_: The number of rows learnt.
     """
 
-    kind = "kernel"
+    kind, title = "kernel", "Kernel regression"
     _smoother: Smoother
     _summary: FitSummary
     log_target_: bool
@@ -85,23 +84,18 @@ class KernelRegressor(Regressor):
     def fit(self, X: Any, y: Any) -> Self:
         """Learn from the table `X` (n_rows, n_features) and the targets `y` (n_rows,) alone."""
         nothing_to_search = self.bandwidth is not None and self.weights is not None
-        return self.fit_with(X, y, min_rows=1 if nothing_to_search else 2)
+        return self._fit(X, y, min_rows=1 if nothing_to_search else 2)
 
-    def fit_with(
-        self, X: Any, y: Any, *, min_rows: int = 2, scorer_factory: ScorerFactory | None = None
-    ) -> Self:
-        """`fit`, from as few as `min_rows`, with passes run where `scorer_factory` puts them."""
-        encoding, features = Encoding.learn_and_encode(X, self.nominal, self.n_jobs)
-        require_rows(features, min_rows)
-        targets = target_vector(y, len(features))
-        return self._train(encoding, features, targets, self.warm_start, scorer_factory)
+    def fit_group(self, X: Any, y: Any) -> Self:
+        """`fit`, even to a single row."""
+        return self._fit(X, y, min_rows=1)
 
-    def update(self, X: Any, y: Any, *, scorer_factory: ScorerFactory | None = None) -> Self:
+    def update(self, X: Any, y: Any) -> Self:
         """Add rows, and refit to all from the last optimum."""
         encoding = self.check_fitted()._encoding.extended(X)
         features = np.vstack([self._smoother.features.values, encoding.encode(X)])
         targets = np.append(self.training_targets(), target_vector(y, len(X)))
-        return self._train(encoding, features, targets, True, scorer_factory)
+        return self._train(encoding, features, targets, warm=True)
 
     def partial_fit(self, X: Any, y: Any) -> Self:
         """Add rows, keeping the ranges, trend, metric and choices of the last `fit`."""
@@ -181,17 +175,26 @@ class KernelRegressor(Regressor):
         labels = self.feature_labels()
         return [labels[p] for p in np.flatnonzero(self._smoother.transforms.floors)]
 
+    def summary(self) -> dict[str, Any]:
+        """With the metric, what each "auto" chose, and the leave-one-out errors."""
+        fitted = ("leave_out", "trend", "log_target", "loo_rmse", "mean_rmse")
+        return super().summary() | {
+            "kernel": self.kernel,
+            "bandwidth": self.bandwidth_,
+            "weights": self._by_feature(self.weights_),
+            "log_features": self.logged_features(),
+            **{name: getattr(self, f"{name}_") for name in fitted},
+        }
+
+    def _fit(self, X: Any, y: Any, min_rows: int) -> Self:
+        encoding, features = Encoding.learn_and_encode(X, self.nominal, self.n_jobs)
+        require_rows(features, min_rows)
+        return self._train(encoding, features, target_vector(y, len(features)), self.warm_start)
+
     def _train(
-        self,
-        encoding: Encoding,
-        features: np.ndarray,
-        targets: np.ndarray,
-        warm: bool,
-        scorer_factory: ScorerFactory | None,
+        self, encoding: Encoding, features: np.ndarray, targets: np.ndarray, warm: bool
     ) -> Self:
-        plan = read_plan(self.get_params(deep=False), encoding)._replace(
-            scorer_factory=scorer_factory
-        )
+        plan = read_plan(self.get_params(deep=False), encoding)
         previous = None
         if warm and self.__sklearn_is_fitted__():
             old = self._encoding
@@ -217,7 +220,7 @@ class KernelRegressor(Regressor):
             "parameters": storable_parameters(self.get_params(deep=False), self._encoding),
             "encoding": self._encoding.to_state(),
             "smoother": self._smoother.to_state(),
-            "findings": self._summary.to_state(),
+            "findings": self._summary._asdict(),
         }
 
     @classmethod
@@ -225,5 +228,5 @@ class KernelRegressor(Regressor):
         """The model that `to_state` describes."""
         encoding = Encoding.from_state(state["encoding"])
         smoother = Smoother.from_state(state["smoother"], encoding.nominal)
-        summary = FitSummary.from_state(state["findings"])
+        summary = FitSummary(**state["findings"])
         return cls(**state["parameters"])._adopt(encoding, smoother, summary)

@@ -1,7 +1,7 @@
 """Checks of the arguments that kernel regression takes, and of what a call would cost."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
@@ -21,15 +21,11 @@ _CELLS_PER_SECOND = 1e7  # of a table, in a whole fit
 _MAX_HOURS = 1
 
 
-def choice(value: Any, options: Sequence[str], argument: str) -> int:
-    """The position of `value` among the `options`."""
-    return options.index(check_choice(value, argument, options))
-
-
 def read_task(kernel: Any, criterion: Any, tol: Any) -> Task:
     if not isinstance(tol, Real) or not 0 <= float(tol) < 1:
         raise InputError(f"tol must be at least 0 and below 1, not {tol!r}")
-    codes = choice(kernel, KERNELS, "kernel"), choice(criterion, CRITERIA, "criterion")
+    criterion = check_choice("press" if criterion == "auto" else criterion, "criterion", CRITERIA)
+    codes = KERNELS.index(check_choice(kernel, "kernel", KERNELS)), CRITERIA.index(criterion)
     if codes == (HYPERBOLA, PRESS_STAR):
         raise InputError(
             "PRESS* is undefined for the hyperbola kernel, whose weight at distance 0 is "

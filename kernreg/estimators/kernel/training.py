@@ -1,12 +1,11 @@
 """One fit of kernel regression: make each choice, search, and measure the result."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernreg.common import progress
-from kernreg.common.model_file import State
 from kernreg.common.units import ceil_div
 from kernreg.compute.kernel.blocks import Space
 from kernreg.compute.kernel.criteria import ESTIMATE, TWIN
@@ -30,8 +29,7 @@ _KEPT_ESTIMATES = 4096
 _CHUNK_PAIRS = 4e8
 
 
-@dataclass
-class FitSummary:
+class FitSummary(NamedTuple):
     """What a fit chose and measured, beside the smoother itself."""
 
     leave_out: str
@@ -41,29 +39,6 @@ class FitSummary:
     mean_rmse: float
     left_out: np.ndarray  # the target and its leave-one-out estimate, for some of the rows
     searched_rows: int
-
-    def to_state(self) -> State:
-        return {
-            "leave_out": self.leave_out,
-            "log_features": self.log_features,
-            "history": self.history,
-            "loo_rmse": self.loo_rmse,
-            "mean_rmse": self.mean_rmse,
-            "left_out": self.left_out,
-            "searched_rows": self.searched_rows,
-        }
-
-    @classmethod
-    def from_state(cls, state: State) -> "FitSummary":
-        return cls(
-            leave_out=state["leave_out"],
-            log_features=state["log_features"],
-            history=state["history"],
-            loo_rmse=state["loo_rmse"],
-            mean_rmse=state["mean_rmse"],
-            left_out=state["left_out"],
-            searched_rows=state["searched_rows"],
-        )
 
 
 def train(

@@ -48,16 +48,7 @@ class Trend:
         return out
 
     def to_state(self) -> State:
-        return {
-            "starts": self.terms.starts,
-            "knots": self.terms.knots,
-            "place_starts": self.terms.place_starts,
-            "places": self.terms.places,
-            "nominal": self.terms.nominal,
-            "coefficients": self.coefficients,
-            "optimism": self.optimism,
-            "columns": self.columns,
-        }
+        return self.terms._asdict() | {k: v for k, v in vars(self).items() if k != "terms"}
 
     @classmethod
     def from_state(cls, state: State, nominal: np.ndarray) -> Self:

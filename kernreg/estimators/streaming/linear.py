@@ -18,7 +18,7 @@ _NUMERIC = ("boolean", "integer", "floating", "mixed-integer-float", "decimal", 
 
 
 class LinearEstimator(StreamingEstimator):
-    """Streaming least squares on numeric features, in constant memory.
+    """Streaming least squares on numeric features, in bounded memory.
 
     Features whose |θ| is below `threshold` times the largest are dropped and the rest refitted.
     The choice is made anew from all rows at every update, so a dropped feature can return.
@@ -29,7 +29,7 @@ class LinearEstimator(StreamingEstimator):
     dropping), `selected_` (a mask), and `coef_` and `intercept_` in the features' own units.
     """
 
-    kind = "linear"
+    kind, title, takes_text = "linear", "A linear model", False
 
     def __init__(
         self, threshold: float = DEFAULT_THRESHOLD, half_life: float | None = None
@@ -48,13 +48,21 @@ class LinearEstimator(StreamingEstimator):
         It is the estimate plus a quantile of the residuals, with no distribution assumed.
         """
         estimates, levels = self.predict(X), check_probabilities(q)
-        rows = self._sample.rows[: self._sample.size]
+        rows = self._sample.rows
         residuals = rows[:, -1] - self._fit.predict(self._model, rows[:, :-1])
         # A fit follows its own rows more closely than it will follow new ones.
         n, unknowns = self._fit.weight, np.count_nonzero(self.coef_) + 1
         widening = np.sqrt((n + unknowns) / max(n - unknowns, 1))
         margin = self._sample.quantile(residuals, decay_of(self.half_life), levels)
         return np.add.outer(estimates, widening * margin)
+
+    def summary(self) -> dict[str, Any]:
+        """With the `intercept`, and `theta` and `coefficients` by feature."""
+        return super().summary() | {
+            "theta": self._by_feature(self.theta_),
+            "coefficients": self._by_feature(self.coef_),
+            "intercept": self.intercept_,
+        }
 
     def _learn(self, X: Any, y: np.ndarray, afresh: bool) -> None:
         decay = decay_of(self.half_life)

@@ -14,13 +14,13 @@ from kernreg.estimators.streaming.sketches import ValueHistogram
 
 
 class MLEEstimator(StreamingEstimator):
-    """Predicts the mean of the targets seen, in constant memory. `X` is ignored and may be None.
+    """Predicts the mean of the targets seen, in bounded memory. `X` is ignored and may be None.
 
     `half_life` is the number of rows after which a row counts half; None never forgets.
     After fitting: `n_` (rows seen), `mean_` and `std_` (which divides by n).
     """
 
-    kind = "mle"
+    kind, title, takes_features = "mle", "The plain mean", False
 
     def __init__(self, half_life: float | None = None) -> None:
         self.half_life = half_life
@@ -42,6 +42,10 @@ class MLEEstimator(StreamingEstimator):
     def feature_labels(self) -> list[str]:
         """None, as this model uses no feature."""
         return []
+
+    def summary(self) -> dict[str, Any]:
+        """With the `mean` and the `std`."""
+        return super().summary() | {"mean": self.mean_, "std": self.std_}
 
     def _learn(self, X: Any, y: np.ndarray, afresh: bool) -> None:
         decay = decay_of(self.half_life)

@@ -1,4 +1,4 @@
-"""Summaries of fixed size from which quantiles are read, with no distribution assumed.
+"""Summaries of bounded size from which quantiles are read, with no distribution assumed.
 
 Both depend on which rows were seen and not on their batching, so partitions merge to what one
 pass would give. Every update returns a new summary.
@@ -40,12 +40,6 @@ def _in_order(bits: np.ndarray) -> np.ndarray:
     return np.asarray(bits ^ ((bits >> 63) & np.iinfo(np.int64).max))
 
 
-def _padded(array: np.ndarray, size: int) -> np.ndarray:
-    room = np.zeros((size, *array.shape[1:]), array.dtype)
-    room[: len(array)] = array
-    return room
-
-
 @dataclass(frozen=True)
 class ValueHistogram:
     """Counts of values that share their leading bits, keeping as many bits as BINS allows.
@@ -53,9 +47,8 @@ class ValueHistogram:
     It is exact up to BINS distinct values; beyond that a bin is about 0.1% to 1% of its value.
     """
 
-    keys: np.ndarray = field(default_factory=lambda: np.zeros(BINS, np.int64))
-    weights: np.ndarray = field(default_factory=lambda: np.zeros(BINS))
-    size: int = 0
+    keys: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    weights: np.ndarray = field(default_factory=lambda: np.zeros(0))
     dropped_bits: int = 0
 
     def updated(self, y: np.ndarray, decay: float) -> Self:
@@ -73,14 +66,13 @@ class ValueHistogram:
         return histogram
 
     def merged(self, later: Self, later_rows: int, decay: float) -> Self:
-        keys, weights = later.keys[: later.size], later.weights[: later.size]
-        return self._joined(decay**later_rows, keys, weights, later.dropped_bits)
+        return self._joined(decay**later_rows, later.keys, later.weights, later.dropped_bits)
 
     def _joined(self, fading: float, keys: np.ndarray, weights: np.ndarray, dropped: int) -> Self:
         bits = max(dropped, self.dropped_bits)
-        own = self.keys[: self.size] >> (bits - self.dropped_bits)
+        own = self.keys >> (bits - self.dropped_bits)
         keys = np.concatenate([own, keys >> (bits - dropped)])
-        weights = np.concatenate([self.weights[: self.size] * fading, weights])
+        weights = np.concatenate([self.weights * fading, weights])
         order = np.argsort(keys, kind="stable")
         keys = keys[order]
         while np.count_nonzero(keys[1:] != keys[:-1]) >= BINS:
@@ -88,17 +80,16 @@ class ValueHistogram:
             bits += 1
         firsts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))
         sums = np.add.reduceat(weights[order], firsts)
-        return type(self)(_padded(keys[firsts], BINS), _padded(sums, BINS), len(firsts), bits)
+        return type(self)(keys[firsts], sums, bits)
 
     def quantile(self, q: np.ndarray) -> np.ndarray:
-        first = self.keys[: self.size] << self.dropped_bits
+        first = self.keys << self.dropped_bits
         last = first + ((1 << self.dropped_bits) - 1)
         low, high = _in_order(first).view(np.float64), _in_order(last).view(np.float64)
-        return predictive_quantile(low, high, self.weights[: self.size], q)
+        return predictive_quantile(low, high, self.weights, q)
 
     def to_state(self) -> State:
-        keys, weights = self.keys[: self.size], self.weights[: self.size]
-        return {"keys": keys, "weights": weights, "dropped_bits": self.dropped_bits}
+        return dict(vars(self))
 
     @classmethod
     def from_state(cls, state: State) -> Self:
@@ -107,7 +98,7 @@ class ValueHistogram:
         weights = stored_array(state, "weights", (size,))
         if not (0 < size <= BINS and 0 <= bits < 63 and np.all(weights >= 0)):
             raise ValueError("the histogram is out of range")
-        return cls(_padded(keys, BINS), _padded(weights, BINS), size, bits)
+        return cls(keys, weights, bits)
 
 
 @dataclass(frozen=True)
@@ -122,12 +113,10 @@ class RowSample:
     hashes: np.ndarray
     ages: np.ndarray  # rows since the latest occurrence
     weights: np.ndarray  # of all occurrences
-    size: int = 0
 
     @classmethod
     def empty(cls, n_features: int) -> Self:
-        rows, hashes = np.zeros((SAMPLE_ROWS, n_features + 1)), np.zeros(SAMPLE_ROWS, np.uint64)
-        return cls(rows, hashes, np.zeros(SAMPLE_ROWS), np.zeros(SAMPLE_ROWS))
+        return cls(np.zeros((0, n_features + 1)), np.zeros(0, np.uint64), np.zeros(0), np.zeros(0))
 
     def updated(self, X: np.ndarray, y: np.ndarray, decay: float) -> Self:
         sample = self
@@ -139,7 +128,7 @@ class RowSample:
             new = np.flatnonzero(_priority(hashes, ages, decay) >= sample._floor(decay))
             if len(new):
                 rows = np.column_stack([features[new], target[new]])
-                later = type(self)(rows, hashes[new], ages[new], decay ** ages[new], len(new))
+                later = type(self)(rows, hashes[new], ages[new], decay ** ages[new])
                 sample = sample._joined(later, decay)
         return sample
 
@@ -151,7 +140,7 @@ class RowSample:
 
     def quantile(self, values: np.ndarray, decay: float, q: np.ndarray) -> np.ndarray:
         """The quantile over all rows seen of something that has `values` in the sampled rows."""
-        weights, latest = self.weights[: self.size], decay ** self.ages[: self.size]
+        weights, latest = self.weights, decay**self.ages
         stands_for = float(np.exp(self._floor(decay)))
         repeats = np.minimum(weights / np.maximum(latest, 1e-300), _MAX_REPEATS)
         weights = np.maximum(weights, repeats * stands_for) / max(stands_for, 1.0)
@@ -160,7 +149,7 @@ class RowSample:
 
     def _floor(self, decay: float) -> float:
         """The logarithm of the priority that a row needs to get in."""
-        if self.size < SAMPLE_ROWS:
+        if len(self.rows) < SAMPLE_ROWS:
             return -np.inf
         return float(_priority(self.hashes, self.ages, decay).min())
 
@@ -168,10 +157,8 @@ class RowSample:
         return replace(self, ages=self.ages + rows, weights=self.weights * decay**rows)
 
     def _joined(self, later: Self, decay: float) -> Self:
-        rows, hashes, ages, weights = (
-            np.concatenate([getattr(self, name)[: self.size], getattr(later, name)[: later.size]])
-            for name in ("rows", "hashes", "ages", "weights")
-        )
+        pairs = zip(vars(self).values(), vars(later).values(), strict=True)
+        rows, hashes, ages, weights = map(np.concatenate, pairs)
         order = np.argsort(hashes, kind="stable")
         firsts = np.flatnonzero(np.append(True, np.diff(hashes[order]) != 0))
         ages = np.minimum.reduceat(ages[order], firsts)
@@ -181,20 +168,10 @@ class RowSample:
         if len(kept) > SAMPLE_ROWS:
             priority = _priority(hashes[distinct], ages, decay)
             kept = np.sort(np.argpartition(-priority, SAMPLE_ROWS)[:SAMPLE_ROWS])
-        return self._holding(
-            rows[distinct[kept]], hashes[distinct[kept]], ages[kept], weights[kept]
-        )
-
-    @classmethod
-    def _holding(
-        cls, rows: np.ndarray, hashes: np.ndarray, ages: np.ndarray, weights: np.ndarray
-    ) -> Self:
-        full = [_padded(array, SAMPLE_ROWS) for array in (rows, hashes, ages, weights)]
-        return cls(full[0], full[1], full[2], full[3], len(rows))
+        return type(self)(rows[distinct[kept]], hashes[distinct[kept]], ages[kept], weights[kept])
 
     def to_state(self) -> State:
-        names = ("rows", "hashes", "ages", "weights")
-        return {name: getattr(self, name)[: self.size] for name in names}
+        return dict(vars(self))
 
     @classmethod
     def from_state(cls, state: State, n_features: int) -> Self:
@@ -204,7 +181,7 @@ class RowSample:
         rows = stored_array(state, "rows", (size, n_features + 1))
         if not np.isfinite(rows[:, -1]).all():
             raise ValueError("a row of the sample has no target")
-        return cls._holding(
+        return cls(
             rows,
             stored_array(state, "hashes", (size,), np.uint64),
             stored_array(state, "ages", (size,)),

@@ -11,6 +11,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import kernreg
 from kernreg import LinearEstimator, MLEEstimator
 from kernreg.common.model_file import write_model
+from kernreg.estimators.streaming.sketches import BINS
 
 LEVELS = [0.05, 0.5, 0.95, 0.99]
 
@@ -216,8 +217,8 @@ def test_histogram_quantiles_are_close_across_zero_and_with_ties():
 @pytest.mark.parametrize("kind", [MLEEstimator, LinearEstimator])
 def test_memory_does_not_grow_with_the_rows(kind):
     X, y = awkward_table(200_000)
-    small, large = (len(pickle.dumps(kind().fit(X[:n], y[:n]))) for n in (100, 200_000))
-    assert large - small < 16
+    small, large = (len(pickle.dumps(kind().fit(X[:n], y[:n]))) for n in (20_000, 200_000))
+    assert large < small + 16 * BINS and large < 400_000
 
 
 def test_frames_are_read_by_name_and_text_is_refused():

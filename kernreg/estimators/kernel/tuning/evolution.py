@@ -1,17 +1,15 @@
 """The first stage of a search: DEAP's populations, whose best individuals gradients refine."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from kernreg.common import progress
 from kernreg.compute.kernel.kernels import HYPERBOLA, PRUNABLE, UNIFORM
-from kernreg.estimators.kernel.tuning.scoring import SMALL_TABLE, Scores
-from kernreg.estimators.kernel.tuning.stage import Stage
+from kernreg.estimators.kernel.tuning.stage import SMALL_TABLE, Stage
 from kernreg.search.genetic import minimise
-from kernreg.search.objective import Objective, Optimum, evaluate
+from kernreg.search.objective import Optimum, evaluate
 
 _DESCENTS = 24
 
@@ -28,34 +26,31 @@ class Effort(NamedTuple):
 
 def _effort(stage: Stage) -> Effort:
     """Few rows make a pass cheap and the criterion rough, so they get the wider search."""
-    if not 30 <= stage.size <= SMALL_TABLE or (stage.has_prior and not stage.passes.is_rough):
+    if not 30 <= stage.size <= SMALL_TABLE or (stage.has_prior and not stage.is_rough):
         return Effort()  # on many rows one does, and on few a closer optimum only fits the noise
-    if stage.passes.is_rough and stage.passes.task.kernel != HYPERBOLA:
+    if stage.is_rough and stage.task.kernel != HYPERBOLA:
         return Effort(restarts=18, population=24, generations=40, patience=6)
     return Effort(restarts=4, generations=3, n_refined=2)
 
 
-def _descend_from_many(stage: Stage, objective: Objective, rng: np.random.Generator) -> Optimum:
+def _descend_from_many(stage: Stage, rng: np.random.Generator) -> Optimum:
     """The smooth basins of a rough score, which a population leaves for the nearest neighbour."""
     genome = stage.genome
     heights = rng.uniform(0, 6, (_DESCENTS, 1)) + rng.uniform(-3, 3, (_DESCENTS, len(genome.low)))
     starts = np.where(rng.random(heights.shape) < 0.2, genome.low, genome.neutral + heights)
     genes = np.array([stage.refine(start, steps=30).genes for start in starts])
-    scores = evaluate(objective, genes)
+    scores = evaluate(stage.objective, genes)
     return Optimum(genes[scores.argmin()], float(scores.min()), [float(scores.min())])
 
 
-def evolve(
-    stage: Stage, scores: Scores, hints: Sequence[np.ndarray], rng: np.random.Generator
-) -> Optimum:
+def evolve(stage: Stage, hints: Sequence[np.ndarray], rng: np.random.Generator) -> Optimum:
     """The best of one or more populations, each of which starts with the genes in `hints`."""
-    genome, kernel, options = stage.genome, stage.passes.task.kernel, _effort(stage)._asdict()
-    restarts, objective = options.pop("restarts"), partial(stage.objective, scores)
-    rough = stage.passes.is_rough
+    genome, kernel, options = stage.genome, stage.task.kernel, _effort(stage)._asdict()
+    restarts, rough = options.pop("restarts"), stage.is_rough
     options |= {"polish": 6} if rough else {"refine": stage.refine}
     runs: list[Optimum] = []
     if restarts > 1 and rough and kernel != UNIFORM:
-        runs.append(_descend_from_many(stage, objective, rng))
+        runs.append(_descend_from_many(stage, rng))
     for restart in range(restarts):
         starts = genome.rules_of_thumb(options["population"], stage.size, rng)
         narrowing = (
@@ -76,6 +71,6 @@ def evolve(
         first = [*hints, *starts][: len(starts) + 1] if restart == 0 else starts
         with progress.portion("Searching", restart / restarts, (restart + 1) / restarts):
             seed = int(rng.integers(2**63))
-            runs.append(minimise(objective, *bounds, starts=first, seed=seed, **options))
+            runs.append(minimise(stage.objective, *bounds, starts=first, seed=seed, **options))
     history = np.minimum.accumulate([score for run in runs for score in run.history])
     return min(runs, key=lambda run: run.score)._replace(history=history.tolist())

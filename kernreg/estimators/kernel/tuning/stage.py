@@ -1,18 +1,24 @@
 """One stage of the search: fixed rows and features, with what is minimised on them."""
 
 import math
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from kernreg.common.lazy import cached_property
+from kernreg.compute.kernel.blocks import Space
+from kernreg.compute.kernel.criteria import STEPSS, Task
 from kernreg.compute.kernel.gradient_pass import GradientPass
-from kernreg.compute.kernel.kernels import GAUSSIAN
+from kernreg.compute.kernel.index.tiles import Index
+from kernreg.compute.kernel.kernels import GAUSSIAN, UNIFORM
+from kernreg.compute.kernel.leave_one_out import AllPairs
+from kernreg.compute.kernel.rows import Rows
 from kernreg.estimators.kernel.tuning.genes import Genome
 from kernreg.estimators.kernel.tuning.newton import Quadratic, refine
-from kernreg.estimators.kernel.tuning.scoring import SMALL_TABLE, Passes, Scores
 from kernreg.search.objective import Optimum
 
+SMALL_TABLE = 500  # distinct rows
 # Beyond some hundred neighbours a wider kernel hardly lowers the error, but makes every estimate
 # dearer. The share of the score that each unit of Σ K must win, and where that price levels off:
 _WEIGHT_PRICE, _PRICE_BEND = 6e-5, 0.03
@@ -20,39 +26,52 @@ _GENE_PRICE = 0.5  # in left-out rows' worth of score: what a feature could win 
 _EVIDENCE = 2.5  # standard errors by which a gradient must ask for a dropped feature
 
 
+@dataclass
 class Stage:
-    """The criterion times the penalties, as a function of the genes."""
+    """The leave-one-out criterion times the penalties, as a function of the genes."""
 
-    def __init__(self, passes: Passes, genome: Genome, n_jobs: int | None, priced: bool) -> None:
-        """`priced` puts a price on a wide kernel, for the sake of a large table's predictions."""
-        self.passes, self.genome, self.size = passes, genome, len(passes.rows.heads)
-        task, self._n_jobs = passes.task, n_jobs
-        self._priced = priced and task.kernel == GAUSSIAN
+    rows: Rows
+    space: Space
+    task: Task
+    sorting: np.ndarray  # the packed weights by which to index the rows
+    left_out: np.ndarray  # the distinct rows to leave out
+    genome: Genome
+    n_jobs: int
+    large: bool  # a wide kernel then has a price, for the sake of quick predictions
+
+    def __post_init__(self) -> None:
+        task, self.size = self.task, len(self.rows.heads)
+        small, gaussian = self.size <= SMALL_TABLE, task.kernel == GAUSSIAN
+        # Whether the score is a staircase: STEPSS leads towards nearest neighbours.
+        self.is_rough = small and (task.kernel == UNIFORM or task.criterion == STEPSS)
+        self._priced = self.large and gaussian
         # On a grid of repeated rows, or on very few, quite different weights score alike by chance.
-        self.has_prior = (task.leave_out_duplicates or self.size < 20) and task.kernel == GAUSSIAN
-        sparse = self.size > SMALL_TABLE and genome.given is None and not self.has_prior
-        self._gene_price = _GENE_PRICE / len(passes.left_out) if sparse else 0.0
+        self.has_prior = (task.leave_out_duplicates or self.size < 20) and gaussian
+        sparse = not small and self.genome.given is None and not self.has_prior
+        self._gene_price = _GENE_PRICE / len(self.left_out) if sparse else 0.0
 
     @cached_property
     def gradient_pass(self) -> GradientPass:
-        """The pass on this machine's threads."""
-        return self.passes.gradient_pass(self._n_jobs)
+        index = Index(self.rows, self.space, self.sorting, self.n_jobs)
+        return GradientPass(self.rows, index, self.task, self.left_out, self.n_jobs)
 
-    def local_scores(self) -> Scores:
-        """Scores a population on this machine's threads."""
-        rough = self.passes.is_rough
-        return (self.passes.scorer(self._n_jobs) if rough else self.gradient_pass).scores
+    @cached_property
+    def _scorer(self) -> AllPairs | GradientPass:
+        if self.is_rough:  # thousands of candidates, for which the symmetric pass is quicker
+            return AllPairs(self.rows, self.space, self.task, self.n_jobs)
+        return self.gradient_pass
 
-    def objective(self, scores: Scores, genes: np.ndarray) -> np.ndarray:
+    def objective(self, genes: np.ndarray) -> np.ndarray:
         """For each row of `genes`, without the price on a wide kernel."""
-        return np.asarray(scores(*self.genome.metrics(genes)) * np.exp(self._penalty(genes)[0]))
+        scores = self._scorer.scores(*self.genome.metrics(genes))
+        return np.asarray(scores * np.exp(self._penalty(genes)[0]))
 
     def refine(self, genes: np.ndarray, steps: int = 20) -> Optimum:
         """Follow the gradient from `genes`."""
         gain = 1e-4 if self.size >= 30 else 5e-3
         if self.size > SMALL_TABLE:  # less could be won by chance
-            gain = max(1e-3, 3 / len(self.passes.left_out))
-        model = partial(self._model, np.ones(len(self.passes.space.order), bool))
+            gain = max(1e-3, 3 / len(self.left_out))
+        model = partial(self._model, np.ones(len(self.space.order), bool))
         return refine(model, genes, self.genome.low, self.genome.high, steps=steps, gain=gain)
 
     def _penalty(self, genes: np.ndarray) -> tuple[np.ndarray, np.ndarray | float, float]:
@@ -79,7 +98,7 @@ class Stage:
         # Not `@`: the search would magnify the rounding by which BLAS's thread counts differ.
         curvature = np.einsum("pi,qi->pq", jacobian, jacobian) + bend * np.eye(len(genes))
         if self._priced:
-            price = _WEIGHT_PRICE * found.weight * self.size / self.passes.rows.counts.sum()
+            price = _WEIGHT_PRICE * found.weight * self.size / self.rows.counts.sum()
             widening = by_genes(found.weight_gradient)
             marginal = price / (1 + price / _PRICE_BEND)
             penalty = penalty + _PRICE_BEND * math.log1p(price / _PRICE_BEND)

@@ -6,7 +6,6 @@ Of a wide table only the likely features are searched, and the gradient names an
 """
 
 import math
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,8 +22,7 @@ from kernreg.estimators.kernel.plan import Plan
 from kernreg.estimators.kernel.screening import Screen, neighbours_resemble
 from kernreg.estimators.kernel.tuning.evolution import evolve
 from kernreg.estimators.kernel.tuning.genes import Genome, spreads_of
-from kernreg.estimators.kernel.tuning.scoring import SMALL_TABLE, Passes
-from kernreg.estimators.kernel.tuning.stage import Stage
+from kernreg.estimators.kernel.tuning.stage import SMALL_TABLE, Stage
 from kernreg.search.local import descend
 from kernreg.search.objective import Optimum
 
@@ -137,9 +135,7 @@ class Tuner:
         ]
         if previous is not None:
             hints.append(stage.genome.genes_of(previous[features]))
-        factory = self._plan.scorer_factory
-        scores = factory(stage.passes) if factory else stage.local_scores()
-        self._accept(stage, evolve(stage, scores, hints, self._rng))
+        self._accept(stage, evolve(stage, hints, self._rng))
         return stage if size < self._size or n_left_out < size else self._widen(stage)
 
     def _grow(self, before: Stage, size: int) -> Stage:
@@ -164,7 +160,7 @@ class Tuner:
                 scott = stage.genome.scott(size, likely)
                 afresh = [scott] if 2 * missing.sum() > likely.sum() else []
                 starts = np.array([genes, np.where(missing, scott - 1, genes), *afresh])
-                genes = starts[stage.objective(stage.local_scores(), starts).argmin()]
+                genes = starts[stage.objective(starts).argmin()]
         self._accept(stage, stage.refine(genes, steps=12))
         if size < min(self._size // 4, _MAX_SEARCHED_ROWS):
             return stage
@@ -177,19 +173,19 @@ class Tuner:
         They are narrow in all features but one if runs were repeated with one factor changed, and
         in one alone if neighbours in it resemble each other, as jobs submitted together do.
         """
-        genome, genes, passes = stage.genome, self._genes(stage), stage.passes
+        genome, genes = stage.genome, self._genes(stage)
         if genome.given is not None:
             return
         heights, each = genes - genome.low, np.eye(len(genes), dtype=bool)
         spared = np.argsort(-heights, kind="stable")[: min(np.count_nonzero(heights > 1), 8)]
         rest = genes + _NARROWING * (heights > 0) * ~each[spared if len(spared) > 1 else []]
-        numeric = passes.space.order[: passes.space.numeric]
-        alike = np.flatnonzero(neighbours_resemble(passes.rows, numeric, self._plan.n_jobs))
+        numeric = stage.space.order[: stage.space.numeric]
+        alike = np.flatnonzero(neighbours_resemble(stage.rows, numeric, self._plan.n_jobs))
         fine = np.maximum(genes + _NARROWING, genome.neutral + 2 * math.log(stage.size / 200))
         alone = np.where(each[alike], fine + _NARROWING, np.maximum(genes - _NARROWING, genome.low))
         trials = np.vstack([rest, np.where(each[alike], fine, genes), alone])
         if len(trials):
-            scores = stage.objective(stage.local_scores(), np.minimum(trials, stage.genome.high))
+            scores = stage.objective(np.minimum(trials, stage.genome.high))
             if scores.min() < 0.99 * self._history[-1]:
                 best = stage.refine(trials[scores.argmin()], steps=12)
                 if best.score < self._history[-1]:
@@ -198,7 +194,7 @@ class Tuner:
     def _widen(self, stage: Stage) -> Stage:
         """Let in the features, of those not searched, that the gradient clearly asks for."""
         everything = np.ones(len(self._theta), bool)
-        if (searched := self._features(stage)).all() or stage.passes.task.kernel == UNIFORM:
+        if (searched := self._features(stage)).all() or stage.task.kernel == UNIFORM:
             return stage
         size = min(stage.size, 2 * LARGE_TABLE)
         probe = self._stage(size, everything, None, _MIN_LEFT_OUT).gradient_pass.rough()
@@ -224,7 +220,7 @@ class Tuner:
         if self._as_gaussian:
             self._as_gaussian = False
             stage = self._stage(self._size, self._theta > 0, given)
-            genome, objective = stage.genome, partial(stage.objective, stage.local_scores())
+            genome, objective = stage.genome, stage.objective
             theta = self._theta[self._theta > 0]
             ladder = np.array([genome.genes_of(theta * f) for f in 0.7 ** np.arange(-1, 6)])
             start, bounds = ladder[objective(ladder).argmin()], (genome.low, genome.high)
@@ -244,11 +240,10 @@ class Tuner:
         genes = np.count_nonzero(self._theta * self._spreads > 0.2) if given is None else 1
         enough = np.clip(_LEFT_OUT_PER_FEATURE * genes * self._tails, _MIN_LEFT_OUT, _MAX_LEFT_OUT)
         left_out = self._pick(size, n_left_out or int(enough))
-        passes = Passes(rows, self._space.subset(features), task, sorting[features], left_out)
         weights = None if given is None else given[features]
         genome = Genome(self._spreads[features], weights, task.kernel)
-        priced = self._size > LARGE_TABLE
-        return Stage(passes, genome, self._plan.n_jobs, priced)
+        data = rows, self._space.subset(features), task, sorting[features], left_out
+        return Stage(*data, genome, self._plan.n_jobs, self._size > LARGE_TABLE)
 
     def _pick(self, count: int, size: int) -> np.ndarray:
         if size >= count:
@@ -256,7 +251,7 @@ class Tuner:
         return np.sort(self._rng.choice(count, size, replace=False))
 
     def _features(self, stage: Stage) -> np.ndarray:
-        return np.isin(self._space.order, stage.passes.space.order)
+        return np.isin(self._space.order, stage.space.order)
 
     def _spread_out(self, stage: Stage, values: np.ndarray) -> np.ndarray:
         """For all packed features, with 0 for those that the stage does not have."""
