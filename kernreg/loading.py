@@ -1,6 +1,5 @@
 """Opening a saved model of any kind."""
 
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -8,22 +7,14 @@ import numpy as np
 from kernreg.common.errors import InputError
 from kernreg.common.files import PathLike
 from kernreg.common.model_file import State, read_model
+from kernreg.estimators.registry import REGRESSORS, regressor_class
 from kernreg.migrations import migrated
-
-# Imported on demand, so that opening a job model does not load scikit-learn.
-_KINDS = {
-    "kernel": ("estimators.kernel.regressor", "KernelRegressor"),
-    "grouped": ("estimators.grouped", "GroupedRegressor"),
-    "mle": ("estimators.streaming.mle", "MLEEstimator"),
-    "linear": ("estimators.streaming.linear", "LinearEstimator"),
-    "jobs": ("jobs.predictor", "JobPredictor"),
-}
 
 
 def load(path: PathLike) -> Any:
     """The model that `save` or `kernreg fit` wrote to `path`."""
     kind, version, state, notes = read_model(path)
-    if kind not in _KINDS:
+    if kind != "jobs" and kind not in REGRESSORS:
         raise InputError(f"{path} holds a model of kind {kind!r}; upgrade kernreg to open it")
     try:
         if not isinstance(notes.get("target"), str | None):
@@ -39,5 +30,8 @@ def load(path: PathLike) -> Any:
 
 
 def _restore(kind: str, state: State) -> Any:
-    module, name = _KINDS[kind]
-    return getattr(import_module(f"kernreg.{module}"), name).from_state(state)
+    if kind != "jobs":
+        return regressor_class(kind).from_state(state)
+    from kernreg.jobs.predictor import JobPredictor  # which a regressor need not wait for
+
+    return JobPredictor.from_state(state)

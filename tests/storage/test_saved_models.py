@@ -8,8 +8,8 @@ from saved_models import FOLDER, SAVED, answers, case_of, teach
 
 import kernreg
 from kernreg.common.model_file import FORMAT_VERSION
+from kernreg.estimators.registry import REGRESSORS
 from kernreg.jobs.methods.choice import METHODS
-from kernreg.loading import _KINDS
 
 each_model = pytest.mark.parametrize("path", SAVED, ids=lambda p: f"{p.parent.name}-{p.stem}")
 
@@ -35,7 +35,7 @@ def assert_estimates_near(found, expected):
 
 def test_the_newest_folder_has_a_model_of_every_kind_and_method():
     names = {path.stem for path in SAVED if path.parent == SAVED[-1].parent}
-    assert names == {*_KINDS} - {"jobs"} | {f"jobs-{m}" for m in METHODS if m != "auto"}
+    assert names == {*REGRESSORS} | {f"jobs-{m}" for m in METHODS if m != "auto"}
     assert all((FOLDER / f"v{version}").is_dir() for version in range(1, FORMAT_VERSION))
 
 
