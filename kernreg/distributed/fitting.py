@@ -18,8 +18,8 @@ from kernreg.distributed.survey import Survey, survey
 from kernreg.distributed.tasks import results, task
 from kernreg.estimators.base import Regressor
 from kernreg.estimators.encoding import Encoding
-from kernreg.formats.cells.names import match_columns
 from kernreg.formats.model_columns import Columns, Skips, origin_of, require_examples
+from kernreg.jobs.column_names import match_columns
 from kernreg.table_models import Wanted, fit_table, update_table
 
 Model = TypeVar("Model")

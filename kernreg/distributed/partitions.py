@@ -20,9 +20,9 @@ from kernreg.distributed.cluster import thread_count
 from kernreg.distributed.tasks import task, unpack, upload
 from kernreg.estimators.encoding import as_frame
 from kernreg.formats import pieces
-from kernreg.formats.cells.names import match_columns
 from kernreg.formats.pieces import Piece
 from kernreg.formats.reading import read_table, read_table_and_original
+from kernreg.jobs.column_names import match_columns
 
 _MIN_ROWS = 10_000
 

@@ -11,8 +11,8 @@ import pandas as pd
 from kernreg.distributed.messages import rows_counted_from
 from kernreg.distributed.partitions import Part
 from kernreg.estimators.grouped import fallback_share, group_rows
-from kernreg.formats.cells.names import match_columns
 from kernreg.formats.model_columns import Columns, Skips, examples, usable_rows
+from kernreg.jobs.column_names import match_columns
 
 Examples = tuple[pd.DataFrame, np.ndarray]
 

@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from kernreg.common.errors import InputError
 from kernreg.common.text import column_key, quoted
 from kernreg.common.units import BYTES_IN, SECONDS_IN
-from kernreg.formats.cells.names import find_column, match_columns
-from kernreg.formats.cells.quantities import without_unit
 from kernreg.formats.cells.sheet import Sheet
+from kernreg.jobs.column_names import find_column, match_columns, split_unit
 from kernreg.jobs.schema import SCHEMA, our_name
 
 # Names that often mean a column of ours, but not surely enough to read them so unasked.
@@ -65,7 +64,7 @@ def suggested(names: Mapping[str, str]) -> dict[str, str]:
 
     `names` maps the table's columns to their names in the job table.
     """
-    unused = {column_key(without_unit(n)): n for n, ours in names.items() if ours not in SCHEMA}
+    unused = {column_key(split_unit(n)[0]): n for n, ours in names.items() if ours not in SCHEMA}
     present = set(names.values())
     if {"start", "end"} <= present:
         present.add("runtime")

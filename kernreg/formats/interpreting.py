@@ -9,28 +9,20 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from kernreg.common.errors import (
-    InputError,
-    warn,
-)
+from kernreg.common.errors import InputError, warn
 from kernreg.common.files import PathLike
 from kernreg.common.text import column_key, listed
+from kernreg.formats.cells.arrays import matches
 from kernreg.formats.cells.collecting import collect
-from kernreg.formats.cells.names import find_column, match_columns
 from kernreg.formats.cells.plain import original_table, plain_table
-from kernreg.formats.cells.quantities import without_unit
-from kernreg.formats.cells.sheet import Cells, Column, Sheet, matches
+from kernreg.formats.cells.sheet import Cells, Column, Sheet
 from kernreg.formats.column_choices import ColumnChoices, as_options, suggested
 from kernreg.formats.detection import FORMATS, Opened
 from kernreg.formats.logs import htcondor, job_sheets, nextflow, pbs, snakemake
-from kernreg.formats.logs.job_columns import (
-    StateError,
-    job_columns,
-    job_frame,
-    kept_name,
-)
+from kernreg.formats.logs.job_columns import StateError, job_columns, job_frame, kept_name
 from kernreg.formats.logs.slurm import sacct
 from kernreg.formats.logs.unit_checks import check_units
+from kernreg.jobs.column_names import find_column, match_columns, split_unit
 from kernreg.jobs.schema import COLUMNS, CORE_COLUMNS, TEXT_COLUMNS, names_jobs
 from kernreg.jobs.table import as_job_table, has_values
 
@@ -158,7 +150,7 @@ def _check_job_columns(jobs: pd.DataFrame, names: Mapping[str, str], cells: Cell
         )
     if "runtime" in choices and ("state" in jobs or column_key(choices["runtime"]) != "walltime"):
         warn(f"{sheet.name} has no column 'runtime'. Try {as_options(choices)}")
-    stated = {*sheet.scales, *sheet.units, *(n for n in names if without_unit(n) != n)}
+    stated = {*sheet.scales, *sheet.units, *(n for n in names if split_unit(n)[1])}
     bare = {names[n]: n for n, c in cells.columns.items() if n not in stated and _is_bare(c)}
     check_units(jobs, bare, sheet.name)
 

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from kernreg.common.errors import InputError, warn
 from kernreg.common.text import counted, listed, quoted
-from kernreg.formats.cells.names import find_column
 from kernreg.formats.cells.text import as_text, series
+from kernreg.jobs.column_names import find_column
 from kernreg.jobs.schema import OUTCOME_COLUMNS
 from kernreg.jobs.table import has_values, is_job_table
 from kernreg.jobs.values import production_name

@@ -8,7 +8,7 @@ import pandas as pd
 from kernreg.common.errors import InputError, warn
 from kernreg.common.text import column_key, listed
 from kernreg.estimators.encoding import Encoding, holds_dates, read_target
-from kernreg.formats.cells.names import match_columns
+from kernreg.jobs.column_names import match_columns
 from kernreg.jobs.schema import ID_COLUMNS, OUTCOME_COLUMNS
 from kernreg.jobs.table import default_features, is_job_table, is_synthetic
 

@@ -22,7 +22,6 @@ from kernreg.common.errors import (
 )
 from kernreg.common.files import PathLike
 from kernreg.common.text import counted
-from kernreg.formats.cells.names import match_columns
 from kernreg.formats.containers.parquet import ParquetSheet
 from kernreg.formats.containers.source import open_source
 from kernreg.formats.detection import open_file
@@ -30,11 +29,9 @@ from kernreg.formats.exports import exports, merged
 from kernreg.formats.interpreting import Options, Paths, Tables, read_opened
 from kernreg.formats.joining import join_table
 from kernreg.formats.logs import bookkeeping, job_sheets
-from kernreg.formats.logs.job_columns import (
-    with_core_columns,
-)
-from kernreg.jobs.schema import names_jobs
-from kernreg.jobs.table import as_job_table, has_values
+from kernreg.jobs.column_names import match_columns
+from kernreg.jobs.schema import CORE_COLUMNS, names_jobs
+from kernreg.jobs.table import as_job_table, has_values, with_columns
 
 BATCH_ROWS = 2**19  # with twice as many, a fit takes over 2 GB
 
@@ -68,7 +65,7 @@ def read_jobs(
         InputError: For bad input. Skipped rows and values are counted in a `DataWarning`.
     """
     options = Options(format, columns, join, text, decimal, date_order, as_jobs=True)
-    return with_core_columns(_read(path, options)[0])
+    return with_columns(_read(path, options)[0], CORE_COLUMNS)
 
 
 def read_job_batches(
@@ -104,7 +101,7 @@ def _batches_of(
     path: Paths, kind: str, options: Options, sheet: ParquetSheet, n_rows: int | None
 ) -> Iterator[pd.DataFrame]:
     for rows in sheet.streamed(n_rows) if n_rows else [sheet]:
-        yield with_core_columns(_read(path, replace(options, opened=(kind, rows)))[0])
+        yield with_columns(_read(path, replace(options, opened=(kind, rows)))[0], CORE_COLUMNS)
 
 
 def read_table(path: Paths, format: str | None = None, **options: Any) -> pd.DataFrame:

@@ -4,8 +4,9 @@ Text columns have pandas' ``str`` dtype, numbers are float64 (seconds, bytes, co
 are ``datetime64[us]`` without a zone: UTC where the source says which zone it means.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from kernreg.jobs.schema import (
     NODE_COLUMNS,
     OUTCOME_COLUMNS,
     SCHEMA,
+    TEXT_COLUMNS,
     TIME_COLUMNS,
     names_jobs,
     our_names,
@@ -47,6 +49,11 @@ def is_job_table(frame: pd.DataFrame) -> bool:
 def has_values(jobs: pd.DataFrame, column: str) -> bool:
     """Whether the column is there and known for at least one job."""
     return column in jobs.columns and bool(jobs[column].notna().any())
+
+
+def filled_columns(table: pd.DataFrame) -> list[str]:
+    """The columns that are known for at least one row."""
+    return [name for name in table.columns if has_values(table, name)]
 
 
 def memory_is_virtual(jobs: pd.DataFrame) -> bool:
@@ -94,6 +101,26 @@ def as_job_table(jobs: Any) -> pd.DataFrame:
     _derive(frame)
     frame.attrs["job_table"] = True
     return frame
+
+
+def with_columns(jobs: pd.DataFrame, needed: Collection[str]) -> pd.DataFrame:
+    """The job table with our columns first, and null ones for the `needed` that it lacks."""
+    # Shared between the absent columns; pandas copies one before anything is written to it.
+    null = cache(lambda dtype: pd.Series(index=jobs.index, dtype=dtype))
+    dtypes = dict.fromkeys(TEXT_COLUMNS, _TEXT) | dict.fromkeys(TIME_COLUMNS, _TIME)
+    names = [name for name in (*SCHEMA, *jobs.columns) if name in jobs or name in needed]
+    columns = {n: jobs[n] if n in jobs else null(dtypes.get(n, float)) for n in names}
+    complete = pd.DataFrame(columns, copy=False)
+    complete.attrs = jobs.attrs
+    return complete
+
+
+def from_seconds(seconds: np.ndarray) -> np.ndarray:
+    """Seconds since 1970 as times; NaT for NaN and for what is outside the calendar."""
+    known = (seconds > -3e9) & (seconds < MAX_EPOCH_SECONDS)
+    result = np.round(np.where(known, seconds, 0) * 1e6).astype(np.int64).view(_TIME)
+    result[~known] = np.datetime64("NaT")
+    return result
 
 
 def is_one_job(jobs: Any) -> bool:

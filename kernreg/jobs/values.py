@@ -13,10 +13,11 @@ import pandas as pd
 from kernreg.common.errors import InputError
 from kernreg.common.text import category_text
 from kernreg.common.units import parse_duration, parse_size
+from kernreg.jobs.resources import RESOURCES
 from kernreg.jobs.schema import SCHEMA, our_names
 from kernreg.jobs.states import STATES, state_name
 
-RESULTS = ("runtime", "cpu_time", "memory", "time_per_event")  # a job with one has completed
+RESULTS = (*RESOURCES, "cpu_time")  # a job with one has completed
 MAX_EPOCH_SECONDS = 2.5e11  # beyond the year 9999, a number is not in seconds
 _EPOCH = datetime(1970, 1, 1)
 _WITH_UNIT: dict[str | None, Callable[[str], float]] = {"s": parse_duration, "B": parse_size}

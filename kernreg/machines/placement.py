@@ -1,6 +1,5 @@
 """Choose a machine for each task from predicted run times."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +12,8 @@ from kernreg.common.errors import InputError, warn
 from kernreg.common.text import column_key, listed
 from kernreg.common.units import BYTES_IN, parse_size, readable_size
 from kernreg.estimators.encoding import Encoding, as_frame, factorise
+from kernreg.jobs.column_names import find_column, split_unit
+from kernreg.jobs.table import filled_columns
 from kernreg.machines.scheduling import Floats, Indices, schedule
 
 # For each role, the columns that can fill it, in order of preference.
@@ -21,7 +22,6 @@ _TASK_MEMORY = ("requested_memory", "memory")
 _MACHINE_NAME = ("machine", "host", "hostname", "name", "id")
 _MACHINE_MEMORY = ("free_memory", "memory", "memory_size")
 LABEL_COLUMNS = (*_TASK_NAME, *_MACHINE_NAME)
-_NAME_AND_UNIT = re.compile(r"(.+?)[ _(\[]+([kmgtp]i?b?)[)\]]?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -79,15 +79,9 @@ def _as_frame(table: Any, what: str) -> pd.DataFrame:
     return frame.reset_index(drop=True)
 
 
-def _find_column(table: pd.DataFrame, candidates: Iterable[str]) -> str | None:
-    """The first of the candidates that the table has values for, in the table's spelling."""
-    columns = {column_key(name): name for name in table.columns if table[name].notna().any()}
-    return next((columns[key] for key in map(column_key, candidates) if key in columns), None)
-
-
 def _names(table: pd.DataFrame, candidates: Iterable[str]) -> "pd.Series[str]":
     row_numbers = pd.Series(table.index + 1).astype(str)
-    if (column := _find_column(table, candidates)) is None:
+    if (column := find_column(candidates, filled_columns(table))) is None:
         return row_numbers
     return table[column].astype(str).where(table[column].notna(), row_numbers)
 
@@ -99,7 +93,7 @@ def _numbered(names: "pd.Series[str]") -> "pd.Series[str]":
 
 
 def _slots(machines: pd.DataFrame) -> Indices:
-    if (column := _find_column(machines, ["slots"])) is None:
+    if (column := find_column("slots", filled_columns(machines))) is None:
         return np.ones(len(machines), dtype=np.intp)
     given = machines[column].astype(object)
     slots = pd.to_numeric(given.where(given.notna(), 1), errors="coerce").to_numpy(float)
@@ -116,31 +110,23 @@ def _slots(machines: pd.DataFrame) -> Indices:
 def _read_sizes(table: pd.DataFrame, candidates: Iterable[str], what: str) -> Floats:
     """Turn the candidate columns into bytes, and return each row's first; NaN where it has none."""
     first = np.full(len(table), np.nan)
+    filled = filled_columns(table)
+    with_unit: dict[Any, str] = {split_unit(str(name))[0]: name for name in filled}
     for candidate in candidates:
-        column, unit = _find_size_column(table, candidate)
+        column = find_column(candidate, filled) or with_unit.get(find_column(candidate, with_unit))
         if column is None:
             continue
+        unit = split_unit(column)[1]
         sizes = np.full(len(table), np.nan)
         for row, text in table[column].dropna().astype(str).items():
             try:
-                sizes[row] = parse_size(text, BYTES_IN[unit.lower()] if unit else 1)
+                sizes[row] = parse_size(text, BYTES_IN.get(unit, 1))
             except InputError as error:
                 raise InputError(f"{what}, row {row + 1}, column {column!r}: {error}") from error
         if not unit:  # as a feature, `memory_gb` stays in its unit
             table[column] = sizes
         first = np.where(np.isnan(first), sizes, first)
     return first
-
-
-def _find_size_column(table: pd.DataFrame, candidate: str) -> tuple[str | None, str]:
-    """The column, and the unit that its header gives, as in `Memory (GB)` or `memory_mb`."""
-    if column := _find_column(table, [candidate]):
-        return column, ""
-    for name in table.columns:
-        found = _NAME_AND_UNIT.fullmatch(str(name))
-        if found and column_key(found[1]) == column_key(candidate):
-            return name, found[2]
-    return None, ""
 
 
 def _predict(model: Any, tasks: pd.DataFrame, machines: pd.DataFrame) -> tuple[Floats, Floats]:

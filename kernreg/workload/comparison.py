@@ -11,7 +11,7 @@ from kernreg.common.display import percent
 from kernreg.common.text import column_key, in_words, readable
 from kernreg.jobs.methods.choice import is_lhcb
 from kernreg.jobs.table import has_values
-from kernreg.workload.selection import as_labels, find_column
+from kernreg.workload.selection import as_labels, key_column
 
 USUAL_COLUMNS = ("site", "Location", "version", "cluster", "cpu_model", "WNMODEL")
 LIKE_JOBS = (
@@ -94,7 +94,7 @@ def chosen_columns(
         keys = {column_key(name) for name in usual}
         return [jobs[c] for c in jobs.columns if column_key(c) in keys and jobs[c].nunique() > 1]
     names = dict.fromkeys([wanted] if isinstance(wanted, str) else wanted)
-    return [find_column(jobs, name, "compare by") for name in names]
+    return [key_column(jobs, name, "compare by") for name in names]
 
 
 def compare(

@@ -12,9 +12,12 @@ import pandas as pd
 from kernreg.common.errors import InputError, warn
 from kernreg.common.text import category_text, column_key, listed
 from kernreg.common.units import parse_duration
-from kernreg.jobs.schema import our_name
+from kernreg.jobs.arrays import JobArrays
+from kernreg.jobs.column_names import find_column
+from kernreg.jobs.schema import TIME_COLUMNS
 from kernreg.jobs.states import STATES, UNFINISHED_STATES, state_name
-from kernreg.jobs.table import has_values
+from kernreg.jobs.store.timeline import end_times
+from kernreg.jobs.table import filled_columns, from_seconds, has_values
 from kernreg.jobs.values import read_time
 
 # What Slurm calls two of our columns.
@@ -24,17 +27,16 @@ _CALENDAR = {"year": "Y", "month": "M", "day": "D"}
 _ID_IN_NAME = re.compile(r"(?:(\d+)_)?(\d+)\D*$")
 
 
-def find_column(jobs: pd.DataFrame, name: str, purpose: str) -> "pd.Series[Any]":
+def key_column(jobs: pd.DataFrame, name: str, purpose: str) -> "pd.Series[Any]":
     """A column in any spelling, or the year, month or day on which each job ended."""
     key = column_key(name)
-    spelt = [column for column in jobs.columns if column_key(column) == key]
-    for column in (*spelt, our_name(name), _SYNONYMS.get(key)):
-        if column is not None and has_values(jobs, column):
-            return jobs[column].rename(column if column != _SYNONYMS.get(key) else key)
-    if key in _CALENDAR and (ended := end_times(jobs)).notna().any():
+    if (column := find_column(name, jobs.columns)) and has_values(jobs, column):
+        return jobs[column]
+    if has_values(jobs, _SYNONYMS.get(key, "")):
+        return jobs[_SYNONYMS[key]].rename(key)
+    if key in _CALENDAR and (ended := end_dates(jobs)).notna().any():
         return ended.dt.to_period(_CALENDAR[key]).astype("str").where(ended.notna()).rename(key)
-    known = listed(column for column in jobs.columns if has_values(jobs, column))
-    raise InputError(f"cannot {purpose} {name!r}; these jobs have {known}")
+    raise InputError(f"cannot {purpose} {name!r}; these jobs have {listed(filled_columns(jobs))}")
 
 
 def as_labels(column: "pd.Series[Any]") -> "pd.Series[Any]":
@@ -42,13 +44,10 @@ def as_labels(column: "pd.Series[Any]") -> "pd.Series[Any]":
     return column if column.dtype == "str" else column.map(category_text, "ignore").astype("str")
 
 
-def end_times(jobs: pd.DataFrame) -> "pd.Series[Any]":
-    """When each job ended, or failing that the latest time known of it."""
-    never = pd.Series(pd.NaT, jobs.index, "datetime64[us]")
-    began = jobs.get("start", never).fillna(jobs.get("submit", never))
-    if "runtime" in jobs:
-        began += pd.to_timedelta(jobs["runtime"].fillna(0).clip(upper=1e9).round(), "s")
-    return jobs.get("end", never).fillna(began)
+def end_dates(jobs: pd.DataFrame) -> "pd.Series[Any]":
+    """When each job ended, by the rule that the models use; NaT for one without any time."""
+    times = JobArrays.of_table(jobs.filter([*TIME_COLUMNS, "runtime", "cpu_time", "cpus"]))
+    return pd.Series(from_seconds(end_times(times, times.number("submit"))), jobs.index)
 
 
 def moment(value: Any, name: str) -> pd.Timestamp | None:
@@ -80,7 +79,7 @@ def in_period(
         return jobs
     if since is not None and until is not None and since >= until:
         raise InputError(f"the period is empty: since is {since}, and until is {until}")
-    ended = end_times(jobs)
+    ended = end_dates(jobs)
     if ended.isna().all():
         raise InputError("these jobs have no submit, start or end time, so they have no period")
     if untimed := int(ended.isna().sum()):
@@ -102,7 +101,7 @@ def matching(jobs: pd.DataFrame, where: Mapping[str, Any]) -> pd.DataFrame:
     """The jobs that have, in each of these columns, the value or one of the values given."""
     keep = pd.Series(True, jobs.index)
     for name, wanted in where.items():
-        column = as_labels(find_column(jobs, name, "select by"))
+        column = as_labels(key_column(jobs, name, "select by"))
         several = isinstance(wanted, Iterable) and not isinstance(wanted, str)
         values = [category_text(value) for value in (wanted if several else [wanted])]
         if column.name == "job_id":

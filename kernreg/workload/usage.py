@@ -8,20 +8,23 @@ import numpy as np
 import pandas as pd
 
 from kernreg.common.errors import InputError
-from kernreg.common.text import column_key, listed
+from kernreg.common.text import column_key
 from kernreg.common.units import GIB, HOUR
 from kernreg.jobs.arrays import JobArrays
-from kernreg.jobs.schema import NUMBER_COLUMNS, TIME_COLUMNS, our_name
+from kernreg.jobs.column_names import match_columns
+from kernreg.jobs.schema import CORE_COLUMNS
 from kernreg.jobs.states import FINAL_STATES, UNFINISHED_STATES
 from kernreg.jobs.store.plausibility import plausible
-from kernreg.jobs.table import as_job_table, has_values, is_synthetic, memory_is_virtual
+from kernreg.jobs.table import (
+    as_job_table,
+    has_values,
+    is_synthetic,
+    memory_is_virtual,
+    with_columns,
+)
 from kernreg.workload import advice, selection
 
-_NEEDED = (
-    *("job_id", "user", "name", "state", "submit", "start", "end", "runtime", "cpu_time"),
-    *("requested_time", "memory", "requested_memory", "cpus", "nodes", "gpus"),
-    *("asked_time", "asked_memory", "fullest_node_memory"),
-)
+_NEEDED = (*CORE_COLUMNS, "gpus", "asked_time", "asked_memory", "fullest_node_memory")
 _LISTED = (
     *("job_id", "user", "name", "state", "end", "wait", "runtime", "requested_time"),
     *("time_efficiency", "cpus", "nodes", "gpus", "cpu_time", "cpu_efficiency", "memory"),
@@ -71,11 +74,7 @@ class Usage:
 
     def column(self, name: str) -> str:
         """The column of `table` that a name means, in any spelling."""
-        keys = (column_key(name), column_key(our_name(name)))
-        found = [str(column) for column in self.table if column_key(column) in keys]
-        if not found:
-            raise InputError(f"there is no column {name!r}, only {listed(self.table.columns)}")
-        return found[0]
+        return match_columns([name], self.table.columns, "the report")[0]
 
     def sorted_by(self, name: str) -> Self:
         """With `table` sorted by a column: amounts largest first; efficiencies and text rising."""
@@ -130,12 +129,10 @@ def usage(
     listing = [column_key(name) for name in names] in ([], ["job"])
     if names == ["user"] and not has_values(chosen, "user"):  # the default must suit any log
         names = [next((name for name in ("name", "job_type") if has_values(chosen, name)), "state")]
-    keys = [] if listing else [selection.find_column(chosen, name, "group by") for name in names]
+    keys = [] if listing else [selection.key_column(chosen, name, "group by") for name in names]
     keys = list({key.name: key for key in keys}.values())
     extra = [
-        selection.find_column(chosen, n, "show")
-        for n in columns
-        if n not in (*_LISTED, *_SUGGESTED)
+        selection.key_column(chosen, n, "show") for n in columns if n not in (*_LISTED, *_SUGGESTED)
     ]
 
     copied = copies_requests(chosen.get("memory"), chosen.get("requested_memory"))
@@ -171,13 +168,10 @@ def usage(
 
 def copies_requests(used: "pd.Series[float] | None", limit: "pd.Series[float] | None") -> bool:
     """Some logs record what was allocated in the place of what was used."""
-    if (
-        used is None
-        or limit is None
-        or (stated := ((limit > 0) & (used > 0)).sum()) < _MIN_STATED_LIMITS
-    ):
+    if used is None or limit is None:
         return False
-    return bool(((used / limit - 1).abs() < 0.01).sum() > 0.95 * stated)
+    ratio = (used / limit)[(limit > 0) & (used > 0)]
+    return len(ratio) >= _MIN_STATED_LIMITS and bool(((ratio - 1).abs() < 0.01).mean() > 0.95)
 
 
 def _possible(jobs: pd.DataFrame) -> pd.DataFrame:
@@ -189,17 +183,7 @@ def _possible(jobs: pd.DataFrame) -> pd.DataFrame:
 
 def _measured(table: pd.DataFrame, memory_is_request: bool) -> pd.DataFrame:
     """The jobs in the order of their end, with every column that is needed, and efficiencies."""
-    jobs = table.copy(deep=False)
-    for name in _NEEDED:
-        if name not in jobs:
-            kind = (
-                "datetime64[us]"
-                if name in TIME_COLUMNS
-                else float
-                if name in NUMBER_COLUMNS
-                else "str"
-            )
-            jobs[name] = pd.Series(None, jobs.index, kind)
+    jobs = with_columns(table, _NEEDED)
     finished = ~jobs["state"].isin(UNFINISHED_STATES)
     memory = jobs["memory"] * (np.nan if memory_is_request else 1)
     # A job that ended between two samples has no measured peak; one killed for memory used it all.
@@ -207,7 +191,7 @@ def _measured(table: pd.DataFrame, memory_is_request: bool) -> pd.DataFrame:
     bound, share = jobs.get("memory_is_bound", False) & ~killed, memory / jobs["requested_memory"]
     jobs = jobs.assign(
         finished=finished,
-        end=selection.end_times(jobs).where(finished),
+        end=selection.end_dates(jobs).where(finished),
         wait=(jobs["start"] - jobs["submit"]).dt.total_seconds().clip(lower=0),
         memory=memory,
         asked_time=jobs["asked_time"].fillna(jobs["requested_time"]),

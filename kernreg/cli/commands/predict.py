@@ -67,8 +67,8 @@ def predict(
 
 
 def _check_machine(model: Any, machine: dict[str, Any]) -> None:
-    from kernreg.formats.cells.names import find_column
     from kernreg.formats.model_columns import Columns
+    from kernreg.jobs.column_names import find_column
 
     if machine and model.kind == "jobs":
         raise InputError("--here needs a model fitted with --target on `kernreg record`'s table")
@@ -83,8 +83,8 @@ def _estimate(
 ) -> "tuple[pd.DataFrame, dict[str, Any]]":
     import pandas as pd
 
-    from kernreg.formats.cells.names import find_column
     from kernreg.formats.model_columns import Columns
+    from kernreg.jobs.column_names import find_column
 
     columns = Columns.of(model)
     if path is None:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from kernreg.formats.cells.arrays import TEXT, floats, joined, mask
 from kernreg.formats.cells.numbers import plain_numbers
-from kernreg.formats.cells.sheet import TEXT, Cells, Sheet, floats, joined, mask
+from kernreg.formats.cells.sheet import Cells, Sheet
 
 
 class _Numbers:

@@ -14,10 +14,12 @@ from pandas.tseries.api import guess_datetime_format
 
 from kernreg.common.errors import InputError, warn
 from kernreg.common.text import quoted
+from kernreg.formats.cells.arrays import TEXT, Floats, among, blanked, floats, matches
 from kernreg.formats.cells.numbers import Parsed, numbers_of, parse_cells, parse_numbers
-from kernreg.formats.cells.sheet import TEXT, Column, Floats, among, blanked, floats, matches
+from kernreg.formats.cells.sheet import Column
 from kernreg.formats.cells.shortcuts import first_bytes
 from kernreg.formats.cells.text import as_text, series
+from kernreg.jobs.table import from_seconds
 
 Times = NDArray[np.datetime64]
 
@@ -33,7 +35,6 @@ _RESPELT = {
 _WHOLE_DATE = r"\d[-/.]\d\d?[-/.]\d|^\d{8}T|\pL{3}.*\d{4}|\d\.?[- ]?\pL{3}[- ]?\d\d"
 _EITHER_ORDER = r"^\s*(?P<first>\d\d?)[-/](?P<second>\d\d?)[-/]\d\d"
 _SPREADSHEET_EPOCH = 25569  # 1970-01-01 as a spreadsheet counts days
-_LAST_SECOND = 253402300799  # of the year 9999
 
 
 def times(columns: Mapping[str, Column | None]) -> dict[str, Times]:
@@ -50,14 +51,6 @@ def times(columns: Mapping[str, Column | None]) -> dict[str, Times]:
             parsed = Parsed(column, seconds, np.zeros(len(seconds), bool))
         result[name] = from_seconds(parsed.checked("a time such as 2024-01-31 14:05:00"))
     return {name: values for name, values in result.items() if values is not None}
-
-
-def from_seconds(seconds: Floats) -> Times:
-    """Seconds since 1970 as times; NaT for NaN and for what is outside the calendar."""
-    known = (seconds > -3e9) & (seconds < _LAST_SECOND)
-    result = np.round(np.where(known, seconds, 0) * 1e6).astype(np.int64).view("datetime64[us]")
-    result[~known] = np.datetime64("NaT")
-    return result
 
 
 def _iso_times(values: Any) -> Times | None:

@@ -12,11 +12,9 @@ import pyarrow.compute as pc
 
 from kernreg.common.errors import Count, InputError, warn
 from kernreg.common.text import quoted
-from kernreg.formats.cells.sheet import (
-    Column,
+from kernreg.formats.cells.arrays import (
     Floats,
     Mask,
-    Sheet,
     among,
     blanked,
     distinct,
@@ -24,6 +22,7 @@ from kernreg.formats.cells.sheet import (
     mask,
     matches,
 )
+from kernreg.formats.cells.sheet import Column, Sheet
 from kernreg.formats.cells.shortcuts import contains, first_bytes
 from kernreg.formats.cells.text import MISSING_VALUE, as_text, relabel
 

@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 
 from kernreg.common.errors import Count, warn
 from kernreg.estimators.encoding import holds_dates
-from kernreg.formats.cells.names import is_unnamed
+from kernreg.formats.cells.arrays import blanked, floats, matches
 from kernreg.formats.cells.numbers import Parsed, parse_numbers, plain_numbers
 from kernreg.formats.cells.quantities import parse_durations, parse_sizes
-from kernreg.formats.cells.sheet import Cells, Column, blanked, floats, matches
+from kernreg.formats.cells.sheet import Cells, Column, is_unnamed
 from kernreg.formats.cells.text import as_text, categories, series, tidy, words
 
 _SAMPLE = 500

@@ -1,6 +1,7 @@
 """Cells as durations in seconds and sizes in bytes."""
 
 import re
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -10,8 +11,10 @@ import pyarrow.compute as pc
 
 from kernreg.common.units import BYTES_IN, CLOCK, SECONDS_IN, SIZE, SLURM_MINUTES, seconds_of
 from kernreg.formats.cells import shortcuts
+from kernreg.formats.cells.arrays import Floats, among, floats, matches
 from kernreg.formats.cells.numbers import Parsed, numbers_of, parse_cells, parse_numbers
-from kernreg.formats.cells.sheet import Column, Floats, among, floats, matches
+from kernreg.formats.cells.sheet import Column
+from kernreg.jobs.column_names import split_unit
 
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
@@ -77,20 +80,10 @@ def sizes_of(words: Any, column: Column, unit: float) -> Floats:
     return found
 
 
-def stated_seconds(column: Column) -> float:
-    """The unit that the header gives a duration, as in `Wall time (min)` or `wall_ms`."""
-    return SECONDS_IN.get(_stated_unit(column), 1.0)
-
-
-def stated_bytes(column: Column) -> float:
-    """The unit that the header gives a size, as in `Memory [MB]` or `rss_kb`."""
-    return BYTES_IN.get(_stated_unit(column), 1.0)
-
-
-def without_unit(name: str) -> str:
-    """A column's name without a unit at its end."""
-    words, unit = _split_unit(name)
-    return words if unit in SECONDS_IN or unit in BYTES_IN else name
+def stated_unit(column: Column, units: Mapping[str, float]) -> float:
+    """The seconds or bytes in the unit that the header gives, or a row of units below it."""
+    below = column.sheet.units.get(column.name, "").strip("()[] ").lower()
+    return units.get(below or split_unit(column.name)[1], 1.0)
 
 
 def is_unit(word: str) -> bool:
@@ -98,16 +91,6 @@ def is_unit(word: str) -> bool:
     word = word.strip().lower()
     bracketed = bool(re.fullmatch(r"\(.*\)|\[.*\]", word))
     return bracketed or word in SECONDS_IN or word in BYTES_IN or word in ("%", "count", "units")
-
-
-def _split_unit(name: str) -> tuple[str, str]:
-    found = re.search(r"[ _(\[]([A-Za-z]{1,12})[)\]]?$", name)
-    return (name[: found.start()].strip(), found[1].lower()) if found else (name, "")
-
-
-def _stated_unit(column: Column) -> str:
-    below = column.sheet.units.get(column.name, "").strip("()[] ").lower()
-    return below or _split_unit(column.name)[1]
 
 
 def _scaled(parsed: Parsed, factor: float) -> Parsed:

@@ -9,17 +9,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from kernreg.common.errors import Count, InputError, Total, warn
-from kernreg.common.text import column_key, counted
+from kernreg.common.text import column_key, counted, quoted
+from kernreg.formats.cells.arrays import TEXT, Mask, joined
 
-TEXT = pa.large_string()
+_UNNAMED = "unnamed column"
 WORTH_THREADS = 50_000  # rows
-Floats = NDArray[np.float64]
-Mask = NDArray[np.bool_]
 Lines = range | NDArray[np.int64]
 
 
@@ -168,66 +165,19 @@ def line_array(lines: Lines) -> NDArray[np.int64]:
     return np.arange(lines.start, lines.stop) if isinstance(lines, range) else lines
 
 
-def joined(parts: Sequence[Any]) -> Any:
-    """Chunked arrays of one type, end to end, without a copy."""
-    chunks = [chunk for part in parts for chunk in part.chunks]
-    return pa.chunked_array(chunks, parts[0].type if parts else TEXT)
+def unique_names(header: Sequence[str], source: str, *, repeats_allowed: bool) -> list[str]:
+    """The header with a name for each unnamed column, and a number for each repeated one."""
+    names: dict[str, None] = {}
+    for position, name in enumerate(header, 1):
+        if name in names and not repeats_allowed:
+            raise InputError(f"{source} has two columns named {quoted(name)}; rename one")
+        unique = name or _UNNAMED
+        while unique in names or unique == _UNNAMED:
+            unique += f" {position}"
+        names[unique] = None
+    return list(names)
 
 
-def mask(flags: Any) -> Mask:
-    """Arrow booleans as a NumPy array, with null as false."""
-    known = flags.fill_null(False) if flags.null_count else flags
-    array = known.combine_chunks() if isinstance(known, pa.ChunkedArray) else known
-    if not len(array):
-        return np.empty(0, bool)
-    bits = np.unpackbits(np.frombuffer(array.buffers()[1], np.uint8), bitorder="little")
-    return bits[array.offset : array.offset + len(array)].view(bool)
-
-
-def matches(values: Any, pattern: str) -> Mask:
-    """Where the text matches a regular expression (RE2, so in linear time)."""
-    return mask(pc.match_substring_regex(values, pattern))
-
-
-def among(values: Any, words: Iterable[str]) -> Mask:
-    """Where the text is one of the words."""
-    return mask(pc.is_in(values, pa.array(list(words), TEXT)))
-
-
-def blanked(values: Any, where: Mask) -> Any:
-    """The values, with null in some places."""
-    return pc.if_else(where, pa.scalar(None, values.type), values) if where.any() else values
-
-
-def distinct(values: Any) -> tuple[Any, NDArray[np.int32]]:
-    """The distinct values, and each cell's index among them; -1 for null."""
-    if isinstance(values, pa.Array):
-        values = pa.chunked_array([values])
-    encoded = values.dictionary_encode().chunks
-    if not encoded:
-        return pa.array([], values.type), np.empty(0, np.int32)
-    codes = np.concatenate([chunk.indices.fill_null(-1).to_numpy() for chunk in encoded])
-    return encoded[-1].dictionary, codes
-
-
-def floats(values: Any) -> Floats:
-    """Arrow numbers as a new float64 array, with NaN for null."""
-    chunks = values.chunks if isinstance(values, pa.ChunkedArray) else [values]
-    parts = [
-        chunk.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) for chunk in chunks
-    ]
-    return np.concatenate([np.empty(0), *parts])
-
-
-def first_known(*choices: Floats) -> Floats:
-    """In each place, the first value that is not NaN."""
-    result = choices[0]
-    for choice in choices[1:]:
-        if (unknown := np.isnan(result)).any():
-            result = np.where(unknown, choice, result)
-    return result
-
-
-def positive(values: Floats) -> Floats:
-    """NaN in place of zero and below."""
-    return np.where(values > 0, values, np.nan) if (values <= 0).any() else values
+def is_unnamed(name: str) -> bool:
+    """Whether `unique_names` made this name up."""
+    return name.startswith(_UNNAMED + " ")

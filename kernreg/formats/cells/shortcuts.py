@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from kernreg.formats.cells.sheet import Floats, Mask
+from kernreg.formats.cells.arrays import Floats, Mask
 
 Bytes = NDArray[np.uint8]
 Offsets = NDArray[np.int64]

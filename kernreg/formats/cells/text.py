@@ -11,16 +11,8 @@ import pyarrow.compute as pc
 
 from kernreg.common.errors import warn
 from kernreg.common.text import quoted
-from kernreg.formats.cells.sheet import (
-    TEXT,
-    Column,
-    among,
-    blanked,
-    distinct,
-    floats,
-    mask,
-    matches,
-)
+from kernreg.formats.cells.arrays import TEXT, among, blanked, distinct, floats, mask, matches
+from kernreg.formats.cells.sheet import Column
 from kernreg.formats.cells.shortcuts import is_tidy
 from kernreg.formats.writing import FORMULA
 

@@ -13,8 +13,8 @@ from kernreg.common.text import counted
 from kernreg.common.units import MIB
 from kernreg.compute.threads import run_chunks, usable_cores
 from kernreg.formats import limits
-from kernreg.formats.cells.names import unique_names
-from kernreg.formats.cells.sheet import TEXT, Batch, Sheet, Skipped, among, line_array, matches
+from kernreg.formats.cells.arrays import TEXT, among, matches
+from kernreg.formats.cells.sheet import Batch, Sheet, Skipped, line_array, unique_names
 from kernreg.formats.cells.shortcuts import first_bytes
 from kernreg.formats.containers import cut_short
 from kernreg.formats.containers.layout import BLANKS, Layout

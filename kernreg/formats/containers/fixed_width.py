@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from kernreg.compute.threads import run_chunks
 from kernreg.formats import limits
-from kernreg.formats.cells.names import unique_names
-from kernreg.formats.cells.sheet import TEXT, Batch, Sheet, Skipped, among, blanked, mask
+from kernreg.formats.cells.arrays import TEXT, among, blanked, mask
+from kernreg.formats.cells.sheet import Batch, Sheet, Skipped, unique_names
 from kernreg.formats.cells.shortcuts import first_bytes
 from kernreg.formats.containers import cut_short
 from kernreg.formats.containers.source import Source

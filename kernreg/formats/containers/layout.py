@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from kernreg.common.errors import InputError
 from kernreg.formats import limits
+from kernreg.formats.cells.arrays import TEXT, matches
 from kernreg.formats.cells.numbers import decimal_evidence
 from kernreg.formats.cells.quantities import is_unit
-from kernreg.formats.cells.sheet import TEXT, matches
 from kernreg.formats.cells.text import MISSING_VALUE, tidy_word
 
 BLANKS = " "

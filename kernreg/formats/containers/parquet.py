@@ -16,8 +16,8 @@ from kernreg.common import progress
 from kernreg.common.errors import InputError
 from kernreg.common.units import MIB
 from kernreg.formats import limits
-from kernreg.formats.cells.names import unique_names
-from kernreg.formats.cells.sheet import TEXT, Batch, Sheet
+from kernreg.formats.cells.arrays import TEXT
+from kernreg.formats.cells.sheet import Batch, Sheet, unique_names
 from kernreg.formats.containers.source import Source, open_source, spooled
 
 MAGIC = b"PAR1"

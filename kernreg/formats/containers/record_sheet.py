@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 
 from kernreg.common.errors import InputError
 from kernreg.formats import limits
-from kernreg.formats.cells.sheet import TEXT, Batch, Sheet
+from kernreg.formats.cells.arrays import TEXT
+from kernreg.formats.cells.sheet import Batch, Sheet
 
 Record = tuple[int, Mapping[str, Any]]  # the line on which it begins, and its fields
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from kernreg.formats import limits
-from kernreg.formats.cells.sheet import TEXT
+from kernreg.formats.cells.arrays import TEXT
 
 Record = tuple[int, list[str]]  # the line on which it begins and its fields
 

@@ -8,10 +8,11 @@ import pandas as pd
 
 from kernreg.common.errors import Count, warn
 from kernreg.common.text import column_key
-from kernreg.formats.cells.names import find_column
+from kernreg.formats.cells.arrays import blanked, matches
 from kernreg.formats.cells.numbers import numbers
-from kernreg.formats.cells.sheet import Column, blanked, matches
+from kernreg.formats.cells.sheet import Column
 from kernreg.formats.logs.job_columns import virtual_where
+from kernreg.jobs.column_names import find_column
 from kernreg.jobs.schema import TEXT_COLUMNS, our_name
 from kernreg.jobs.table import as_job_table
 

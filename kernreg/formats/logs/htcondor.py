@@ -11,32 +11,24 @@ import pyarrow.compute as pc
 
 from kernreg.common.units import KIB, MIB
 from kernreg.formats import limits
-from kernreg.formats.cells.dates import from_seconds
-from kernreg.formats.cells.numbers import parse_numbers
-from kernreg.formats.cells.sheet import (
+from kernreg.formats.cells.arrays import (
     TEXT,
-    Cells,
-    Column,
     Floats,
     Mask,
-    Sheet,
-    Skipped,
     among,
     blanked,
     first_known,
     matches,
     positive,
 )
+from kernreg.formats.cells.numbers import parse_numbers
+from kernreg.formats.cells.sheet import Cells, Column, Sheet, Skipped
 from kernreg.formats.cells.text import as_text, relabel
 from kernreg.formats.containers.record_sheet import Record
 from kernreg.formats.containers.source import Source
-from kernreg.formats.logs.job_columns import (
-    log_frame,
-    text_or_null,
-    virtual_where,
-    with_state,
-)
+from kernreg.formats.logs.job_columns import log_frame, text_or_null, virtual_where, with_state
 from kernreg.formats.logs.polling import is_at_limit, is_unsampled, trusted_memory
+from kernreg.jobs.table import from_seconds
 
 _ATTRIBUTE = re.compile(r"^[ \t]*[A-Za-z_][\w.]*+ = ", re.MULTILINE)
 _TELLING = {"clusterid", "jobstatus", "remotewallclocktime", "globaljobid", "committedtime"}

@@ -10,15 +10,16 @@ import pyarrow.compute as pc
 
 from kernreg.common.errors import Count, InputError, warn
 from kernreg.common.text import column_key, quoted
+from kernreg.common.units import BYTES_IN, SECONDS_IN
 from kernreg.compute.threads import run_chunks
+from kernreg.formats.cells.arrays import TEXT, Floats, mask, matches
 from kernreg.formats.cells.dates import times
-from kernreg.formats.cells.names import is_unnamed
 from kernreg.formats.cells.numbers import numbers
 from kernreg.formats.cells.plain import as_written, frame_of
-from kernreg.formats.cells.quantities import durations, sizes, stated_bytes, stated_seconds
-from kernreg.formats.cells.sheet import TEXT, Cells, Column, Floats, mask, matches
+from kernreg.formats.cells.quantities import durations, sizes, stated_unit
+from kernreg.formats.cells.sheet import Cells, Column, is_unnamed
 from kernreg.formats.cells.text import MISSING_TEXT, as_text, categories, relabel, series, words
-from kernreg.jobs.schema import COLUMNS, CORE_COLUMNS, SCHEMA, TEXT_COLUMNS, TIME_COLUMNS
+from kernreg.jobs.schema import COLUMNS, SCHEMA, TIME_COLUMNS
 from kernreg.jobs.states import STATES, state_name
 
 _NUMBERED = ("job_id", "user", "group", "queue", "production", "event_type", "array_index")
@@ -66,9 +67,9 @@ def _job_column(name: str, column: Column) -> Any:
     if SCHEMA[name].kind in ("label", "flag"):
         return categories(column)
     if SCHEMA[name].unit == "s":
-        return durations(column, unit=stated_seconds(column))
+        return durations(column, unit=stated_unit(column, SECONDS_IN))
     if SCHEMA[name].unit == "B":
-        return sizes(column, unit=stated_bytes(column))
+        return sizes(column, unit=stated_unit(column, BYTES_IN))
     return numbers(column)
 
 
@@ -124,22 +125,6 @@ def log_frame(
     listed = {column_key(name) for name in features}
     frame.attrs["unlisted"] = tuple(name for name in others if column_key(name) not in listed)
     return frame
-
-
-def with_core_columns(jobs: pd.DataFrame) -> pd.DataFrame:
-    """The job table with our columns first, and null ones for the core columns that it lacks."""
-    # Shared between the absent columns; pandas copies one before anything is written to it.
-    nulls = {
-        **dict.fromkeys(CORE_COLUMNS, pd.Series(index=jobs.index, dtype="float64")),
-        **dict.fromkeys(TEXT_COLUMNS, series(pa.nulls(len(jobs), TEXT))),
-        **dict.fromkeys(TIME_COLUMNS, pd.Series(index=jobs.index, dtype="datetime64[us]")),
-    }
-    names = [name for name in (*COLUMNS, *jobs.columns) if name in jobs or name in CORE_COLUMNS]
-    complete = frame_of(
-        {name: (jobs if name in jobs else nulls)[name] for name in names}, len(jobs)
-    )
-    complete.attrs = jobs.attrs
-    return complete
 
 
 def kept_name(name: str) -> str:

@@ -8,17 +8,19 @@ import pandas as pd
 
 from kernreg.common.errors import InputError
 from kernreg.common.text import column_key
-from kernreg.common.units import KIB, MIB
-from kernreg.formats.cells.dates import from_seconds
+from kernreg.common.units import KIB, MIB, SECONDS_IN
+from kernreg.formats.cells.arrays import Floats, among, matches, positive
 from kernreg.formats.cells.numbers import numbers
 from kernreg.formats.cells.plain import as_written, is_filler, typed
-from kernreg.formats.cells.quantities import parse_durations, stated_seconds, without_unit
-from kernreg.formats.cells.sheet import Cells, Column, Floats, Sheet, among, matches, positive
+from kernreg.formats.cells.quantities import parse_durations, stated_unit
+from kernreg.formats.cells.sheet import Cells, Column, Sheet
 from kernreg.formats.cells.text import as_text, relabel, words
 from kernreg.formats.logs import bookkeeping
 from kernreg.formats.logs.job_columns import job_columns, job_frame, kept_name, with_state
+from kernreg.jobs.column_names import split_unit
 from kernreg.jobs.schema import COLUMNS, NUMBER_COLUMNS, SCHEMA
 from kernreg.jobs.states import state_name
+from kernreg.jobs.table import from_seconds
 
 # Other names for our columns, the best first. Bookkeeping's fallbacks stay columns of their own.
 _OTHER_NAMES = {
@@ -114,7 +116,7 @@ def our_names(header: Sequence[str], renamed: Mapping[str, str], kind: str) -> d
             names.setdefault(match, ours)
     from_dirac = any(column_key(name) in by_their_key for name in _DIRAC_NAMES)
     for name in header:
-        ours = by_key.get(column_key(without_unit(name)))
+        ours = by_key.get(column_key(split_unit(name)[0]))
         if from_dirac and ours == "memory":
             continue
         if ours in NUMBER_COLUMNS and ours not in names.values():
@@ -197,7 +199,7 @@ def _add_times_and_timeouts(
 ) -> None:
     """Start and end follow from a wait, and a job that was `killed` at its limit timed out."""
     if wait is not None and "start" not in columns:
-        waited = parse_durations(wait, unit=stated_seconds(wait)).values
+        waited = parse_durations(wait, unit=stated_unit(wait, SECONDS_IN)).values
         columns["start"] = columns["submit"] + _time_spans(waited)
         if "runtime" in columns:
             columns.setdefault("end", columns["start"] + _time_spans(columns["runtime"]))

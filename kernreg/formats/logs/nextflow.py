@@ -8,10 +8,11 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from kernreg.common.text import column_key
+from kernreg.formats.cells.arrays import among
 from kernreg.formats.cells.dates import times
 from kernreg.formats.cells.numbers import numbers, parse_numbers
 from kernreg.formats.cells.quantities import durations, sizes
-from kernreg.formats.cells.sheet import Cells, Sheet, among
+from kernreg.formats.cells.sheet import Cells, Sheet
 from kernreg.formats.cells.text import words
 from kernreg.formats.logs.job_columns import (
     log_frame,

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernreg.formats.cells.dates import from_seconds
+from kernreg.formats.cells.arrays import Floats, among, first_known, positive
 from kernreg.formats.cells.numbers import numbers, parse_cells
 from kernreg.formats.cells.quantities import durations, sizes
-from kernreg.formats.cells.sheet import Cells, Floats, Sheet, Skipped, among, first_known, positive
+from kernreg.formats.cells.sheet import Cells, Sheet, Skipped
 from kernreg.formats.containers.record_sheet import Record, RecordSheet
 from kernreg.formats.containers.source import Source
 from kernreg.formats.logs.job_columns import log_frame, read_or_nan, text_or_null, with_state
 from kernreg.formats.logs.polling import is_at_limit, is_unsampled, trusted_memory
+from kernreg.jobs.table import from_seconds
 
 _RECORD = re.compile(r"\s*\d\d/\d\d/\d{4} \d\d:\d\d:\d\d(?:\.\d+)?;(\w);([^;]*);(.*)")
 # A value is quoted, or runs up to the next word with an equals sign.

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from kernreg.common.units import MIB
-from kernreg.formats.cells.sheet import Floats, Mask, among, positive
+from kernreg.formats.cells.arrays import Floats, Mask, among, positive
 
 POLL_SECONDS = 30  # Slurm's default; no export says what a site has chosen
 # The first poll comes as a task starts, and finds a shell or an interpreter.

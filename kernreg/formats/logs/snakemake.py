@@ -12,9 +12,10 @@ import pyarrow as pa
 from kernreg.common.errors import InputError, warn
 from kernreg.common.text import column_key, listed
 from kernreg.common.units import MIB, MINUTE
+from kernreg.formats.cells.arrays import TEXT, Floats, first_known
 from kernreg.formats.cells.numbers import numbers
 from kernreg.formats.cells.quantities import durations, sizes
-from kernreg.formats.cells.sheet import TEXT, Cells, Floats, Sheet, first_known
+from kernreg.formats.cells.sheet import Cells, Sheet
 from kernreg.formats.containers.record_sheet import RecordSheet
 from kernreg.formats.containers.source import Source
 from kernreg.formats.logs.job_columns import log_frame, read_or_nan, text_or_null

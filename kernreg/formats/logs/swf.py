@@ -9,11 +9,12 @@ import pandas as pd
 import pyarrow as pa
 
 from kernreg.common.text import counted
-from kernreg.formats.cells.dates import from_seconds
-from kernreg.formats.cells.sheet import TEXT, Floats, Skipped, first_known, positive
+from kernreg.formats.cells.arrays import TEXT, Floats, first_known, positive
+from kernreg.formats.cells.sheet import Skipped
 from kernreg.formats.cells.text import as_text
 from kernreg.formats.containers.source import Source
 from kernreg.formats.logs.job_columns import job_frame, virtual_where
+from kernreg.jobs.table import from_seconds
 
 _FIELDS = (
     *("job", "submit", "wait", "run", "processors", "cpu", "used_kb", "requested_processors"),

@@ -13,7 +13,7 @@ from kernreg.report.page import Page
 from kernreg.report.pages import jobs, sections
 from kernreg.report.plots import replays, workloads
 from kernreg.report.results import NothingToShow, Subject
-from kernreg.workload.selection import end_times
+from kernreg.workload.selection import end_dates
 from kernreg.workload.usage_text import period_text
 
 _MAX_JOB_TYPES = 4
@@ -72,7 +72,7 @@ def _queue_of(result: Replay) -> QueueReplay | None:
 
 def _headline(result: Replay, queue: QueueReplay | None, quantity: Quantity) -> str:
     scores, scored = result.scores, result.jobs[result.predictions["scored"]]
-    times = end_times(scored).dropna()
+    times = end_dates(scored).dropna()
     first = scored["submit"].min() if has_values(scored, "submit") else times.min()
     count = counted(scores["jobs"], "job")
     period = f"Over {count} {period_text(first, times.max())}" if len(times) else f"Over {count}"

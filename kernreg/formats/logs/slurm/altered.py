@@ -4,8 +4,9 @@ import numpy as np
 
 from kernreg.common.errors import InputError, warn
 from kernreg.common.text import quoted
+from kernreg.formats.cells.arrays import matches
 from kernreg.formats.cells.numbers import parse_numbers
-from kernreg.formats.cells.sheet import Cells, Column, matches
+from kernreg.formats.cells.sheet import Cells, Column
 from kernreg.formats.cells.text import as_text
 
 _SAMPLE = 1000  # rows at each end; such changes reach nearly every cell

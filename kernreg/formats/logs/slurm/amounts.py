@@ -6,9 +6,10 @@ import numpy as np
 import pyarrow.compute as pc
 
 from kernreg.common.units import DAY
+from kernreg.formats.cells.arrays import Floats, distinct, positive
 from kernreg.formats.cells.numbers import parse_cells
 from kernreg.formats.cells.quantities import durations, sizes_of
-from kernreg.formats.cells.sheet import Cells, Column, Floats, distinct, positive
+from kernreg.formats.cells.sheet import Cells, Column
 from kernreg.formats.cells.shortcuts import last_bytes
 from kernreg.formats.cells.text import as_text
 from kernreg.formats.logs.job_columns import read_or_nan

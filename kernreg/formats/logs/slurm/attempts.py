@@ -7,7 +7,8 @@ import pandas as pd
 
 from kernreg.common.errors import warn
 from kernreg.common.text import counted
-from kernreg.formats.cells.sheet import Cells, matches
+from kernreg.formats.cells.arrays import matches
+from kernreg.formats.cells.sheet import Cells
 from kernreg.formats.cells.shortcuts import last_bytes, may_repeat
 from kernreg.formats.cells.text import as_text
 from kernreg.jobs.states import FINAL_STATES

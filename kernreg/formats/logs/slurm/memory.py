@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernreg.common.errors import Count, warn
+from kernreg.formats.cells.arrays import Floats, Mask, among, first_known, positive
 from kernreg.formats.cells.quantities import sizes
-from kernreg.formats.cells.sheet import Cells, Floats, Mask, among, first_known, positive
+from kernreg.formats.cells.sheet import Cells
 from kernreg.formats.logs.job_columns import read_or_nan, virtual_where, with_state
 from kernreg.formats.logs.polling import POLL_SECONDS, is_at_limit, is_unsampled, trusted_memory
 from kernreg.formats.logs.slurm.amounts import counts, or_resource

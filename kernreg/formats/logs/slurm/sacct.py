@@ -10,20 +10,11 @@ from kernreg.common.errors import warn
 from kernreg.common.text import counted
 from kernreg.common.units import MIB, MINUTE
 from kernreg.compute.threads import run_chunks
+from kernreg.formats.cells.arrays import Floats, among, first_known, floats, matches, positive
 from kernreg.formats.cells.dates import times
 from kernreg.formats.cells.numbers import parse_cells
 from kernreg.formats.cells.quantities import sizes_of
-from kernreg.formats.cells.sheet import (
-    Cells,
-    Column,
-    Floats,
-    Sheet,
-    among,
-    first_known,
-    floats,
-    matches,
-    positive,
-)
+from kernreg.formats.cells.sheet import Cells, Column, Sheet
 from kernreg.formats.cells.shortcuts import last_bytes
 from kernreg.formats.cells.text import as_text, words
 from kernreg.formats.logs.job_columns import log_frame, states, text_or_null, with_state

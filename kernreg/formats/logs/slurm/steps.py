@@ -1,7 +1,6 @@
 """Telling sacct's steps from its jobs, and finding the job that each belongs to."""
 
 import itertools
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,22 +13,11 @@ from kernreg.common.errors import InputError, warn
 from kernreg.common.lazy import cached_property
 from kernreg.common.text import counted
 from kernreg.compute.threads import run_chunks
-from kernreg.formats.cells.names import find_column
-from kernreg.formats.cells.sheet import (
-    Batch,
-    Cells,
-    Floats,
-    Mask,
-    Sheet,
-    Skipped,
-    among,
-    distinct,
-    line_array,
-    mask,
-    matches,
-)
+from kernreg.formats.cells.arrays import Floats, Mask, among, distinct, mask, matches
+from kernreg.formats.cells.sheet import Batch, Cells, Sheet, Skipped, line_array
 from kernreg.formats.cells.shortcuts import contains, fingerprints, first_bytes, last_bytes
 from kernreg.formats.cells.text import as_text
+from kernreg.jobs.column_names import find_column
 
 Rows = NDArray[np.int64]
 
@@ -91,9 +79,9 @@ class Steps:
 
 def split_steps(sheet: Sheet) -> tuple[Cells, Steps]:
     """Read the sheet, keeping of each step only what its job needs."""
-    id_name = _first_of(sheet.header, "JobID", "JobIDRaw")
+    id_name = find_column(("JobID", "JobIDRaw"), sheet.header)
     # The CPUs of steps matter only for jobs on several nodes.
-    spans = _first_of(sheet.header, "NNodes", "AllocNodes", "ReqNodes", "AllocTRES", "ReqTRES")
+    spans = find_column(("NNodes", "AllocNodes", "ReqNodes", "AllocTRES", "ReqTRES"), sheet.header)
     wanted = [field for field in _STEP_FIELDS if spans or "CPUS" not in field]
     step_fields, launch_fields = (
         [name for field in fields if (name := find_column(field, sheet.header))]
@@ -139,10 +127,6 @@ def split_steps(sheet: Sheet) -> tuple[Cells, Steps]:
     return jobs, Steps(
         steps, launches, owner, jobs.rows, kind == _BATCH, kind == _EXTERN, kind == _LAUNCHED
     )
-
-
-def _first_of(header: Sequence[str], *fields: str) -> str | None:
-    return next(filter(None, (find_column(field, header) for field in fields)), None)
 
 
 def _as_one(batches: list[Batch]) -> list[Batch]:
@@ -198,7 +182,7 @@ def _kinds_by_name(table: Any) -> NDArray[np.int8]:
 def _lost_their_zero(table: Any, ids: Any, is_step: Mask) -> Mask:
     """A spreadsheet saves step `7.0` as `7`, which would pass for a later attempt of job 7."""
     lost = np.zeros(len(is_step), bool)
-    if name := _first_of(table.column_names, *_ONLY_JOBS_HAVE):
+    if name := find_column(_ONLY_JOBS_HAVE, table.column_names):
         blank = mask(table[name].is_null())
         rows, jobs = np.flatnonzero(blank & ~is_step), np.flatnonzero(~blank)
         if len(rows) and len(jobs):
@@ -209,7 +193,7 @@ def _lost_their_zero(table: Any, ids: Any, is_step: Mask) -> Mask:
 
 def _looks_like_step(table: Any, ids: Any = None) -> Mask:
     """For rows whose id does not tell."""
-    if name := _first_of(table.column_names, *_ONLY_JOBS_HAVE):
+    if name := find_column(_ONLY_JOBS_HAVE, table.column_names):
         return mask(table[name].is_null())
     is_step = np.zeros(table.num_rows, bool)
     for field in ("MaxRSS", "NTasks"):

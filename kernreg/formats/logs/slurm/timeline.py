@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from kernreg.formats.cells.arrays import Floats, Mask, distinct, first_known
 from kernreg.formats.cells.dates import Times
-from kernreg.formats.cells.sheet import Floats, Mask, distinct, first_known
 from kernreg.formats.cells.shortcuts import last_bytes, may_repeat
 from kernreg.formats.cells.text import as_text
 from kernreg.formats.logs.slurm.amounts import seconds
