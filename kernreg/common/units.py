@@ -95,6 +95,9 @@ def readable_size(size: float) -> str:
     return f"{size / factor:.4g} {unit}"
 
 
+READABLE = {"s": readable_duration, "B": readable_size}  # by unit
+
+
 def ceil_div(dividend: int, divisor: int) -> int:
     """The quotient, rounded up."""
     return -(-dividend // divisor)

@@ -9,33 +9,33 @@ import pandas as pd
 
 from kernreg.common.validation import check_risk
 from kernreg.compute.requests.codes import BASIS, ESTIMATE, PLAN, REQUEST, SUPPORT
-from kernreg.jobs.arrays import find_further
-from kernreg.jobs.knowledge import Knowledge
+from kernreg.jobs.arrays import find_extra
+from kernreg.jobs.fitted import FittedState
 from kernreg.jobs.methods.protocol import BASES
 from kernreg.jobs.new_jobs import NewJobs
 from kernreg.jobs.requests.applying import planned, rules_in_words
-from kernreg.jobs.schema import ASKED, LIMITS, TARGETS, our_names
+from kernreg.jobs.resources import LIMITED, RESOURCES
+from kernreg.jobs.schema import our_names
 
 Risks = Mapping[str, float | None]
 
-_USUAL_RISKS: Risks = dict.fromkeys(TARGETS)
-_KEYS = {target: (f"{target}_estimate", f"{target}_request") for target in TARGETS}
+_USUAL_RISKS: Risks = dict.fromkeys(RESOURCES)
+_KEYS = {target: (f"{target}_estimate", f"{target}_request") for target in RESOURCES}
 
 
 def risks_by_target(risk: Any = None, memory_risk: Any = None) -> Risks:
     """None stands for the model's own."""
     if risk is None and memory_risk is None:
         return _USUAL_RISKS
-    memory_risk = None if memory_risk is None else check_risk(memory_risk, "memory_risk")
-    return dict.fromkeys(TARGETS, None if risk is None else check_risk(risk)) | {
-        "memory": memory_risk
-    }
+    given = {"risk": risk, "memory_risk": memory_risk}
+    given = {name: check_risk(value, name) for name, value in given.items() if value is not None}
+    return {name: given.get(resource.risk_argument) for name, resource in RESOURCES.items()}
 
 
-def for_job(known: Knowledge, job: NewJobs, risks: Risks, plan: bool) -> dict[str, Any]:
+def for_job(known: FittedState, job: NewJobs, risks: Risks, plan: bool) -> dict[str, Any]:
     answer: dict[str, Any] = {}
     support, basis = 0.0, BASES[0]
-    for target in known.setup.targets or TARGETS:
+    for target in known.setup.risks:
         time = math.nan
         if target in known.models:
             row = known.forecast_job(job, target, risks[target])[0]
@@ -47,17 +47,17 @@ def for_job(known: Knowledge, job: NewJobs, risks: Risks, plan: bool) -> dict[st
         estimate_key, request_key = _KEYS[target]
         answer[estimate_key] = estimate if estimate == estimate else None
         answer[request_key] = request if request == request else None
-        if plan and target == "runtime":
+        if plan and RESOURCES[target].grows_while_running:
             time = float(planned(known.setup.policy, time, estimate, request))
             answer["runtime_plan"] = time if time == time else None
     answer["support"], answer["basis"] = support, basis
     return answer
 
 
-def for_table(known: Knowledge, jobs: NewJobs, risks: Risks, plan: bool) -> dict[str, Any]:
+def for_table(known: FittedState, jobs: NewJobs, risks: Risks, plan: bool) -> dict[str, Any]:
     columns: dict[str, Any] = {}
     first = np.zeros((len(jobs), BASIS + 1))
-    for target in known.setup.targets or TARGETS:
+    for target in known.setup.risks:
         if target in known.models:
             forecasts = known.forecast_table(jobs, target, risks[target])
             estimate, request, time = (forecasts[:, i] for i in (ESTIMATE, REQUEST, PLAN))
@@ -65,17 +65,17 @@ def for_table(known: Knowledge, jobs: NewJobs, risks: Risks, plan: bool) -> dict
         else:
             estimate = request = time = np.full(len(jobs), _without_history(known, target, jobs))
         columns |= dict(zip(_KEYS[target], (estimate, request), strict=True))
-        if plan and target == "runtime":
+        if plan and RESOURCES[target].grows_while_running:
             columns["runtime_plan"] = planned(known.setup.policy, time, estimate, request)
     basis = pd.array(BASES, dtype="str").take(first[:, BASIS].astype(int))
     return {**columns, "support": first[:, SUPPORT], "basis": basis}
 
 
-def explanation(known: Knowledge, job: NewJobs, given: Any, risks: Risks) -> dict[str, Any]:
-    targets, inputs = {}, {"submit", *LIMITS.values(), *ASKED.values()}
+def explanation(known: FittedState, job: NewJobs, given: Any, risks: Risks) -> dict[str, Any]:
+    targets, inputs = {}, {"submit", *(name for r in LIMITED for name in (r.limit, r.asked))}
     for target, model in known.models.items():
         row, rules = known.forecast_job(job, target, risks[target])
-        details = dict(model.explain(job))
+        details = dict(model.explain(job, risks[target]))
         inputs |= {*details.pop("inputs", ())}
         numbers = {
             "estimate": row[ESTIMATE],
@@ -90,20 +90,19 @@ def explanation(known: Knowledge, job: NewJobs, given: Any, risks: Risks) -> dic
             "rules": [*details.get("rules", ()), *rules_in_words(rules)],
         }
     policy = known.setup.policy
-    if policy is not None:
-        by_policy = {
-            "queue": policy.queues,
-            "user": policy.exempt_users,
-            "group": policy.exempt_accounts,
-        }
-        inputs |= {name for name, rule in by_policy.items() if rule}
+    by_policy = {
+        "queue": policy.queues,
+        "user": policy.exempt_users,
+        "group": policy.exempt_accounts,
+    }
+    inputs |= {name for name, rule in by_policy.items() if rule}
     keys = tuple(key for key, value in given.items() if pd.notna(value) is not False)
-    inputs |= {*find_further(inputs, keys).values()}
+    inputs |= {*find_extra(inputs, keys).values()}
     used = [key for key, name in zip(keys, our_names(keys), strict=True) if name in inputs]
     ignored = [key for key in keys if key not in used]
     return {"method": known.method, "used": used, "ignored": ignored, "targets": targets}
 
 
-def _without_history(known: Knowledge, target: str, jobs: NewJobs) -> Any:
+def _without_history(known: FittedState, target: str, jobs: NewJobs) -> Any:
     """Until any job has ended, jobs keep their own request; then a target never seen is null."""
-    return jobs.fields[LIMITS[target]] if target in LIMITS and not known.models else math.nan
+    return math.nan if known.models else jobs.fields[RESOURCES[target].limit]

@@ -32,11 +32,11 @@ class JobArrays:
         return self.count
 
     @classmethod
-    def of_table(cls, table: pd.DataFrame, further: Collection[str] = ()) -> Self:
-        """Our columns of a job table, and the `further` ones that it has."""
+    def of_table(cls, table: pd.DataFrame, extra_columns: Collection[str] = ()) -> Self:
+        """Our columns of a job table, and the `extra_columns` that it has."""
         numbers, labels = {}, {}
         columns = {name: name for name in SCHEMA if name in table}
-        for name, own in (columns | find_further(further, table.columns)).items():
+        for name, own in (columns | find_extra(extra_columns, table.columns)).items():
             column = table[own]
             if column.isna().all():
                 continue
@@ -47,14 +47,14 @@ class JobArrays:
         return cls(len(table), numbers, labels)
 
     @classmethod
-    def of_job(cls, given: Mapping[Any, Any], further: Collection[str] = ()) -> Self:
+    def of_job(cls, given: Mapping[Any, Any], extra_columns: Collection[str] = ()) -> Self:
         """The same for one mapping, without the cost of a frame."""
         job = read_job(given)
         job |= derived(job)
         if job.get("state") is None and any(job.get(name, -1) >= 0 for name in RESULTS):
             job["state"] = "completed"
         values = {name: value for name, value in job.items() if name in SCHEMA}
-        for name, own in find_further(further, job).items():
+        for name, own in find_extra(extra_columns, job).items():
             read = read_label if isinstance(job[own], str) else read_amount
             values[name] = read(name, job[own])
         numbers, labels = {}, {}
@@ -109,7 +109,7 @@ def numbers_of(column: "pd.Series[Any]") -> np.ndarray:
     return np.where(np.isinf(values), np.nan, values) if np.isinf(values).any() else values
 
 
-def find_further(names: Collection[str], columns: Collection[Any]) -> dict[str, Any]:
+def find_extra(names: Collection[str], columns: Collection[Any]) -> dict[str, Any]:
     """For each name that is not one of ours, the column that is spelt like it, if there is one."""
     names = [name for name in names if name not in SCHEMA]
     if all(name in columns for name in names):
@@ -136,7 +136,7 @@ def check_inputs(names: Any, what: str) -> tuple[str, ...] | None:
 
 def require_columns(table: pd.DataFrame, names: Collection[str]) -> None:
     """Refuse features or groups that the first jobs do not have, which are most likely typos."""
-    found = find_further(names, table.columns)
+    found = find_extra(names, table.columns)
     if missing := [name for name in names if name not in table and name not in found]:
         raise InputError(
             f"the jobs have no column {listed(missing)}; they have {listed(table.columns)}"

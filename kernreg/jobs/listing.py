@@ -24,7 +24,7 @@ from kernreg.compute.requests.codes import (
 from kernreg.compute.requests.policy import LARGEST, LARGEST_BEFORE, RESULTS
 from kernreg.jobs import answers
 from kernreg.jobs.arrays import JobArrays
-from kernreg.jobs.knowledge import Knowledge
+from kernreg.jobs.fitted import FittedState
 from kernreg.jobs.new_jobs import NewJobs
 from kernreg.jobs.requests.own_past import family_of
 from kernreg.jobs.schema import LIMITS
@@ -58,7 +58,7 @@ def recurring(records: Records, by: Sequence[str], min_jobs: int) -> pd.DataFram
 
 
 def standing_requests(
-    known: Knowledge, by: Sequence[str], min_jobs: int, risks: answers.Risks
+    known: FittedState, by: Sequence[str], min_jobs: int, risks: answers.Risks
 ) -> pd.DataFrame:
     """See `JobPredictor.standing_requests`."""
     by = [by] if isinstance(by, str) else list(dict.fromkeys(by))

@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from kernreg.compute.requests.codes import NO_LABEL
-from kernreg.jobs.arrays import JobArrays, find_further
-from kernreg.jobs.schema import ASKED, LABEL_COLUMNS, LIMITS, SCHEMA
+from kernreg.jobs.arrays import JobArrays, find_extra
+from kernreg.jobs.resources import LIMITED
+from kernreg.jobs.schema import LABEL_COLUMNS, SCHEMA
 from kernreg.jobs.store.job_store import JobStore
 from kernreg.jobs.store.records import Records
 from kernreg.jobs.values import read_amount, read_job, read_label
 
 _COMMON_LABELS = ("user", "group", "name", "queue", "job_type", "production")
+_COMMON_NUMBERS = ("", "cpus", *(resource.limit for resource in LIMITED))
 
 
 class NewJobs:
@@ -40,23 +42,23 @@ class NewJobs:
         self.fields: dict[str, Any]
         if isinstance(jobs, JobArrays):
             self.count: int | None = len(jobs)
-            for target, name in LIMITS.items():
-                if (asked := jobs.numbers.get(ASKED[target])) is not None:
-                    own = np.where(asked > 0, asked, jobs.number(name))
-                    jobs = jobs.with_numbers(**{name: own})
+            for resource in LIMITED:
+                if (asked := jobs.numbers.get(resource.asked)) is not None:
+                    own = np.where(asked > 0, asked, jobs.number(resource.limit))
+                    jobs = jobs.with_numbers(**{resource.limit: own})
             self.source, self.fields = jobs, _TableFields(jobs, records)
             times = jobs.number("submit") if math.isnan(now) else np.full(len(jobs), now)
             self.fields["submit"] = np.where(store.timed, np.maximum(times, self.now), np.nan)
             return
         self.count, self.source = None, (job := read_job(jobs, outcomes=False))
-        for target, name in ASKED.items():
-            if job.get(name, 0) > 0:
-                job[LIMITS[target]] = job[name]
+        for resource in LIMITED:
+            if job.get(resource.asked, 0) > 0:
+                job[resource.limit] = job[resource.asked]
         self.fields = fields = _JobFields()
         fields.job, fields.records = job, records
         for name in _COMMON_LABELS:
             fields[name] = vocabulary.get(job.get(name), len(vocabulary))
-        for name in ("requested_time", "requested_memory", "cpus"):
+        for name in _COMMON_NUMBERS:
             fields[name] = job.get(name, math.nan)
         submit = job.get("submit", now) if math.isnan(now) else now
         fields["submit"] = max(submit, self.now) if store.timed else math.nan
@@ -109,4 +111,4 @@ class _JobFields(dict[str, Any]):
 def _value(job: dict[Any, Any], name: str) -> Any:
     if name in job or name in SCHEMA:
         return job.get(name)
-    return job.get(find_further([name], job).get(name))
+    return job.get(find_extra([name], job).get(name))

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -11,52 +11,29 @@ import pandas as pd
 
 from kernreg.common.errors import InputError
 from kernreg.common.model_file import State, Storable
-from kernreg.common.validation import check_choice, check_risk, check_seed
+from kernreg.common.validation import check_choice
 from kernreg.compute.requests.calibration import CHECKED, EXCEEDED
 from kernreg.compute.requests.codes import NO_LABEL
-from kernreg.compute.threads import check_n_jobs
 from kernreg.jobs import answers
-from kernreg.jobs.arrays import JobArrays, check_inputs, require_columns
-from kernreg.jobs.knowledge import Knowledge, Setup
+from kernreg.jobs.arrays import JobArrays
+from kernreg.jobs.fitted import CHECKS, FittedState, Setup
 from kernreg.jobs.listing import recurring, standing_requests
-from kernreg.jobs.methods.choice import (
-    DEFAULT_MEMORY_RISK,
-    DEFAULT_RISK,
-    METHODS,
-    check_targets,
-    check_work_risk,
-    choose_method,
-    further_columns,
-)
+from kernreg.jobs.methods.choice import METHODS, choose
 from kernreg.jobs.new_jobs import NewJobs
 from kernreg.jobs.requests.kills import recent_kills
 from kernreg.jobs.requests.nodes import share_of_fullest_node
-from kernreg.jobs.requests.policy import Policy, as_policy
+from kernreg.jobs.requests.policy import Policy
+from kernreg.jobs.requests.retries import Bounds
+from kernreg.jobs.resources import MEMORY, RESOURCES, RUNTIME
 from kernreg.jobs.store.job_store import Observed
 from kernreg.jobs.table import as_job_table, is_one_job, is_synthetic
 from kernreg.jobs.values import read_time
 
-_CHECKS: dict[str, Callable[[Any], Any]] = {
-    "method": lambda method: check_choice(method, "method", METHODS),
-    "targets": lambda targets: None if targets is None else check_targets(targets),
-    "risk": check_risk,
-    "memory_risk": lambda risk: check_risk(risk, "memory_risk"),
-    "cap": bool,
-    "search": bool,
-    "random_state": check_seed,
-    "features": lambda names: check_inputs(names, "features"),
-    "groups": lambda names: check_inputs(names, "groups"),
-    "work_risk": check_work_risk,
-    "policy": as_policy,
-    "n_jobs": check_n_jobs,
-}
+_CHECKS = CHECKS | {"method": lambda method: check_choice(method, "method", METHODS)}
 # What has been learnt holds whatever these are.
 _CHANGEABLE = ("search", "random_state", "n_jobs", "policy")
 # Threads are the business of the machine that loads the model.
-_STORED = (
-    *("method", "targets", "risk", "memory_risk", "cap", "search", "random_state"),
-    *("features", "groups", "work_risk"),
-)
+_STORED = [name for name in _CHECKS if name not in ("n_jobs", "policy")]
 
 
 class JobPredictor(Storable):
@@ -89,8 +66,8 @@ class JobPredictor(Storable):
         self,
         method: str = "auto",
         targets: Sequence[str] | None = None,
-        risk: float = DEFAULT_RISK,
-        memory_risk: float = DEFAULT_MEMORY_RISK,
+        risk: float = RUNTIME.default_risk,
+        memory_risk: float = MEMORY.default_risk,
         *,
         features: Sequence[str] | None = None,
         groups: Sequence[str] | None = None,
@@ -107,50 +84,55 @@ class JobPredictor(Storable):
         self.policy = policy
         self.last_observed_ = Observed()
         self._locks: dict[int, threading.Lock] = {}
-        self._knowledge = Knowledge.of(self._setup())
+        self._fitted = FittedState(self._setup())
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name not in _CHECKS or "_knowledge" not in vars(self):
+        if name not in _CHECKS or "_fitted" not in vars(self):
             return super().__setattr__(name, _CHECKS[name](value) if name in _CHECKS else value)
         value = _CHECKS[name](value)
         with self._lock():
-            known = self._knowledge
+            known = self._fitted
             if known.method and name not in _CHANGEABLE and value != getattr(self, name):
                 hint = "; predict takes another for one call" if name.endswith("risk") else ""
                 raise AttributeError(f"{name} cannot change once jobs have been observed{hint}")
-            if name == "policy" and known.capped and not (self.cap or (value and value.lower_only)):
+            setup = self._setup(**{name: value})
+            if known.capped and not setup.policy.lowers_only(RUNTIME):
                 raise InputError("this model has learnt to lower only; fit anew to let it raise")
             super().__setattr__(name, value)
             if name == "policy":
-                changed = Knowledge.of(self._setup(), method=known.method)
-                self._knowledge = replace(known, setup=changed.setup, policies=changed.policies)
+                self._fitted = replace(known, setup=setup)
             else:
-                self._knowledge = Knowledge.from_state(known.to_state(), self._setup())
+                self._fitted = FittedState.from_state(known.to_state(), setup)
+
+    @property
+    def policy_(self) -> Policy:
+        """The policy in force: `policy` or else the default one, with the `cap`."""
+        return self._fitted.setup.policy
 
     @property
     def method_(self) -> str | None:
         """The method in use; None until a job has been observed."""
-        return self._knowledge.method
+        return self._fitted.method
 
     @property
     def targets_(self) -> tuple[str, ...]:
         """The targets of which some job has told."""
-        return tuple(self._knowledge.models)
+        return tuple(self._fitted.models)
 
     @property
     def further_(self) -> tuple[str, ...]:
         """The columns beyond the job table's own that the model reads."""
-        return self._knowledge.further
+        return self._fitted.extra_columns
 
     @property
     def virtual_memory_(self) -> bool:
         """Whether the history's memory is address space, which overstates resident memory."""
-        return self._knowledge.store.virtual_memory
+        return self._fitted.store.virtual_memory
 
     @property
     def synthetic_(self) -> bool:
         """Whether any job came from `synthetic_jobs`."""
-        return self._knowledge.store.synthetic
+        return self._fitted.store.synthetic
 
     def observe(self, jobs: Any, now: Any = None) -> Self:
         """Learn and calibrate from a job table, a list of mappings or one mapping.
@@ -165,15 +147,15 @@ class JobPredictor(Storable):
         """
         until = read_time("now", now)
         with self._lock():
-            known, total = self._knowledge, Observed()
+            known, total = self._fitted, Observed()
             horizon = known.store.seen.horizon
             for batch in jobs if isinstance(jobs, Iterator) else [jobs]:
                 known, arrays = self._admitted(known, batch)
                 known, observed = known.learn(arrays, until, horizon)
                 total = total.plus(observed)
                 if not len(known.store.records):
-                    known = replace(known, method=None, capped=False)
-            self._knowledge, self.last_observed_ = known, total
+                    known = replace(known, roles=None, capped=False)
+            self._fitted, self.last_observed_ = known, total
         return self
 
     def predict(
@@ -198,7 +180,7 @@ class JobPredictor(Storable):
             memory, and `basis` says whose: "own", "similar" or "none". With none, a job keeps its
             own request.
         """
-        known, risks = self._knowledge, answers.risks_by_target(risk, memory_risk)
+        known, risks = self._fitted, answers.risks_by_target(risk, memory_risk)
         if is_one_job(jobs):
             return answers.for_job(known, self._new_job(known, jobs, now), risks, plan)
         columns = answers.for_table(known, self._new_jobs(known, jobs, now), risks, plan)
@@ -221,7 +203,7 @@ class JobPredictor(Storable):
         """
         if not is_one_job(job):
             raise InputError("explain takes one job, as a mapping")
-        known, risks = self._knowledge, answers.risks_by_target(risk, memory_risk)
+        known, risks = self._fitted, answers.risks_by_target(risk, memory_risk)
         return answers.explanation(known, self._new_job(known, job, now), job, risks)
 
     def events_that_fit(self, job: Any, seconds: Any, *, risk: float | None = None) -> int:
@@ -235,7 +217,7 @@ class JobPredictor(Storable):
 
         if not is_one_job(job):
             raise InputError("events_that_fit takes one job, as a mapping")
-        known = self._knowledge
+        known = self._fitted
         return events_that_fit(known.models, self._new_job(known, job, None), seconds, risk)
 
     def forecast(self, jobs: Any, coverage: float = 0.9) -> dict[str, Any]:
@@ -247,12 +229,12 @@ class JobPredictor(Storable):
         """
         from kernreg.jobs.methods.productions.planning import forecast
 
-        known = self._knowledge
+        known = self._fitted
         return forecast(known.models, self._new_jobs(known, jobs, None), coverage)
 
     def recurring(self, by: Sequence[str] = ("user", "name"), min_jobs: int = 2) -> pd.DataFrame:
         """The history's groups of jobs, largest first, with their count and latest job."""
-        return recurring(self._knowledge.store.records.in_order(), by, min_jobs)
+        return recurring(self._fitted.store.records.in_order(), by, min_jobs)
 
     def standing_requests(
         self, by: Sequence[str] = ("user", "name"), min_jobs: int = 2, **risks: float | None
@@ -266,28 +248,38 @@ class JobPredictor(Storable):
             The columns of `recurring`, in which `requested_*` are the group's largest recent ones;
             those of `predict`; and `runtime_used` and `memory_used`, its largest recent use.
         """
-        return standing_requests(self._knowledge, by, min_jobs, answers.risks_by_target(**risks))
+        return standing_requests(self._fitted, by, min_jobs, answers.risks_by_target(**risks))
+
+    def bounds(self, job: Any, target: str, own: float = np.nan) -> Bounds:
+        """What the policy allows one job, for code that retries it or works out a request itself.
+
+        Args:
+            own: The job's own request, for a target that has no column for it.
+        """
+        known = self._fitted
+        policy = known.policies[check_choice(target, "target", RESOURCES)]
+        return policy.bounds(self._new_job(known, job, None), own)
 
     def node_memory(self, job: Mapping[str, Any], memory: float) -> float | None:
         """Of a job's whole `memory` in bytes, the need of its fullest node; None if unknown."""
-        known = self._knowledge
+        known = self._fitted
         share = share_of_fullest_node(self._new_job(known, job, None).fields, known.store.records)
         return None if share is None else memory * share
 
     def records(self) -> pd.DataFrame:
         """The jobs that the model keeps, as a job table in the order in which they ended."""
-        return self._knowledge.store.records.in_order().frame()
+        return self._fitted.store.records.in_order().frame()
 
     def weights(self, target: str) -> dict[str, float]:
         """How much each column counts for a target: the kernel's weights, or `linear`'s θ."""
-        known = self._knowledge
+        known = self._fitted
         return known.models[check_choice(target, "target", known.models)].weights(
             known.store.records
         )
 
     def search_history(self, target: str) -> tuple[float, ...]:
         """The best score in each generation of the latest search for a target, if any."""
-        models = self._knowledge.models
+        models = self._fitted.models
         return models[check_choice(target, "target", models)].search_history
 
     def summary(self) -> dict[str, Any]:
@@ -297,7 +289,7 @@ class JobPredictor(Storable):
         Requests that were deployed count as they were; the others, as they would have been.
         `recent` and `deployed` give the kills among the latest jobs by core-hours, length and user.
         """
-        known = self._knowledge
+        known = self._fitted
         records, targets = known.store.records.in_order(), {}
         for target, model in known.models.items():
             checked, exceeded = model.calibration[[CHECKED, EXCEEDED]].tolist()
@@ -314,7 +306,7 @@ class JobPredictor(Storable):
             "kept": len(records),
             "users": len(np.setdiff1d(records["user"], [NO_LABEL])),
             "virtual_memory": known.store.virtual_memory,
-            "policy": known.setup.describe_policy(),
+            "policy": known.setup.policy.describe(),
             "targets": targets,
         }
 
@@ -322,55 +314,50 @@ class JobPredictor(Storable):
         # One for each process: a lock that was held during a fork would never be released.
         return self._locks.setdefault(os.getpid(), threading.Lock())
 
-    def _setup(self) -> Setup:
-        return Setup(**{name: getattr(self, name) for name in _CHECKS if name != "method"})
+    def _setup(self, **changes: Any) -> Setup:
+        return Setup.of(**{name: changes.get(name, getattr(self, name)) for name in CHECKS})
 
-    def _admitted(self, known: Knowledge, jobs: Any) -> tuple[Knowledge, JobArrays]:
+    def _admitted(self, known: FittedState, jobs: Any) -> tuple[FittedState, JobArrays]:
         """The jobs as arrays; the first ones settle the method and its columns."""
         if known.method and is_one_job(jobs):
-            arrays = JobArrays.of_job(dict(jobs), known.further)
+            arrays = JobArrays.of_job(dict(jobs), known.extra_columns)
             synthetic = str(jobs.get("origin")).startswith("synthetic")
         else:
             table = as_job_table(jobs)
             if known.method is None and len(table):
-                named = (*(self.features or ()), *(self.groups or ()))
-                require_columns(table, named)
-                method = choose_method(table, self.features, self.groups, self.method)
-                known = known.using(
-                    method, dict.fromkeys((*named, *further_columns(table, method)))
-                )
-            arrays, synthetic = JobArrays.of_table(table, known.further), is_synthetic(table)
+                known = known.using(choose(table, self.method, self.features, self.groups))
+            arrays, synthetic = JobArrays.of_table(table, known.extra_columns), is_synthetic(table)
         if synthetic and not known.store.synthetic:
             known = replace(known, store=replace(known.store, synthetic=True))
         return known, arrays
 
-    def _new_job(self, known: Knowledge, job: Any, now: Any) -> NewJobs:
+    def _new_job(self, known: FittedState, job: Any, now: Any) -> NewJobs:
         job = job.to_dict() if isinstance(job, pd.Series) else job
         return NewJobs(job, known.store, np.nan if now is None else read_time("now", now))
 
-    def _new_jobs(self, known: Knowledge, jobs: Any, now: Any) -> NewJobs:
-        arrays = JobArrays.of_table(as_job_table(jobs), known.further)
+    def _new_jobs(self, known: FittedState, jobs: Any, now: Any) -> NewJobs:
+        arrays = JobArrays.of_table(as_job_table(jobs), known.extra_columns)
         return NewJobs(arrays, known.store, read_time("now", now))
 
     def to_state(self) -> State:
         arguments = {name: getattr(self, name) for name in _STORED}
         policy = None if self.policy is None else self.policy.to_state()
-        return {"arguments": arguments, "policy": policy, **self._knowledge.to_state()}
+        return {"arguments": arguments, "policy": policy, **self._fitted.to_state()}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
         policy = None if state["policy"] is None else Policy.from_state(state["policy"])
         predictor = cls(**state["arguments"], policy=policy)
-        predictor._knowledge = Knowledge.from_state(state, predictor._setup())
+        predictor._fitted = FittedState.from_state(state, predictor._setup())
         return predictor
 
     def __getstate__(self) -> State:
         plain = {name: value for name, value in vars(self).items() if name[0] != "_"}
-        return {"plain": plain | {"notes": dict(self.notes)}, **self._knowledge.to_state()}
+        return {"plain": plain | {"notes": dict(self.notes)}, **self._fitted.to_state()}
 
     def __setstate__(self, state: State) -> None:
         vars(self).update(state["plain"], _locks={})
-        self._knowledge = Knowledge.from_state(state, self._setup())
+        self._fitted = FittedState.from_state(state, self._setup())
 
     def __repr__(self) -> str:
         return (

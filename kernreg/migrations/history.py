@@ -23,9 +23,10 @@ def from_2(state: State) -> State:
 def _learnt_again(state: State, target: str) -> State:
     """The records keep the requests that they were given, and the counts stay those of all jobs."""
     known, old = opened(state | {"models": {}}), state["models"][target]
+    assert known.roles is not None
     records = known.store.records.in_order()
     unasked = records.columns | {f"{target}_request": np.full(len(records), np.nan)}
-    options = known.setup.options(target, "history", known.capped)._replace(search=False)
+    options = known.setup.options(target, known.roles, known.capped)._replace(search=False)
     model, _ = HistoryModel.empty(options).update(
         replace(records, columns=unasked), np.ones(len(records), bool)
     )

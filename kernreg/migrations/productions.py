@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from kernreg.common.model_file import State
 from kernreg.compute.productions.learning import report_all
+from kernreg.jobs.methods.choice import choose
 from kernreg.jobs.methods.productions.model import ProductionModel
 from kernreg.jobs.schema import SCHEMA
 from kernreg.migrations.predictor import opened
@@ -16,13 +17,26 @@ def from_2(state: State) -> State:
     of_format_1 = [target for target, old in models.items() if "learner" in old]
     for target in of_format_1:
         models[target] = in_format_2(models[target], target, state["history"]["records"])
-    used = (name for old in models.values() for name in old["layout"]["features"])
-    state["further"] = state["further"] or [n for n in dict.fromkeys(used) if n not in SCHEMA]
+    state["roles"] = _roles(state)
     # From here on, the targets must be in today's layout.
     for target, model in opened(state).models.items() if of_format_1 else ():
         if target in of_format_1 and isinstance(model, ProductionModel):
             models[target] = _completed(model).to_state()
     return state
+
+
+def _roles(state: State) -> State:
+    """Each target chose its own columns, once it had a result."""
+    roles, layout = state["roles"], next((old["layout"] for old in state["models"].values()), None)
+    if layout is None:
+        jobs = opened(state).store.records.frame()
+        jobs = jobs.reindex(columns=[*dict.fromkeys([*jobs, *roles["features"], *roles["groups"]])])
+        layout = choose(jobs, state["method"], roles["features"], roles["groups"] or None)._asdict()
+    used = dict.fromkeys([*roles["extra_columns"], *layout["features"]])
+    extra_columns = [name for name in used if name not in SCHEMA]
+    return {name: layout[name] for name in ("groups", "features")} | {
+        "extra_columns": extra_columns
+    }
 
 
 def _completed(model: ProductionModel) -> ProductionModel:

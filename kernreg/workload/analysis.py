@@ -12,7 +12,7 @@ from kernreg.common.errors import InputError, warn
 from kernreg.common.text import category_text, column_key
 from kernreg.common.validation import check_share, check_whole
 from kernreg.estimators.streaming.running_fit import DEFAULT_THRESHOLD
-from kernreg.jobs.methods.choice import DEFAULT_MEMORY_RISK, DEFAULT_RISK, is_lhcb
+from kernreg.jobs.methods.choice import is_lhcb
 from kernreg.jobs.methods.productions.columns import (
     feature_matrix,
     named_features,
@@ -21,6 +21,7 @@ from kernreg.jobs.methods.productions.columns import (
 )
 from kernreg.jobs.methods.productions.drift import Drift
 from kernreg.jobs.methods.productions.findings import find_shifts
+from kernreg.jobs.resources import RESOURCES, RUNTIME
 from kernreg.jobs.table import (
     as_job_table,
     default_features,
@@ -162,7 +163,7 @@ def _comparisons(
     jobs: pd.DataFrame, target: str, columns: "list[pd.Series[Any]]"
 ) -> list[comparison.Comparison]:
     jobs = jobs[jobs[target] > 0]
-    risk = DEFAULT_MEMORY_RISK if target == "memory" else DEFAULT_RISK
+    risk = RESOURCES.get(target, RUNTIME).default_risk
     found = (comparison.compare_with_like_jobs(jobs, target, column, risk) for column in columns)
     return [each for each in found if each is not None]
 

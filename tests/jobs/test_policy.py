@@ -32,6 +32,12 @@ def requests(predictor, job=JOB):
         ({"min_time": "1h", "min_memory": "4G"}, {}, (HOUR, 4 * GIB)),
         ({"min_time": "1d"}, {"requested_memory": MIB}, (10 * HOUR, MIB)),
         ({"min_time": "1d", "min_memory": "20G", "lower_only": False}, {}, (24 * HOUR, 20 * GIB)),
+        (
+            {"min_time": "1d", "min_memory": "20G", "lower_only": ["memory"]},
+            {},
+            (24 * HOUR, 16 * GIB),
+        ),
+        ({"min_time": "9.5h", "min_memory": "14G", "min_saving": 0.1}, {}, (10 * HOUR, 14 * GIB)),
         ({"min_history": 61}, {}, (10 * HOUR, 16 * GIB)),
         ({"min_history": 1}, {"name": "new", "requested_time": None}, (None, 16 * GIB)),
         ({"exempt_users": ["bob", "ada"]}, {}, (10 * HOUR, 16 * GIB)),
@@ -83,6 +89,31 @@ def test_memory_that_could_not_be_measured_gets_what_sufficed(steady):
     )
     assert requests(predictor, {"user": "ada", "name": "quick"})[1] == 200 * MIB
     assert requests(predictor)[1] == 3 * GIB
+
+
+def test_retries_stay_within_the_policy(steady):
+    def ladder(**rules):
+        predictor = JobPredictor(policy=Policy(**rules)).observe(steady)
+        return [step / GIB for step in predictor.bounds(JOB, "memory").ladder(GIB)]
+
+    assert ladder(lower_only=False) == [16, 32, 64]
+    assert ladder(lower_only=False, retry_factor=3, retries=2) == [16, 48]
+    assert ladder(lower_only=False, queues={"*": {"max_memory": "20G"}}) == [16, 20]
+    assert ladder() == [16] and ladder(retries=0) == []
+
+
+def test_the_cap_is_a_policy_that_outlasts_another(steady):
+    predictor = JobPredictor(cap=True).observe(steady)
+    assert predictor.policy is None and predictor.policy_ == Policy(lower_only=["runtime"])
+    predictor.policy = Policy(lower_only=False, min_time="1d", min_memory="20G")
+    assert requests(predictor) == (10 * HOUR, 20 * GIB)
+
+
+def test_an_explanation_is_at_the_risk_that_was_asked_for():
+    predictor = JobPredictor().observe(series(around(600, 200, spread=0.5)))
+    usual, careful = (predictor.explain(JOB, risk=r)["targets"]["runtime"] for r in (None, 0.005))
+    assert careful["request"] > usual["request"]
+    assert careful["chance_of_kill"] < usual["chance_of_kill"] / 2
 
 
 def test_a_model_remembers_its_policy(steady, tmp_path):

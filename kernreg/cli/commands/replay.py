@@ -143,7 +143,7 @@ def replay(
         features=features,
         groups=groups,
         policy=policy,
-        cap=result.setup.cap,
+        cap=policy is None if cap is None else cap,
         no_search=not search,
         seed=seed or None,
     )

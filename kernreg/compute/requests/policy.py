@@ -17,8 +17,8 @@ _BLOCK = 16
 OTHER, VALUE, KILL, UNMEASURED, AT_LIMIT = range(5)
 
 # The rules that shaped a request, as bits.
-NO_HISTORY, EXEMPT, FEW_RESULTS, HEADROOM, FLOOR, RAISED, UNKNOWN_USE, OWN, QUEUE = (
-    1 << bit for bit in range(9)
+NO_HISTORY, EXEMPT, FEW_RESULTS, HEADROOM, FLOOR, RAISED, UNKNOWN_USE, OWN, QUEUE, SMALL_SAVING = (
+    1 << bit for bit in range(10)
 )
 KEPT = NO_HISTORY | EXEMPT | FEW_RESULTS | RAISED  # the job is to run as its user asked
 
@@ -74,16 +74,10 @@ def decide(
     Args:
         known: Whether any history applies to the job.
         ceiling: The queue's limit, or inf; negative for a job that is to be left alone.
-        terms: The floor, the headroom, the least results, and as 0 or 1: whether to lower only,
-            and whether the jobs' own requests are certainly their users'.
+        terms: The floor, the headroom, the least results, the least saving, and as 0 or 1: whether
+            to lower only, and whether the jobs' own requests are certainly their users'.
     """
-    floor, headroom, min_results, lower_only, users_own = (
-        terms[0],
-        terms[1],
-        terms[2],
-        terms[3],
-        terms[4],
-    )
+    floor, headroom, min_results, min_saving, lower_only, users_own = terms
     if ceiling < 0:
         return own, EXEMPT
     if past[RESULTS] < min_results:
@@ -104,6 +98,8 @@ def decide(
         request, rules = sufficed, rules | UNKNOWN_USE
     if lower_only and own < request:
         request, rules = own, rules | OWN
+    if (1 - min_saving) * own < request < own:
+        request, rules = own, rules | SMALL_SAVING
     if ceiling < request:
         request, rules = ceiling, rules | QUEUE
     return request, rules

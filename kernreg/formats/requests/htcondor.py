@@ -6,6 +6,7 @@ from kernreg.common.errors import warn
 from kernreg.common.units import MIB
 from kernreg.formats.requests.common import comment, paragraphs, printable
 from kernreg.jobs.requests.making import Request, Scheduler, round_up
+from kernreg.jobs.requests.retries import Bounds
 
 SCHEDULER = Scheduler()
 
@@ -27,7 +28,8 @@ def settings(request: Request) -> dict[str, int | str]:
     if request.memory is not None:
         mebibytes = max(round_up(request.memory, MIB), _MIN_MEBIBYTES)
         commands["request_memory"] = mebibytes
-        later = sorted({round_up(amount, MIB) for amount in request.memory_retries})
+        ladder = request.bounds.get("memory", Bounds()).ladder(request.memory)
+        later = sorted({round_up(amount, MIB) for amount in ladder})
         if sizes := [f"{n}MB" for n in later if n > mebibytes]:
             commands["retry_request_memory"] = ", ".join(sizes)
     if request.high_memory:

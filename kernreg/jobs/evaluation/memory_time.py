@@ -17,14 +17,14 @@ class MemoryTime:
     The rule asks for 1.2 × the largest finished job of that name, or else for the preset.
     """
 
-    def __init__(self, records: Records, by_submit: np.ndarray) -> None:
+    def __init__(self, records: Records, by_submit: np.ndarray, target: str) -> None:
         """`records` are sorted by end, and requests will be in the order `by_submit`."""
-        peaks, outcomes = records.evidence("memory")
+        peaks, outcomes = records.evidence(target)
         done = (outcomes == MEASURED) & (records["runtime"] >= 0)
         self._scored = np.flatnonzero(done[by_submit])
         rows, names = by_submit[self._scored], records["name"]
         self._peaks, self._seconds = peaks[rows], records["runtime"][rows]
-        self._presets = records.limits("memory")[rows]
+        self._presets = records.limits(target)[rows]
         largest = pd.Series(peaks[done]).groupby(names[done]).cummax()
         ended = pd.DataFrame({"at": records["end"][done], "name": names[done], "peak": largest})
         asked = pd.DataFrame({"at": records["submit"][rows], "name": names[rows]})

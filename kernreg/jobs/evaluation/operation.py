@@ -6,16 +6,16 @@ from kernreg.common import progress
 from kernreg.common.errors import collected_warnings
 from kernreg.compute.requests.codes import ESTIMATE, FORECAST_COLUMNS, REQUEST
 from kernreg.jobs.arrays import JobArrays, Labels
-from kernreg.jobs.knowledge import Knowledge
+from kernreg.jobs.fitted import FittedState
 from kernreg.jobs.new_jobs import NewJobs
-from kernreg.jobs.schema import ASKED, LIMITS
-from kernreg.jobs.states import OUT_OF_MEMORY, STATES, TIMEOUT
+from kernreg.jobs.resources import RESOURCES
+from kernreg.jobs.states import STATES
 from kernreg.jobs.store.records import Records
 
 
 def operate(
-    known: Knowledge, records: Records, target: str, refresh: float | None, feedback: bool
-) -> tuple[Knowledge, np.ndarray]:
+    known: FittedState, records: Records, target: str, refresh: float | None, feedback: bool
+) -> tuple[FittedState, np.ndarray]:
     """Observe and predict as a site would.
 
     Args:
@@ -56,7 +56,7 @@ class _Site:
 
     def __init__(self, records: Records, target: str) -> None:
         assert records.source is not None
-        self._records, self._target = records, target
+        self._records, self._resource = records, (resource := RESOURCES[target])
         jobs, n = records.source.jobs.take(records.source.rows), len(records)
         self._states, self.end = records["state"].astype(np.intp), records["end"].copy()
         # Rows are told apart by their position, as a log may repeat an id or have none.
@@ -67,11 +67,7 @@ class _Site:
             "array_index": np.arange(n, dtype=float),
             "submit": records["submit"],
         }
-        for name in (
-            target,
-            "end",
-            *(names[target] for names in (ASKED, LIMITS) if target in names),
-        ):
+        for name in filter(None, (target, "end", resource.asked, resource.limit)):
             numbers[name] = jobs.number(name)
         self.jobs = JobArrays(n, numbers, labels)
         self._values = records.evidence(target)[0]
@@ -79,15 +75,15 @@ class _Site:
     def enforce(self, rows: np.ndarray, requests: np.ndarray) -> None:
         """Run these jobs under our requests in the place of their own."""
         rows, requests = rows[requests > 0], requests[requests > 0]
-        target, numbers = self._target, self.jobs.numbers
+        resource, target, numbers = self._resource, self._resource.name, self.jobs.numbers
         own = self._records.limits(target)[rows]
-        numbers[ASKED[target]][rows], numbers[LIMITS[target]][rows] = own, requests
-        needed = np.fmin(self._values[rows], own) if target == "runtime" else self._values[rows]
+        numbers[resource.asked][rows], numbers[resource.limit][rows] = own, requests
+        needed = np.fmin(self._values[rows], own if resource.grows_while_running else np.nan)
         killed = (requests < needed) & (self._values[rows] > 0)
         rows, requests = rows[killed], requests[killed]
         numbers[target][rows] = requests
-        self._states[rows] = TIMEOUT if target == "runtime" else OUT_OF_MEMORY
-        if target == "runtime":
+        self._states[rows] = STATES.index(resource.killed_as)
+        if resource.grows_while_running:
             numbers["end"][rows] = self.end[rows] = self._records["start"][rows] + requests
-        elif "fullest_node_memory" in numbers:
-            numbers["fullest_node_memory"][rows] = np.nan
+        elif (fullest := f"fullest_node_{target}") in numbers:
+            numbers[fullest][rows] = np.nan

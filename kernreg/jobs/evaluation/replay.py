@@ -9,7 +9,7 @@ import pandas as pd
 
 from kernreg.common.errors import InputError, warn
 from kernreg.common.units import readable_duration
-from kernreg.common.validation import check_choice, check_risk, check_seed, check_whole
+from kernreg.common.validation import check_choice, check_risk, check_whole
 from kernreg.compute.requests.codes import (
     BASIS,
     ESTIMATE,
@@ -18,26 +18,16 @@ from kernreg.compute.requests.codes import (
     REQUEST,
     SUPPORT,
 )
-from kernreg.jobs.arrays import JobArrays, check_inputs, require_columns
+from kernreg.jobs.arrays import JobArrays
 from kernreg.jobs.evaluation.operation import operate
 from kernreg.jobs.evaluation.queue import QueueReplay, Workload, simulate_queue
 from kernreg.jobs.evaluation.scores import Scorer
-from kernreg.jobs.knowledge import Knowledge, Setup
-from kernreg.jobs.methods.choice import (
-    DEFAULT_MEMORY_RISK,
-    DEFAULT_RISK,
-    METHODS,
-    check_targets,
-    check_work_risk,
-    choose_method,
-    further_columns,
-    model_class,
-)
-from kernreg.jobs.methods.protocol import BASES, TargetModel
-from kernreg.jobs.requests.applying import AppliedPolicy, planned
+from kernreg.jobs.fitted import FittedState, Setup
+from kernreg.jobs.methods.choice import METHODS, PAPERS_METHODS, check_targets, choose, model_class
+from kernreg.jobs.methods.protocol import BASES, ColumnRoles, TargetModel
+from kernreg.jobs.requests.applying import planned
 from kernreg.jobs.requests.own_past import at_submission
-from kernreg.jobs.requests.policy import as_policy
-from kernreg.jobs.schema import LIMITS
+from kernreg.jobs.resources import RESOURCES, RUNTIME
 from kernreg.jobs.store.job_store import JobStore
 from kernreg.jobs.store.records import Records
 from kernreg.jobs.table import as_job_table, has_values, is_synthetic, memory_is_virtual
@@ -103,7 +93,7 @@ class Replay:
         """Which policy was scored, and how it was operated."""
         pace = f"every {readable_duration(self.refresh)}" if self.refresh else "as each job ends"
         limits = "requests become the limits" if self.feedback else "jobs run as in the log"
-        return f"{self.setup.describe_policy()}; the model learns {pace}; {limits}"
+        return f"{self.setup.policy.describe()}; the model learns {pace}; {limits}"
 
     @property
     def jobs(self) -> pd.DataFrame:
@@ -133,7 +123,7 @@ class Replay:
         usual = _FEW_RISKS if self.refresh or self.feedback else _RISKS
         rows = []
         for risk in map(check_risk, usual if risks is None else risks):
-            setup = self.setup._replace(risk=risk, memory_risk=risk, search=False)
+            setup = self.setup._replace(risks={self.target: risk}, search=False)
             rows.append({"risk": risk, **self._log.run(next(iter(self.methods)), setup).scores})
         return pd.DataFrame(rows)
 
@@ -177,45 +167,45 @@ def replay(
         drift: Let "mle", "linear" and "kernel" forget what came before a lasting shift.
         features, groups, work_risk, policy, search, random_state, n_jobs: As for JobPredictor.
     """
-    table, policy = as_job_table(jobs), as_policy(policy)
-    queue = queue or processors is not None
+    table, queue = as_job_table(jobs), queue or processors is not None
     if target is None:
-        target = "runtime" if queue else _usual_target(table)
+        target = RUNTIME.name if queue else _usual_target(table)
     target = check_targets([target])[0]
     if queue:
         _check_queue(target)
-    default_risk = DEFAULT_MEMORY_RISK if target == "memory" else DEFAULT_RISK
-    risk = check_risk(default_risk if risk is None else risk)
-    if policy and policy.lower_only and cap is not None and not cap:
-        raise InputError("the policy lowers only, so the cap cannot be off; set lower_only = false")
-    setup = Setup(
-        targets=(target,),
-        risk=risk,
-        memory_risk=risk,
-        work_risk=check_work_risk(work_risk),
-        cap=policy is None if cap is None else bool(cap),
+    risk = check_risk(RESOURCES[target].default_risk if risk is None else risk)
+    setup = Setup.of(
+        targets=target,
+        work_risk=work_risk,
+        cap=policy is None if cap is None else cap,
         policy=policy,
-        features=check_inputs(features, "features"),
-        groups=check_inputs(groups, "groups"),
+        features=features,
+        groups=groups,
         search=search,
-        random_state=check_seed(random_state),
+        random_state=random_state,
         n_jobs=n_jobs,
-        every=1 if every is None else check_whole(every, "every"),
-        node_columns=node_columns,
-        drift=drift,
     )
-    asked = [
-        check_choice(m, "method", METHODS)
-        for m in ([method] if isinstance(method, str) else method)
+    if setup.policy.lowers_only(RUNTIME) and cap is not None and not cap:
+        raise InputError("the policy lowers only, so the cap cannot be off; set lower_only = false")
+    block = 1 if every is None else check_whole(every, "every")
+    setup = setup._replace(
+        risks={target: risk}, every=block, node_columns=node_columns, drift=drift
+    )
+    chosen = [
+        choose(
+            table, check_choice(name, "method", METHODS), setup.features, setup.groups, node_columns
+        )
+        for name in ([method] if isinstance(method, str) else method or ["auto"])
     ]
-    names = [choose_method(table, setup.features, setup.groups, name) for name in asked or ["auto"]]
-    if {*names} <= {"history", "workflow"} and (every is not None or node_columns or not drift):
+    roles = {each.method: each for each in chosen}
+    names = list(roles)
+    if not roles.keys() & PAPERS_METHODS and (every is not None or node_columns or not drift):
         warn(
             f"the {names[0]} method learns from each job as it ends and uses no node columns; "
             "the options for blocks, node columns and drift apply to mle, linear and kernel"
         )
-    log = _Log.of(table, setup, names, _interval(refresh), bool(feedback))
-    methods = {name: log.run(name, setup) for name in dict.fromkeys(names)}
+    log = _Log.of(table, setup, roles, _interval(refresh), bool(feedback))
+    methods = {name: log.run(name, setup) for name in names}
     scores = methods[names[0]].scores
     result = Replay(target, risk, log.frame(methods), scores, methods, log.order, log.timed, log)
     if not queue:
@@ -225,7 +215,7 @@ def replay(
 
 
 def _check_queue(target: str) -> None:
-    if target != "runtime":
+    if not RESOURCES[target].grows_while_running:
         raise InputError(f"a queue is simulated with limits on run time, not on {target}")
 
 
@@ -242,7 +232,7 @@ def _interval(refresh: Any) -> float | None:
 
 
 def _usual_target(table: pd.DataFrame) -> str:
-    for target in ("time_per_event", "runtime", "memory"):
+    for target in sorted(RESOURCES, key=lambda name: not RESOURCES[name].per_event):
         if has_values(table, target):
             return target
     raise InputError(
@@ -258,6 +248,7 @@ class _Log:
     table: pd.DataFrame
     target: str
     setup: Setup
+    roles: dict[str, ColumnRoles]  # by method
     refresh: float | None
     feedback: bool
     records: Records  # by end time
@@ -271,15 +262,13 @@ class _Log:
         cls,
         table: pd.DataFrame,
         setup: Setup,
-        methods: Sequence[str],
+        roles: dict[str, ColumnRoles],
         refresh: float | None,
         feedback: bool,
     ) -> Self:
-        (target,), named = setup.targets or (), (*(setup.features or ()), *(setup.groups or ()))
-        require_columns(table, named)
-        unasked = (further_columns(table, each, setup.node_columns) for each in set(methods))
-        further = [*named, *(name for names in unasked for name in names)]
-        store = JobStore.of(JobArrays.of_table(table, further))
+        (target,) = setup.risks
+        extra_columns = [name for each in roles.values() for name in each.extra_columns]
+        store = JobStore.of(JobArrays.of_table(table, extra_columns))
         records = store.records
         if (records.evidence(target)[1] == NO_EVIDENCE).all():
             raise InputError(
@@ -288,37 +277,37 @@ class _Log:
             )
         if (refresh or feedback) and not store.timed:
             raise InputError("refresh and feedback need the jobs' submit, start or end times")
-        if feedback and target not in LIMITS:
+        if feedback and not RESOURCES[target].limit:
             raise InputError(f"no limit is set on {target}; feedback is for runtime and memory")
         if feedback and not refresh and len(records) > _MAX_JOBS_ONE_BY_ONE:
             warn("feedback without a refresh updates the model for each job, which is slow; try 1d")
         assert records.source is not None
         rows, by_submit = records.source.rows, records.by_submit()
         scorer = Scorer(records, by_submit, target)
-        operation = setup, refresh, feedback
+        operation = setup, roles, refresh, feedback
         return cls(table, target, *operation, records, rows, rows[by_submit], scorer, store.timed)
 
     def run(self, method: str, setup: Setup) -> MethodReplay:
         model: TargetModel | None
         found: dict[str, Any] = {}
+        blank = FittedState(setup).using(roles := self.roles[method])
         if self.refresh or self.feedback:
-            blank = Knowledge.of(setup).using(method, self.records.further)
             known, forecasts = operate(
                 blank, self.records, self.target, self.refresh, self.feedback
             )
             model, records = known.models.get(self.target), known.store.records
         else:
-            options = setup.options(self.target, method, setup.capped)._replace(forecasts=True)
+            options = setup.options(self.target, roles, blank.capped)._replace(forecasts=True)
             unasked = {f"{self.target}_request": np.full(len(self.records), np.nan)}
             records = replace(self.records, columns=self.records.columns | unasked)
             model, forecasts = (
                 model_class(method).empty(options).update(records, np.ones(len(records), bool))
             )
-            if method not in ("history", "workflow"):
+            if method in PAPERS_METHODS:
                 from kernreg.jobs.methods.productions.findings import findings
 
                 found = findings(model, forecasts, records)
-            policy = AppliedPolicy(setup.policy, self.target, setup.cap, method)
+            policy = blank.policies[self.target]
             policy.to_records(records, forecasts, at_submission(records, self.target))
         forecasts = forecasts.take(_inverse(self.rows), axis=0)
         run = MethodReplay(

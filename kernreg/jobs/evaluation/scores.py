@@ -6,6 +6,7 @@ from kernreg.compute.requests.baselines import rules_of_thumb
 from kernreg.compute.requests.codes import MEASURED
 from kernreg.jobs.evaluation.memory_time import MemoryTime
 from kernreg.jobs.requests.kills import kill_shares
+from kernreg.jobs.resources import RESOURCES
 from kernreg.jobs.store.records import Records
 
 WARM_UP = 5  # the first fifth of the jobs is not scored
@@ -19,14 +20,15 @@ class Scorer:
     """
 
     def __init__(self, records: Records, by_submit: np.ndarray, target: str) -> None:
-        values, outcomes = records.evidence(target)
+        resource, (values, outcomes) = RESOURCES[target], records.evidence(target)
+        self._is_time = resource.grows_while_running
         known = (records[target] > 0) & np.isfinite(records["end"])
-        if target == "time_per_event":  # a job that stopped early has not read all its events
+        if resource.per_event:  # a job that stopped early has not read all its events
             known &= outcomes == MEASURED
         known, values, limits = (a[by_submit] for a in (known, values, records.limits(target)))
         self.actual = np.where(known, values, np.nan)
         # Where stating a limit is the rule, the few jobs without one give nothing to compare with.
-        if target == "runtime" and 2 * (known & (limits > 0)).sum() > known.sum():
+        if self._is_time and 2 * (known & (limits > 0)).sum() > known.sum():
             known &= limits > 0
         usable = np.flatnonzero(known)
         user, submit, end = (records[name][by_submit[usable]] for name in ("user", "submit", "end"))
@@ -38,16 +40,15 @@ class Scorer:
         self._users = records["user"][by_submit[self.scored]]
         self._runtimes = records["runtime"][by_submit[self.scored]]
         # A scheduler enforces the time limit, so no more time than that is ever needed.
-        ceiling = self._limits if target == "runtime" else np.nan
+        ceiling = self._limits if self._is_time else np.nan
         self._needed = np.fmin(self._values, ceiling)
         self._rerun = np.fmax(self._limits, self._needed)
         self._last_two, self._percentile = (
             np.where(np.isnan(rule[warm_up:]), self._limits, np.fmin(rule[warm_up:], ceiling))
             for rule in rules
         )
-        self._target = target
-        timed = target == "memory" and records.has_values("runtime")
-        self._memory_time = MemoryTime(records, by_submit) if timed else None
+        timed = resource.per_node and records.has_values("runtime")
+        self._memory_time = MemoryTime(records, by_submit, target) if timed else None
 
     def scores(self, estimates: np.ndarray, requests: np.ndarray) -> dict[str, float]:
         """Where a rule or a user has no number for a job, it is given ours."""
@@ -86,7 +87,7 @@ class Scorer:
             "mae_vs_last_two": _ratio(mae, mae_last_two),
             "reserved_vs_percentile_rule": _ratio(mean(reserved), mean(reserved_by_rule)),
         }
-        runtimes = self._needed if self._target == "runtime" else self._runtimes
+        runtimes = self._needed if self._is_time else self._runtimes
         about = (request < self._needed, runtimes, self._cpus, self._users)
         scores = kill_shares(*(column[answered] for column in about)) | scores
         if 2 * (self._limits > 0).sum() > len(self._limits):
@@ -94,7 +95,7 @@ class Scorer:
             scores["killed_users"], reserved_by_users = costs(self._limits)
             scores["reserved_users"] = mean(reserved_by_users)
             scores["reserved_vs_users"] = _ratio(scores["reserved"], scores["reserved_users"])
-            if self._target == "runtime":
+            if self._is_time:
                 saved = mean((reserved_by_users - reserved) * self._cpus) * count
                 scores["core_hours_saved"] = saved / 3600
                 scores["core_hours_vs_users"] = _ratio(

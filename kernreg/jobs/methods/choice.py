@@ -1,6 +1,7 @@
-"""The methods of prediction, and the checks on what users ask of them."""
+"""The methods of prediction, and the one choice of a method and of the roles of the columns."""
 
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -8,21 +9,30 @@ import pandas as pd
 
 from kernreg.common.errors import InputError
 from kernreg.common.validation import is_number
-from kernreg.jobs.methods.productions.columns import unasked_features
-from kernreg.jobs.methods.protocol import TargetModel
-from kernreg.jobs.schema import TARGETS
+from kernreg.jobs.arrays import JobArrays, require_columns
+from kernreg.jobs.methods.productions.columns import (
+    BATCH_FEATURES,
+    PRODUCTION_FEATURES,
+    unasked_features,
+)
+from kernreg.jobs.methods.protocol import ColumnRoles, TargetModel
+from kernreg.jobs.resources import RESOURCES
+from kernreg.jobs.schema import LABEL_COLUMNS, SCHEMA
 from kernreg.jobs.table import has_values
 
+PAPERS_METHODS = ("mle", "linear", "kernel")
 # Imported on demand, so that a model starts without the other methods.
 _MODELS = {
     "history": ("history", "HistoryModel"),
-    **dict.fromkeys(("mle", "linear", "kernel"), ("productions", "ProductionModel")),
+    **dict.fromkeys(PAPERS_METHODS, ("productions", "ProductionModel")),
     "workflow": ("workflows", "WorkflowModel"),
 }
 METHODS = ("auto", *_MODELS)
-DEFAULT_RISK, DEFAULT_MEMORY_RISK = 0.05, 0.01
 
-_PHYSICS = ("file_size", "event_size", "events", "luminosity", "multiplicity")
+PRODUCTION_GROUPS = ("production", "event_type", "version", "job_type", "site")
+BATCH_GROUPS = ("user", "name", "queue")
+_KINDS = ("event_type", "version", "job_type")
+_PHYSICS = ("event_size", "events", "luminosity", "multiplicity")
 
 
 def model_class(method: str) -> type[TargetModel]:
@@ -36,50 +46,67 @@ def is_lhcb(jobs: pd.DataFrame) -> bool:
     return has_values(jobs, "production") or has_values(jobs, "time_per_event")
 
 
-def further_columns(jobs: pd.DataFrame, method: str, node_columns: bool = False) -> list[str]:
-    """The columns beyond the schema that a method uses without being told to."""
-    return unasked_features(jobs, node_columns) if method in ("linear", "kernel") else []
-
-
-def choose_method(
+def choose(
     jobs: pd.DataFrame,
+    method: str = "auto",
     features: Sequence[str] | None = None,
     groups: Sequence[str] | None = None,
-    method: str = "auto",
-) -> str:
-    """The method that was named, or what "auto" stands for, given the first jobs."""
+    node_columns: bool = False,
+) -> ColumnRoles:
+    """The method that was named, or that suits the first jobs, and what it makes of their columns.
+
+    Args:
+        features, groups: As the user named them.
+        node_columns: Whether what is known only of a job's node counts among the features.
+    """
+    features = tuple(features or ())
+    require_columns(jobs, named := (*features, *(groups or ())))
+    method = _suitable(jobs, features, groups) if method == "auto" else method
     if method == "history" and (features or groups):
         raise InputError("the history method takes no features or groups; use linear or auto")
-    if method != "auto":
-        return method
-    if _is_workflow(jobs, features, groups):
-        return "workflow"
-    if features or groups:
-        return "linear"
-    physics, production = any(has_values(jobs, name) for name in _PHYSICS), is_lhcb(jobs)
-    if physics and (production or not has_values(jobs, "user")):
+    unasked = unasked_features(jobs, node_columns) if method in ("linear", "kernel") else []
+    extra = tuple(name for name in dict.fromkeys((*named, *unasked)) if name not in SCHEMA)
+    if method not in PAPERS_METHODS:
+        return ColumnRoles(method, tuple(groups or ()), features, extra)
+
+    has, by_production = partial(has_values, jobs), _go_by_production(jobs)
+    if groups is None:
+        groups = PRODUCTION_GROUPS if by_production else (*BATCH_GROUPS, *filter(has, _KINDS))
+    texts = {*LABEL_COLUMNS, *JobArrays.of_table(jobs, extra).labels} if features else ()
+    groups = tuple(dict.fromkeys([*groups, *(name for name in features if name in texts)]))
+    # The usual features count even while empty, since a later export may have them.
+    usual = PRODUCTION_FEATURES if by_production else BATCH_FEATURES
+    hidden = {"cpus" * by_production, "hs06" * (not node_columns)}
+    found = (*usual, *filter(has, (*PRODUCTION_FEATURES, *BATCH_FEATURES)), *extra)
+    numeric = dict.fromkeys([*(name for name in found if name not in hidden), *features])
+    features = () if method == "mle" else tuple(name for name in numeric if name not in groups)
+    return ColumnRoles(method, groups, features, extra)
+
+
+def _suitable(jobs: pd.DataFrame, features: Sequence[str], groups: Sequence[str] | None) -> str:
+    has = partial(has_values, jobs)
+    physics, production = any(map(has, _PHYSICS)), is_lhcb(jobs)
+    if has("name") and not production:
+        sized = has("file_size") or (features and not has("user"))
+        if jobs.attrs.get("workflow") or (sized and not physics and not groups):
+            return "workflow"
+    if features or groups or ((physics or has("file_size")) and (production or not has("user"))):
         return "linear"
     return "mle" if production else "history"
 
 
-def _is_workflow(
-    jobs: pd.DataFrame, features: Sequence[str] | None, groups: Sequence[str] | None
-) -> bool:
-    """An engine's trace, or named tasks with sizes that are not a production's jobs."""
-    if is_lhcb(jobs) or not has_values(jobs, "name"):
-        return False
-    if jobs.attrs.get("workflow"):
-        return True
-    sized = has_values(jobs, "file_size") or bool(features and not has_values(jobs, "user"))
-    physics = any(has_values(jobs, name) for name in _PHYSICS if name != "file_size")
-    return sized and not (physics or groups)
+def _go_by_production(jobs: pd.DataFrame) -> bool:
+    """Else by user and name. Where there are users, no other label outranks them."""
+    has = partial(has_values, jobs)
+    physics = any(map(has, PRODUCTION_FEATURES)) and not any(map(has, BATCH_GROUPS))
+    return is_lhcb(jobs) or physics or (any(map(has, _KINDS)) and not has("user"))
 
 
 def check_targets(targets: str | Sequence[str]) -> tuple[str, ...]:
     names = [targets] if isinstance(targets, str) else list(targets)
-    if not names or any(name not in TARGETS for name in names):
-        raise InputError(f"a target must be one of {', '.join(TARGETS)}; got {targets!r}")
-    return tuple(name for name in TARGETS if name in names)
+    if not names or any(name not in [*RESOURCES] for name in names):
+        raise InputError(f"a target must be one of {', '.join(RESOURCES)}; got {targets!r}")
+    return tuple(name for name in RESOURCES if name in names)
 
 
 def check_work_risk(risk: Any) -> float | None:

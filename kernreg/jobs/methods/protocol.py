@@ -93,7 +93,7 @@ class TargetModel(Protocol):
     def predict(self, jobs: NewJobs, risk: float | None = None) -> np.ndarray:
         """Forecasts for new jobs, at the model's risk unless another is given."""
 
-    def explain(self, job: NewJobs) -> dict[str, Any]:
+    def explain(self, job: NewJobs, risk: float | None = None) -> dict[str, Any]:
         """One job's `group` or `neighbours`, the columns that are its `inputs`, and any `rules`."""
 
     def reindexed(self, records: Records) -> Self:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,10 @@ from kernreg.compute.requests.codes import BASIS, ESTIMATE, NO_BASIS, PLAN, REQU
 from kernreg.jobs.arrays import Labels
 from kernreg.jobs.new_jobs import NewJobs
 from kernreg.jobs.requests.policy import Policy
-from kernreg.jobs.requests.retries import attempts_behind, for_attempt
-from kernreg.jobs.schema import LIMITS
+from kernreg.jobs.requests.retries import Bounds, attempts_behind, for_attempt
+from kernreg.jobs.resources import RESOURCES, Resource
 from kernreg.jobs.store.records import Records
 
-NO_POLICY = Policy(lower_only=False)
 _WITHOUT_OWN_REQUESTS = ~np.isin(range(rules.PAST_SIZE), (rules.LARGEST, rules.LARGEST_BEFORE))
 _RETRY = 1 << 30
 _WORDS = {
@@ -31,34 +30,40 @@ _WORDS = {
     rules.RAISED: "the user asks for more than for their recent jobs like it, and keeps that",
     rules.UNKNOWN_USE: "the use of jobs like it could not be measured, so it gets what sufficed",
     rules.OWN: "no more than the job's own request",
+    rules.SMALL_SAVING: "the saving is less than the policy finds worth a change",
     rules.QUEUE: "no more than the queue's limit",
 }
 
 
 class AppliedPolicy:
-    """A policy as it bears on one target.
+    """A policy as it bears on one resource, for the forecasts of one method."""
 
-    Args:
-        cap: Whether the time request is capped at the job's own, whatever the policy.
-        method: That of the forecasts.
-    """
-
-    def __init__(
-        self, policy: Policy | None, target: str, cap: bool, method: str | None = None
-    ) -> None:
+    def __init__(self, policy: Policy, resource: Resource, method: str | None = None) -> None:
+        self.policy, self.resource, self.target = policy, resource, resource.name
         self._workflow = method == "workflow"
-        self.policy = policy = policy or NO_POLICY
-        self.target, self._limit = target, LIMITS.get(target, "")
-        self._floor = floor = {"runtime": policy.min_time, "memory": policy.min_memory}.get(
-            target, 0
-        )
-        self.headroom = policy.memory_headroom if target == "memory" else policy.time_headroom
-        lower_only = policy.lower_only or (cap and target == "runtime")
+        self._limit, self._asked = resource.limit, resource.asked
+        self._floor, self.headroom = policy.floor(resource), policy.headroom(resource)
+        terms = self._floor, self.headroom, policy.min_history, policy.min_saving
         # Under a cap, our own requests cannot be what jobs come with, or they could only fall.
-        terms = floor, self.headroom, policy.min_history, lower_only, cap or policy.lower_only
-        self._terms, self._asked_terms = np.array(terms, float), np.array([*terms[:-1], 1], float)
-        self._asked = {"runtime": "asked_time", "memory": "asked_memory"}.get(target)
+        self._terms, self._asked_terms = (
+            np.array([*terms, policy.lowers_only(resource), users_own], float)
+            for users_own in (bool(policy.lower_only), True)
+        )
         self._by_job = bool(policy.queues or policy.exempt_users or policy.exempt_accounts)
+
+    def bounds(self, job: NewJobs, own: float = math.nan) -> Bounds:
+        """For one job. `own` is its request, where no column holds that."""
+        policy, own = self.policy, job.fields[self._limit] if self._limit else own
+        ceiling = float(self._ceilings(job.fields, job.text))
+        exempt = ceiling < 0
+        return Bounds(
+            floor=own if exempt and own > 0 else self._floor,
+            cap=own if own > 0 and (exempt or policy.lowers_only(self.resource)) else math.inf,
+            preset=own if own > 0 else 0.0,
+            ceiling=math.inf if exempt else ceiling,
+            factor=policy.retry_factor,
+            retries=policy.retries,
+        )
 
     def to_job(self, job: NewJobs, forecast: list[float], past: np.ndarray) -> tuple[float, int]:
         """One job's request, and the rules that shaped it."""
@@ -74,7 +79,7 @@ class AppliedPolicy:
 
     def to_table(self, jobs: NewJobs, forecasts: np.ndarray, past: np.ndarray) -> None:
         """Change the forecasts for a table in place."""
-        asked = jobs.source.has(self._asked or "")
+        asked = jobs.source.has(self._asked)
         self._apply(forecasts, jobs.fields, jobs.text, asked, past)
 
     def to_records(self, records: Records, forecasts: np.ndarray, past: np.ndarray) -> None:
@@ -143,7 +148,7 @@ class AppliedPolicy:
         """The request for each job's `attempt`, before the headroom."""
         if not self._limit:
             return request
-        lag = partial(attempts_behind, self.target, by_default=self._workflow)
+        lag = partial(attempts_behind, self.resource, by_default=self._workflow)
         attempt = columns["attempt"] - _each(text("retry_reason"), lag)
         first = np.maximum(request * self.headroom, self._floor)
         later = for_attempt(first, attempt, columns[self._limit], self.policy.retry_factor)
@@ -153,24 +158,29 @@ class AppliedPolicy:
         """The queue's limit for the whole job, or -1 for a job that is left alone."""
         policy = self.policy
         ceiling: Any = math.inf
-        if policy.queues and self.target == "runtime":
-            ceiling = _each(text("queue"), lambda queue: policy.limits_of(queue).max_time)
-        elif policy.queues and self.target == "memory":
-            on_node = _each(text("queue"), lambda queue: policy.limits_of(queue).max_memory)
-            per_cpu = _each(text("queue"), lambda queue: policy.limits_of(queue).max_memory_per_cpu)
-            # Without a count of nodes, each task may have one of its own.
-            nodes = np.where(columns["nodes"] > 0, columns["nodes"], np.fmax(columns["tasks"], 1))
-            ceiling = np.fmin(on_node * nodes, per_cpu * columns["cpus"])
+        if policy.queues:
+            limits = _each(text("queue"), lambda queue: policy.limits_of(queue).of(self.resource))
+            ceiling, per_cpu = np.transpose(limits)
+            if self.resource.per_node:
+                # Without a count of nodes, each task may have one of its own.
+                nodes, tasks = columns["nodes"], np.fmax(columns["tasks"], 1)
+                ceiling = ceiling * np.where(nodes > 0, nodes, tasks)
+            ceiling = np.fmin(ceiling, per_cpu * columns["cpus"])
         for name, exempt in (("user", policy.exempt_users), ("group", policy.exempt_accounts)):
             if exempt:
                 ceiling = np.where(_each(text(name), exempt.__contains__), -1.0, ceiling)
         return ceiling
 
 
-def planned(policy: Policy | None, plan: Any, estimate: Any, request: Any) -> Any:
+@lru_cache(maxsize=16)
+def applied_policies(policy: Policy, method: str | None) -> dict[str, AppliedPolicy]:
+    """By target."""
+    return {name: AppliedPolicy(policy, resource, method) for name, resource in RESOURCES.items()}
+
+
+def planned(policy: Policy, plan: Any, estimate: Any, request: Any) -> Any:
     """The time to plan a queue with: the method's own or its estimate, within the policy."""
-    floor = policy.min_time if policy else 0.0
-    return np.minimum(np.maximum(np.where(plan > 0, plan, estimate), floor), request)
+    return np.minimum(np.maximum(np.where(plan > 0, plan, estimate), policy.min_time), request)
 
 
 def rules_in_words(bits: int) -> Collection[str]:

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from kernreg.common.errors import InputError, warn
-from kernreg.common.units import ceil_div, readable_duration, readable_size
-from kernreg.jobs.requests.applying import NO_POLICY
-from kernreg.jobs.requests.retries import for_attempt
-from kernreg.jobs.schema import LIMITS
+from kernreg.common.units import READABLE, ceil_div
+from kernreg.jobs.requests.retries import Bounds
+from kernreg.jobs.resources import LIMITED
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,7 +39,7 @@ class Request:
     # For a workflow engine: by target, the request of any task and attempt; and how often to retry.
     formulas: "Mapping[str, Formula]" = field(default_factory=dict)
     retries: int = 3
-    memory_retries: Sequence[float] = ()  # bytes for each later attempt, while they still grow
+    bounds: Mapping[str, Bounds] = field(default_factory=dict)  # by target, for the whole job
 
 
 @dataclass(frozen=True)
@@ -111,7 +110,7 @@ def make_requests(
                 notes=_notes(job, prediction),
                 queue=queue if needs_large_node else None,
                 prediction=prediction,
-                memory_retries=_memory_retries(predictor, job, whole) if whole else (),
+                bounds={r.name: predictor.bounds(job, r.name) for r in LIMITED},
             )
         )
     warn_about(
@@ -173,15 +172,6 @@ def _cpu_work(job: Row, prediction: Row, job_id: str) -> float | None:
     return None if time_per_event is None else float(time_per_event * job["events"])
 
 
-def _memory_retries(predictor: "JobPredictor", job: Row, first: float) -> list[float]:
-    policy, own = predictor.policy or NO_POLICY, job.get("requested_memory") or math.nan
-    limits = policy.limits_of(job.get("queue"))
-    most = min(limits.max_memory, limits.max_memory_per_cpu * (job.get("cpus") or 1))
-    most = own if policy.lower_only and own < most else most
-    later = (for_attempt(first, 2 + n, own, policy.retry_factor) for n in range(policy.retries))
-    return sorted({amount for each in later if (amount := min(float(each), most)) > first})
-
-
 def _in_own_form(job: Row, whole: float | None) -> tuple[str, float] | None:
     for unit in ("cpu", "gpu"):
         if whole is not None and job.get(f"memory_per_{unit}"):
@@ -191,15 +181,11 @@ def _in_own_form(job: Row, whole: float | None) -> tuple[str, float] | None:
 
 def _notes(job: Row, prediction: Row) -> list[str]:
     notes = []
-    for target, verb, readable in (
-        ("runtime", "ran", readable_duration),
-        ("memory", "used", readable_size),
-    ):
-        if used := prediction.get(f"{target}_used"):
-            asked = job.get(LIMITS[target])
-            notes.append(
-                f"{verb} up to {readable(used)}" + (f" of {readable(asked)}" if asked else "")
-            )
+    for resource in LIMITED:
+        if used := prediction.get(f"{resource.name}_used"):
+            verb, readable = "used" if resource.per_node else "ran", READABLE[resource.unit]
+            of_own = f" of {readable(own)}" if (own := job.get(resource.limit)) else ""
+            notes.append(f"{verb} up to {readable(used)}{of_own}")
     if events := prediction.get("events"):
         notes.append(f"{events:.0f} events fit")
     return notes

@@ -9,6 +9,7 @@ import pandas as pd
 from kernreg.compute.jit import read_only
 from kernreg.compute.requests import policy
 from kernreg.compute.requests.codes import KILLED, MEASURED, NO_LABEL
+from kernreg.jobs.resources import RESOURCES
 from kernreg.jobs.states import COMPLETED
 from kernreg.jobs.store.records import Records
 
@@ -81,7 +82,7 @@ def _scan(records: Records, target: str, by_submit: np.ndarray) -> tuple[np.ndar
 def _kinds(records: Records, target: str, outcomes: np.ndarray) -> np.ndarray:
     kinds = np.where(outcomes == MEASURED, policy.VALUE, policy.OTHER)
     kinds[outcomes == KILLED] = policy.KILL  # a result, but no measurement of what suffices
-    if target == "memory":
+    if RESOURCES[target].per_node:
         # Too short for the polling, or with its limit full of page cache. A job without a name
         # may be any program, so its past says nothing of that.
         unknown = (records["state"] == COMPLETED) & (outcomes != MEASURED)

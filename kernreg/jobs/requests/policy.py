@@ -4,7 +4,7 @@ import difflib
 import math
 import tomllib
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -12,8 +12,9 @@ from kernreg.common.errors import InputError
 from kernreg.common.files import PathLike
 from kernreg.common.model_file import State
 from kernreg.common.text import category_text, counted, in_words, listed
-from kernreg.common.units import MINUTE, readable_duration, readable_size
+from kernreg.common.units import MINUTE, READABLE
 from kernreg.common.validation import check_whole, is_number
+from kernreg.jobs.resources import LIMITED, RESOURCES, RUNTIME, Resource
 from kernreg.jobs.values import read_amount
 
 ANY_QUEUE = "*"
@@ -26,16 +27,23 @@ class QueueLimits(NamedTuple):
     max_memory: float = math.inf
     max_memory_per_cpu: float = math.inf
 
+    def of(self, resource: Resource) -> tuple[float, float]:
+        """The limit, which for some resources is that of a node, and the limit for each CPU."""
+        name = f"max_{resource.word}"
+        return getattr(self, name, math.inf), getattr(self, f"{name}_per_cpu", math.inf)
+
 
 @dataclass(frozen=True)
 class Policy:
     """What a site lets kernreg change. Durations and sizes are numbers or text, such as "10m".
 
     Args:
-        lower_only: Never ask for more time or memory than the job itself did.
+        lower_only: Never ask for more time or memory than the job itself did. A list of
+            targets says so of those alone.
         min_time, min_memory: Never ask for less, unless the job itself did and `lower_only`.
         time_headroom, memory_headroom: Factors of at least 1 on the calibrated requests.
         min_history: A job keeps its own request until this many of its user and name have ended.
+        min_saving: A job keeps its own request unless ours is lower by this share of it.
         queues: For each queue's name, its `max_time`, `max_memory` and `max_memory_per_cpu`.
             "*" stands for all others, and for jobs that name no queue.
         exempt_users, exempt_accounts: Their jobs keep their own requests. An account is a `group`.
@@ -46,12 +54,13 @@ class Policy:
         raise_factor, raise_at_least: How a lowered time limit grows whenever it is about to kill.
     """
 
-    lower_only: bool = True
+    lower_only: bool | Collection[str] = True
     min_time: Any = 0.0
     min_memory: Any = 0.0
     time_headroom: float = 1.0
     memory_headroom: float = 1.0
     min_history: int = 0
+    min_saving: float = 0.0
     queues: Mapping[str, Any] = field(default_factory=dict, hash=False)
     exempt_users: Collection[str] = ()
     exempt_accounts: Collection[str] = ()
@@ -77,6 +86,18 @@ class Policy:
         except (InputError, tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
             raise InputError(f"{path}: {error}") from None
 
+    def lowers_only(self, resource: Resource) -> bool:
+        """Whether no request for this resource exceeds the job's own."""
+        chosen = self.lower_only
+        return chosen if isinstance(chosen, bool) else resource.name in chosen
+
+    def floor(self, resource: Resource) -> float:
+        return getattr(self, f"min_{resource.word}", 0.0)
+
+    def headroom(self, resource: Resource) -> float:
+        """A rate takes that of time, into which it is turned."""
+        return getattr(self, f"{resource.word or RUNTIME.word}_headroom", 1.0)
+
     def limits_of(self, queue: str | None) -> QueueLimits:
         """A queue's limits. Of a list such as "short,long", a job runs in any that it fits."""
         if queue in self.queues or not queue or "," not in queue:
@@ -89,17 +110,20 @@ class Policy:
 
     def describe(self) -> str:
         """The rules in words, such as `lower only; at least 10m 00s`."""
-        floors = [readable_duration(self.min_time)] if self.min_time else []
-        floors += [readable_size(self.min_memory)] if self.min_memory else []
-        headroom = {"time": self.time_headroom, "memory": self.memory_headroom}
-        margins = [f"{factor - 1:.0%} on {name}" for name, factor in headroom.items() if factor > 1]
+        floors = [READABLE[r.unit](self.floor(r)) for r in LIMITED if self.floor(r)]
+        margins = [
+            f"{self.headroom(r) - 1:.0%} on {r.word}" for r in LIMITED if self.headroom(r) > 1
+        ]
+        capped = [resource.word for resource in LIMITED if self.lowers_only(resource)]
         exempt = {"user": self.exempt_users, "account": self.exempt_accounts}
         spared = [counted(len(names), noun) for noun, names in exempt.items() if names]
         rules = [
-            "lower only" if self.lower_only else "lower or raise",
+            "lower only" if self.lower_only is True else "lower or raise",
+            self.lower_only is not True and capped and f"never more {in_words(capped)} than asked",
             floors and f"at least {in_words(floors)}",
             margins and f"headroom of {in_words(margins)}",
             self.min_history and f"no change before {counted(self.min_history, 'result')}",
+            self.min_saving and f"no change that saves under {self.min_saving:.0%}",
             self.queues and f"within the limits of {counted(len(self.queues), 'queue')}",
             spared and f"{in_words(spared)} left alone",
         ]
@@ -107,17 +131,16 @@ class Policy:
 
     def to_state(self) -> State:
         """Plain values, under the keys of a policy file."""
-        state = {name: getattr(self, name) for name in _CHECKS}
-        state |= {name: sorted(state[name]) for name in ("exempt_users", "exempt_accounts")}
+        names = {name: sorted(getattr(self, name)) for name in ("exempt_users", "exempt_accounts")}
         queues = {
-            queue: {key: n for key, n in zip(_QUEUE_KEYS, limits, strict=True) if n < math.inf}
+            queue: {key: n for key, n in limits._asdict().items() if n < math.inf}
             for queue, limits in self.queues.items()
         }
-        return state | {"queues": queues}
+        return asdict(self) | names | {"queues": queues}
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
-        _check_keys(state, [each.name for each in fields(cls)], "a policy")
+        _check_keys(state, _CHECKS, "a policy")
         return cls(**state)
 
 
@@ -128,6 +151,13 @@ def as_policy(policy: Any) -> Policy | None:
     if isinstance(policy, str | Path):
         return Policy.read(policy)
     raise InputError(f"policy must be a Policy or the path of its file, not {policy!r}")
+
+
+def in_force(policy: Policy | None, cap: bool = False) -> Policy:
+    """The policy that these two arguments of a predictor come to."""
+    policy = policy or DEFAULT_POLICY
+    capped = [r.name for r in RESOURCES.values() if policy.lowers_only(r) or r is RUNTIME]
+    return replace(policy, lower_only=capped) if cap and not policy.lowers_only(RUNTIME) else policy
 
 
 def _check_keys(given: Any, known: Collection[str], what: str) -> None:
@@ -144,6 +174,18 @@ def _flag(value: Any, name: str) -> bool:
     if value not in (True, False):
         raise InputError(f"{name} must be true or false, not {value!r}")
     return bool(value)
+
+
+def _flag_or_targets(value: Any, name: str) -> bool | tuple[str, ...]:
+    if isinstance(value, list | tuple) and all(target in [*RESOURCES] for target in value):
+        return tuple(target for target in RESOURCES if target in value) or False
+    return _flag(value, name)
+
+
+def _share(value: Any, name: str) -> float:
+    if not (is_number(value) and 0 <= value < 1):
+        raise InputError(f"{name} is a share from 0 to below 1 (10% is 0.1), not {value!r}")
+    return float(value)
 
 
 def _amount(value: Any, name: str) -> float:
@@ -188,24 +230,23 @@ def _queues(value: Any, name: str) -> dict[str, QueueLimits]:
     queues = {}
     for queue, limits in value.items():
         if not isinstance(limits, QueueLimits):
-            _check_keys(limits, _QUEUE_KEYS, f"queue {queue!r}")
+            _check_keys(limits, QueueLimits._fields, f"queue {queue!r}")
             limits = QueueLimits(**{k: _amount(n, f"{queue}.{k}") for k, n in limits.items()})
-        if zero := [key for key, limit in zip(_QUEUE_KEYS, limits, strict=True) if limit == 0]:
+        if zero := [key for key, limit in limits._asdict().items() if limit == 0]:
             raise InputError(f"queue {queue!r}: {listed(zero)} is 0; leave it out for no limit")
         queues[category_text(queue)] = limits
     return queues
 
 
 _NO_LIMITS = QueueLimits()
-# These are the keys of policy files and of model files.
-_QUEUE_KEYS = ("max_time", "max_memory", "max_memory_per_cpu")
 _CHECKS: dict[str, Callable[[Any, str], Any]] = {
-    "lower_only": _flag,
+    "lower_only": _flag_or_targets,
     "min_time": _amount,
     "min_memory": _amount,
     "time_headroom": _factor,
     "memory_headroom": _factor,
     "min_history": lambda value, name: check_whole(value, name, 0),
+    "min_saving": _share,
     "queues": _queues,
     "exempt_users": _names,
     "exempt_accounts": _names,
@@ -217,3 +258,4 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "raise_factor": _factor,
     "raise_at_least": _step,
 }
+DEFAULT_POLICY = Policy(lower_only=False)

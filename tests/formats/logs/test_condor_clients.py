@@ -12,6 +12,7 @@ from format_examples import GIB, MIB, values
 from kernreg import read_jobs
 from kernreg.formats.requests import htcondor
 from kernreg.jobs.requests.making import Request
+from kernreg.jobs.requests.retries import Bounds
 from kernreg.jobs.schema import COLUMNS
 
 RECORDED = Path(__file__).with_name("live") / "condor-history.json"
@@ -94,10 +95,8 @@ def test_the_guides_commands_give_the_recorded_jobs(tmp_path, saved):
 @needs_clients
 @pytest.mark.parametrize(("memory", "first"), [(3.0 * MIB, 128), (1.5 * GIB + 1, 1537)])
 def test_a_request_is_submitted_without_a_warning(tmp_path, memory, first):
-    later = 2 * first * MIB, 4 * first * MIB
-    request = Request(
-        "$ENV(HOME)\\", runtime=59.5, memory=memory, memory_retries=later, high_memory=True
-    )
+    bounds = {"memory": Bounds(preset=2 * first * MIB, retries=2)}
+    request = Request("$ENV(HOME)\\", runtime=59.5, memory=memory, bounds=bounds, high_memory=True)
     ad = submitted(htcondor.document([request]), tmp_path)
     names = ("RequestMemory", "RetryRequestMemory", "AllowedExecuteDuration", "HighMemory")
     assert [ad[name] for name in names] == [

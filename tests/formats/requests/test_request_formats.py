@@ -1,14 +1,13 @@
 import math
 import re
 import shlex
-from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernreg import DataWarning, InputError, Policy
+from kernreg import DataWarning, InputError, JobPredictor, Policy
 from kernreg.common.units import MIB, MINUTE
 from kernreg.formats.requests import (
     FORMATS,
@@ -21,9 +20,12 @@ from kernreg.formats.requests import (
     writable,
 )
 from kernreg.jobs.requests.making import Request, make_requests, round_up
+from kernreg.jobs.requests.retries import Bounds
 
 GIB = 1 << 30
-JOB = Request("17", "align", None, 5341.0, 2.0 * GIB, 17_999.2, memory_retries=(4 * GIB, 8 * GIB))
+JOB = Request(
+    "17", "align", None, 5341.0, 2.0 * GIB, 17_999.2, bounds={"memory": Bounds(retries=2)}
+)
 AWKWARD_TEXT = st.text("ab1 \\\"'#$(){}!|.*u0é", min_size=1, max_size=12)
 
 
@@ -121,7 +123,7 @@ def test_a_partition_survives_sbatchs_splitting(queue):
     ],
 )
 def test_htcondors_retries_follow_the_policy(policy, retries):
-    predictor = SimpleNamespace(policy=policy, targets_=["runtime"], virtual_memory_=False)
+    predictor = JobPredictor(policy=policy).observe({"runtime": 60})
     jobs, answers = pd.DataFrame({"name": ["a"]}), pd.DataFrame({"memory_request": [GIB]})
     (request,) = make_requests(
         predictor, jobs, htcondor.SCHEDULER, by=["name"], predictions=answers

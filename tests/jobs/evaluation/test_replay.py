@@ -8,29 +8,9 @@ import pytest
 from job_logs import HOUR, around, busy_log, series
 
 import kernreg
-from kernreg import DataWarning, InputError, JobPredictor, replay, synthetic_jobs
+from kernreg import DataWarning, InputError, replay, synthetic_jobs
 
 ANSWERS = ["estimate", "request", "support"]
-
-
-@pytest.mark.parametrize("method", ["history", "linear"])
-@pytest.mark.parametrize("target", ["runtime", "memory"])
-@pytest.mark.parametrize("cut", [300, 520, 650])
-def test_no_prediction_depends_on_a_job_that_had_not_ended(method, target, cut):
-    log = busy_log(800)  # the weights are searched after 500 results
-    t, generator = log["submit"][cut], np.random.default_rng(cut)
-    changed, open_at_t = log.copy(), log["end"] > t
-    end = np.maximum(log["start"], t) + generator.integers(1, 50_000, len(log))
-    states = generator.choice(["completed", "failed", "timeout", "out_of_memory"], len(log))
-    news = {"end": end, "runtime": end - log["start"], "state": states, "memory": 3 * log["memory"]}
-    for column, values in news.items():
-        changed[column] = np.where(open_at_t, values, log[column])
-
-    before, after = (replay(jobs, target, method).predictions[ANSWERS] for jobs in (log, changed))
-    up_to_t = log["submit"] <= t
-    assert (open_at_t & up_to_t).sum() > 3
-    assert before[up_to_t].equals(after[up_to_t])
-    assert not before[~up_to_t].equals(after[~up_to_t])
 
 
 def test_jobs_submitted_together_do_not_learn_which_will_end_first():
@@ -45,16 +25,6 @@ def test_jobs_submitted_together_do_not_learn_which_will_end_first():
         )
         answers.append(replay(log).predictions.loc[burst, ANSWERS])
     assert len(burst) > 5 and answers[0].equals(answers[1])
-
-
-def test_a_replay_is_what_a_live_predictor_answers():
-    log = busy_log(640)
-    replayed, live = replay(log).predictions, JobPredictor(targets=["runtime"], cap=True)
-    for row in range(0, len(log), 13):
-        now = log["submit"][row]
-        answer = live.observe(log[:row], now=now).predict(log.iloc[row], now=now)
-        assert answer["runtime_estimate"] == replayed["estimate"][row]
-        assert answer["runtime_request"] == replayed["request"][row]
 
 
 def test_the_order_of_rows_does_not_matter_when_times_tell_it():

@@ -19,14 +19,14 @@ _RULES = {
 }
 
 
-def explain(model: ProductionModel, job: NewJobs) -> dict[str, Any]:
+def explain(model: ProductionModel, job: NewJobs, risk: float | None) -> dict[str, Any]:
     """The group behind a forecast, the inputs used, the estimate's factors and the rules.
 
     The estimate is `level` x `size` x `features` x `node`.
     """
     layout, tables = model.layout, model.store.tables
     matrix = layout.of_new(job)
-    steps = model.answers(matrix, model.limits(job), job.now, explained=True)
+    steps = model.answers(matrix, model.limits(job), job.now, risk, explained=True)
     steps = steps[0, FORECAST_COLUMNS:]
     rules = [_RULES[rule]] if (rule := int(steps[t.RULE])) else []
     if math.isnan(steps[t.LEVEL]):

@@ -10,6 +10,7 @@ from kernreg.compute.productions import tables as t
 from kernreg.compute.productions.loop import TRACE_COST, TRACE_SIMILAR
 from kernreg.compute.requests.codes import ESTIMATE, MEASURED, SUPPORT
 from kernreg.jobs.arrays import JobArrays
+from kernreg.jobs.methods.choice import choose
 from kernreg.jobs.methods.productions.drift import Drift, best_split
 from kernreg.jobs.methods.productions.model import ProductionModel
 from kernreg.jobs.methods.protocol import Options
@@ -42,7 +43,8 @@ def find_shifts(jobs: pd.DataFrame, target: str) -> list[Drift]:
     if target == "cpu_time":
         arrays, target = arrays.with_numbers(time_per_event=arrays.number(target)), "time_per_event"
     records = JobStore.of(arrays).records
-    model = ProductionModel.empty(Options(target, 0.05, method="mle", forecasts=True))
+    options = Options(target, 0.05, method="mle", forecasts=True, roles=choose(jobs, "mle"))
+    model = ProductionModel.empty(options)
     return _shifts(*model.update(records, np.ones(len(records), bool)), records)
 
 

@@ -15,19 +15,14 @@ from kernreg.common.model_file import State
 from kernreg.compute.productions import tables as t
 from kernreg.estimators.streaming.running_fit import DEFAULT_THRESHOLD
 from kernreg.jobs.arrays import Labels, labels_of
-from kernreg.jobs.methods.productions.columns import (
-    BATCH_FEATURES,
-    PRODUCTION_FEATURES,
-    is_run_condition,
-)
+from kernreg.jobs.methods.choice import BATCH_GROUPS
+from kernreg.jobs.methods.productions.columns import is_run_condition
 from kernreg.jobs.methods.protocol import Options
 from kernreg.jobs.new_jobs import NewJobs
 from kernreg.jobs.schema import LABEL_COLUMNS, SCHEMA
 from kernreg.jobs.store.records import Records
 from kernreg.jobs.values import read_label
 
-PRODUCTION_GROUPS = ("production", "event_type", "version", "job_type", "site")
-BATCH_GROUPS = ("user", "name", "queue")
 _OWN_JOBS = 20  # results, from which on a production has its own level
 # The weight of borrowed slopes, in jobs. A production must not judge by its first LHC run alone.
 _LENT_TO_PRODUCTIONS, _LENT_TO_USERS = 400, 10
@@ -71,29 +66,15 @@ class Layout:
 
     @classmethod
     def choose(cls, records: Records, options: Options) -> Self:
-        """Productions go by their own labels, batch logs by user, name and queue."""
-        has, named = records.has_values, options.features or ()
-        labelled = any(map(has, ("job_type", "version", "production", "event_type")))
-        physics = any(map(has, PRODUCTION_FEATURES)) and not any(map(has, BATCH_GROUPS))
-        production = labelled or physics
-        groups = options.groups
-        if groups is None:
-            groups = PRODUCTION_GROUPS if production else BATCH_GROUPS
-        groups = tuple(dict.fromkeys([*groups, *filter(records.is_label, named)]))
-        # The usual features count even while empty, since a later export may have them.
-        usual = PRODUCTION_FEATURES if production else BATCH_FEATURES
-        hidden = {*groups, "cpus" * production, "hs06" * (not options.node_columns)}
-        found = (*usual, *filter(has, (*PRODUCTION_FEATURES, *BATCH_FEATURES)), *records.further)
-        features = [name for name in found if name not in hidden and not records.is_label(name)]
-        features += [name for name in named if name not in groups]
-        features = [] if options.method == "mle" else list(dict.fromkeys(features))
+        """The options' roles, and what the first records show of the features."""
+        (_, groups, features, _), named = options.roles, options.features or ()
         conditions = [
             name
             for name in features
             if name in _RUN_CONDITIONS
             or (name in records.further and is_run_condition(records[name], records["run"]))
         ]
-        return _interned(cls(groups, tuple(features), tuple(conditions), "events" in named))
+        return _interned(cls(groups, features, tuple(conditions), "events" in named))
 
     @cached_property
     def is_batch(self) -> bool:

@@ -100,11 +100,11 @@ class ProductionModel:
         call = own, work_risk, 1.0 if risk is None else risk / own, now, math.nan
         return answer_all(self.store.arrays, matrix, extra, call, explained)
 
-    def explain(self, job: NewJobs) -> dict[str, Any]:
+    def explain(self, job: NewJobs, risk: float | None = None) -> dict[str, Any]:
         """Where one job's forecast comes from."""
         from kernreg.jobs.methods.productions.explanation import explain
 
-        return explain(self, job)
+        return explain(self, job, risk)
 
     def update(self, records: Records, arrived: np.ndarray) -> tuple[Self, np.ndarray]:
         """Live through the arrived records, and note in them what each was told at submission."""

@@ -99,9 +99,9 @@ class WorkflowModel:
         """Forecasts for new jobs, at the model's risk unless another is given."""
         return self._forecast(jobs, risk)[0]
 
-    def explain(self, job: NewJobs) -> dict[str, Any]:
+    def explain(self, job: NewJobs, risk: float | None = None) -> dict[str, Any]:
         """The job's process, how many runs and tasks it has, and the trend in each feature."""
-        _, bits, fit = self._forecast(job, None)
+        _, bits, fit = self._forecast(job, risk)
         name = self.inputs.of_jobs(job, self.labels)[1][0]
         runs = self.runs.get(name, np.empty((0, run.FEATURES)))
         features: dict[str, dict[str, float] | None] = {}

@@ -13,8 +13,8 @@ from kernreg.common.errors import warn
 from kernreg.common.text import counted
 from kernreg.compute.workflows.sizing import MAX_RUNNING_TIME, MIN_RESULTS
 from kernreg.jobs.methods.workflows.formula import Formula, Sizes, fit_formula
-from kernreg.jobs.requests.applying import NO_POLICY
 from kernreg.jobs.requests.making import Request
+from kernreg.jobs.resources import RESOURCES
 from kernreg.jobs.schema import LIMITS
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def with_formulas(
     A job that stands alone for its process follows those features that it leaves open and that
     the engine `can_read`. A listed process with too few results is left to its preset.
     """
-    policy, jobs_by_name = predictor.policy or NO_POLICY, Counter(r.name for r in requests)
+    policy, jobs_by_name = predictor.policy_, Counter(r.name for r in requests)
     tasks = cache(lambda: dict(iter(predictor.records().groupby("name"))))
     if predictor.method_ == "workflow" and not any(map(predictor.weights, predictor.targets_)):
         warn("the history has no input sizes, so these requests replace any formula in size")
@@ -85,7 +85,7 @@ def with_formulas(
                 recent = past.tail(_RECENT_TASKS).to_dict("records")
                 formula = fit_formula(sized, uncapped, ranges, recent)
             preset = job.get(column, 0.0)
-            lower_only = policy.lower_only or (predictor.cap and target == "runtime")
+            lower_only = policy.lowers_only(RESOURCES[target])
             formulas[target] = replace(
                 formula,
                 cap=preset if lower_only and preset and formula.terms else math.inf,

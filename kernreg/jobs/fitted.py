@@ -1,7 +1,7 @@
 """All that a predictor has learnt, on arrays. A replay drives the same object through time."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from contextvars import copy_context
 from dataclasses import dataclass, field, replace
@@ -13,33 +13,45 @@ import numpy as np
 from kernreg.common import progress
 from kernreg.common.lazy import cached_property
 from kernreg.common.model_file import State
-from kernreg.common.validation import check_choice
+from kernreg.common.validation import check_choice, check_risk, check_seed
 from kernreg.compute.requests.codes import ESTIMATE, NO_EVIDENCE, PLAN, REQUEST
 from kernreg.compute.requests.policy import KEPT
-from kernreg.compute.threads import one_thread, run_chunks, usable_cores
-from kernreg.jobs.arrays import JobArrays
-from kernreg.jobs.methods.choice import METHODS, model_class
-from kernreg.jobs.methods.protocol import Options, TargetModel
+from kernreg.compute.threads import check_n_jobs, one_thread, run_chunks, usable_cores
+from kernreg.jobs.arrays import JobArrays, check_inputs
+from kernreg.jobs.methods.choice import METHODS, check_targets, check_work_risk, model_class
+from kernreg.jobs.methods.protocol import ColumnRoles, Options, TargetModel
 from kernreg.jobs.new_jobs import NewJobs
-from kernreg.jobs.requests.applying import AppliedPolicy
+from kernreg.jobs.requests.applying import AppliedPolicy, applied_policies
 from kernreg.jobs.requests.own_past import OwnPast, family_of
-from kernreg.jobs.requests.policy import Policy
-from kernreg.jobs.schema import TARGETS
+from kernreg.jobs.requests.policy import Policy, as_policy, in_force
+from kernreg.jobs.resources import RESOURCES, RUNTIME
 from kernreg.jobs.store.job_store import JobStore, Observed
 from kernreg.jobs.store.records import Records
 
 _MIN_JOBS_FOR_THREADS = 5000
+_ROLES = ColumnRoles._fields[1:]
+CHECKS: dict[str, Callable[[Any], Any]] = {
+    "targets": lambda targets: None if targets is None else check_targets(targets),
+    "risk": check_risk,
+    "memory_risk": lambda risk: check_risk(risk, "memory_risk"),
+    "cap": bool,
+    "search": bool,
+    "random_state": check_seed,
+    "features": lambda names: check_inputs(names, "features"),
+    "groups": lambda names: check_inputs(names, "groups"),
+    "work_risk": check_work_risk,
+    "policy": as_policy,
+    "n_jobs": check_n_jobs,
+}
 
 
 class Setup(NamedTuple):
-    """The arguments of a predictor or of a replay, checked."""
+    """The arguments of a predictor or of a replay, with a risk for each target to be learnt."""
 
-    targets: tuple[str, ...] | None
-    risk: float
-    memory_risk: float
+    risks: Mapping[str, float]
+    policy: Policy
+    targets: tuple[str, ...] | None = None
     work_risk: float | None = None
-    cap: bool = False
-    policy: Policy | None = None
     features: tuple[str, ...] | None = None
     groups: tuple[str, ...] | None = None
     search: bool = True
@@ -49,26 +61,24 @@ class Setup(NamedTuple):
     node_columns: bool = False
     drift: bool = True
 
-    @property
-    def capped(self) -> bool:
-        """Whether no time request exceeds the job's own."""
-        return self.cap or (self.policy is not None and self.policy.lower_only)
+    @classmethod
+    def of(cls, **arguments: Any) -> Self:
+        """From those of `JobPredictor`, which are checked."""
+        given = {name: CHECKS[name](value) for name, value in arguments.items()}
+        resources = (RESOURCES[name] for name in given["targets"] or RESOURCES)
+        risks = {r.name: given.get(r.risk_argument, r.default_risk) for r in resources}
+        given["policy"] = in_force(given["policy"], given["cap"])
+        return cls(risks, **{name: given[name] for name in given.keys() & cls._fields})
 
-    def describe_policy(self) -> str:
-        """In words."""
-        if self.policy is None:
-            return "lower the time only, and set memory freely" if self.cap else "lower or raise"
-        capped = self.cap and not self.policy.lower_only
-        return self.policy.describe() + ("; never more time than the job's own" if capped else "")
-
-    def options(self, target: str, method: str, capped: bool) -> Options:
-        work_risk = self.risk if self.work_risk is None else self.work_risk
+    def options(self, target: str, roles: ColumnRoles, capped: bool) -> Options:
+        resource, risk = RESOURCES[target], self.risks[target]
         return Options(
             target=target,
-            risk=self.memory_risk if target == "memory" else self.risk,
-            work_risk=1.0 if target == "memory" else work_risk,
-            cap=capped and target == "runtime",
-            method=method,
+            risk=risk,
+            work_risk=1.0 if resource.per_node else self.work_risk or risk,
+            cap=capped and resource.grows_while_running,
+            method=roles.method,
+            roles=roles,
             features=self.features,
             groups=self.groups,
             search=self.search,
@@ -81,43 +91,43 @@ class Setup(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Knowledge:
+class FittedState:
     """Replaced as a whole, so `predict` needs no lock and a failed `observe` changes nothing.
 
     Attributes:
-        method: None until a job has been observed.
+        roles: None until a job has been observed.
         capped: Whether the model of run time has learnt under a cap.
-        further: The columns beyond the schema that the models use.
         applied: For each target, the latest submission whose limit was set by us.
     """
 
     setup: Setup
     store: JobStore = field(default_factory=JobStore)
-    method: str | None = None
+    roles: ColumnRoles | None = None
     capped: bool = False
-    further: tuple[str, ...] = ()
     models: dict[str, TargetModel] = field(default_factory=dict)
     pasts: dict[str, OwnPast] = field(default_factory=dict)
     applied: dict[str, float] = field(default_factory=dict)
-    policies: dict[str, AppliedPolicy] = field(default_factory=dict)
 
-    @classmethod
-    def of(cls, setup: Setup, **known: Any) -> Self:
-        method = known.get("method")
-        policies = {name: AppliedPolicy(setup.policy, name, setup.cap, method) for name in TARGETS}
-        return cls(setup, policies=policies, **known)
-
-    def using(self, method: str, further: Iterable[str]) -> Self:
+    def using(self, roles: ColumnRoles) -> Self:
         """Ready for the first jobs."""
-        chosen = self.of(self.setup, method=method, capped=self.setup.capped, further=(*further,))
-        return replace(chosen, store=self.store)
+        return type(self)(self.setup, self.store, roles, self.setup.policy.lowers_only(RUNTIME))
+
+    @property
+    def method(self) -> str | None:
+        return self.roles.method if self.roles else None
+
+    @property
+    def extra_columns(self) -> tuple[str, ...]:
+        return self.roles.extra_columns if self.roles else ()
+
+    @cached_property
+    def policies(self) -> dict[str, AppliedPolicy]:
+        return applied_policies(self.setup.policy, self.method)
 
     @cached_property
     def leading(self) -> str | None:
-        """The target whose support and basis stand for all."""
-        return (
-            "time_per_event" if "time_per_event" in self.models else next(iter(self.models), None)
-        )
+        """The target whose support and basis stand for all: a rate, or else the first."""
+        return max(self.models, key=lambda name: RESOURCES[name].per_event, default=None)
 
     def learn(
         self, jobs: JobArrays, now: float = math.nan, horizon: float | None = None
@@ -173,20 +183,22 @@ class Knowledge:
 
     def _can_append(self, jobs: JobArrays) -> bool:
         """A job that may be the first to tell of a target takes the long way."""
-        wanted = set(self.setup.targets or TARGETS) - self.models.keys()
+        wanted = self.setup.risks.keys() - self.models.keys()
         return bool(self.models) and not wanted & jobs.numbers.keys()
 
     def _updated(self, records: Records, arrived: np.ndarray) -> dict[str, TargetModel]:
-        assert self.method is not None
+        assert self.roles is not None
         old = {
             name: self.models.get(name)
-            or model_class(self.method).empty(self.setup.options(name, self.method, self.capped))
-            for name in self.setup.targets or TARGETS
+            or model_class(self.roles.method).empty(
+                self.setup.options(name, self.roles, self.capped)
+            )
+            for name in self.setup.risks
             if name in self.models or (records.evidence(name)[1] != NO_EVIDENCE).any()
         }
         cores = usable_cores(self.setup.n_jobs) if arrived.sum() >= _MIN_JOBS_FOR_THREADS else 1
         cores = 1 if self.method == "kernel" else cores  # its regressors share out the cores evenly
-        updates = _side_by_side([partial(m.update, records, arrived) for m in old.values()], cores)
+        updates = _map_targets([partial(m.update, records, arrived) for m in old.values()], cores)
         return {name: model for name, (model, _) in zip(old, updates, strict=True)}
 
     def _on(self, store: JobStore, models: dict[str, TargetModel], indexed: Records) -> Self:
@@ -205,34 +217,29 @@ class Knowledge:
             "history": self.store.to_state(),
             "models": {target: model.to_state() for target, model in self.models.items()},
             "capped": self.capped,
-            "further": list(self.further),
+            "roles": self.roles and {name: list(getattr(self.roles, name)) for name in _ROLES},
             "applied": dict(self.applied),
         }
 
     @classmethod
     def from_state(cls, state: State, setup: Setup) -> Self:
-        store, method = JobStore.from_state(state["history"]), state["method"]
-        if method is not None or state["models"]:
-            check_choice(method, "the method", METHODS[1:])
-        capped = bool(state["capped"])
+        store, capped = JobStore.from_state(state["history"]), bool(state["capped"])
+        if state["method"] is None and not state["models"]:
+            return cls(setup, store)
+        method = check_choice(state["method"], "the method", METHODS[1:])
+        roles = ColumnRoles(method, *(tuple(map(str, state["roles"][name])) for name in _ROLES))
         models = {
             name: model_class(method).from_state(
-                stored, setup.options(name, method, capped), store.records
+                stored, setup.options(name, roles, capped), store.records
             )
-            for name in TARGETS
+            for name in setup.risks
             if (stored := state["models"].get(name))
         }
-        known = cls.of(
-            setup,
-            method=method,
-            capped=capped,
-            further=tuple(map(str, state["further"])),
-            applied={name: float(time) for name, time in state["applied"].items()},
-        )
-        return known._on(store, models, store.records)
+        applied = {name: float(time) for name, time in state["applied"].items()}
+        return cls(setup, store, roles, capped, applied=applied)._on(store, models, store.records)
 
 
-def _side_by_side(tasks: list[Any], cores: int) -> list[Any]:
+def _map_targets(tasks: list[Any], cores: int) -> list[Any]:
     """The targets on a thread each, where that leaves no core idle; the first shows progress."""
     if cores == 1 or len(tasks) < cores:
         return [task() for task in tasks]
