@@ -1,13 +1,17 @@
-"""The --report option of the commands that can write a page."""
+"""A result for people: as text, and with --report as a page."""
 
+import sys
 from importlib.util import find_spec
 from pathlib import Path
+from shutil import get_terminal_size
+from textwrap import fill
 from typing import Annotated, Any
 
 from typer import Option
 
 from kernreg.cli.job_options import Names, names_option
-from kernreg.cli.output import note, progress_bar
+from kernreg.cli.output import note, print_table, progress_bar, say
+from kernreg.common.display import UNBREAKABLE
 from kernreg.common.errors import InputError
 from kernreg.common.files import check_destination
 
@@ -19,12 +23,36 @@ Compare = Annotated[
 ]
 
 
+def print_result(result: Any) -> None:
+    """Print what its page says, less the figures and what takes long to work out."""
+    from kernreg.report.writing import describe
+
+    page = describe(result)
+    for sentence in page.conclusion + [page.SYNTHETIC] * page.synthetic:
+        say(_plain(sentence))
+    for kind, text, content in page.blocks:
+        if kind == "table":
+            header, *rows = (
+                [cell.replace(UNBREAKABLE, " ") for cell in r] for r in content["rows"]
+            )
+            say()
+            print_table(header, rows)
+        else:
+            say("\n" * (kind == "heading") + _plain(text))
+
+
+def _plain(text: str) -> str:
+    """Wrapped only for a person: in a log, a sentence stays one line."""
+    width = min(get_terminal_size().columns, 100) if sys.stdout.isatty() else sys.maxsize
+    return fill(text, width, break_on_hyphens=False).replace(UNBREAKABLE, " ")
+
+
 def check_report(path: Path | None, *inputs: Path, output: Path | None = None) -> None:
     """Fail before the long work if the page could not be written after it."""
     if path is None:
         return
-    if find_spec("matplotlib") is None:
-        raise InputError("--report needs matplotlib: pip install 'kernreg-jobs[plot]'")
+    if not (find_spec("matplotlib") and find_spec("jinja2")):
+        raise InputError("--report needs the extra `plot`: pip install 'kernreg-jobs[plot]'")
     check_destination(path, *inputs)
     if output is not None and path.resolve() == output.resolve():
         raise InputError(f"two outputs are named {path}: give the report another name")

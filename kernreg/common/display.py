@@ -1,19 +1,12 @@
 """What is measured, in which unit, and how its values are written."""
 
 import math
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from kernreg.common.units import display_unit
 
 UNKNOWN = "–"
-_UNBREAKABLE = "\N{NO-BREAK SPACE}"
-
-_JOB_QUANTITIES = {
-    "runtime": ("run time", "s"),
-    "cpu_time": ("CPU time", "s"),
-    "time_per_event": ("time per event", "HS06 s"),
-    "memory": ("memory", "B"),
-}
+UNBREAKABLE = "\N{NO-BREAK SPACE}"
 
 
 class Quantity(NamedTuple):
@@ -21,12 +14,6 @@ class Quantity(NamedTuple):
 
     name: str
     unit: str | None  # None for a column of a plain table, which does not say
-
-    @classmethod
-    def of(cls, target: str, virtual: bool = False) -> Self:
-        """A column of a job table; any other name has no known unit."""
-        name, unit = _JOB_QUANTITIES.get(target, (target, None))
-        return cls("virtual memory" if virtual and target == "memory" else name, unit)
 
     @property
     def title(self) -> str:
@@ -43,7 +30,7 @@ class Quantity(NamedTuple):
             return UNKNOWN
         unit, size = self.scale(value)
         shown = f"{number(value / size)} {unit}" if self.unit else number(value)
-        return shown.replace(" ", _UNBREAKABLE)
+        return shown.replace(" ", UNBREAKABLE)
 
 
 def number(value: float | None) -> str:

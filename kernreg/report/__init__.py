@@ -1,15 +1,8 @@
-"""Pages and plots of finished results. They need matplotlib, which is the extra `plot`.
+"""Pages and plots of finished results. They need the extra `plot`.
 
 Each `plot_` function returns a matplotlib Figure of its own, and leaves pyplot, the backend and
 rcParams alone. It raises InputError if the result holds nothing for that plot.
 """
-
-from importlib.util import find_spec
-
-if find_spec("matplotlib") is None:
-    raise ModuleNotFoundError(
-        "kernreg.report needs matplotlib: pip install 'kernreg-jobs[plot]'", name="matplotlib"
-    )
 
 from kernreg.report.plots.comparisons import plot_comparison
 from kernreg.report.plots.models import plot_predictions, plot_search, plot_theta, plot_weights

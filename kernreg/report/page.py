@@ -1,25 +1,26 @@
-"""One HTML page with no scripts and no links out. All text is escaped here, and only here."""
+"""A result in words, tables and figures. The terminal and the HTML page show the same one."""
 
 from base64 import b64encode
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from html import escape
-from importlib.resources import files
+from io import BytesIO
+from typing import Any, Literal, NamedTuple
 
-from matplotlib.figure import Figure
-
-from kernreg import __version__
 from kernreg.common import progress
+from kernreg.common.errors import InputError
 from kernreg.common.text import readable
-from kernreg.report.plots.canvas import png
-from kernreg.report.results import NothingToShow
 
-_MAX_ROWS = 100
-_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+MAX_ROWS = 100
 
 
-def _text(text: object, longest: int = 2000) -> str:
-    return escape(readable(text, longest))
+class NothingToShow(InputError):
+    """A page leaves the section out; someone who asked for that very plot is told why."""
+
+
+class Block(NamedTuple):
+    kind: Literal["heading", "paragraph", "note", "table", "figure"]
+    text: str
+    content: Any = None
 
 
 def name(text: object) -> str:
@@ -27,83 +28,69 @@ def name(text: object) -> str:
     return readable(text, 80)
 
 
-class Page:
-    """A conclusion, and the sections below it."""
+def png(figure: Any, dpi: int = 160) -> bytes:
+    """The figure as a PNG file's bytes."""
+    file, unsigned = BytesIO(), {"Software": None}
+    figure.savefig(file, format="png", dpi=dpi, facecolor="w", transparent=False, metadata=unsigned)
+    return file.getvalue()
 
-    def __init__(self, subject: str, title: str | None, synthetic: bool) -> None:
-        self._subject, self._title, self._synthetic = subject, title, synthetic
-        self._conclusion: list[str] = []
-        self._body: list[str] = []
+
+class Page:
+    """A conclusion, whose first sentence is the headline, and the blocks below it.
+
+    Only a `full` one has figures, and the parts that take long to work out.
+    """
+
+    SYNTHETIC = "Synthetic data: these jobs were generated, not measured."
+
+    def __init__(self, synthetic: bool, full: bool) -> None:
+        self.synthetic, self.full = synthetic, full
+        self.conclusion: list[str] = []
+        self.blocks: list[Block] = []
+        self._level = 1
 
     def conclude(self, sentence: str) -> None:
-        """Add to what stands first on the page; the first sentence is its headline."""
-        self._conclusion.append(_text(sentence))
+        """Add to what stands first."""
+        self.conclusion.append(readable(sentence, 2000))
 
     @contextmanager
-    def section(self, heading: str, level: int = 2) -> Iterator[None]:
+    def section(self, heading: str) -> Iterator[None]:
         """A part that is left out whole if it has nothing to show."""
-        before, concluded = len(self._body), len(self._conclusion)
-        self._body.append(f"<section>\n<h{level}>{_text(heading, 200)}</h{level}>")
+        before = len(self.blocks)
+        self._level += 1
+        self.blocks.append(Block("heading", readable(heading, 200), self._level))
         try:
             yield
         except NothingToShow:
-            del self._body[before:], self._conclusion[concluded:]
-        else:
-            self._body.append("</section>")
+            del self.blocks[before + 1 :]
+        self._level -= 1
+        if len(self.blocks) == before + 1:
+            self.blocks.pop()
 
     def say(self, paragraph: str) -> None:
         """Add a paragraph."""
-        self._body.append(f"<p>{_text(paragraph)}</p>")
+        self.blocks.append(Block("paragraph", readable(paragraph, 2000)))
 
     def note(self, paragraph: str) -> None:
         """Add a paragraph in small print."""
-        self._body.append(f'<p class="note">{_text(paragraph)}</p>')
+        self.blocks.append(Block("note", readable(paragraph, 2000)))
 
-    def figure(self, figure: Figure, caption: str = "") -> None:
-        """As pixels, so that its size does not depend on the data."""
+    def figure(self, draw: Callable[..., Any], *arguments: Any, caption: str = "") -> None:
+        """Add what `draw` returns, as pixels, so that its size does not depend on the data."""
+        if not self.full:
+            return
         progress.report("Drawing the report", 0, 1)
-        axes = figure.axes[0]
-        about = (figure.get_suptitle(), axes.get_ylabel(), axes.get_xlabel())
-        description = _text(". ".join(filter(None, about)))
-        source = "data:image/png;base64," + b64encode(png(figure)).decode()
-        words = f"<figcaption>{_text(caption)}</figcaption>" if caption else ""
-        self._body.append(f'<figure><img alt="{description}" src="{source}">{words}</figure>')
+        figure = draw(*arguments)
+        about = (figure.get_suptitle(), figure.axes[0].get_ylabel(), figure.axes[0].get_xlabel())
+        image = {"alt": ". ".join(filter(None, about)), "png": b64encode(png(figure)).decode()}
+        self.blocks.append(Block("figure", caption, image))
 
     def table(
-        self, header: Sequence[str], rows: Iterable[Sequence[object]], text: int = 1, total: int = 0
+        self, header: Sequence[str], rows: Iterable[Sequence[Any]], words: int = 1, total: int = 0
     ) -> None:
-        """The first `text` columns hold words. `total` counts rows that were not given, too."""
-
-        def line(tag: str, values: Sequence[object]) -> str:
-            kinds = (' class="text"' if column < text else "" for column in range(len(values)))
-            pairs = zip(kinds, values, strict=True)
-            cells = "".join(f"<{tag}{kind}>{_text(value, 120)}</{tag}>" for kind, value in pairs)
-            return f"<tr>{cells}</tr>"
-
+        """The first `words` columns are not numbers. `total` also counts rows not given."""
         body = list(rows)
-        lines = "\n".join(line("td", row) for row in body[:_MAX_ROWS])
-        table = f"<table><thead>{line('th', header)}</thead><tbody>\n{lines}\n</tbody></table>"
-        self._body.append(f'<div class="table{" wide" if len(header) > 9 else ""}">{table}</div>')
-        if (total := max(total, len(body))) > _MAX_ROWS:
-            self.note(f"These are the first {_MAX_ROWS} rows of {total:,}.")
-
-    def html(self) -> str:
-        """The whole document."""
-        title = _text(f"{self._subject}: {self._title}" if self._title else self._subject, 200)
-        headline, *findings = self._conclusion
-        warning = "Synthetic data: these jobs were generated, not measured."
-        parts = [
-            '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
-            '<meta name="viewport" content="width=device-width, initial-scale=1">',
-            f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
-            f"<title>{title}{' (synthetic data)' if self._synthetic else ''}</title>",
-            f"<style>\n{files(__package__).joinpath('page.css').read_text('utf-8')}</style>",
-            f"</head>\n<body>\n<main>\n<h1>{title}</h1>",
-            f'<section class="conclusion">\n<p class="headline">{headline}</p>',
-            f"<ul>{''.join(f'<li>{each}</li>' for each in findings)}</ul>" if findings else "",
-            f'<p class="synthetic">{warning}</p>' if self._synthetic else "",
-            "</section>",
-            *self._body,
-            f"<footer>Made by kernreg {__version__}</footer>\n</main>\n</body>\n</html>\n",
-        ]
-        return "\n".join(filter(None, parts))
+        cells = [[readable(cell, 120) for cell in row] for row in (header, *body[:MAX_ROWS])]
+        self.blocks.append(Block("table", "", {"rows": cells, "words": words}))
+        if (total := max(total, len(body))) > MAX_ROWS:
+            self.note(f"These are the first {MAX_ROWS} rows of {total:,}.")

@@ -1,8 +1,8 @@
 """What plots and pages need from a result, whatever its kind."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,83 +11,94 @@ from kernreg.common.display import Quantity
 from kernreg.common.errors import InputError
 from kernreg.common.lazy import cached_property
 from kernreg.common.text import in_words
+from kernreg.estimators.registry import REGRESSORS
 from kernreg.jobs.evaluation.replay import Replay
-from kernreg.jobs.schema import LIMITS
+from kernreg.jobs.resources import RESOURCES
 from kernreg.jobs.states import FINAL_STATES
 from kernreg.jobs.table import has_values, is_synthetic
-from kernreg.workload.analysis import Analysis, GroupAnalysis, TargetAnalysis
+from kernreg.report.estimates import Pairs, pairs_of
+from kernreg.report.page import NothingToShow
+from kernreg.workload.analysis import GroupAnalysis, TargetAnalysis, quantity_of
 from kernreg.workload.usage import copies_requests
 
-REGRESSORS = ("kernel", "grouped", "linear", "mle")
-KINDS = {
+_KINDS = {
     "analysis": "an analysis",
     "replay": "a replay",
     "usage": "a usage report",
     "jobs": "a JobPredictor",
-    "kernel": "a KernelRegressor",
-    "grouped": "a GroupedRegressor",
-    "linear": "a LinearEstimator",
-    "mle": "an MLEEstimator",
 }
-
-
-class NothingToShow(InputError):
-    """A page leaves the section out; someone who asked for that very plot is told why."""
 
 
 @dataclass(frozen=True)
 class Subject:
-    """One target of a result."""
+    """One target of a result. Every plot takes one in the place of a result."""
 
     result: Any
     kind: str
-    target: str
     quantity: Quantity
     synthetic: bool
-    compare: Sequence[str] | None = None  # the columns for actual over expected
+    target: str = ""  # none for a regressor
+    compare: str | Sequence[str] | None = None  # the columns for actual over expected
+    X: Any = None
+    y: Any = None
 
     @classmethod
-    def of(
-        cls, result: Any, *kinds: str, target: str | None = None, X: Any = None, y: Any = None
-    ) -> Self:
-        """Check that the result is of one of these kinds, and take its first target by default."""
+    def of(cls, result: Any, *kinds: str, target: str | None = None, **given: Any) -> "Subject":
+        """The result must be of one of the `kinds`, if any. Its first target is the default."""
+        if isinstance(result, Subject):
+            return result
         # Models are told by their `kind`: their classes would import scikit-learn.
-        kind = {Analysis: "analysis", Replay: "replay"}.get(type(result))
-        kind = kind or getattr(result, "kind", "")
-        if not isinstance(kind, str) or kind not in kinds:
-            wanted = ", ".join(KINDS[each] for each in kinds)
-            raise InputError(f"expected one of: {wanted}; got {type(result).__name__}")
+        kind = "replay" if isinstance(result, Replay) else str(getattr(result, "kind", ""))
+        called, X, y = type(result).__name__, given.get("X"), given.get("y")
+        names = _KINDS | {each: name for each, (_, name) in REGRESSORS.items()}
+        if kind not in (kinds := kinds or tuple(names)):
+            raise InputError(f"expected one of: {', '.join(names[k] for k in kinds)}; got {called}")
         if kind in REGRESSORS:
             if not hasattr(result, "n_"):
-                raise InputError(f"this {type(result).__name__} is not fitted yet: call fit first")
+                raise InputError(f"this {called} is not fitted yet: call fit first")
             if X is not None and y is None:
                 raise InputError("X was given without y, the actual values")
-            synthetic = isinstance(X, pd.DataFrame) and is_synthetic(X)
-            synthetic = synthetic or bool(result.notes.get("synthetic"))
-            return cls(result, kind, "", _column_quantity(result, y), synthetic)
-        if kind == "usage":
-            return cls(result, kind, "", Quantity("usage", None), result.synthetic)
-        if kind == "jobs":
-            known, virtual, synthetic = result.targets_, result.virtual_memory_, result.synthetic_
+            if target is not None:
+                raise InputError("a regressor has one target, so there is none to choose")
+            made = result.notes.get("synthetic") or (
+                isinstance(X, pd.DataFrame) and is_synthetic(X)
+            )
+            return cls(result, kind, _column_quantity(result, y), bool(made), **given)
+        if X is not None or y is not None:
+            raise InputError(f"X and y are for a regressor, not for this {called}")
+        synthetic = result.synthetic_ if kind == "jobs" else result.synthetic
+        subject = cls(result, kind, Quantity("usage", None), synthetic, **given)
+        return subject if kind == "usage" else subject.at(target)
+
+    def at(self, target: str | None) -> "Subject":
+        """The same result, for this target or else the first."""
+        result = self.result
+        if self.kind == "jobs":
+            known, virtual = result.targets_, result.virtual_memory_
         else:
-            known = [result.target] if kind == "replay" else result.targets
-            virtual, synthetic = result.virtual_memory, result.synthetic
+            known = [result.target] if self.kind == "replay" else result.targets
+            virtual = result.virtual_memory
         if not known:
             raise InputError("this JobPredictor has seen no finished job yet: call observe first")
-        if target is not None and target not in known:
-            raise InputError(
-                f"there is no target {target!r} in this result, only {in_words(known)}"
-            )
-        target = target or known[0]
-        return cls(result, kind, target, Quantity.of(target, virtual), synthetic)
+        if (target := target or known[0]) not in known:
+            raise InputError(f"this result has no target {target!r}, only {in_words(known)}")
+        return replace(self, target=target, quantity=quantity_of(target, virtual))
 
     def study(self, group: str | None) -> tuple[GroupAnalysis, TargetAnalysis]:
         """An analysis's group of that name, by default the largest, and its study of the target."""
+        if self.kind != "analysis":
+            raise InputError("only an analysis has groups to choose from")
         studies = self.result.studies()[self.target]
         if named := [pair for pair in studies if group in (None, pair[0].name)]:
             return max(named, key=lambda pair: pair[0].jobs)
         known = "; ".join(repr(each.name) for each, _ in studies[:20]) or "none"
         raise NothingToShow(f"no group {group!r} has a {self.target}; those that have are: {known}")
+
+    def group_title(self, group: str | None) -> str:
+        """What a plot's title adds for a group of an analysis that has several."""
+        return (
+            f": {self.study(group)[0].label}" if self.kind == "analysis" and self.result.by else ""
+        )
 
     @cached_property
     def jobs(self) -> pd.DataFrame:
@@ -100,10 +111,22 @@ class Subject:
             actual, limit = predictions["actual"], predictions.get("limit")
         else:
             table = self.result.records()
-            actual, limit = table[self.target], table.get(LIMITS.get(self.target))
+            actual, limit = table[self.target], table.get(RESOURCES[self.target].limit)
             actual = actual.where((actual > 0) & table["state"].isin(FINAL_STATES))
         table = table.assign(actual=actual, limit=limit)
         return table.loc[np.isfinite(actual), [name for name in table if has_values(table, name)]]
+
+    @cached_property
+    def pairs(self) -> Pairs:
+        """Estimates beside actual values."""
+        return pairs_of(self.result, self.X, self.y)
+
+    @cached_property
+    def risk_curve(self) -> pd.DataFrame:
+        """A replay's scores at each risk, which take a replay each."""
+        if not self.result.scores["jobs"]:
+            raise NothingToShow("no job of this replay was scored")
+        return self.result.risk_curve()
 
     def copies_requests(self) -> bool:
         """Whether the log holds what was allocated in the place of what was used."""
@@ -111,10 +134,8 @@ class Subject:
 
 
 def _column_quantity(model: Any, y: Any) -> Quantity:
-    """Times are seconds wherever their column has our name; memory is bytes only in a job table."""
+    """Times are seconds wherever their column has our name; sizes are bytes only in a job table."""
     name = model.notes.get("target") or getattr(y, "name", None)
-    if not isinstance(name, str) or not name:
-        return Quantity("target", None)
-    if name == "memory" and not model.notes.get("job_table"):
-        return Quantity(name, None)
-    return Quantity.of(name)
+    quantity = quantity_of(name if isinstance(name, str) and name else "target")
+    known = quantity.unit != "B" or model.notes.get("job_table")
+    return quantity if known else quantity._replace(unit=None)

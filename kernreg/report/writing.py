@@ -1,24 +1,31 @@
-"""From a result to its page on disk."""
+"""From a result to its description, and to its page on disk."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
-from kernreg.common.errors import InputError
+from kernreg import __version__
 from kernreg.common.files import PathLike, check_destination, replacing
-from kernreg.report.pages.analysis import analysis_page
-from kernreg.report.pages.jobs import predictor_page
-from kernreg.report.pages.model import model_page
-from kernreg.report.pages.replay import replay_page
-from kernreg.report.pages.usage import usage_page
-from kernreg.report.results import KINDS, REGRESSORS, Subject
+from kernreg.common.text import readable
+from kernreg.report.page import Page
+from kernreg.report.pages import analysis, jobs, model, replay, usage
+from kernreg.report.plots.canvas import needing_plot_extra
+from kernreg.report.results import Subject
 
 _PAGES = {
-    "analysis": analysis_page,
-    "replay": replay_page,
-    "jobs": predictor_page,
-    "usage": usage_page,
+    "analysis": ("Workload analysis", analysis.describe),
+    "replay": ("Replay", replay.describe),
+    "jobs": ("Job model", jobs.describe),
+    "usage": ("Usage", usage.describe),
 }
+_REGRESSOR = ("Fitted model", model.describe)
+
+
+def describe(result: Any, full: bool = False) -> Page:
+    """What there is to say of a result. Unless `full`, it needs neither matplotlib nor Jinja."""
+    subject = Subject.of(result)
+    page = Page(subject.synthetic, full)
+    _PAGES.get(subject.kind, _REGRESSOR)[1](page, subject)
+    return page
 
 
 def write_report(
@@ -40,14 +47,15 @@ def write_report(
         compare: The columns by which to plot actual over expected. Default: those of site, version
             and the like in which something stands out. An analysis must have compared them.
     """
-    subject = Subject.of(result, *KINDS, X=X, y=y)
-    subject = replace(subject, compare=[compare] if isinstance(compare, str) else compare)
+    with needing_plot_extra():
+        from jinja2 import Environment, PackageLoader
+
+    subject = Subject.of(result, X=X, y=y, compare=compare)
     check_destination(path)
-    if subject.kind in REGRESSORS:
-        page = model_page(subject, X, y, title)
-    elif X is not None or y is not None:
-        raise InputError(f"X and y are for a regressor, not for this {type(result).__name__}")
-    else:
-        page = _PAGES[subject.kind](subject, title)
+    heading = ": ".join(filter(None, [_PAGES.get(subject.kind, _REGRESSOR)[0], title]))
+    pages = Environment(loader=PackageLoader(__package__, "."), autoescape=True, trim_blocks=True)
+    html = pages.get_template("page.html").render(
+        page=describe(subject, full=True), title=readable(heading, 200), version=__version__
+    )
     with replacing(path) as file:
-        file.write(page.html().encode())
+        file.write(html.encode())

@@ -1,13 +1,14 @@
 """Workload analysis, after sections 2 and 3 of the LHCb paper."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from kernreg.common import progress
+from kernreg.common.display import Quantity
 from kernreg.common.errors import InputError, warn
 from kernreg.common.text import category_text, column_key
 from kernreg.common.validation import check_share, check_whole
@@ -21,7 +22,7 @@ from kernreg.jobs.methods.productions.columns import (
 )
 from kernreg.jobs.methods.productions.drift import Drift
 from kernreg.jobs.methods.productions.findings import find_shifts
-from kernreg.jobs.resources import RESOURCES, RUNTIME
+from kernreg.jobs.resources import MEMORY, RESOURCES, RUNTIME, Resource
 from kernreg.jobs.table import (
     as_job_table,
     default_features,
@@ -31,7 +32,11 @@ from kernreg.jobs.table import (
 )
 from kernreg.workload import comparison, distribution, feature_study
 
-UNITS = {"time_per_event": "HS06 s", "runtime": "s", "cpu_time": "s", "memory": "bytes"}
+# CPU time is analysed, though never requested. A rate comes first: it says most about the work.
+_CPU_TIME = Resource("cpu_time", "CPU time", "s", RUNTIME.default_risk, grows_while_running=True)
+_MEASURES = {
+    r.name: r for r in sorted((*RESOURCES.values(), _CPU_TIME), key=lambda r: -r.per_event)
+}
 _MAX_SHIFTS = 20
 
 
@@ -51,11 +56,6 @@ class TargetAnalysis:
     theta: feature_study.ThetaTable | None
     by_run: list[distribution.RunPoint]
     drift: list[Drift]
-
-    def main_categories(self) -> dict[str, float]:
-        """Those of `explained` that reach half a percent, largest first."""
-        shares = (pair for pair in self.explained.items() if pair[1] >= 0.005)
-        return dict(sorted(shares, key=lambda pair: -pair[1]))
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,9 @@ class Analysis:
     targets: list[str]
     groups: list[GroupAnalysis]
     omitted_groups: int  # the smallest, beyond `max_groups`
-    comparisons: dict[str, list[comparison.Comparison]] = field(default_factory=dict)  # by target
+    comparisons: dict[str, list[comparison.Comparison]]  # by target
+
+    kind = "analysis"
 
     def studies(self) -> dict[str, Studies]:
         """For each target, the groups that have it."""
@@ -99,6 +101,13 @@ class Analysis:
     def to_dict(self) -> dict[str, Any]:
         """Nested dicts, lists, numbers and text."""
         return asdict(self)
+
+
+def quantity_of(column: str, virtual: bool = False) -> Quantity:
+    """How to name and write a column. One that jobs do not measure has no known unit."""
+    if (measure := _MEASURES.get(column)) is None:
+        return Quantity(column, None)
+    return Quantity("virtual " * (virtual and measure is MEMORY) + measure.title, measure.unit)
 
 
 def analyze(
@@ -142,9 +151,11 @@ def analyze(
         found = {study.target: study for study in studies if study is not None}
         analysed.append(GroupAnalysis(name or "all jobs", key, len(rows), found))
         progress.report("Analysing", len(analysed), len(largest))
-    columns = comparison.chosen_columns(
-        succeeded, compare, (*comparison.USUAL_COLUMNS, *(() if by is None else keys))
-    )
+    columns = comparison.chosen_columns(succeeded, compare, [] if by is None else list(keys))
+    comparisons = {
+        t: comparison.with_like_jobs(succeeded[succeeded[t] > 0], _MEASURES[t], columns)
+        for t in chosen
+    }
     return Analysis(
         jobs=len(jobs),
         unsuccessful=len(jobs) - len(succeeded),
@@ -155,26 +166,17 @@ def analyze(
         targets=chosen,
         groups=analysed,
         omitted_groups=len(groups) - len(analysed),
-        comparisons={target: _comparisons(succeeded, target, columns) for target in chosen},
+        comparisons=comparisons,
     )
 
 
-def _comparisons(
-    jobs: pd.DataFrame, target: str, columns: "list[pd.Series[Any]]"
-) -> list[comparison.Comparison]:
-    jobs = jobs[jobs[target] > 0]
-    risk = RESOURCES.get(target, RUNTIME).default_risk
-    found = (comparison.compare_with_like_jobs(jobs, target, column, risk) for column in columns)
-    return [each for each in found if each is not None]
-
-
 def _targets(jobs: pd.DataFrame, wanted: str | Sequence[str] | None) -> list[str]:
-    present = [name for name in UNITS if not np.isnan(successes(jobs, name)).all()]
+    present = [name for name in _MEASURES if not np.isnan(successes(jobs, name)).all()]
     if not present:
         raise InputError("nothing to analyse: no job has succeeded with a known time or memory")
     if not wanted:
-        times = [name for name in present if name != "memory"]
-        return times[:1] + [name for name in present if name == "memory"]
+        sizes = [name for name in present if _MEASURES[name].unit == "B"]
+        return [name for name in present if name not in sizes][:1] + sizes
     names = list(dict.fromkeys([wanted] if isinstance(wanted, str) else wanted))
     for name in names:
         if name not in present:
@@ -234,7 +236,7 @@ def _study(
     watched = has_values(jobs, "run") or has_values(jobs, "production")
     return TargetAnalysis(
         target,
-        UNITS[target],
+        _MEASURES[target].unit.replace("B", "bytes"),
         len(y),
         percentiles=dict(zip(distribution.PERCENTILES, percentiles, strict=True)),
         gaussian=fit,

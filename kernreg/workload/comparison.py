@@ -10,10 +10,11 @@ import pandas as pd
 from kernreg.common.display import percent
 from kernreg.common.text import column_key, in_words, readable
 from kernreg.jobs.methods.choice import is_lhcb
+from kernreg.jobs.resources import Resource
 from kernreg.jobs.table import has_values
 from kernreg.workload.selection import as_labels, key_column
 
-USUAL_COLUMNS = ("site", "Location", "version", "cluster", "cpu_model", "WNMODEL")
+_USUAL_COLUMNS = ("site", "Location", "version", "cluster", "cpu_model", "WNMODEL")
 LIKE_JOBS = (
     "Expected is the median of the jobs that do the same work. A request is that times one margin "
     "for all jobs, set by the risk."
@@ -57,13 +58,7 @@ class Comparison:
             f"all {len(self.values) + self.omitted:,}", self.jobs, self.ratio, self.exceeded, False
         )
         rows = [
-            [
-                v.value,
-                f"{v.jobs:,}",
-                f"{v.ratio:.2f}",
-                percent(v.exceeded),
-                "yes" if v.stands_out else "",
-            ]
+            [v.value, f"{v.jobs:,}", f"{v.ratio:.2f}", percent(v.exceeded), "yes" * v.stands_out]
             for v in (*self.values[:most], whole)
         ]
         return [self.column, "jobs", "actual / expected", "requests exceeded", "stands out"], rows
@@ -87,11 +82,11 @@ class Comparison:
 
 
 def chosen_columns(
-    jobs: pd.DataFrame, wanted: str | Sequence[str] | None, usual: Sequence[str] = USUAL_COLUMNS
+    jobs: pd.DataFrame, wanted: str | Sequence[str] | None, also: Sequence[str] = ()
 ) -> "list[pd.Series[Any]]":
-    """The columns asked for, or else those of the usual ones in which jobs differ."""
+    """The columns asked for, or else those of the usual ones and of `also` in which jobs differ."""
     if wanted is None:
-        keys = {column_key(name) for name in usual}
+        keys = {column_key(name) for name in (*_USUAL_COLUMNS, *also)}
         return [jobs[c] for c in jobs.columns if column_key(c) in keys and jobs[c].nunique() > 1]
     names = dict.fromkeys([wanted] if isinstance(wanted, str) else wanted)
     return [key_column(jobs, name, "compare by") for name in names]
@@ -126,27 +121,30 @@ def compare(
     )
 
 
-def compare_with_like_jobs(
-    jobs: pd.DataFrame, target: str, column: "pd.Series[Any]", risk: float
-) -> Comparison | None:
+def with_like_jobs(
+    jobs: pd.DataFrame, resource: Resource, columns: "list[pd.Series[Any]]", risk: float = 0
+) -> list[Comparison]:
     """Without a model, which might learn a site's fault and so hide it.
 
     A job is expected to need the median of the jobs that do the same work, and its request is that
     times the one margin which the share `risk` of all jobs exceed.
     """
-    actual, column = jobs[target].to_numpy(np.float64), column[jobs.index]
-    labels = pd.Series(pd.factorize(_binned(column))[0], jobs.index)
+    actual, found = jobs[resource.name].to_numpy(np.float64), []
     work = [n for n in (_PRODUCTION_WORK if is_lhcb(jobs) else _BATCH_WORK) if has_values(jobs, n)]
-    # A production has one version, so it cannot say what to expect of another.
-    keys = [jobs[name] for name in work if not _decides(jobs[name], labels)]
-    size = np.ones(len(jobs))
-    if target in ("runtime", "cpu_time") and column.name != "events" and has_values(jobs, "events"):
-        size = jobs["events"].where(jobs["events"] > 0).to_numpy()
-    alike = pd.Series(actual / size, jobs.index).groupby(keys or np.zeros(len(jobs)), dropna=False)
-    expected = size * alike.transform("median").where(alike.transform("count") > 2).to_numpy()
-    ratios = (actual / expected)[expected > 0]
-    margin = np.nanquantile(ratios, 1 - risk, method="higher") if len(ratios) else np.nan
-    return compare(column, actual, expected, expected * margin * (1 + 1e-12))
+    for column in (each[jobs.index] for each in columns):
+        labels = pd.Series(pd.factorize(_binned(column))[0], jobs.index)
+        # A production has one version, so it cannot say what to expect of another.
+        keys = [jobs[name] for name in work if not _decides(jobs[name], labels)]
+        size = np.ones(len(jobs))
+        if resource.grows_while_running and column.name != "events" and has_values(jobs, "events"):
+            size = jobs["events"].where(jobs["events"] > 0).to_numpy()
+        each = pd.Series(actual / size, jobs.index)
+        alike = each.groupby(keys or np.zeros(len(jobs)), dropna=False)
+        expected = size * alike.transform("median").where(alike.transform("count") > 2).to_numpy()
+        if len(ratios := (actual / expected)[expected > 0]):
+            margin = np.nanquantile(ratios, 1 - (risk or resource.default_risk), method="higher")
+            found.append(compare(column, actual, expected, expected * margin * (1 + 1e-12)))
+    return list(filter(None, found))
 
 
 def _decides(key: "pd.Series[Any]", labels: "pd.Series[int]") -> bool:

@@ -112,26 +112,22 @@ def gaussian_fit(values: np.ndarray) -> GaussianFit:
     )
 
 
-def histogram(values: np.ndarray, fit: GaussianFit) -> Histogram:
-    """Of positive values, in bins that widen where the values span decades."""
-    logarithmic = _spans_decades(values)
+def histogram(values: np.ndarray, fit: GaussianFit, weight: float = 1) -> Histogram:
+    """In bins that widen where the values span decades. A value stands for `weight` jobs."""
     low = float(np.quantile(values, 0.002, method="lower"))
     high = float(np.quantile(values, 0.998, method="higher"))
-    if high - low <= 1e-9 * high:
-        low, high = 0.99 * low, 1.01 * high
+    logarithmic = low > 0 and _spans_decades(values)
+    if high - low <= 1e-9 * abs(high):
+        low, high = low - (abs(low) or 1) / 100, high + (abs(high) or 1) / 100
     bins = int(np.clip(np.sqrt(len(values)), 5, _BINS))
     edges = (np.geomspace if logarithmic else np.linspace)(low, high, bins + 1)
     shares = np.zeros(bins)
     if fit.std > 0:
         shares = np.diff([NormalDist(fit.mean, fit.std).cdf(edge) for edge in edges.tolist()])
-    return Histogram(
-        edges.tolist(),
-        np.histogram(values, edges)[0].tolist(),
-        (shares * len(values)).tolist(),
-        below=int(np.count_nonzero(values < low)),
-        above=int(np.count_nonzero(values > high)),
-        logarithmic=logarithmic,
-    )
+    counts = (np.histogram(values, edges)[0] * weight).round().astype(int).tolist()
+    below, above = (round(weight * int(beyond.sum())) for beyond in (values < low, values > high))
+    expected = (shares * len(values) * weight).tolist()
+    return Histogram(edges.tolist(), counts, expected, below, above, logarithmic)
 
 
 def outliers(values: np.ndarray, jobs: pd.DataFrame) -> Outliers:

@@ -41,10 +41,6 @@ class ThetaTable:
     rmse: float
     gain: float
 
-    def rows(self) -> list[ThetaRow]:
-        """Each feature with its θ before and after."""
-        return list(zip(self.features, self.before, self.after, strict=True))
-
 
 def correlations(X: np.ndarray, y: np.ndarray, features: Sequence[str]) -> list[Correlation]:
     """Of each column of X, of shape (n, features), with y."""

@@ -30,7 +30,7 @@ def _label(value: Any) -> str:
     return readable(category_text(value), 48)
 
 
-_size, _count = Quantity.of("memory").show, "{:,.0f}".format
+_size, _count = Quantity("memory", "B").show, "{:,.0f}".format
 # For each column its heading, and how a value is written.
 _CELLS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "job_id": ("job", str),

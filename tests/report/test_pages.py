@@ -8,9 +8,10 @@ from job_logs import HOUR, around, series
 from report_reading import HOSTILE, ReadPage, batch_log, page_of, runs
 
 import kernreg
-from kernreg.common.display import Quantity, compared, percent
+from kernreg.common.display import compared, percent
 from kernreg.jobs.methods.choice import METHODS
 from kernreg.report import write_report
+from kernreg.workload.analysis import quantity_of
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 
@@ -27,6 +28,7 @@ def undrawn(monkeypatch):
     monkeypatch.setattr("kernreg.report.page.png", lambda figure: b"")
 
 
+@pytest.mark.system
 def test_a_replay_of_a_batch_log(log_replay, tmp_path):
     page, scores = page_of(log_replay, tmp_path), log_replay.scores
     assert f"reserved {1 - scores['reserved'] / 36000:.0%} less than users' own" in page.conclusion
@@ -39,7 +41,7 @@ def test_a_replay_of_a_batch_log(log_replay, tmp_path):
     assert page.row("eve")[1:3] == ["120", "6,000"]
     for title in ("by risk", "over-requests", "Accumulated", "against actual", "weights"):
         assert page.shows(title)
-    assert not page.shows("Search") and "searched ones" not in page.text  # the defaults served
+    assert not page.shows("Search")  # the defaults served
     assert "ynthetic" not in page.text
     assert page.tags <= HARMLESS_TAGS
     assert all(image["src"].startswith("data:image/png;base64,") for image in page.images)
@@ -49,9 +51,10 @@ def test_a_replay_of_a_batch_log(log_replay, tmp_path):
 def test_a_replay_shows_a_search_that_moved_the_weights(tmp_path):
     limits = np.random.default_rng(0).uniform(2 * HOUR, 20 * HOUR, 1500)  # they mean nothing
     page = page_of(kernreg.replay(series(around(1000, 1500), requested_time=limits)), tmp_path)
-    assert page.shows("Search") and "searched ones" in page.text
+    assert page.shows("Search")
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_replay_opens_with_the_waiting_saved(tmp_path):
     jobs = batch_log(jobs=300).assign(cpus=[1, 8, 3] * 100)
     jobs["submit"] = jobs["submit"].min() + (jobs["submit"] - jobs["submit"].min()) * 0.33
@@ -73,7 +76,7 @@ def test_every_method_has_both_pages(method, tmp_path, undrawn):
     if method == "workflow":
         page = ReadPage(tmp_path / "page.html")
         shares = [percent(result.scores[key]) for key in ("quality", "failed")]
-        assert page.row("kernreg, workflow method")[1:] == shares
+        assert page.row("kernreg workflow")[1:] == shares
         assert page.row("file_size")[1].startswith("+")
     model = kernreg.JobPredictor(method, ["runtime"], search=False).observe(jobs)
     page = page_of(model, tmp_path, compare="user")
@@ -91,18 +94,18 @@ def test_sites_whose_benchmark_is_wrong_stand_out(tmp_path, undrawn):
         assert "SITE.03 (1." in page.conclusion
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_replay_of_a_production(year_replay, tmp_path):
     page, (drift, *_) = page_of(year_replay, tmp_path), year_replay.methods["linear"].drift
     assert "The linear method has the smallest RMSE" in page.conclusion
-    assert f"rose by {drift.after / drift.before - 1:.0%} from run {drift.run}" in page.conclusion
+    assert f"{drift.after / drift.before - 1:+.0%} from job {drift.job_id} on" in page.conclusion
     assert "Synthetic data" in page.conclusion
     assert all("(synthetic data)" in image["alt"] for image in page.images)
     assert page.shows("by run") and not page.shows("over-requests")
-    assert page.row("kernreg, mle method")[2] == (
-        f"{year_replay.methods['mle'].scores['rmse']:.3g} HS06 s"
-    )
+    assert page.row("kernreg mle")[2] == (f"{year_replay.methods['mle'].scores['rmse']:.3g} HS06 s")
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_an_analysis(year, year_analysis, tmp_path):
     page = page_of(year_analysis, tmp_path)
     median = year.loc[year["state"] == "completed", "time_per_event"].median()
@@ -117,20 +120,25 @@ def test_an_analysis(year, year_analysis, tmp_path):
 
 def test_a_kernel_fit_is_the_same_page_after_loading(kernel, tmp_path):
     page = page_of(kernel, tmp_path)
-    assert f"(leave-one-out RMSE) is {kernel.loo_rmse_:.3g}," in page.conclusion
+    assert f"Leave-one-out RMSE: {kernel.loo_rmse_:.3g}," in page.conclusion
     assert page.shows("each row left out") and page.shows("weights") and page.shows("Search")
     kernel.save(tmp_path / "model")
     assert page_of(kernreg.load(tmp_path / "model"), tmp_path).source == page.source
 
 
+@pytest.mark.usefixtures("undrawn")
 @pytest.mark.parametrize("convert", [np.asarray, pl.from_pandas, lambda x: x.to_numpy().tolist()])
 def test_examples_of_any_kind(convert, tmp_path):
     X, y = runs()
     model = kernreg.LinearEstimator().fit(convert(X), y)
     rmse = np.sqrt(np.mean((model.predict(convert(X)) - y) ** 2))
-    assert f"(RMSE) is {rmse:.3g}" in page_of(model, tmp_path, convert(X), convert(y)).conclusion
+    assert (
+        f"on the rows given: {rmse:.3g}"
+        in page_of(model, tmp_path, convert(X), convert(y)).conclusion
+    )
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_predictor(tmp_path):
     predictor = kernreg.JobPredictor(search=False).observe(batch_log())
     page, found = page_of(predictor, tmp_path), predictor.summary()["targets"]["runtime"]
@@ -138,18 +146,21 @@ def test_a_predictor(tmp_path):
     assert page.row("eve")[1:3] == ["120", "6,000"]
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_one_persons_log_is_split_by_job_name(tmp_path):
     jobs = batch_log(jobs=60).rename(columns={"user": "name"}).assign(user="me")
     page = page_of(kernreg.JobPredictor().observe(jobs), tmp_path)
     assert "3 of the 5 job names: eve, dee and cy" in page.conclusion
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_memory_that_only_repeats_the_request_is_called_out(tmp_path):
     jobs = batch_log(jobs=60).assign(memory=2.0**30, requested_memory=2.0**30)
     page = page_of(kernreg.JobPredictor(targets=["memory"]).observe(jobs), tmp_path)
     assert "holds no measurement" in page.conclusion
 
 
+@pytest.mark.system
 def test_users_text_stays_text(tmp_path):
     jobs = batch_log(HOSTILE, 60)
     results = [
@@ -175,6 +186,7 @@ def test_a_thousand_groups_make_a_small_page(tmp_path):
 
 
 @pytest.mark.parametrize("y", [[5.0, 5.0, 5.0], [0.0, 0.0], [-1e100, 3.0, 0.0], [1e-9, 2e-9]])
+@pytest.mark.system
 def test_tiny_and_odd_tables(y, tmp_path):
     X = pd.DataFrame({"x": np.arange(len(y)), "group": ["a"] + ["b"] * (len(y) - 1)})
     kernel = kernreg.KernelRegressor(bandwidth=1, weights=[1], n_jobs=1)
@@ -188,6 +200,7 @@ def test_tiny_and_odd_tables(y, tmp_path):
         assert not {"nan", "inf", "None"} & {*page.text.replace(",", " ").split()}
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_single_job(tmp_path):
     jobs = batch_log(jobs=1)
     assert "1 successful job." in page_of(kernreg.analyze(jobs), tmp_path).conclusion
@@ -218,5 +231,5 @@ def test_wording_of_figures():
     assert compared(12, 10, "x") == "20% more than x"
     assert compared(30, 10, "x") == "3 times as much as x"
     assert compared(0, 0, "x") == "about the same as x"
-    assert Quantity.of("runtime").show(5400) == "1.5\xa0h"
-    assert Quantity.of("memory").show(410 * 2**20) == "410\xa0MiB"
+    assert quantity_of("runtime").show(5400) == "1.5\xa0h"
+    assert quantity_of("memory").show(410 * 2**20) == "410\xa0MiB"

@@ -7,7 +7,7 @@ from report_reading import HOSTILE, batch_log, runs
 
 import kernreg
 from kernreg import InputError, report
-from kernreg.report.plots.canvas import png
+from kernreg.report.page import png
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 

@@ -80,12 +80,25 @@ assert not {"matplotlib.pyplot", "sklearn"} & {*sys.modules}
 """
 
 
+@pytest.mark.system
 def test_the_host_keeps_its_matplotlib(log):
     subprocess.run([sys.executable, "-c", HOST, log, log.with_name("page.html")], check=True)
     assert ReadPage(log.with_name("page.html")).shows("Run time")
 
 
-def test_python_without_matplotlib_is_told_what_to_install():
-    code = "import sys; sys.modules['matplotlib'] = None; import kernreg.report"
-    outcome = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+WITHOUT_THE_EXTRA = """
+import sys
+sys.modules["matplotlib"] = sys.modules["jinja2"] = None
+import kernreg.cli.reporting
+analysis = kernreg.analyze(kernreg.read_jobs(sys.argv[1]))
+kernreg.cli.reporting.print_result(analysis)
+kernreg.report.plot_distribution(analysis)
+"""
+
+
+@pytest.mark.system
+def test_text_needs_no_extra_and_a_plot_names_it(log):
+    command = [sys.executable, "-c", WITHOUT_THE_EXTRA, log]
+    outcome = subprocess.run(command, capture_output=True, text=True)
+    assert "The median run time is" in outcome.stdout
     assert "pip install 'kernreg-jobs[plot]'" in outcome.stderr

@@ -104,7 +104,7 @@ def test_groups_by_any_column_with_unknown_values_and_a_bound():
 def test_the_command_prints_text_and_json(run_cli, tmp_path, year):
     year[::20].to_parquet(tmp_path / "jobs.parquet")
     text = run_cli("analyze", tmp_path / "jobs.parquet").stdout
-    assert "Time per event (HS06 s, synthetic data)" in text
+    assert "HS06 s" in text and "Synthetic data" in text
     assert "held-out" in text
     assert "dropped" in text
     outcome = run_cli("analyze", tmp_path / "jobs.parquet", "--by", "year,version", "--json")
@@ -121,9 +121,9 @@ def test_a_batch_log_gets_run_time_and_its_text_stays_text(run_cli, tmp_path):
     jobs = {"job_id": range(200), "user": users, "runtime": runtime, "requested_time": 2 * runtime}
     pd.DataFrame(jobs).to_parquet(tmp_path / "log.parquet")
     text = run_cli("analyze", tmp_path / "log.parquet").stdout
-    assert "Run time (s)" in text
+    assert "The median run time is" in text
     assert "Variance explained by: user" in text
-    assert "gain 100.0%" in text
+    assert ">99.9% less" in text
     assert (
         r"user=\x1b[31mbob\nx"
         in run_cli("analyze", tmp_path / "log.parquet", "--by", "user").stdout

@@ -51,7 +51,7 @@ def test_numbers_are_compared_by_tenths():
 
 def test_the_command_names_the_site(run_cli, tmp_path):
     grid(slow_site=1.4).to_parquet(path := tmp_path / "grid.parquet")
-    assert "By site, s3 (1.3" in run_cli("analyze", path).stdout
+    assert "by site, s3 (1.3" in run_cli("analyze", path).stdout
     [found] = json.loads(run_cli("analyze", path, "--compare", "site", "--json").stdout)[
         "comparisons"
     ]["time_per_event"]

@@ -5,11 +5,10 @@ from typing import Annotated
 
 import typer
 
-from kernreg.cli.analysis_text import print_analysis
 from kernreg.cli.inputs import Reading, reads_tables
 from kernreg.cli.job_options import Names, names_option, split_names
 from kernreg.cli.output import AsJson, print_json, progress_bar
-from kernreg.cli.reporting import Compare, ReportPath, check_report, save_report
+from kernreg.cli.reporting import Compare, ReportPath, check_report, print_result, save_report
 
 
 @reads_tables
@@ -52,5 +51,5 @@ def analyze(
     if as_json:
         print_json(result.to_dict())
     else:
-        print_analysis(result)
+        print_result(result)
     save_report(report, result, jobs[0], compare=split_names(compare))

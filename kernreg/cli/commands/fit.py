@@ -11,8 +11,7 @@ from kernreg.cli.inputs import Reading, reads_tables
 from kernreg.cli.job_options import Groups, Names, PolicyFile, WorkRisk, split_names
 from kernreg.cli.on_dask import Scheduler, cluster, file_of, job_batches
 from kernreg.cli.output import note, print_json, progress_bar
-from kernreg.cli.reporting import ReportPath, check_report, save_report
-from kernreg.cli.summaries import print_summary
+from kernreg.cli.reporting import ReportPath, check_report, print_result, save_report
 from kernreg.common.errors import InputError
 from kernreg.common.files import check_destination, locked
 from kernreg.common.validation import check_choice
@@ -109,7 +108,7 @@ def fit(
     if as_json:
         print_json(_given(target=target) | model.summary())
     else:
-        print_summary(model.summary(), target)
+        print_result(model)
         note(f"Wrote {output}")
     save_report(report, model, table, *examples)
 

@@ -3,24 +3,18 @@
 from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
-from textwrap import fill
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from kernreg.cli.inputs import Reading, reads_tables
 from kernreg.cli.job_options import Groups, Names, PolicyFile, WorkRisk, fit_command, split_names
-from kernreg.cli.kill_text import print_kills
-from kernreg.cli.output import note, print_json, print_table, progress_bar, say
-from kernreg.cli.reporting import Compare, ReportPath, check_report, save_report
+from kernreg.cli.output import note, print_json, progress_bar, say
+from kernreg.cli.reporting import Compare, ReportPath, check_report, print_result, save_report
 from kernreg.common.errors import InputError
-from kernreg.common.text import escaped
 
 if TYPE_CHECKING:
     from kernreg.jobs.evaluation.replay import Replay
-
-_UNITS = {"runtime": ("s", 1), "memory": ("MiB", 2**20), "time_per_event": ("HS06 s", 1)}
-_MAX_LINES = 10
 
 
 class Target(StrEnum):
@@ -150,9 +144,7 @@ def replay(
     if as_json:
         print_json(_as_json(result) | {"fit_command": deploy})
     else:
-        _print_scores(result)
-        _print_queue(result)
-        _print_learning(result)
+        print_result(result)
         say(f"\nTo deploy what was scored:\n  {deploy}")
     save_report(report, result, jobs[0], compare=split_names(compare))
 
@@ -177,108 +169,3 @@ def _as_json(result: "Replay") -> dict[str, Any]:
         "synthetic": result.synthetic,
         "virtual_memory": result.target == "memory" and result.virtual_memory,
     }
-
-
-def _share(value: float) -> str | None:
-    return f"{value:.1%}" if value == value else None
-
-
-def _print_scores(result: "Replay") -> None:
-    scores, (unit, size) = result.scores, _UNITS[result.target]
-    say(
-        f"Replayed {result.target} for {len(result.predictions):,}"
-        f"{' synthetic' if result.synthetic else ''} jobs"
-        f"{'' if result.timed else ' in file order'}, at a risk of "
-        f"{100 * result.risk:g}%. Scored: {scores['jobs']:,}, after the first 20%."
-    )
-    say(f"Policy: {result.policy_in_words}.")
-    if result.timed and result.target == "runtime" and not (result.refresh and result.feedback):
-        say("A site that updates nightly and applies the requests gets --refresh 1d --feedback.")
-    if result.target == "memory" and result.virtual_memory:
-        say("The log records virtual memory, which overstates what jobs keep resident.")
-    if not scores["jobs"]:
-        say("No job was submitted after another had ended, so there is nothing to score.")
-        return
-
-    def row(name: str, of: dict[str, float], suffix: str = "") -> list[Any]:
-        mae, accuracy, rmse, killed, reserved = (
-            of.get(key + suffix, float("nan"))
-            for key in ("mae", "accuracy", "rmse", "killed", "reserved")
-        )
-        return [name, mae / size, rmse / size, _share(accuracy), _share(killed), reserved / size]
-
-    rows = [row(f"kernreg {name}", run.scores) for name, run in result.methods.items()]
-    if "mae_users" in scores:
-        rows.append(row("users' own requests", scores, "_users"))
-    whose = "the user's" if "user" in result.predictions else "the"
-    rows.append(row(f"mean of {whose} last two", scores, "_last_two"))
-    rows.append(row(f"1.5 x {whose} 95th percentile", scores, "_percentile_rule"))
-    say()
-    errors = [f"mean error ({unit})", f"RMSE ({unit})"]
-    print_table(["", *errors, "accuracy", "killed", f"reserved a job ({unit})"], rows)
-    say()
-    print_kills({f"kernreg {name}": run.scores for name, run in result.methods.items()})
-    say()
-    if "quality" in scores:
-        _print_memory_time(result)
-    say("Accuracy is the mean of min/max of estimate and outcome. Reserved includes the reruns of")
-    say("jobs killed by too small a request.")
-    if "core_hours_saved" in scores:
-        say(
-            f"Core-hours saved against the users' own requests: {scores['core_hours_saved']:,.0f}"
-            f" (reserved, not used). Ours reserve {scores['core_hours_vs_users']:.2f} of theirs."
-        )
-    mle = result.methods.get("mle")
-    for name, run in result.methods.items():
-        if mle and run is not mle and mle.scores["rmse"] > 0:
-            gain = 1 - run.scores["rmse"] / mle.scores["rmse"]
-            say(f"Gain of {name} over mle, in RMSE: {gain:.1%}")
-
-
-def _print_queue(result: "Replay") -> None:
-    if queue := result.queue:
-        say(f"\n{fill(queue.finding(), 100)}\n")
-        for order in queue.scores:
-            print_table(*queue.table(order))
-            say()
-        say(fill(queue.legend(), 100))
-
-
-def _print_memory_time(result: "Replay") -> None:
-    rows = [(f"kernreg {name}", run.scores, "") for name, run in result.methods.items()]
-    rivals = {"the presets": "_presets", "1.2 x the largest so far": "_rule"}
-    rows += [(name, result.scores, suffix) for name, suffix in rivals.items()]
-    print_table(
-        ["memory-time, all completed jobs", "used / allocated", "failed"],
-        [
-            [name, _share(scores[f"quality{suffix}"]), _share(scores[f"failed{suffix}"])]
-            for name, scores, suffix in rows
-            if f"quality{suffix}" in scores
-        ],
-    )
-    say("\nA request that fails is doubled until it suffices. If retries also reach the preset, as")
-    say(f"under a policy, ours use {_share(result.scores['quality_to_preset'])}.\n")
-
-
-def _print_learning(result: "Replay") -> None:
-    starts = next((run.similar for run in result.methods.values() if run.similar), ())
-    _print_list(
-        "First predictions came from:",
-        [
-            f"{start.group}: {start.similar} ({start.support:,.0f} jobs)"
-            if start.similar
-            else f"{start.group}: no finished jobs"
-            for start in starts
-        ],
-    )
-    for name, run in result.methods.items():
-        _print_list(f"Drift noticed by {name}:", [str(event) for event in run.drift])
-
-
-def _print_list(title: str, lines: list[str]) -> None:
-    if lines:
-        say(f"\n{title}")
-    for line in lines[:_MAX_LINES]:
-        say(f"  {escaped(line)}")
-    if len(lines) > _MAX_LINES:
-        say(f"  and {len(lines) - _MAX_LINES:,} more (--json lists them)")

@@ -4,75 +4,67 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.ticker import FixedLocator, NullLocator
 
 from kernreg.common.display import percent
 from kernreg.common.text import column_key, listed, readable
+from kernreg.jobs.resources import RESOURCES
+from kernreg.report.page import NothingToShow
 from kernreg.report.plots import canvas
-from kernreg.report.results import NothingToShow, Subject
+from kernreg.report.results import Subject
 from kernreg.workload import comparison
 from kernreg.workload.comparison import Comparison
 
 MAX_BARS = 15
 
 
-def plot_comparison(result: Any, column: str | None = None, target: str | None = None) -> Figure:
+def plot_comparison(
+    result: Any, column: str | None = None, target: str | None = None
+) -> "canvas.Figure":
     """Actual over expected by a column, for an analysis, a replay or a JobPredictor's jobs.
 
     By default the column is the first of site, version and the like in which the jobs differ.
     """
     subject = Subject.of(result, "analysis", "replay", "jobs", target=target)
-    found = comparisons_of(subject, None if column is None else [column])
-    if not found:
+    if not (found := comparisons_of(subject, column)):
         raise NothingToShow("these jobs differ in no site or version; name a column to compare by")
     return draw_comparison(subject, found[0])
 
 
-def comparisons_of(subject: Subject, columns: Sequence[str] | None) -> list[Comparison]:
+def comparisons_of(subject: Subject, columns: str | Sequence[str] | None) -> list[Comparison]:
     """A replay's are against its own estimates and requests; the others' against like jobs."""
-    result = subject.result
+    result, target = subject.result, subject.target
     if subject.kind == "analysis":
-        made = {column_key(each.column): each for each in result.comparisons[subject.target]}
-        if missing := [name for name in columns or () if column_key(name) not in made]:
-            raise NothingToShow(
-                f"this analysis did not compare by {listed(missing)}; see `compare`"
-            )
-        return [made[key] for key in map(column_key, made if columns is None else columns)]
-    jobs = subject.jobs
+        made = {column_key(each.column): each for each in result.comparisons[target]}
+        wanted = [columns] if isinstance(columns, str) else columns or list(made)
+        if missing := [name for name in wanted if column_key(name) not in made]:
+            raise NothingToShow(f"the analysis did not compare by {listed(missing)}; see `compare`")
+        return [made[column_key(name)] for name in wanted]
     if subject.kind == "jobs":
-        jobs = jobs[jobs["state"] == "completed"]
-        risk = result.summary()["targets"][subject.target]["risk"]
-        found = [
-            comparison.compare_with_like_jobs(jobs, subject.target, column, risk)
-            for column in comparison.chosen_columns(jobs, columns)
-        ]
-    else:
-        scored = result.predictions[result.predictions["scored"]]
-        jobs = jobs.loc[scored.index]
-        actual, estimate, request = (
-            scored[n].to_numpy() for n in ("actual", "estimate", "request")
-        )
-        if subject.target == "runtime" and "limit" in jobs:  # what overran its limit was not ours
-            actual = np.fmin(actual, jobs["limit"].to_numpy())
-        usual = (*comparison.USUAL_COLUMNS, "event_type", "queue")
-        columns_found = comparison.chosen_columns(jobs, columns, usual)
-        found = [comparison.compare(each, actual, estimate, request) for each in columns_found]
-    return [each for each in found if each is not None]
+        jobs = subject.jobs[subject.jobs["state"] == "completed"]
+        risk = result.summary()["targets"][target]["risk"]
+        chosen = comparison.chosen_columns(jobs, columns)
+        return comparison.with_like_jobs(jobs, RESOURCES[target], chosen, risk)
+    scored = result.predictions[result.predictions["scored"]]
+    jobs = subject.jobs.loc[scored.index]
+    actual, estimate, request = scored[["actual", "estimate", "request"]].to_numpy().T
+    if RESOURCES[target].grows_while_running and "limit" in jobs:
+        actual = np.fmin(actual, jobs["limit"].to_numpy())  # what overran its limit was not ours
+    chosen = comparison.chosen_columns(jobs, columns, ("event_type", "queue"))
+    return list(filter(None, (comparison.compare(c, actual, estimate, request) for c in chosen)))
 
 
-def draw_comparison(subject: Subject, found: Comparison) -> Figure:
+def draw_comparison(subject: Subject, found: Comparison) -> "canvas.Figure":
     """A bar from 1 to each value's ratio, with its share of requests exceeded at the right."""
     shown = sorted(found.values[:MAX_BARS], key=lambda each: -each.ratio)
     axes, ratios = canvas.bar_chart([each.value for each in shown]), [each.ratio for each in shown]
     colours = [canvas.RED if each.stands_out else canvas.PALE for each in shown]
-    axes.barh(range(len(shown)), np.subtract(ratios, 1), 0.68, left=1, color=colours)
+    canvas.bars(axes, np.subtract(ratios, 1), left=1, color=colours)
     axes.axvline(1, color=canvas.GREY, linewidth=0.8)
     reach = max(*ratios, 1 / min(ratios), 1.2) ** 1.1
-    axes.set(xscale="log", xlim=(1 / reach, reach), ylabel=readable(found.column, canvas.MAX_LABEL))
+    axes.set(xscale="log", xlim=(1 / reach, reach), ylabel=readable(found.column, 36))
     ticks = [float(f"{reach**power:.2g}") for power in (-0.85, -0.42, 0, 0.42, 0.85)]
-    axes.xaxis.set(major_locator=FixedLocator(ticks), minor_locator=NullLocator())
-    canvas.plain_numbers(axes.xaxis)
+    axes.set_xticks(ticks, [canvas.plain_number(tick) for tick in ticks])
+    axes.minorticks_off()
     axes.set_xlabel(f"Actual over expected {subject.quantity.name} (median; log scale)")
     for place, each in enumerate(shown):
         colour = canvas.RED if each.stands_out else canvas.GREY

@@ -2,136 +2,85 @@
 
 from collections.abc import Sequence
 from itertools import cycle
+from typing import Any
 
 import numpy as np
-import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
-from kernreg.common.display import Quantity, percent
-from kernreg.jobs.evaluation.queue import ORDERS, PLANNERS, QueueReplay
-from kernreg.jobs.evaluation.replay import Replay
+from kernreg.common.display import percent
+from kernreg.jobs.evaluation.queue import ORDERS, PLANNERS
 from kernreg.jobs.methods.productions.drift import Drift
+from kernreg.report.page import NothingToShow
 from kernreg.report.plots import canvas
-from kernreg.report.results import NothingToShow, Subject
+from kernreg.report.results import Subject
 
 _COLOURS = {"mle": canvas.ORANGE, "linear": canvas.BLUE, "kernel": canvas.GREEN}
-_POINTS = 1500
-_MAX_MARKS, _MAX_NOTES = 30, 4
+_POINTS, _MAX_MARKS = 1500, 30
 
 
-def plot_accumulated_error(result: Replay) -> Figure:
+def plot_accumulated_error(result: Any) -> "canvas.Figure":
     """Each method's RMSE over all jobs so far, in the order of submission, with drift marked."""
     subject = Subject.of(result, "replay")
+    result, quantity = subject.result, subject.quantity
     places = np.unique(np.linspace(0, len(result.order) - 1, _POINTS).astype(int))
-    curves = {name: run.accumulated_error[places] for name, run in result.methods.items()}
-    errors = np.array(list(curves.values()))
+    errors = np.array([run.accumulated_error[places] for run in result.methods.values()])
     known = np.flatnonzero(np.isfinite(errors).any(axis=0))
     if len(known) < 2:
         raise NothingToShow("too few jobs were predicted from jobs that had ended")
     # The first few jobs can be off by any amount, and must not flatten the rest.
-    settled = errors[:, known[len(known) // 50 :]]
-    bottom, top = float(np.nanmin(settled)), float(np.nanmax(settled))
-    margin = max(0.3 * (top - bottom), 0.1 * top) or 1.0
-    axes, quantity = canvas.blank(3.9), subject.quantity
+    bottom, top = np.nanquantile(errors[:, known[len(known) // 50 :]], (0, 1))
+    margin, axes = max(0.3 * (top - bottom), 0.1 * top) or 1.0, canvas.blank(3.9)
     size = canvas.linear_axis(axes.yaxis, "RMSE so far", quantity, top)
-    for (name, curve), style in zip(curves.items(), cycle(("-", "-", "--", "-."))):
-        colour = _COLOURS.get(name, canvas.PURPLE if len(curves) > 1 else canvas.BLUE)
-        label = f"{name}: {quantity.show(curve[-1])}"
+    for name, curve, style in zip(result.methods, errors, cycle(("-", "-", "--", "-."))):
+        colour, label = _COLOURS.get(name, canvas.PURPLE), f"{name}: {quantity.show(curve[-1])}"
         axes.plot(places + 1, curve / size, style, color=colour, linewidth=1.8, label=label)
     mark_drift(axes, [(shift.position + 1, shift) for shift in shifts_of(result)])
-    axes.set_xlim(0, len(result.order))
-    axes.set_ylim(max(bottom - margin, 0) / size, (top + margin) / size)
-    axes.set_xlabel(
-        "Jobs predicted, in " + ("order of submission" if result.timed else "file order")
+    axes.set(
+        xlim=(0, len(result.order)), ylim=(max(bottom - margin, 0) / size, (top + margin) / size)
     )
-    canvas.plain_numbers(axes.xaxis)
-    by = "by method" if len(curves) > 1 else f"{next(iter(curves))} method"
-    return canvas.finish(axes, f"Accumulated error in {quantity.name}, {by}", subject)
+    axes.set_xlabel(f"Jobs predicted, in {'order of submission' if result.timed else 'file order'}")
+    return canvas.finish(axes, f"Accumulated error in {quantity.name}, by method", subject)
 
 
-def shifts_of(result: Replay) -> Sequence[Drift]:
-    """Methods notice the same shifts a few jobs apart, so those of one are enough."""
+def shifts_of(result: Any) -> Sequence[Drift]:
+    """A replay's methods notice the same shifts a few jobs apart, so those of one are enough."""
     return next((run.drift for run in result.methods.values() if run.drift), ())
 
 
-def mark_drift(axes: Axes, shifts: Sequence[tuple[float, Drift]]) -> None:
+def mark_drift(axes: Any, shifts: Sequence[tuple[float, Drift]]) -> None:
     """A dashed line at each place; among many, at those of the largest shifts."""
     largest = sorted(shifts, key=lambda item: -abs(np.log(item[1].after / item[1].before)))
-    label = "drift begins" if len(shifts) <= _MAX_MARKS else f"the {_MAX_MARKS} largest drifts"
     for rank, (place, shift) in enumerate(largest[:_MAX_MARKS]):
-        named = label if rank == 0 else None
-        axes.axvline(place, color=canvas.RED, linestyle="--", linewidth=1, label=named)
-        if len(shifts) <= _MAX_NOTES:
-            axes.annotate(
-                f"drift {shift.after / shift.before - 1:+.0%}",
-                (place, 1),
-                (-4, -2 - 13 * rank),
-                xycoords=("data", "axes fraction"),
-                textcoords="offset points",
-                ha="right",
-                va="top",
-                color=canvas.RED,
-                fontsize=9.5,
-            )
+        change = f"{'up to ' * (len(shifts) > 1)}{shift.after / shift.before - 1:+.0%}"
+        label = None if rank else f"drift begins ({change})"
+        axes.axvline(place, color=canvas.RED, linestyle="--", linewidth=1, label=label)
 
 
-def plot_queue(result: Replay) -> Figure:
+def plot_queue(result: Any) -> "canvas.Figure":
     """The mean wait under each kind of limit, in the replay's queue or in one simulated now."""
     subject = Subject.of(result, "replay")
-    return draw_queue(subject, result.queue or result.simulate_queue())
-
-
-def draw_queue(subject: Subject, queue: QueueReplay) -> Figure:
-    """Two bars for each kind of limit: one for each order of backfilling."""
-    axes, quantity = canvas.bar_chart(list(PLANNERS.values())), Quantity.of("runtime")
-    axes.figure.set_figheight(3.8)  # type: ignore[union-attr]
-    size = canvas.linear_axis(
-        axes.xaxis, "Mean wait", quantity, queue.scores["in_order"]["users"]["wait"]
-    )
-    for order, offset, colour in zip(
-        ORDERS, (-0.19, 0.19), (canvas.BLUE, canvas.PALE), strict=True
-    ):
+    queue, quantity = subject.result.queue or subject.result.simulate_queue(), subject.quantity
+    axes, usual = canvas.bar_chart(list(PLANNERS.values()), 0.46), queue.scores["in_order"]["users"]
+    size = canvas.linear_axis(axes.xaxis, "Mean wait", quantity, usual["wait"])
+    for order, side, colour in zip(ORDERS, (-1, 1), (canvas.BLUE, canvas.PALE), strict=True):
         waits = np.array([queue.scores[order][name]["wait"] for name in PLANNERS])
-        label = f"backfilling {order.replace('_', ' ')}"
-        bars = axes.barh(
-            np.arange(len(waits)) + offset, waits / size, 0.38, color=colour, label=label
-        )
-        axes.bar_label(
-            bars, list(map(quantity.show, waits)), padding=4, fontsize=9, color=canvas.INK
-        )
-    axes.margins(x=0.12)
-    return canvas.finish(
-        axes, f"Waiting in a simulated queue of {queue.processors:,} processors", subject
-    )
+        label, texts = f"backfilling {order.replace('_', ' ')}", list(map(quantity.show, waits))
+        canvas.bars(axes, waits / size, texts, side, color=colour, label=label)
+    title = f"Waiting in a simulated queue of {queue.processors:,} processors"
+    return canvas.finish(axes, title, subject)
 
 
-def plot_risk_curve(result: Replay) -> Figure:
+def plot_risk_curve(result: Any) -> "canvas.Figure":
     """The share of jobs killed against what is reserved. It replays the log at each risk."""
-    return draw_risk_curve(Subject.of(result, "replay"), risk_curve(result))
-
-
-def risk_curve(result: Replay) -> pd.DataFrame:
-    """The replay's scores at each risk."""
-    if not result.scores["jobs"]:
-        raise NothingToShow("no job of this replay was scored")
-    return result.risk_curve()
-
-
-def draw_risk_curve(subject: Subject, curve: pd.DataFrame) -> Figure:
-    """The curve, and a mark for each rival."""
-    axes, result = canvas.blank(4.2), subject.result
-    quantity, scores = subject.quantity, result.scores
-    size = canvas.linear_axis(axes.yaxis, "Reserved for each job", quantity, scores["reserved"])
+    subject = Subject.of(result, "replay")
+    axes, curve, scores = canvas.blank(4.2), subject.risk_curve, subject.result.scores
+    about = axes.yaxis, "Reserved for each job", subject.quantity
     # A very low risk can reserve so much that the rest of the curve would look flat.
-    if logarithmic := curve["reserved"].max() > 4 * curve["reserved"].min() > 0:
-        size = 1.0
-        axes.set_yscale("log")
-    killed, reserved = 100 * curve["killed"], curve["reserved"] / size
-    label = "kernreg at each risk"
-    axes.plot(killed, reserved, "o-", color=canvas.BLUE, markersize=4.5, label=label)
+    logarithmic = curve["reserved"].max() > 4 * curve["reserved"].min() > 0
+    size = 1.0 if logarithmic else canvas.linear_axis(*about, scores["reserved"])
+    points = np.column_stack([100 * curve["killed"], curve["reserved"] / size])
+    axes.plot(*points.T, "o-", color=canvas.BLUE, markersize=4.5, label="kernreg at each risk")
     rivals = {
-        "": (f"this replay (risk {percent(result.risk)})", "*", canvas.RED, 13),
+        "": (f"this replay (risk {percent(subject.result.risk)})", "*", canvas.RED, 13),
         "_users": ("users' own requests", "s", canvas.ORANGE, 8),
         "_percentile_rule": ("95th percentile × 1.5", "D", canvas.GREY, 7),
     }
@@ -139,26 +88,15 @@ def draw_risk_curve(subject: Subject, curve: pd.DataFrame) -> Figure:
         if f"killed{suffix}" in scores:
             point = 100 * scores[f"killed{suffix}"], scores[f"reserved{suffix}"] / size
             axes.plot(*point, marker, color=colour, ms=width, label=label)
-    axes.margins(y=0.14)
-    most = max(axes.dataLim.x1, 1.0)
-    axes.set_xlim(-0.03 * most, 1.07 * most)
+    axes.margins(0.07, 0.14)
     if logarithmic:
-        canvas.log_axis(axes.yaxis, "Reserved for each job", quantity, *axes.get_ylim())
-    _name_risks(axes, curve["risk"].to_numpy(), killed.to_numpy(), reserved.to_numpy())
-    axes.set_xlabel("Jobs killed by too small a request (%)")
-    canvas.plain_numbers(axes.xaxis)
-    title = f"Jobs killed against {quantity.name} reserved, by risk"
-    return canvas.finish(axes, title, subject)
-
-
-def _name_risks(axes: Axes, risks: np.ndarray, x: np.ndarray, y: np.ndarray) -> None:
-    """From the boldest down, leaving out those that would overlap the last."""
+        canvas.log_axis(*about, axes.dataLim.y0 / 1.3, axes.dataLim.y1 * 1.3)
     axes.autoscale_view()
     last = np.full(2, np.inf)
-    for risk, point in zip(risks[::-1], zip(x[::-1], y[::-1], strict=True), strict=True):
+    for risk, point in zip(curve["risk"][::-1], points[::-1], strict=True):
         place = (axes.transScale + axes.transLimits).transform(point)
-        if (np.abs(place - last) > 0.055).any():
+        if (np.abs(place - last) > 0.055).any():  # or the labels would overlap
+            axes.annotate(percent(risk), point, (5, 6), textcoords="offset points", c=canvas.BLUE)
             last = place
-            axes.annotate(
-                percent(risk), point, (5, 6), textcoords="offset points", c=canvas.BLUE, fontsize=9
-            )
+    title = f"Jobs killed against {subject.quantity.name} reserved, by risk"
+    return canvas.finish(axes, title, subject, xlabel="Jobs killed by too small a request (%)")

@@ -3,19 +3,21 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from kernreg.common.errors import InputError
 from kernreg.common.units import GIB, HOUR, ceil_div
+from kernreg.estimators.encoding import read_target
 from kernreg.jobs.methods.productions.drift import Drift
+from kernreg.jobs.resources import RESOURCES
 from kernreg.report.estimates import learnt_targets
+from kernreg.report.page import NothingToShow
 from kernreg.report.plots import canvas
 from kernreg.report.plots.replays import mark_drift, shifts_of
-from kernreg.report.results import NothingToShow, Subject
+from kernreg.report.results import Subject
 from kernreg.workload import distribution
 from kernreg.workload.distribution import GaussianFit, Histogram
 
@@ -23,83 +25,57 @@ MAX_USERS = 10
 _MAX_QUANTILES = 20_000
 
 
-def plot_distribution(result: Any, target: str | None = None, group: str | None = None) -> Figure:
+def plot_distribution(
+    result: Any, target: str | None = None, group: str | None = None
+) -> "canvas.Figure":
     """A histogram with its maximum-likelihood Gaussian.
 
     For an analysis it is that of one `target` and `group`: by default the first and the largest.
     A replay, a JobPredictor, a KernelRegressor and an MLEEstimator show what they learnt from.
     """
     subject = Subject.of(result, "analysis", "replay", "jobs", "kernel", "mle", target=target)
-    if subject.kind == "analysis":
-        members, study = subject.study(group)
-        return draw_distribution(
-            subject, study.histogram, study.gaussian, members.label if result.by else ""
-        )
-    if group is not None:
-        raise InputError("only an analysis has groups to choose from")
-    if target is not None and not subject.target:
-        raise InputError("a regressor has one target, so there is none to choose")
-    return draw_distribution(subject, *learnt_spread(subject))
-
-
-def spread_of(values: np.ndarray) -> tuple[Histogram, GaussianFit]:
-    """The histogram and the Gaussian of values of any sign."""
-    if len(values) == 0:
-        raise NothingToShow("there are no values to draw")
-    fit = distribution.gaussian_fit(values)
-    # The histogram is made for positive values, and a table's target need not be.
-    shift = 0.0 if values.min() > 0 else (np.ptp(values) or 1.0) - values.min()
-    histogram = distribution.histogram(values + shift, replace(fit, mean=fit.mean + shift))
-    return replace(histogram, edges=[edge - shift for edge in histogram.edges]), fit
-
-
-def learnt_spread(subject: Subject) -> tuple[Histogram, GaussianFit]:
-    """An MLEEstimator keeps no rows, so evenly spaced quantiles stand in for them."""
-    model = subject.result
-    if subject.kind != "mle":
-        return spread_of(
-            subject.jobs["actual"].to_numpy() if subject.target else learnt_targets(model)
-        )
-    count = min(model.n_, _MAX_QUANTILES)
-    values = model.predict_quantile(None, np.arange(1, count + 1) / (count + 1))[0]
-    histogram, fit = spread_of(values)
-    rows = model.n_ / count
-    scaled = replace(
-        histogram,
-        counts=[round(rows * each) for each in histogram.counts],
-        gaussian=[rows * each for each in histogram.gaussian],
-        below=round(rows * histogram.below),
-        above=round(rows * histogram.above),
-    )
-    return scaled, replace(fit, mean=model.mean_, std=model.std_)
-
-
-def draw_distribution(
-    subject: Subject, histogram: Histogram, fit: GaussianFit, group: str = ""
-) -> Figure:
-    """The histogram under its Gaussian; `group` goes into the title."""
-    axes, quantity = canvas.blank(3.4), subject.quantity
-    edges = np.array(histogram.edges)
+    (histogram, fit), quantity = spread_of(subject, group), subject.quantity
+    axes, edges = canvas.blank(3.4), np.array(histogram.edges)
     if histogram.logarithmic:
-        axes.set_xscale("log")
         canvas.log_axis(axes.xaxis, quantity.title, quantity, edges[0], edges[-1])
-        centres = np.sqrt(edges[:-1] * edges[1:])
     else:
         edges /= canvas.linear_axis(axes.xaxis, quantity.title, quantity, fit.mean)
-        centres = (edges[:-1] + edges[1:]) / 2
     outside = histogram.below + histogram.above
     label = f"jobs ({outside:,} more lie beyond the axis)" if outside else "jobs"
     axes.stairs(histogram.counts, edges, fill=True, color=canvas.PALE, label=label)
     if fit.std > 0:
         label = f"Gaussian fit: mean {quantity.show(fit.mean)}, σ {quantity.show(fit.std)}"
+        centres = (edges[:-1] + edges[1:]) / 2
         axes.plot(centres, histogram.gaussian, color=canvas.RED, linewidth=1.8, label=label)
-    axes.set(xlim=(edges[0], edges[-1]), ylabel="Jobs in each bin")
-    canvas.whole_ticks(axes.yaxis, 6)
-    canvas.plain_numbers(axes.yaxis)
-    return canvas.finish(axes, f"{quantity.title}: {group}" if group else quantity.title, subject)
+    axes.locator_params("y", nbins=6, steps=[1, 2, 5, 10], integer=True)
+    title = quantity.title + subject.group_title(group)
+    return canvas.finish(axes, title, subject, xlim=edges[[0, -1]], ylabel="Jobs in each bin")
 
 
-def plot_by_run(result: Any, target: str | None = None, group: str | None = None) -> Figure:
+def spread_of(subject: Subject, group: str | None = None) -> tuple[Histogram, GaussianFit]:
+    """Of a group of an analysis, of the `y` given, or of what was learnt."""
+    model = subject.result
+    if subject.kind == "analysis" or group is not None:
+        study = subject.study(group)[1]
+        return study.histogram, study.gaussian
+    if subject.y is not None:
+        values = read_target(subject.y)
+    elif subject.kind == "mle":  # it keeps no rows, so evenly spaced quantiles stand in for them
+        count = min(model.n_, _MAX_QUANTILES)
+        values = model.predict_quantile(None, np.arange(1, count + 1) / (count + 1))[0]
+        fit = replace(distribution.gaussian_fit(values), mean=model.mean_, std=model.std_)
+        return distribution.histogram(values, fit, model.n_ / count), fit
+    else:
+        values = subject.jobs["actual"].to_numpy() if subject.target else learnt_targets(model)
+    if len(values) == 0:
+        raise NothingToShow("there are no values to draw")
+    fit = distribution.gaussian_fit(values)
+    return distribution.histogram(values, fit), fit
+
+
+def plot_by_run(
+    result: Any, target: str | None = None, group: str | None = None
+) -> "canvas.Figure":
     """The median and spread by run number, with drift marked.
 
     `group` is one of an analysis, or a job type of a replay; by default the largest.
@@ -108,11 +84,10 @@ def plot_by_run(result: Any, target: str | None = None, group: str | None = None
     quantity, title = subject.quantity, f"{subject.quantity.title} by run"
     shifts: Sequence[Drift]
     if subject.kind == "analysis":
-        members, study = subject.study(group)
-        points, shifts = study.by_run, study.drift
-        title += f": {members.label}" if result.by else ""
+        study = subject.study(group)[1]
+        points, shifts, title = study.by_run, study.drift, title + subject.group_title(group)
     else:
-        jobs, shifts, types = subject.jobs, shifts_of(result), job_types(subject.jobs)
+        jobs, shifts, types = subject.jobs, shifts_of(subject.result), job_types(subject.jobs)
         if group is not None and group not in types:
             raise InputError(f"this replay has no job type {group!r}, only {types}")
         if len(types) > 1:  # the median of a mixture tells of neither
@@ -133,8 +108,7 @@ def plot_by_run(result: Any, target: str | None = None, group: str | None = None
     mark_drift(axes, [(bisect_left(last_runs, s.run), s) for s in shifts if s.run is not None])
     ticks = places[:: ceil_div(len(points), 8)]
     axes.set_xticks(ticks, [str(points[place].first_run) for place in ticks])
-    axes.set_xlabel("Run number (runs side by side, in order)")
-    return canvas.finish(axes, title, subject)
+    return canvas.finish(axes, title, subject, xlabel="Run number (runs side by side, in order)")
 
 
 def job_types(jobs: pd.DataFrame) -> list[str]:
@@ -142,59 +116,36 @@ def job_types(jobs: pd.DataFrame) -> list[str]:
     return list(jobs["job_type"].value_counts().index) if "job_type" in jobs else []
 
 
-class OverRequests(NamedTuple):
-    """By user, most unused first: jobs, requested, unused, and the median job's share used."""
-
-    users: pd.DataFrame
-    by: str  # "user", or "job name" where the log is one person's
-    unit: str
-
-
-def plot_over_requests(result: Any, target: str | None = None) -> Figure:
+def plot_over_requests(result: Any, target: str | None = None) -> "canvas.Figure":
     """The users who ask for most that they do not use, in a replay or a JobPredictor's history."""
     subject = Subject.of(result, "replay", "jobs", target=target)
-    return draw_over_requests(subject, over_requests(subject))
+    (users, unit), name = over_requests(subject), subject.quantity.name
+    users = users[users["unused"] > 0].head(MAX_USERS)
+    words = f"Who over-requests {name} most", f"Requested {name}, over all jobs ({unit})"
+    return canvas.waste_chart(subject, users["requested"], users["unused"], *words)
 
 
-def over_requests(subject: Subject) -> OverRequests:
-    """What each user requested and left unused."""
+def over_requests(subject: Subject) -> tuple[pd.DataFrame, str]:
+    """Most unused first: `jobs`, `requested`, `unused` and the median `share` used; and the unit.
+
+    The index is of users, or of job names where the log is one person's, and is named so.
+    """
     jobs, target = subject.jobs, subject.target
     columns = [column for column in ("user", "name") if column in jobs]
-    if not columns or "limit" not in jobs or not (jobs["limit"] > 0).any():
-        raise NothingToShow(f"these jobs do not say who asked for how much {target}")
+    if not columns or "limit" not in jobs or not (jobs["limit"] > jobs["actual"]).any():
+        raise NothingToShow(f"these jobs do not say who asked for more {target} than they used")
     if subject.copies_requests():
         raise NothingToShow(f"the log's {target} is a copy of the request, not a measurement")
     jobs = jobs[jobs["limit"] > 0]
-    if target == "runtime":
+    if RESOURCES[target].grows_while_running:
         unit, factor = "core-hours", (jobs["cpus"].fillna(1) if "cpus" in jobs else 1) / HOUR
-    elif "runtime" in jobs and jobs["runtime"].notna().any():
+    elif "runtime" in jobs and (jobs["runtime"] > 0).any():
         unit, factor = "GiB-hours", jobs["runtime"].fillna(0) / HOUR / GIB
     else:
         unit, factor = "GiB", 1 / GIB
-    amounts = pd.DataFrame(
-        {
-            "requested": jobs["limit"] * factor,
-            "unused": (jobs["limit"] - jobs["actual"]).clip(lower=0) * factor,
-            "share": jobs["actual"] / jobs["limit"],
-        }
-    )
     by = next((column for column in columns if jobs[column].nunique() > 1), columns[0])
-    users = amounts.groupby(jobs[by].fillna("(unknown)")).agg(
-        jobs=("share", "size"),
-        requested=("requested", "sum"),
-        unused=("unused", "sum"),
-        share=("share", "median"),
-    )
-    if not users["unused"].sum() > 0:
-        raise NothingToShow("no job asked for more than it used")
-    users = users.sort_values("unused", ascending=False, kind="stable")
-    return OverRequests(users, "user" if by == "user" else "job name", unit)
-
-
-def draw_over_requests(subject: Subject, found: OverRequests) -> Figure:
-    """A bar for each of the users with most unused."""
-    users = found.users[found.users["unused"] > 0].head(MAX_USERS)
-    axes = canvas.waste_chart(users.index.tolist(), users["requested"], users["unused"])
-    axes.set_xlabel(f"Requested {subject.quantity.name}, over all jobs ({found.unit})")
-    axes.set_ylabel(found.by.capitalize())
-    return canvas.finish(axes, f"Who over-requests {subject.quantity.name} most", subject)
+    key = jobs[by].fillna("(unknown)").rename("user" if by == "user" else "job name")
+    share, requested = jobs["actual"] / jobs["limit"], jobs["limit"] * factor
+    sums = {"jobs": 1, "requested": requested, "unused": requested * (1 - share).clip(lower=0)}
+    users = pd.DataFrame(sums).groupby(key).sum().assign(share=share.groupby(key).median())
+    return users.sort_values("unused", ascending=False, kind="stable"), unit

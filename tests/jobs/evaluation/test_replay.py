@@ -122,7 +122,7 @@ def test_what_cannot_be_replayed_is_explained():
 def test_the_command_prints_scores_and_writes_predictions(run_cli, tmp_path):
     busy_log(300).to_csv(tmp_path / "log.csv", index=False)
     outcome = run_cli("replay", tmp_path / "log.csv", "--predictions", tmp_path / "out.csv")
-    for words in ("users' own requests", "last two", "95th percentile", "Core-hours saved"):
+    for words in ("users' own requests", "last two", "95th percentile", "fewer core-hours"):
         assert words in outcome.stdout
     written, expected = pd.read_csv(tmp_path / "out.csv"), replay(busy_log(300))
     assert [*written.columns] == ["job_id", "estimate", "request"]
@@ -137,7 +137,7 @@ def test_the_command_compares_methods_on_a_production(run_cli, tmp_path):
     jobs.to_parquet(tmp_path / "jobs.parquet")
     command = ["replay", tmp_path / "jobs.parquet", "--method", "mle", "--method", "linear"]
     text = run_cli(*command, "--every", 100).stdout
-    for words in ("synthetic jobs in file order", "over mle", "job_type=", "Drift noticed"):
+    for words in ("Synthetic", "in file order", "that of mle", "job_type=", "Drift in"):
         assert words in text
     hidden, shown = (
         json.loads(run_cli(*command, "--json", *flag).stdout)["methods"]
