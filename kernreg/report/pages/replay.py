@@ -38,8 +38,8 @@ def describe(page: Page, subject: Subject) -> None:
     _conclude(page, subject)
     jobs.cautions(page, subject)
     _waiting(page, subject)
-    _scores(page, subject)
     _memory_time(page, result)
+    _scores(page, subject)
     with page.section("Who is killed"):
         jobs.kills(page, {f"{name} method": run.scores for name, run in result.methods.items()})
     _over_time(page, subject)
