@@ -1,5 +1,6 @@
 """Opening a saved model of any kind."""
 
+import os
 from typing import Any
 
 import numpy as np
@@ -35,3 +36,35 @@ def _restore(kind: str, state: State) -> Any:
     from kernreg.jobs.predictor import JobPredictor  # which a regressor need not wait for
 
     return JobPredictor.from_state(state)
+
+
+class ModelWatcher:
+    """The job model in a file that others replace. Threads may share it; at worst, two load."""
+
+    def __init__(self, path: PathLike) -> None:
+        self._path = path
+        self._read: tuple[tuple[int, ...], Any] = ((), None)
+
+    def current(self) -> Any:
+        """The same `JobPredictor` until the file changes. A damaged file is read only once."""
+        version, (known, found) = self._version(), self._read
+        if version != known:
+            try:
+                found = load(self._path)
+                if found.kind != "jobs":
+                    found = f"{self._path} is not a job model: fit one without --target"
+            except InputError as error:
+                found = str(error)
+            self._read = version, found
+        if isinstance(found, str):
+            raise InputError(found)
+        return found
+
+    def save(self, model: Any) -> None:
+        """Replace the file by this model, which stays the current one."""
+        model.save(self._path)
+        self._read = self._version(), model
+
+    def _version(self) -> tuple[int, ...]:
+        status = os.stat(self._path)
+        return status.st_ino, status.st_mtime_ns, status.st_size

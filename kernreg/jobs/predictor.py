@@ -152,7 +152,7 @@ class JobPredictor(Storable):
             for batch in jobs if isinstance(jobs, Iterator) else [jobs]:
                 known, arrays = self._admitted(known, batch)
                 known, observed = known.learn(arrays, until, horizon)
-                total = total.plus(observed)
+                total += observed
                 if not len(known.store.records):
                     known = replace(known, roles=None, capped=False)
             self._fitted, self.last_observed_ = known, total

@@ -21,7 +21,11 @@ def migrated(kind: str, state: State, version: int) -> State:
     # Format 2 took in the states of format 1 as they were, so the steps from 2 serve both.
     for old in range(max(version, 2), FORMAT_VERSION):
         engine = _ENGINES.get(state["method"], ()) if kind == "jobs" else ()
-        for subject in ("regressors", *(["predictor"] if kind == "jobs" else []), *engine):
+        for subject in (
+            "regressors",
+            *(["predictor", "records"] if kind == "jobs" else []),
+            *engine,
+        ):
             # Imported on demand, so that an old model loads no more libraries than a new one.
             module = import_module(f"{__name__}.{subject}")
             if step := getattr(module, f"from_{old}", None):

@@ -4,6 +4,7 @@ import logging
 import os
 import time
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from kernreg.common.units import DAY, MINUTE
 from kernreg.common.validation import is_number
 from kernreg.jobs.predictor import JobPredictor
 from kernreg.jobs.requests.policy import Policy
-from kernreg.loading import load
+from kernreg.loading import ModelWatcher
 from kernreg.service.bodies import as_table, read_records
 from kernreg.service.journal import Journal
 
@@ -44,8 +45,8 @@ class LiveModel:
     ) -> None:
         self._path, self._policy, self._on_jobs = path, policy, on_jobs
         self._unsaved = False
-        self._version = self._version_on_disk()
-        self.predictor = self._load()  # before a wrong path can leave a journal
+        self._file = ModelWatcher(path)
+        self.predictor = self._file.current()  # before a wrong path can leave a journal
         check_destination(path)
         real = path.resolve()
         self._journal = Journal(real.with_name(f".{real.name[:55]}.journal"))
@@ -58,7 +59,7 @@ class LiveModel:
         self._unsaved = True
         number = self._journal.append(body, _noted(self.predictor, _LAST_POST))
         _note(self.predictor, _LAST_POST, number)
-        return {**self.predictor.last_observed_._asdict(), "warnings": [*map(escaped, warnings)]}
+        return asdict(self.predictor.last_observed_) | {"warnings": [*map(escaped, warnings)]}
 
     def accounting_start(self) -> int:
         """From when on, in seconds since 1970, Slurm's accounting may hold news for the model."""
@@ -87,12 +88,14 @@ class LiveModel:
 
     def refresh(self) -> bool:
         """If the file has been replaced, go on with that model and the posts that it lacks."""
-        version = self._version_on_disk()
-        if version in (self._version, None):
-            self._unsaved |= version is None
+        try:
+            predictor = self._file.current()
+        except FileNotFoundError:
+            self._unsaved = True
             return False
-        self._adopt(self._load())
-        self._version = version
+        if predictor is self.predictor:
+            return False
+        self._adopt(predictor)
         _log.info("%s was replaced, and is now in use", self._path)
         return True
 
@@ -103,8 +106,7 @@ class LiveModel:
         try:
             with locked(self._path, wait=False):
                 self.refresh()  # raises rather than write over a file that cannot be read
-                self.predictor.save(self._path)
-                self._version = self._version_on_disk()
+                self._file.save(self.predictor)
         except TimeoutError:
             return False
         _sync_folder(self._path.resolve().parent)  # the new name must outlast a power cut
@@ -116,16 +118,10 @@ class LiveModel:
         """Release the journal, without saving."""
         self._journal.close()
 
-    def _load(self) -> JobPredictor:
-        predictor = load(self._path)
-        if not isinstance(predictor, JobPredictor):
-            raise InputError(f"{self._path} is not a job model: fit one without --target")
+    def _adopt(self, predictor: JobPredictor) -> None:
         predictor.n_jobs = 1  # the other cores are for answering, and for the scheduler
         if self._policy is not None:
             predictor.policy = self._policy
-        return predictor
-
-    def _adopt(self, predictor: JobPredictor) -> None:
         for number, body in self._journal.after(_noted(predictor, _LAST_POST)):
             try:
                 with collected_warnings():
@@ -143,13 +139,6 @@ class LiveModel:
         predictor.observe(records[0] if len(records) == 1 else as_table(records))
         if lowered := [record for record in records if record.get("asked_memory")]:
             self._on_jobs(as_table(lowered))
-
-    def _version_on_disk(self) -> tuple[int, ...] | None:
-        try:
-            status = self._path.stat()
-        except FileNotFoundError:
-            return None
-        return status.st_ino, status.st_mtime_ns, status.st_size
 
 
 def _noted(predictor: JobPredictor, key: str) -> Any:

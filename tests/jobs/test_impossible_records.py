@@ -54,8 +54,8 @@ def test_a_wrong_record_does_no_harm_and_is_replaced(fault, method, alone):
     for name in ("runtime_request", "memory_request"):
         assert found[name] == pytest.approx(expected[name], rel=0.1)
 
-    assert predictor.observe(right).last_observed_ == (0, 1, 0, 0)
-    assert predictor.observe(log).last_observed_ == (0, 0, 181, 0)
+    assert predictor.observe(right).last_observed_.replaced == 1
+    assert predictor.observe(log).last_observed_.known == 181
     assert predictor.summary()["jobs"] == predictor.summary()["kept"] == 182
     assert predictor.records()[["runtime", "memory"]].count().tolist() == [182, 181]
 

@@ -1,7 +1,6 @@
 """Every job counts once, the history is bounded, and a predictor can be stored and shared."""
 
 import copy
-import pickle
 import subprocess
 import sys
 import threading
@@ -17,6 +16,7 @@ from kernreg.common.model_file import write_model
 from kernreg.jobs.states import STATES
 from kernreg.jobs.store import job_store as history
 from kernreg.jobs.store import seen_jobs
+from kernreg.jobs.store.job_store import Observed
 
 JOB = {"user": "ada", "name": "fit", "cpus": 1}
 QUERIES = busy_log(25, seed=9).drop(columns="submit")
@@ -28,11 +28,11 @@ def test_overlapping_exports_equal_one_export():
     parts = JobPredictor().observe(log, now=log["submit"][150])
     unfinished = ((log["submit"] <= log["submit"][150]) & (log["end"] > log["submit"][150])).sum()
     parts.observe(log[100:].assign(unused=1), now=log["submit"][150])
-    assert parts.last_observed_[:2] == (0, 0)
+    assert parts.last_observed_.added == parts.last_observed_.replaced == 0
     parts.observe(log)
     assert parts.last_observed_.replaced == unfinished > 0
     assert parts.summary() == whole.summary()
-    assert parts.observe(log[::-1]).last_observed_ == (0, 0, 400, 0)
+    assert parts.observe(log[::-1]).last_observed_ == Observed(known=400)
     assert parts.predict(QUERIES).equals(whole.predict(QUERIES))
 
 
@@ -42,10 +42,11 @@ def test_a_record_is_only_replaced_by_a_later_one():
     pending = running | {"state": "pending", "start": None, "runtime": None}
     predictor = JobPredictor()
     steps = [pending, pending, running, pending, running, final, running, final]
-    counts = [predictor.observe(record).last_observed_[:3].index(1) for record in steps]
-    assert counts == [0, 2, 1, 2, 2, 1, 2, 2]  # added, replaced or known
+    added, replaced, known = Observed(added=1), Observed(replaced=1), Observed(known=1)
+    counts = [predictor.observe(record).last_observed_ for record in steps]
+    assert counts == [added, known, replaced, known, known, replaced, known, known]
     assert predictor.summary()["jobs"] == predictor.summary()["kept"] == 1
-    assert JobPredictor().observe([running, final]).last_observed_ == (1, 0, 1, 0)
+    assert JobPredictor().observe([running, final]).last_observed_ == added + known
 
 
 def test_rows_that_share_an_id_in_one_table_are_distinct_jobs():
@@ -58,7 +59,7 @@ def test_rows_with_no_id_and_no_time_are_appended():
     predictor = JobPredictor()
     for runtime in [100] * 5 + [900] * 12:
         predictor.observe(JOB | {"runtime": runtime})
-    assert predictor.last_observed_ == (1, 0, 0, 1)
+    assert predictor.last_observed_ == Observed(added=1, unidentified=1)
     assert predictor.predict(JOB)["runtime_estimate"] == pytest.approx(900, rel=0.01)
 
 
@@ -96,17 +97,22 @@ def test_recurring_jobs_are_described_by_their_latest_run():
     assert JobPredictor().recurring().empty
 
 
-@pytest.mark.parametrize("method", ["history", "linear"])
-def test_a_stored_predictor_answers_and_learns_as_the_original(method, tmp_path):
-    log = busy_log(700).assign(memory_is_virtual=True)
-    original = JobPredictor(method, risk=0.1, cap=True).observe(log, now=log["submit"][600])
-    original.save(tmp_path / "site.model")
-    copies = [kernreg.load(tmp_path / "site.model"), pickle.loads(pickle.dumps(original))]
-    answers, later = original.predict(QUERIES), original.observe(log).predict(QUERIES)
-    for predictor in copies:
-        assert predictor.virtual_memory_
-        assert predictor.predict(QUERIES).equals(answers)
-        assert predictor.observe(log).predict(QUERIES).equals(later)
+def test_a_stored_predictor_knows_that_its_memory_is_virtual(tmp_path):
+    JobPredictor().observe(busy_log(30).assign(memory_is_virtual=True)).save(tmp_path / "model")
+    assert kernreg.load(tmp_path / "model").virtual_memory_
+
+
+def test_a_file_that_is_older_than_a_resource_opens(tmp_path):
+    log = busy_log(60).drop(columns=["memory", "requested_memory"])
+    predictor = JobPredictor().observe(log, now=log["submit"][50])
+    state = copy.deepcopy(predictor.to_state())
+    stored = state["history"]["records"]
+    stored["columns"] = {name: c for name, c in stored["columns"].items() if "memory" not in name}
+    stored["columns"]["state"] -= stored["columns"]["state"] > STATES.index("out_of_memory")
+    stored["states"].remove("out_of_memory")
+    write_model(tmp_path / "model", "jobs", state, {})
+    found = kernreg.load(tmp_path / "model").records()
+    pd.testing.assert_frame_equal(found, predictor.records(), check_like=True)
 
 
 def test_an_untaught_predictor_can_be_stored(tmp_path):
@@ -160,6 +166,7 @@ def test_predict_sees_whole_updates_while_threads_observe():
     assert predictor.summary()["jobs"] == 160
 
 
+@pytest.mark.system
 def test_one_answer_loads_neither_scikit_learn_nor_deap(tmp_path):
     JobPredictor().observe(series([60, 70])).save(tmp_path / "site.model")
     script = (

@@ -30,7 +30,7 @@ def test_jobs_that_follow_each_other_give_what_their_table_gives(method, monkeyp
     assert alone.summary() == whole.summary()
     assert alone.predict(QUERIES).equals(whole.predict(QUERIES))
     assert alone.records().equals(whole.records())
-    assert alone.observe(log).last_observed_ == (0, 0, 180, 0)
+    assert alone.observe(log).last_observed_.known == 180
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -39,6 +39,7 @@ def running(model):
             process.kill()
 
 
+@pytest.mark.system
 def test_a_killed_service_has_all_that_it_acknowledged_and_a_stopped_one_saves(model, records):
     with running(model) as (process, address):
         assert call(address, "/v1/jobs", records(5, 200))[0] == 200

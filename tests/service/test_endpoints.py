@@ -72,7 +72,8 @@ def test_posted_jobs_are_learnt_once(serve, records):
     address, longer = serve(), records(30, 200, name="scan", runtime=5000.0, end=None)
     assert call(address, "/v1/jobs", longer[1:])[1]["added"] == 29
     assert call(address, "/v1/jobs", longer[0])[1]["added"] == 1
-    assert call(address, "/v1/jobs", longer)[1]["known"] == 30
+    counts = call(address, "/v1/jobs", longer)[1]
+    assert (counts["known"], counts["too_old"], counts["warnings"]) == (30, 0, [])
     answer = call(address, "/v1/request", JOB | {"name": "scan"})[1]
     assert answer["runtime_estimate"] == pytest.approx(5000, rel=0.1)
     assert metric(address, "kernreg_jobs_learnt_total") == 30

@@ -63,17 +63,23 @@ def assert_usable(found):
 def test_a_sound_zip_with_wrong_content_is_refused_or_works():
     warnings.simplefilter("ignore")
     for path in SAVED:
-        members, case = members_of(path), case_of(path)
+        members, case, refused, used = members_of(path), case_of(path), 0, 0
         for place, wrong in random.Random(0).sample(list(faults_of(members)), 40):
             write_zip("model", with_fault(members, place, wrong))
             try:
-                with suppress(InputError):
+                try:
                     model = kernreg.load("model")
+                except InputError:
+                    refused += 1
+                    continue
+                with suppress(InputError):  # such as a renamed column, which the queries lack
                     assert_usable(answers(model, case))
                     assert_usable(answers(teach(model, case), case))
+                    used += 1
             except Exception:
                 print(path.name, place, wrong, file=sys.stderr)
                 raise
+        assert refused > 0 and used > 0, path
 
 
 def with_document(**changes):

@@ -1,6 +1,7 @@
 """`kernreg update`."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -64,7 +65,7 @@ def _observe(model: Any, batches: Iterator[Any]) -> tuple[dict[str, Any], str]:
     seen = model.observe(map(_with_results, batches)).last_observed_
     if seen.unidentified:
         warn(f"{seen.unidentified:,} jobs have no id or time, so a repeat would count them again")
-    return seen.to_dict(), (
+    return asdict(seen), (
         f"Added {seen.added:,} new jobs; {seen.replaced:,} unfinished ones got a newer record; "
         f"{seen.known:,} were known already."
         + (f" {seen.too_old:,} were too old." if seen.too_old else "")

@@ -1,7 +1,7 @@
 """A bounded store of job records in which every job counts once. Nothing is changed in place."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ import pandas as pd
 from kernreg.common.errors import Count, warn
 from kernreg.common.model_file import State
 from kernreg.jobs.arrays import JobArrays
-from kernreg.jobs.schema import TARGETS
+from kernreg.jobs.resources import RESOURCES
 from kernreg.jobs.states import COMPLETED, RUNNING
 from kernreg.jobs.store.keys import distinct_keys, has_id, identities
 from kernreg.jobs.store.plausibility import plausible
@@ -26,35 +26,25 @@ _OWN_BEFORE_KINDS = 32  # so many of a user's latest jobs come before the latest
 _UNTIMED_PACE, _UNTIMED_INSTANT = 600.0, 0.002
 
 
-class _Counts(NamedTuple):
-    added: int = 0
-    replaced: int = 0  # a later record took the place of an unfinished or impossible one
-    known: int = 0
-    unidentified: int = 0  # among those added: with no id and no time, so never recognised again
-
-
-class Observed(_Counts):
-    """What became of the rows of one table. It unpacks into four counts.
+@dataclass(frozen=True)
+class Observed:
+    """What became of the rows of one table.
 
     Attributes:
-        too_old: Rows left out as they ended before the oldest job that is remembered, and so may
-            have been counted before.
+        replaced: A later record took the place of an unfinished or impossible one.
+        unidentified: Among those added: with no id and no time, so never recognised again.
+        too_old: Left out as they ended before the oldest job that is remembered, and so may have
+            been counted before.
     """
 
+    added: int = 0
+    replaced: int = 0
+    known: int = 0
+    unidentified: int = 0
     too_old: int = 0
 
-    @classmethod
-    def of(cls, *counts: int, too_old: int) -> Self:
-        observed = cls(*map(int, counts))
-        observed.too_old = int(too_old)
-        return observed
-
-    def plus(self, other: Self) -> Self:
-        sums = (a + b for a, b in zip(self, other, strict=True))
-        return self.of(*sums, too_old=self.too_old + other.too_old)
-
-    def to_dict(self) -> dict[str, Any]:
-        return self._asdict() | {"too_old": self.too_old}
+    def __add__(self, other: Self) -> Self:
+        return type(self)(**{name: n + getattr(other, name) for name, n in vars(self).items()})
 
 
 class _Batch(NamedTuple):
@@ -116,8 +106,8 @@ class JobStore:
         rows = np.flatnonzero(due & ~known & ~too_old)
         replaced = earlier[rows][earlier[rows] >= 0]
         n_added = len(rows) - len(replaced)
-        counts = n_added, len(replaced), (due & known).sum(), batch.anonymous.sum()
-        observed = Observed.of(*counts, too_old=too_old.sum())
+        counts = n_added, len(replaced), (due & known).sum(), batch.anonymous.sum(), too_old.sum()
+        observed = Observed(*map(int, counts))
         store._warn(jobs, observed)
         store = replace(store, clock=batch.clock, timed=batch.timed, jobs=self.jobs + n_added)
         if len(rows) == 0:
@@ -126,7 +116,9 @@ class JobStore:
         new["serial"][:] += old.shared("next serial", lambda: old["serial"].max(initial=-1) + 1)
         next_serial = new["serial"][-1] + 1
         again = np.flatnonzero(earlier >= 0)
-        for name in ("serial", *(f"{target}_request" for target in TARGETS)) if len(again) else ():
+        for name in (
+            ("serial", *(f"{target}_request" for target in RESOURCES)) if len(again) else ()
+        ):
             new[name][again] = old[name][earlier[again]]
         seen = store.seen
         if append:

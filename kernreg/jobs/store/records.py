@@ -13,14 +13,15 @@ from kernreg.common.model_file import State
 from kernreg.compute.requests.codes import NO_LABEL
 from kernreg.compute.threads import run_chunks
 from kernreg.jobs.arrays import JobArrays
-from kernreg.jobs.schema import ASKED, LABEL_COLUMNS, LIMITS, SCHEMA, TARGETS, TIME_COLUMNS
+from kernreg.jobs.resources import LIMITED, RESOURCES
+from kernreg.jobs.schema import LABEL_COLUMNS, SCHEMA, TIME_COLUMNS
 from kernreg.jobs.states import COMPLETED, PENDING, RUNNING, STATES, TIMEOUT
 from kernreg.jobs.store.evidence import evidence
 from kernreg.jobs.store.timeline import end_times
 from kernreg.jobs.table import as_job_table
 
 LABELS = ("user", "group", "name", "queue", "job_type", "production", "version")
-SIZES = ("cpus", "nodes", "tasks", "requested_time", "requested_memory", "events")
+SIZES = ("cpus", "nodes", "tasks", *(resource.limit for resource in LIMITED), "events")
 MAX_APPENDED = 1000
 
 # All records have these. Any other column is a label (int32) or a number (float64).
@@ -30,12 +31,12 @@ _COLUMNS = {
     "state": np.int8,
     **dict.fromkeys(LABELS, np.int32),
     # A job that has not started or ended has an infinite time there.
-    **dict.fromkeys(("submit", "start", "end", *SIZES, *TARGETS), np.float64),
+    **dict.fromkeys(("submit", "start", "end", *SIZES, *RESOURCES), np.float64),
     # What we asked for it at submission, which calibration checks when it ends.
-    **{f"{target}_request": np.float64 for target in TARGETS},
+    **{f"{target}_request": np.float64 for target in RESOURCES},
 }
-_OURS = {*_COLUMNS, "runtime_limit", "memory_limit", "flawed"}
-_NOT_KEPT = {*ASKED.values(), "fullest_node_memory", "memory_is_virtual", "cluster"}
+_OURS = {*_COLUMNS, *(f"{resource.name}_limit" for resource in LIMITED), "flawed"}
+_NOT_KEPT = {*(r.asked for r in LIMITED), "fullest_node_memory", "memory_is_virtual", "cluster"}
 _OPTIONAL = [
     name
     for name, column in SCHEMA.items()
@@ -103,18 +104,18 @@ class Records:
             raise InputError(f"a column cannot be called {taken.pop()!r}; rename it")
         names = [n for n in _OPTIONAL if n in jobs.numbers or n in jobs.labels] + further
         columns, vocabulary = {}, self.vocabulary
-        for name in (*LABELS, *SIZES, *TARGETS, *names):
+        for name in (*LABELS, *SIZES, *RESOURCES, *names):
             if self.is_label(name) or (name in jobs.labels and name not in self.columns):
                 columns[name], vocabulary = _coded(jobs, name, vocabulary, self.vocabulary)
             elif name in jobs.labels:
                 raise InputError(f"column {name!r} held numbers so far, and now holds text")
             else:
                 columns[name] = jobs.number(name)
-        for target, name in LIMITS.items():
-            if ASKED[target] in jobs.numbers:
-                asked, enforced = jobs.numbers[ASKED[target]], columns[name]
-                columns[f"{target}_limit"] = np.where(asked > 0, enforced, np.nan)
-                columns[name] = np.where(asked > 0, asked, enforced)
+        for resource in LIMITED:
+            if resource.asked in jobs.numbers:
+                asked, enforced = jobs.numbers[resource.asked], columns[resource.limit]
+                columns[f"{resource.name}_limit"] = np.where(asked > 0, enforced, np.nan)
+                columns[resource.limit] = np.where(asked > 0, asked, enforced)
         if "fullest_node_memory" in jobs.numbers:
             # Every node is given what the fullest one needs.
             on_each = jobs.numbers["fullest_node_memory"] * columns["nodes"]
@@ -124,7 +125,7 @@ class Records:
         if "runtime" not in jobs.numbers and ((state == COMPLETED).any() or not len(self)):
             # From an export without run times, we would learn the timeouts' limits alone.
             state[state == TIMEOUT] = STATES.index("failed")
-        columns |= {f"{target}_request": np.full(len(jobs), np.nan) for target in TARGETS}
+        columns |= {f"{target}_request": np.full(len(jobs), np.nan) for target in RESOURCES}
         columns |= {"key": np.zeros(len(jobs), np.uint64), "serial": np.arange(len(jobs))}
         return type(self)(columns, vocabulary)
 
@@ -228,7 +229,7 @@ class Records:
         later = np.isfinite(self["end"]) & (self["end"] > now + _INSTANT)
         started = self["start"] <= now
         waiting = np.where(started, RUNNING, PENDING).astype(np.int8)
-        results = [name for name in (*TARGETS, "cpu_time") if name in self.columns]
+        results = [name for name in (*RESOURCES, "cpu_time") if name in self.columns]
         columns = {
             **self.columns,
             "state": np.where(later, waiting, self["state"]),
@@ -264,7 +265,7 @@ class Records:
 
     def limits(self, target: str) -> np.ndarray:
         """Each job's own request for the target, or NaN."""
-        return self[LIMITS.get(target, "")]
+        return self[RESOURCES[target].limit]
 
     def enforced_limits(self, target: str) -> np.ndarray:
         """The limit under which each job ran, or NaN."""
@@ -292,20 +293,26 @@ class Records:
             columns[name] = np.where(self[name] < np.inf, self[name], np.nan)
         if names is None:
             columns["state"] = np.array(STATES)[self["state"]]
-            for target, name in LIMITS.items():
-                if f"{target}_limit" in self.columns:
-                    columns[ASKED[target]], columns[name] = self[name], self.enforced_limits(target)
+            for resource in (r for r in LIMITED if f"{r.name}_limit" in self.columns):
+                columns[resource.asked] = self[resource.limit]
+                columns[resource.limit] = self.enforced_limits(resource.name)
         return as_job_table(columns)
 
     def to_state(self) -> State:
-        state = {"columns": dict(self.columns), "labels": self.texts[1:]}
+        state = {"columns": dict(self.columns), "labels": self.texts[1:], "states": list(STATES)}
         return state | {"replaced": np.array(self.replaced, np.int64)}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
         """Kernels index by these codes and rely on the order of these times, so check them."""
         vocabulary = {text: code for code, text in enumerate([None, *map(str, state["labels"])])}
-        columns = {name: state["columns"][name] for name in _COLUMNS} | state["columns"]
+        # A file may be older than a resource, whose columns and kill it then lacks.
+        blank = np.full(len(state["columns"]["key"]), np.nan)
+        columns = {name: blank.copy() for name in _COLUMNS} | state["columns"]
+        codes = np.array([*map(STATES.index, state["states"])], np.int8)
+        if not np.isin(columns["state"], range(len(codes))).all():
+            raise ValueError("the history holds an unknown state")
+        columns["state"] = codes[columns["state"]]
         records = cls(columns, vocabulary, tuple(map(int, state["replaced"])))
         n, n_sorted = len(records), len(records) - records.appended
         for name, column in columns.items():
@@ -326,8 +333,6 @@ class Records:
             raise ValueError("the history's last records are out of order")
         if len(vocabulary) != len(state["labels"]) + 1:
             raise ValueError("the history names labels that are not stored")
-        if not ((columns["state"] >= 0) & (columns["state"] < len(STATES))).all():
-            raise ValueError("the history holds an unknown state")
         return records
 
 
