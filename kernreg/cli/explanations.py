@@ -6,8 +6,9 @@ from typing import Any
 from kernreg.cli.output import figure, note, say
 from kernreg.common.text import listed, quoted
 from kernreg.common.units import readable_duration, readable_size
+from kernreg.jobs.resources import RESOURCES
 
-_READABLE = {"runtime": readable_duration, "memory": readable_size}
+_READABLE = {"s": readable_duration, "B": readable_size}
 _SAID = ("estimate", "request", "margin", "risk", "support", "basis", "rules")
 _MAX_ITEMS = 5
 
@@ -29,7 +30,7 @@ def _lines(job_id: str, explanation: dict[str, Any]) -> Iterator[str]:
         if explanation[key]:
             yield f"  {key}: {listed(explanation[key])}"
     for target, found in explanation["targets"].items():
-        readable = _READABLE.get(target, figure)
+        readable = _READABLE.get(RESOURCES[target].unit, figure)
         if found["request"] is None or found["margin"] is None:
             yield f"  {target}: no request of ours"
         else:

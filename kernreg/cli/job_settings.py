@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from kernreg.common.errors import InputError, warn
 from kernreg.common.text import column_key
 from kernreg.common.units import MIB, parse_duration, parse_size
+from kernreg.jobs.resources import LIMITED
 from kernreg.jobs.schema import COLUMNS, OUTCOME_COLUMNS, SCHEMA, our_name
 
 Values = dict[str, str | float | None]
 
-_MEMORY = ("requested_memory", "asked_memory", "memory_per_cpu", "memory_per_gpu")
+_SHARES = ("memory_per_cpu", "memory_per_gpu")
+_SIZES = (*_SHARES, *(c for r in LIMITED if r.unit == "B" for c in (r.limit, r.asked)))
 _MIN_LIKELY_TIME = 300  # to sbatch, a bare number is minutes
 _USUAL = {
     "time": "requested_time",
@@ -40,7 +42,7 @@ def parse_settings(settings: Sequence[str], further: Sequence[str]) -> Values:
         name, equals, text = setting.partition("=")
         if not equals:
             raise InputError(f"--set takes COLUMN=VALUE, such as user=ada, not {setting!r}")
-        column = column_named(name, "--set", (*further, *_MEMORY[2:]))
+        column = column_named(name, "--set", (*further, *_SHARES))
         if column in values:
             raise InputError(f"--set names {column} twice")
         values[column] = _value(column, text) if text.strip() else None
@@ -64,7 +66,7 @@ def parse_memory(text: str, flag: str) -> float:
 
 
 def _value(column: str, text: str) -> str | float:
-    if column in _MEMORY:
+    if column in _SIZES:
         return parse_memory(text, f"--set {column}")
     if column in SCHEMA and SCHEMA[column].unit == "s":
         return parse_time(text, f"--set {column}")

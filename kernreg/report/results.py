@@ -14,11 +14,12 @@ from kernreg.common.text import in_words
 from kernreg.estimators.registry import REGRESSORS
 from kernreg.jobs.evaluation.replay import Replay
 from kernreg.jobs.resources import RESOURCES
+from kernreg.jobs.schema import quantity_of
 from kernreg.jobs.states import FINAL_STATES
 from kernreg.jobs.table import has_values, is_synthetic
 from kernreg.report.estimates import Pairs, pairs_of
 from kernreg.report.page import NothingToShow
-from kernreg.workload.analysis import GroupAnalysis, TargetAnalysis, quantity_of
+from kernreg.workload.analysis import GroupAnalysis, TargetAnalysis
 from kernreg.workload.usage import copies_requests
 
 _KINDS = {

@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from kernreg.common import progress
-from kernreg.common.display import Quantity
-from kernreg.common.errors import InputError, warn
-from kernreg.common.text import category_text, column_key
+from kernreg.common.errors import InputError
+from kernreg.common.text import category_text
 from kernreg.common.validation import check_share, check_whole
 from kernreg.estimators.streaming.running_fit import DEFAULT_THRESHOLD
 from kernreg.jobs.methods.choice import is_lhcb
@@ -22,7 +21,7 @@ from kernreg.jobs.methods.productions.columns import (
 )
 from kernreg.jobs.methods.productions.drift import Drift
 from kernreg.jobs.methods.productions.findings import find_shifts
-from kernreg.jobs.resources import MEMORY, RESOURCES, RUNTIME, Resource
+from kernreg.jobs.resources import RESOURCES, RUNTIME, Resource
 from kernreg.jobs.table import (
     as_job_table,
     default_features,
@@ -31,6 +30,7 @@ from kernreg.jobs.table import (
     memory_is_virtual,
 )
 from kernreg.workload import comparison, distribution, feature_study
+from kernreg.workload.selection import end_dates, key_column
 
 # CPU time is analysed, though never requested. A rate comes first: it says most about the work.
 _CPU_TIME = Resource("cpu_time", "CPU time", "s", RUNTIME.default_risk, grows_while_running=True)
@@ -101,13 +101,6 @@ class Analysis:
     def to_dict(self) -> dict[str, Any]:
         """Nested dicts, lists, numbers and text."""
         return asdict(self)
-
-
-def quantity_of(column: str, virtual: bool = False) -> Quantity:
-    """How to name and write a column. One that jobs do not measure has no known unit."""
-    if (measure := _MEASURES.get(column)) is None:
-        return Quantity(column, None)
-    return Quantity("virtual " * (virtual and measure is MEMORY) + measure.title, measure.unit)
 
 
 def analyze(
@@ -185,26 +178,12 @@ def _targets(jobs: pd.DataFrame, wanted: str | Sequence[str] | None) -> list[str
 
 
 def _group_columns(jobs: pd.DataFrame, by: str | Sequence[str] | None) -> pd.DataFrame:
-    columns = {column_key(name): (str(name), jobs[name]) for name in jobs.columns}
-    years = pd.Series(np.nan, index=jobs.index)
-    for name in ("submit", "start", "end"):
-        if name in jobs:
-            years = years.fillna(jobs[name].dt.year)
-    if years.notna().any():
-        columns.setdefault("year", ("year", years))
     if by is None:
-        typed = is_lhcb(jobs) or has_values(jobs, "job_type")
-        usual = [columns[key] for key in ("jobtype", "year") if typed and key in columns]
-        return pd.DataFrame({n: c for n, c in usual if c.notna().any()}, index=jobs.index)
-    keys = pd.DataFrame(index=jobs.index)
-    for wanted in [by] if isinstance(by, str) else by:
-        if column_key(wanted) not in columns:
-            known = ", ".join(name for name, column in columns.values() if column.notna().any())
-            raise InputError(f"cannot group by {wanted!r}; these jobs have {known}")
-        name, keys[name] = columns[column_key(wanted)]
-        if keys[name].isna().all():
-            warn(f"no job that succeeded has a value in column {name!r}")
-    return keys
+        typed = has_values(jobs, "job_type")
+        dated = (typed or is_lhcb(jobs)) and end_dates(jobs).notna().any()
+        by = [name for name, known in (("job_type", typed), ("year", dated)) if known]
+    columns = [key_column(jobs, name, "group by") for name in ([by] if isinstance(by, str) else by)]
+    return pd.DataFrame({column.name: column for column in columns}, index=jobs.index)
 
 
 def _groups(keys: pd.DataFrame) -> list[tuple[dict[str, str | None], np.ndarray]]:

@@ -155,18 +155,11 @@ def by_run(values: np.ndarray, jobs: pd.DataFrame) -> list[RunPoint]:
     table = table.dropna(subset="run")
     runs, rank = np.unique(table["run"], return_inverse=True)
     points = table.groupby(rank // ceil_div(len(runs), _RUN_POINTS))
-    value = points["value"]
-    columns = (
-        points["run"].min().astype(int),
-        points["run"].max().astype(int),
-        points["trigger"].last().astype(object).where(lambda found: found.notna(), None),
-        value.size(),
-        value.mean(),
-        value.median(),
-        value.quantile(0.05),
-        value.quantile(0.95),
-    )
-    return [RunPoint(*point) for point in zip(*(c.tolist() for c in columns), strict=True)]
+    found = points["run"].agg(["min", "max"]).astype(int)
+    found["trigger"] = points["trigger"].last().astype(object).where(pd.notna, None)
+    found = found.join(points["value"].agg(["size", "mean", "median"]))
+    found = found.join(points["value"].quantile([0.05, 0.95]).unstack())
+    return [RunPoint(*point) for point in found.itertuples(index=False)]
 
 
 def _spans_decades(values: np.ndarray) -> bool:

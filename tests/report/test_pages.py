@@ -10,8 +10,8 @@ from report_reading import HOSTILE, ReadPage, batch_log, page_of, runs
 import kernreg
 from kernreg.common.display import compared, percent
 from kernreg.jobs.methods.choice import METHODS
+from kernreg.jobs.schema import quantity_of
 from kernreg.report import write_report
-from kernreg.workload.analysis import quantity_of
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 

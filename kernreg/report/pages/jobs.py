@@ -6,11 +6,11 @@ from typing import Any
 from kernreg.common.display import number, percent
 from kernreg.common.text import counted
 from kernreg.jobs.requests.kills import MIN_USER_JOBS
+from kernreg.jobs.schema import quantity_of
 from kernreg.report.page import Page
 from kernreg.report.pages import sections
 from kernreg.report.plots import models
 from kernreg.report.results import Subject
-from kernreg.workload.analysis import quantity_of
 
 _KILLS = {
     "killed": "Of all jobs",
