@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kernreg.common import progress
-from kernreg.search.local import descend
 from kernreg.search.objective import Objective, Optimum, evaluate
 
 _ELITE = 2
@@ -24,15 +23,13 @@ def minimise(
     population: int = 24,
     generations: int = 30,
     patience: int = 5,
-    polish: int = 20,
     refine: Callable[[np.ndarray], Optimum] | None = None,
     n_refined: int = 1,
 ) -> Optimum:
-    """Search the box for the least score, then take up to `polish` local steps from the winner.
+    """Search the box for the least score.
 
     The first generation holds `starts` and random individuals. The search stops after `patience`
-    generations without progress.
-    A local search of the caller's, `refine`, replaces the polish for the `n_refined` best.
+    generations without progress. A local search, `refine`, then starts from the `n_refined` best.
     """
     from deap.base import Toolbox  # loaded late: predicting does not need it
 
@@ -75,13 +72,9 @@ def minimise(
         earlier = history[-1 - patience] if len(history) > patience else np.inf
         if earlier - history[-1] <= _PLATEAU * abs(history[-1]):
             break
-    if refine:
-        ranked = dict.fromkeys(map(tuple, operators.selBest(living, len(living))))
-        refined = [refine(np.array(genes)) for genes in list(ranked)[:n_refined]]
-        best = min(refined, key=lambda optimum: optimum.score)
-        return best._replace(history=[*history, best.score])
-    winner = np.array(elite[0])
-    if not polish:
-        return Optimum(winner, history[-1], history)
-    polished = descend(objective, winner, low, high, steps=polish, gain=2e-4)
-    return Optimum(polished.genes, polished.score, [*history, polished.score])
+    if not refine:
+        return Optimum(np.array(elite[0]), history[-1], history)
+    ranked = dict.fromkeys(map(tuple, operators.selBest(living, len(living))))
+    refined = [refine(np.array(genes)) for genes in list(ranked)[:n_refined]]
+    best = min(refined, key=lambda optimum: optimum.score)
+    return best._replace(history=[*history, best.score])

@@ -1,7 +1,7 @@
 """DEAP's operators, drawing from a private generator instead of the host's `random`."""
 
 import random
-from types import FunctionType, ModuleType, SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from deap import algorithms, base
@@ -34,16 +34,10 @@ _USED = {
 
 
 def private_operators(generator: random.Random) -> SimpleNamespace:
-    operators: dict[str, FunctionType] = {}
+    operators = SimpleNamespace()
     for module, names in _USED.items():
-        operators |= _rebind(module, names, generator)
-    return SimpleNamespace(**operators)
-
-
-def _rebind(
-    module: ModuleType, names: tuple[str, ...], generator: random.Random
-) -> dict[str, FunctionType]:
-    scope: dict[str, Any] = vars(module) | {"random": generator}
-    for name in names:
-        scope[name] = FunctionType(scope[name].__code__, scope, name, scope[name].__defaults__)
-    return {name: scope[name] for name in names}
+        scope: dict[str, Any] = vars(module) | {"random": generator}
+        for name in names:
+            scope[name] = FunctionType(scope[name].__code__, scope, name, scope[name].__defaults__)
+            setattr(operators, name, scope[name])
+    return operators

@@ -11,7 +11,7 @@ The state, a "watch", is a vector of WATCH_SIZE numbers that starts as zeros.
 
 import numpy as np
 
-from kernreg.compute.jit import compiled
+from kernreg.compute.jit import inner
 
 CLIP = 2.5
 FAST_SLACK, FAST_LIMIT = 1.0, 250.0
@@ -27,7 +27,7 @@ WATCH_SIZE = 22
 _ABSOLUTE_TO_SIGMA = np.sqrt(np.pi / 2)
 
 
-@compiled
+@inner
 def watch_error(
     watch: np.ndarray, value: float, estimate: float, level: float, position: int
 ) -> int:
@@ -61,7 +61,7 @@ def watch_error(
     return -1
 
 
-@compiled
+@inner
 def close_alarm(watch: np.ndarray, chart: int) -> tuple[float, float, float, float]:
     """Start afresh. Returns where the shift began, its rows, and the level before and since."""
     onset, rows = watch[_ONSET + chart], watch[_ROWS + chart]

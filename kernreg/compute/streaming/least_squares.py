@@ -7,7 +7,7 @@ deviation; the two differ by one factor, the root of the total weight.
 
 import numpy as np
 
-from kernreg.compute.jit import compiled
+from kernreg.compute.jit import compiled, inlined, inner
 from kernreg.compute.streaming.moments import COMOMENT, MEAN, ORIGIN, filled_comoment
 
 SLOPE, FULL_THETA, THETA = range(3)
@@ -64,16 +64,9 @@ def fit_model(moments: np.ndarray, threshold: float, model: np.ndarray, work: np
         model[SLOPE, i] = model[THETA, i] * work[_VECTORS, _SCALE, i]
 
 
-@compiled(inline=True)
-def _solve(work: np.ndarray, p: int) -> None:
-    """Leave θ of the waiting features, and 0 for the others, in the last reduced column."""
-    if not _solve_distinct(work, p):
-        _solve_any(work, p)
-
-
-@compiled
+@inner
 def _solve_distinct(work: np.ndarray, p: int) -> bool:
-    """LDL', which is four times as fast as `_solve_any`. False if features nearly coincide."""
+    """LDL', which is four times as fast as `_eliminate`. False if features nearly coincide."""
     for i in range(p):
         for j in range(p + 1):
             work[_REDUCED, i, j] = work[_EQUATIONS, i, j]
@@ -96,8 +89,11 @@ def _solve_distinct(work: np.ndarray, p: int) -> bool:
     return True
 
 
-@compiled
-def _solve_any(work: np.ndarray, p: int) -> None:
+@compiled(inline=True)
+def _solve(work: np.ndarray, p: int) -> None:
+    """Leave θ of the waiting features, and 0 for the others, in the last reduced column."""
+    if _solve_distinct(work, p):
+        return
     for i in range(p):
         left_out = work[_VECTORS, _ROLE, i] == _LEFT_OUT
         for j in range(p + 1):
@@ -106,7 +102,7 @@ def _solve_any(work: np.ndarray, p: int) -> None:
         _shorten(work, p)
 
 
-@compiled
+@inner
 def _eliminate(work: np.ndarray, p: int) -> bool:
     """Gauss-Jordan with diagonal pivoting. False if collinear features are left waiting.
 
@@ -154,7 +150,7 @@ def _shorten(work: np.ndarray, p: int) -> None:
                     work[_REDUCED, i, p] -= work[_REDUCED, i, a] * share
 
 
-@compiled(inline=True)
+@inlined
 def predict_row(moments: np.ndarray, model: np.ndarray, X: np.ndarray, row: int) -> float:
     """mean(y) + sum of slope * (x - mean(x)); a missing feature counts as its mean."""
     p = model.shape[1]

@@ -15,7 +15,7 @@ all others: file sizes near 5e9 then keep their last digits. The updates are tho
 
 import numpy as np
 
-from kernreg.compute.jit import compiled
+from kernreg.compute.jit import compiled, inlined, inner
 from kernreg.compute.prefetch import prefetch
 
 WEIGHT, MEAN, COMOMENT, ORIGIN = range(4)
@@ -31,7 +31,7 @@ def empty_moments(n_features: int) -> np.ndarray:
     return moments
 
 
-@compiled
+@inner
 def fade(moments: np.ndarray, factor: float) -> None:
     """Multiply the weight of every row seen by `factor`."""
     q = moments.shape[1]
@@ -41,7 +41,7 @@ def fade(moments: np.ndarray, factor: float) -> None:
             moments[COMOMENT, i, j] *= factor
 
 
-@compiled(inline=True)
+@inlined
 def add_values(moments: np.ndarray, values: np.ndarray, work: np.ndarray) -> None:
     """Add one row of q values, in which NaN is missing. `work` holds q numbers; it may be them."""
     q = moments.shape[1]
@@ -55,7 +55,7 @@ def add_values(moments: np.ndarray, values: np.ndarray, work: np.ndarray) -> Non
                 _join(moments, i, j, 1.0, work[i], work[j], 0.0)
 
 
-@compiled(inline=True)
+@inlined
 def _join(
     moments: np.ndarray,
     i: int,
@@ -93,7 +93,7 @@ def merge(moments: np.ndarray, other: np.ndarray) -> None:
                 _join(moments, i, j, other[WEIGHT, i, j], mean_i, mean_j, other[COMOMENT, i, j])
 
 
-@compiled(inline=True)
+@inlined
 def filled_comoment(moments: np.ndarray, i: int, j: int) -> float:
     """The co-moment of two columns when each missing value is its column's mean."""
     off_i = moments[MEAN, i, j] - moments[MEAN, i, i]
@@ -116,7 +116,7 @@ def tile_buffers(q: int, decay: float) -> tuple[np.ndarray, np.ndarray]:
     return room[skip : skip + lines * length].reshape((lines, length)), weights
 
 
-@compiled
+@inner
 def load_tile(
     tile: np.ndarray, moments: np.ndarray, X: np.ndarray, y: np.ndarray, start: int, rows: int
 ) -> None:
@@ -199,7 +199,7 @@ def add_rows(moments: np.ndarray, X: np.ndarray, y: np.ndarray, decay: float) ->
             add_rows_singly(moments, X, y, start, rows, decay)
 
 
-@compiled
+@inner
 def keep_slopes(moments: np.ndarray, factor: float) -> None:
     """Forget the level, and keep how the columns vary together, at `factor` times its weight.
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kernreg.compute.jit import compiled
+from kernreg.compute.jit import compiled, inner
 from kernreg.compute.streaming.cusum import (
     FAST_LIMIT,
     SLOPE_MEMORY,
@@ -79,7 +79,7 @@ def run_blocks(
     return shifts[:n_shifts]
 
 
-@compiled
+@inner
 def _predict_tile(
     moments: np.ndarray, model: np.ndarray, tile: np.ndarray, out: np.ndarray, start: int, rows: int
 ) -> bool:

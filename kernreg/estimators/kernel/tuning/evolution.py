@@ -1,6 +1,7 @@
 """The first stage of a search: DEAP's populations, whose best individuals gradients refine."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from kernreg.common import progress
 from kernreg.compute.kernel.kernels import HYPERBOLA, PRUNABLE, UNIFORM
 from kernreg.estimators.kernel.tuning.stage import SMALL_TABLE, Stage
 from kernreg.search.genetic import minimise
+from kernreg.search.local import polish
 from kernreg.search.objective import Optimum, evaluate
 
 _DESCENTS = 24
@@ -47,7 +49,6 @@ def evolve(stage: Stage, hints: Sequence[np.ndarray], rng: np.random.Generator) 
     """The best of one or more populations, each of which starts with the genes in `hints`."""
     genome, kernel, options = stage.genome, stage.task.kernel, _effort(stage)._asdict()
     restarts, rough = options.pop("restarts"), stage.is_rough
-    options |= {"polish": 6} if rough else {"refine": stage.refine}
     runs: list[Optimum] = []
     if restarts > 1 and rough and kernel != UNIFORM:
         runs.append(_descend_from_many(stage, rng))
@@ -69,6 +70,7 @@ def evolve(stage: Stage, hints: Sequence[np.ndarray], rng: np.random.Generator) 
             bounds = top - 8, top
             starts = rng.uniform(*bounds, starts.shape)
         first = [*hints, *starts][: len(starts) + 1] if restart == 0 else starts
+        options["refine"] = partial(polish, stage.objective, *bounds) if rough else stage.refine
         with progress.portion("Searching", restart / restarts, (restart + 1) / restarts):
             seed = int(rng.integers(2**63))
             runs.append(minimise(stage.objective, *bounds, starts=first, seed=seed, **options))

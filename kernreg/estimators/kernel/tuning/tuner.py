@@ -23,7 +23,7 @@ from kernreg.estimators.kernel.screening import Screen, neighbours_resemble
 from kernreg.estimators.kernel.tuning.evolution import evolve
 from kernreg.estimators.kernel.tuning.genes import Genome, spreads_of
 from kernreg.estimators.kernel.tuning.stage import SMALL_TABLE, Stage
-from kernreg.search.local import descend
+from kernreg.search.local import polish
 from kernreg.search.objective import Optimum
 
 LARGE_TABLE = 8192  # distinct rows, beyond which a wide kernel has a price
@@ -224,7 +224,7 @@ class Tuner:
             theta = self._theta[self._theta > 0]
             ladder = np.array([genome.genes_of(theta * f) for f in 0.7 ** np.arange(-1, 6)])
             start, bounds = ladder[objective(ladder).argmin()], (genome.low, genome.high)
-            self._accept(stage, descend(objective, start, *bounds, steps=2, gain=1e-3, jumps=False))
+            self._accept(stage, polish(objective, *bounds, start, strides=(1 / 25, 1 / 80)))
         largest = self._theta.max()
         weights = self._theta / largest if given is None else given
         index = stage.gradient_pass.index if self._size > _MAX_SEARCHED_ROWS else None

@@ -94,7 +94,6 @@ def search_genes(
             seed=seed,
             population=_POPULATION,
             generations=_GENERATIONS,
-            polish=0,
         )
     return Found(best.genes, best.history)
 
