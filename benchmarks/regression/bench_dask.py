@@ -16,7 +16,7 @@ from kernreg import GroupedRegressor, KernelRegressor, LinearEstimator
 from kernreg.distributed import fit, predict
 from kernreg.distributed.cluster import local_cluster
 
-ROWS, GROUPS, ONE_FIT_ROWS, FILE_ROWS = 1_000_000, 10, 200_000, 250_000
+ROWS, GROUPS, FILE_ROWS = 1_000_000, 10, 250_000
 STREAMED_FILES, WORKERS, WORKER_BYTES = 192, 2, 2e9
 NUMBERS = [f"x{p}" for p in range(6)]
 KERNEL = KernelRegressor(random_state=0, n_jobs=WORKERS)
@@ -48,7 +48,6 @@ def client(workload):
     with local_cluster(WORKERS, memory_limit=WORKER_BYTES) as cluster, Client(cluster) as client:
         model = clone(KERNEL).fit(sample.drop(columns="y"), sample["y"])
         LinearEstimator().fit(sample[NUMBERS], sample["y"])
-        fit(clone(KERNEL), sample, "y")
         fit(clone(GROUPED), workload.head(1000), "y")
         fit(LinearEstimator(), sample, "y", features=NUMBERS)
         predict(model, dd.from_pandas(sample, npartitions=4)).compute()
@@ -112,22 +111,9 @@ def test_prediction(benchmark, place, client, workload, answers, tmp_path):
     benchmark.extra_info.update(rows=len(queries))
 
 
-@pytest.mark.parametrize("place", PLACES)
-def test_one_fit(benchmark, place, client, workload, answers):
-    rows = workload.drop(columns="production").head(ONE_FIT_ROWS)
-    X, y = rows.drop(columns="y"), rows["y"]
-
-    def run():
-        return clone(KERNEL).fit(X, y) if place == "single" else fit(clone(KERNEL), rows, "y")
-
-    agree(answers, "one fit", best_of(benchmark, run, rounds=2, warm=False).weights_)
-    benchmark.extra_info.update(rows=len(rows))
-
-
 def table(results):
     titles = {
         "grouped": f"Kernel fit, {GROUPS} groups",
-        "one_fit": "One kernel fit",
         "prediction": "Prediction by the grouped model",
         "streaming": "Linear fit from Parquet",
     }

@@ -1,7 +1,5 @@
 """The learning loop with the linear model, beside NumPy and river."""
 
-import pickle
-
 import numpy as np
 import pytest
 
@@ -64,9 +62,6 @@ def test_prequential(benchmark, workload, drift):
     estimator = kernreg.LinearEstimator()
     result = best_of(benchmark, lambda: kernreg.prequential(estimator, X, y, K, drift=drift), 9)
     record(benchmark, result.predictions, y)
-    benchmark.extra_info["bytes"] = [
-        len(pickle.dumps(kernreg.LinearEstimator().fit(X[:n], y[:n]))) for n in (1000, ROWS)
-    ]
 
 
 def test_numpy(benchmark, workload):
@@ -107,13 +102,10 @@ def table(results):
         for name, label in names.items()
         if name in results
     ]
-    small, large = results.info(ours)["bytes"]
     return (
         f"Predict {K} rows, learn from them, repeat: {ROWS:,} rows of synthetic reconstruction "
         f"jobs, {len(FEATURES)} features, one thread. kernreg also drops small θ and refits in "
         f"every block; the peers do not. river is timed on the first {RIVER_ROWS:,} rows, already "
         f"as dicts, and scaled up. RMSE covers rows {RIVER_ROWS // 2:,} to {RIVER_ROWS:,}.\n\n"
         + markdown_table(("Loop", "Time", "Rows a second", "Time over ours", "RMSE (HS06 s)"), rows)
-        + f"\n\nA pickled `LinearEstimator` takes {small:,} bytes after 1,000 rows and {large:,} "
-        f"after {ROWS:,}."
     )

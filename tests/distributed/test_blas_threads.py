@@ -1,10 +1,13 @@
 import numpy as np
 import pandas as pd
+import pytest
 from sklearn.base import clone
 from threadpoolctl import threadpool_limits
 
 from kernreg import KernelRegressor
 from kernreg.distributed import fit
+
+pytestmark = pytest.mark.system
 
 
 def test_a_fit_does_not_depend_on_the_threads_of_blas(client):

@@ -19,6 +19,8 @@ import kernreg
 from kernreg.formats import pieces, reading
 from kernreg.formats.writing import write_table
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture
 def both(client, run_cli, tmp_path, monkeypatch):

@@ -26,6 +26,8 @@ from kernreg.distributed.cluster import local_cluster
 from kernreg.distributed.tasks import task
 from kernreg.estimators import grouped
 
+pytestmark = pytest.mark.system
+
 TABLE, LATER = runs(), runs(400, seed=1)
 QUERIES = LATER.head(40)
 CASES = {

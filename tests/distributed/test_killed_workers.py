@@ -11,6 +11,8 @@ from sklearn.base import clone
 from kernreg import GroupedRegressor, KernelRegressor, LinearEstimator
 from kernreg.distributed import fit
 
+pytestmark = pytest.mark.system
+
 TABLE = runs(700)
 
 

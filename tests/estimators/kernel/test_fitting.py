@@ -18,6 +18,7 @@ def rmse(model, X, y):
     return np.sqrt(np.mean((model.predict(X) - y) ** 2))
 
 
+@pytest.mark.system
 def test_scikit_learn_checks():
     check_estimator(KernelRegressor(), on_skip=None)
 
@@ -32,6 +33,7 @@ def test_scikit_learn_checks():
         ("linear_fraction", "press"),
     ],
 )
+@pytest.mark.system
 def test_the_search_comes_within_two_percent_of_a_long_local_search(kernel, criterion):
     X, y = smooth_table(230, seed=3)
 
