@@ -14,6 +14,7 @@ from kernreg.common.errors import collected_warnings
 from kernreg.jobs.arrays import JobArrays
 from kernreg.jobs.methods.history.constants import CONSTANTS
 from kernreg.jobs.methods.history.index import HistoryIndex
+from kernreg.jobs.methods.protocol import Options
 from kernreg.jobs.store.job_store import JobStore
 from kernreg.jobs.table import as_job_table
 
@@ -80,4 +81,5 @@ def prepare(jobs, target):
 
 def _indexed(jobs, target):
     records = JobStore.of(JobArrays.of_table(as_job_table(jobs), ())).records
-    return HistoryIndex(records, target, target == "runtime"), np.argsort(records.source.rows)
+    options = Options(target, 0.05, cap=target == "runtime")
+    return HistoryIndex(records, options), np.argsort(records.source.rows)

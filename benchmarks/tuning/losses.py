@@ -6,7 +6,7 @@ Each follows the kernel that it is named after, on fixed bins. Arrays are (bins,
 import numpy as np
 
 from benchmarks.tuning.samples import TERMS
-from kernreg.compute.history.layout import BINS, POINTS, SIGNS, Tail
+from kernreg.compute.history.layout import BINS, COVARIATES, POINTS, Tail
 
 _LN2 = np.log(2)
 _WEIGHT, _SUPPORT = Tail._fields.index("weight"), Tail._fields.index("support")
@@ -80,19 +80,22 @@ class RequestLoss(_Loss):
         self.hit, self.miss = widths * exceeded, widths * ~exceeded
         points = curves["point"].T.astype(float)
         self.steps = np.diff(points, axis=0, prepend=points[:1])[:, None]
-        self.signs = curves["signs"].T.astype(float)
+        self.covariates = curves["covariates"].T.astype(float)
 
     def __call__(self, constants):
         job, is_result = self.sample.job, self.sample.is_result
-        tails, scales = np.hsplit(constants[len(TERMS) :].reshape(2, -1), [SIGNS])
-        scale_signs = np.array([self.signs[0], self.sample.curves["log_spread"]])
-        log_falls = -_LN2 * self.steps * np.exp2(-scales @ scale_signs)
+        tails, scales = np.hsplit(constants[len(TERMS) :].reshape(2, -1), [COVARIATES])
+        scale_covariates = np.array([self.covariates[0], self.sample.curves["log_spread"]])
+        log_falls = -_LN2 * self.steps * np.exp2(-scales @ scale_covariates)
         falls = np.exp(log_falls.astype(np.float32))
         weights, exact, bound = self.masses(constants[: len(TERMS)])
         results = weights * is_result
         total, squares = np.bincount(job, results), np.bincount(job, results * results)
-        self.signs[_WEIGHT], self.signs[_SUPPORT] = np.log2(total), np.log2(total**2 / squares)
-        near, far = 1 / (1 + np.exp2(-(tails @ self.signs).clip(-60, 60)))
+        self.covariates[_WEIGHT], self.covariates[_SUPPORT] = (
+            np.log2(total),
+            np.log2(total**2 / squares),
+        )
+        near, far = 1 / (1 + np.exp2(-(tails @ self.covariates).clip(-60, 60)))
         shares = np.array([near * (1 - far), far])
 
         ending, bounds = np.zeros((2, POINTS, self.n))
@@ -139,5 +142,5 @@ class RequestLoss(_Loss):
         by_weight -= (2 * by_support / squares)[job] * results
         by_terms = self.by_terms(weights, by_exact, by_bound, by_weight)
         by_scale = -_LN2 * (by_tails * (in_tails - ending[:, None]) * log_falls).sum(axis=0)
-        by_constants = np.hstack([by_odds @ self.signs.T, by_scale @ scale_signs.T])
+        by_constants = np.hstack([by_odds @ self.covariates.T, by_scale @ scale_covariates.T])
         return loss.sum(), np.concatenate([by_terms, by_constants.ravel()])

@@ -11,11 +11,9 @@ from kernreg.common.units import DAY, MINUTE
 from kernreg.compute.history.curves import expected_above, fill_curve
 from kernreg.compute.history.layout import CURVE, NEIGHBOURS
 from kernreg.compute.history.neighbours import gather_finished, gather_running
-from kernreg.compute.history.prices import move_prices, tally
+from kernreg.compute.history.prices import gains_for, tally
 from kernreg.compute.history.scan import request
-from kernreg.compute.requests.calibration import count_verdict
-from kernreg.compute.requests.codes import FAILED
-from kernreg.jobs.methods.history.defaults import first_calibration
+from kernreg.compute.requests.calibrator import calibrate, exceeds, new_calibration
 from kernreg.jobs.requests.kills import MIN_USER_JOBS
 
 _PERIOD = 150 * DAY
@@ -42,7 +40,7 @@ class Nightly:
     def scores(self, rules):
         """For each period: the shares killed of jobs, of work and of the worst user's jobs, and
         the core-hours reserved over the users' own."""
-        log, state, requests = self.log, first_calibration(rules), np.zeros(len(self.curves))
+        log, state, requests = self.log, new_calibration(), np.zeros(len(self.curves))
         recorded = self.jobs, log.index.values, log.index.limits, self.nightly_of
         _operate(*recorded, log.nightly, self.curves, rules, state, requests)
         amounts = np.minimum(log.actual, log.limit), log.limit, log.cpus
@@ -69,19 +67,18 @@ def _operate(jobs, values, limits, nightly_of, queries, curves, rules, state, re
     for i in range(len(queries)):
         while j < len(jobs) and jobs[j]["end"] <= queries[i]["submit"]:
             job, asked = jobs[j], min(requests[nightly_of[j]], limits[j])
-            exceeded = count_verdict(state, asked, values[j], job["outcome"], limits[j])
-            job["exceeded"], need = exceeded, min(values[j], limits[j])
+            need, outcome = values[j], job["outcome"]
+            job["exceeded"] = exceeded = asked > 0 and exceeds(asked, need, outcome, limits[j])
             tally(jobs, j, exceeded)
             if exceeded:
-                move_prices(state, job, expected_above(curves[nightly_of[j]], asked), True, rules)
-            elif asked > 0 and need > (asked / 2 if job["outcome"] == FAILED else 0):
-                move_prices(state, job, need, False, rules)
+                need = max(expected_above(curves[nightly_of[j]], asked), asked * (1 + 1e-9))
+            size = 2.0 ** max(job["cpus"], 0), job["burst"]
+            calibrate(state, gains_for(job, rules), asked, need, outcome, limits[j], *size)
             j += 1
         requests[i] = np.inf
         if curves[i]["value"][0] > 0:
-            asked = request(queries[i], jobs, curves[i], rules, state)
-            if asked < queries[i]["limit"]:
-                requests[i] = np.ceil(2.0**asked / MINUTE) * MINUTE
+            asked = request(queries[i], np.inf, jobs, curves[i], rules, state)[0]
+            requests[i] = np.ceil(asked / MINUTE) * MINUTE
 
 
 @numba.njit(fastmath=True)

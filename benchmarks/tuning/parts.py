@@ -9,7 +9,7 @@ from benchmarks.tuning.fitting import Objective, Quadratics, fit
 from benchmarks.tuning.losses import EstimateLoss, RequestLoss
 from benchmarks.tuning.nightly import Nightly
 from benchmarks.tuning.samples import TERMS, draw, take_sample
-from kernreg.compute.history.layout import SIGNS, Tail
+from kernreg.compute.history.layout import COVARIATES, Tail
 from kernreg.jobs.methods.history.constants import CONSTANTS
 from kernreg.jobs.methods.history.defaults import default_settings
 from kernreg.jobs.methods.protocol import Options
@@ -22,20 +22,15 @@ _BY_DESIGN = {
     "estimate": {"name_crowding": 0.7, "name_age": 0.4, "stranger_crowding": 0.5}
     | {"name": 2.0, "user": 2.0, "stranger_length": 0.2},
     "request": {"name_crowding": 1.5, "name_age": 0.2, "stranger_crowding": 2.5}
-    # A run of crashes changes these three, and must not lower a request.
-    | {"pause": 0.0, "user_lag": 0.0, "hour": 0.0, "near.steady": -1.0, "far.steady": -1.0},
+    # A run of crashes changes this one, and must not lower a request.
+    | {"user_lag": 0.0, "near.steady": -1.0, "far.steady": -1.0},
 }
 _INTERCEPTS = ("near.base", "near.scale", "far.base", "far.scale")
 # No difference between two jobs makes one a better guide to the other.
-_DIFFERENCES = (*TERMS[: TERMS.index("position") + 1], "crowding", "user_crowding")
+_DIFFERENCES = (*TERMS[: TERMS.index("position") + 1], "user_crowding")
 _FOR_MEMORY = ("cpus", "over_limit", "age", "position", *_INTERCEPTS)
 _RULES = {
     "min_level": (-2.0, -1.0, 0.0, 1.0, 2.0),
-    # The quick model would choose 0.9, at which the real predictor killed 6.1% of HPC2N's work.
-    "work_aim": (0.85,),
-    "work_step": (0.015, 0.03, 0.06),
-    "work_debt": (0.0, 0.07, 0.15, 0.3),
-    "max_credit": (3.5, 7.0, 14.0),
     "user_debt": (1.0, 2.0, 4.0),
     "user_burst": (0.0, 10.0, 30.0),
     "max_risk": (3.0, 5.0, 8.0),
@@ -154,15 +149,15 @@ def _curvature(objectives):
     differences = np.concatenate([loss.sample.differences[::40] for loss in losses])
     curvature[: len(TERMS), : len(TERMS)] = 0.01 * np.cov(differences.T)
     for first in range(len(TERMS), len(curvature), len(Tail._fields)):
-        signs = np.hstack([loss.signs for loss in losses])
-        block = slice(first, first + SIGNS)
-        curvature[block, block] = 0.003 * signs @ signs.T / signs.shape[1]
+        covariates = np.hstack([loss.covariates for loss in losses])
+        block = slice(first, first + COVARIATES)
+        curvature[block, block] = 0.003 * covariates @ covariates.T / covariates.shape[1]
     return curvature
 
 
 def _tuned(logs, objectives, start, fixed):
     names, part = [*start], "request" if len(start) > len(TERMS) else "estimate"
-    free = ~np.isin(names, [*fixed])
+    free = ~np.isin(names, [*fixed, "features"])  # the logs have none
     centre = fit(objectives, np.array([*start.values()]), free, _curvature(objectives), 18)
     quadratics, found = Quadratics(objectives, centre, free), {}
     for left_out in (ALL, *logs):

@@ -292,7 +292,11 @@ class JobPredictor(Storable):
         known = self._fitted
         records, targets = known.store.records.in_order(), {}
         for target, model in known.models.items():
-            checked, exceeded = model.calibration[[CHECKED, EXCEEDED]].tolist()
+            checked, exceeded = (
+                model.calibration[["checked", "exceeded"]].item()
+                if model.calibration.dtype.names
+                else model.calibration[[CHECKED, EXCEEDED]].tolist()
+            )
             targets[target] = {
                 "risk": model.options.risk,
                 "work_risk": model.options.work_risk,

@@ -1,27 +1,36 @@
 """The targets of the method `history`."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from kernreg.common.model_file import State
-from kernreg.compute.requests.calibration import CHECKED, EXCEEDED
 from kernreg.jobs.methods.history.model import HistoryModel
 from kernreg.migrations.predictor import opened
 
-_CHECKED, _EXCEEDED = 3, 4  # in the calibration of formats 1 and 2
+# The calibration was a vector, of which format 1 had the first five entries.
+_CALIBRATION = (
+    *("job_level", "mean_need", "steps", "checked", "exceeded"),
+    *("work_level", "mean_work", "mean_squared_work", "work_debt", "mean_evidence"),
+)
 
 
 def from_2(state: State) -> State:
-    """Format 1 had other weights and rules, so its targets are learnt again from the records."""
+    """The settings are no longer stored, and the levels count from where they begin."""
     for target, old in state["models"].items():
-        if "rules" not in old["settings"]:
+        if (rules := old.pop("settings").get("rules")) is None:
             state["models"][target] = _learnt_again(state, target)
+            continue
+        old["calibration"] = new = dict(zip(_CALIBRATION, old["calibration"].tolist(), strict=True))
+        new["job_level"] -= math.log2(0.4 / rules["risk"])
+        new["work_level"] -= math.log2(0.2 / rules["work_risk"])
+        new["job_debt"] = new["exceeded"] - 0.85 * rules["risk"] * new["checked"]
     return state
 
 
 def _learnt_again(state: State, target: str) -> State:
-    """The records keep the requests that they were given, and the counts stay those of all jobs."""
+    """Format 1 had other rules. Its records keep their requests, and its counts stay."""
     known, old = opened(state | {"models": {}}), state["models"][target]
     assert known.roles is not None
     records = known.store.records.in_order()
@@ -30,5 +39,5 @@ def _learnt_again(state: State, target: str) -> State:
     model, _ = HistoryModel.empty(options).update(
         replace(records, columns=unasked), np.ones(len(records), bool)
     )
-    model.calibration[[CHECKED, EXCEEDED]] = old["calibration"][[_CHECKED, _EXCEEDED]]
+    model.calibration["checked"], model.calibration["exceeded"] = old["calibration"][3:5]
     return replace(model, results=int(old["results"])).to_state()

@@ -11,21 +11,20 @@ DEPTH = {"shape": 32, "same_user": 24, "thinned": 40, "similar": 10, "anyone": 2
 DEPTH |= {"failed": 16, "running": 20}
 OWN = ("shape", "same_user", "thinned")
 BINS, MARGIN, NEGLIGIBLE = 32, 0.015, 1e-3
+ROUGH, TIE = 0.008, 1.005  # the error of the kernels' logarithm, and costs that they cannot part
 
 Neighbour = namedtuple("Neighbour", "job source position value")
 Point = namedtuple("Point", "value weight source killed")
 
 
-def describe(rows, target):
+def describe(rows, target, features):
     """The rows of a job table, in order of submission, each with what was known at that time."""
-    own, other = "requested_time", "requested_memory"
-    if target == "memory":
-        own, other = other, own
+    own = "requested_memory" if target == "memory" else "requested_time"
     jobs = []
     for number, row in enumerate(rows):
         job = {name: row.get(name) for name in ("user", "group", "name", "queue")}
         job |= {name: row[name] for name in ("submit", "start", "end")}
-        job |= {"limit": _log(row.get(own)), "other_limit": _log(row.get(other))}
+        job |= {"limit": _log(row.get(own)), "features": [row[name] for name in features]}
         job |= {"cpus": _log(row.get("cpus")), "value": _log(row[target]), "number": number}
         timeout = target == "runtime" and row["state"] == "timeout"
         job["outcome"] = (
@@ -34,8 +33,6 @@ def describe(rows, target):
         job["bounds_while_running"], job["exceeded"] = target == "runtime", False
         job["burst"] = 1
         mine = [earlier for earlier in jobs if earlier["user"] == job["user"]]
-        pause = job["submit"] - mine[-1]["submit"] if mine else math.inf
-        job["pause"], job["hour"] = math.log2(10 + min(pause, 1e6)), job["submit"] / 3600 % 24
         ended = _ended(mine, job["submit"])
         alike = [j for j in ended if _shape(j) == _shape(job) and j["outcome"] != "failed"]
         job["user_lag"] = ended[-1]["value"] if ended else None
@@ -104,6 +101,12 @@ def _lag(a, b):
     return 0.0 if a == b else math.inf if None in (a, b) else abs(a - b)
 
 
+def _unlike(a, b):
+    if a == b or a != a:
+        return 0
+    return 1 if isinstance(a, str) or b != b else min(abs(a - b) / max(abs(a), abs(b)), 1)
+
+
 def _named(job, near):
     """The user's results with the job's name."""
     results = [n.job for n in near if _is_result(n) and job["name"]]
@@ -119,9 +122,8 @@ def weigh(job, near, w, origin, wait, capped, cpus_may_lower):
     by_label["user"] += w["stranger_crowding"] * math.log2(1 + len(named))
     by_label["name"] += w["name_crowding"] * math.log2(1 + len(named))
     by_label["name"] += w["name_age"] * math.log2(1 + name_age / (200 + wait))
-    crowding = w["crowding"] * math.log2(1 + sum(n.source == "shape" for n in near))
     running = sum(n.source == "running" for n in near)
-    by_source = w | {"shape": 0, "anyone": w["similar"] + 2}
+    by_source = w | {"shape": 0, "thinned": 0, "anyone": w["similar"] + 2}
     points = []
     for j, source, position, value in near:
         more_limit, more_cpus = _change(job["limit"], j["limit"]), _change(job["cpus"], j["cpus"])
@@ -131,22 +133,18 @@ def weigh(job, near, w, origin, wait, capped, cpus_may_lower):
         length = min(max(_change(scaled, job["limit"]), -10), 0)
         bonus = w["length_bonus"] * (scaled - near[0].value)
         bonus += w["near_limit_bonus"] * max(length, -4)
-        lag, hours = _lag(job["shape_lag"], j["shape_lag"]), abs(job["hour"] - j["hour"])
+        lag = _lag(job["shape_lag"], j["shape_lag"])
         killed = j["outcome"] == "killed" and source != "running"
         distance = (
             sum(weight for name, weight in by_label.items() if job[name] not in (None, j[name]))
-            + w["other_limit"] * (_change(job["other_limit"], j["other_limit"]) != 0)
+            + w["features"] * sum(map(_unlike, job["features"], j["features"]))
             + w["limit"] * min(abs(more_limit), 4)
-            + w["limit_differs"] * (more_limit != 0)
             + w["over_limit"] * min(max(_change(value, job["limit"]), 0), 3)
             + w["cpus"] * min(abs(more_cpus), 4)
-            + w["cpus_differ"] * (more_cpus != 0)
-            + (w["either_differs"] + crowding) * (more_limit != 0 or more_cpus != 0)
-            + w["pause"] * abs(job["pause"] - j["pause"])
+            + w["either_differs"] * (more_limit != 0 or more_cpus != 0)
             + w["user_lag"] * min(_lag(job["user_lag"], j["user_lag"]), 6)
             + w["shape_lag"] * min(lag, 6)
             + w["same_shape_lag"] * min(24 * lag, 6)
-            + w["hour"] * min(hours, 24 - hours)
             + w["age"] * math.log2(1 + max(origin - j["submit"] + wait, 0) / 200)
             + (w["position"] + w.get(f"{source}_position", 0)) * math.log2(1 + position)
             + (w.get(f"{source}_length", 0) + w["stranger_length"] * (j["user"] != job["user"]))
@@ -175,7 +173,7 @@ def survival(points, first_edge, step, tail, power):
 
 
 def estimate(points, ceiling, error_price):
-    """The estimate, and the effective number of jobs behind it."""
+    """The estimates that are all but the best, and the effective number of jobs behind them."""
     total = sum(p.weight for p in points)
     values = [p.value for p in points if p.weight >= NEGLIGIBLE * total]
     bounded = sum(p.weight for p in points if p.killed or p.source == "running")
@@ -192,13 +190,23 @@ def estimate(points, ceiling, error_price):
             expected += (above[b] - above[b + 1]) * (error_price * error - min(e, y) / max(e, y))
         return expected
 
-    centre, weights, offsets = min(centres, key=loss), 1e-6 * total, 0.0
-    for p in points:
-        if p.source != "running" and (not p.killed or p.value > ceiling - 0.01):
-            offset = min(p.value, ceiling) - centre
-            weight = p.weight * max(1 - abs(offset) / step, 0)
-            weights, offsets = weights + weight, offsets + weight * offset
-    return centre + offsets / weights, total**2 / sum(p.weight**2 for p in points)
+    def refined(centre):
+        weights, offsets = 1e-6 * total, 0.0
+        for p in points:
+            if p.source != "running" and (not p.killed or p.value > ceiling - 0.01):
+                offset = min(p.value, ceiling) - centre
+                weight = p.weight * max(1 - abs(offset) / step, 0)
+                weights, offsets = weights + weight, offsets + weight * offset
+        return centre + offsets / weights
+
+    best = _near_ties({centre: 1 + loss(centre) for centre in centres})
+    return [*map(refined, best)], total**2 / sum(p.weight**2 for p in points)
+
+
+def _near_ties(costs):
+    """The kernels' logarithms are rough, so they may take any of these. The cheapest is first."""
+    least = min(costs.values())
+    return sorted((key for key in costs if costs[key] <= TIE * least), key=costs.get)
 
 
 def new_program(job, near):
@@ -240,7 +248,7 @@ def curve(job, near, points, s):
     grid = [low + (high - low) * b / (BINS - 1) for b in range(BINS)]
     grid += [high + (top - high) * (b / 16) ** 2 for b in range(1, 16)] + [top]
 
-    signs = {
+    covariates = {
         "base": 1,
         "weight": max(math.log2(total), -20),
         "support": math.log2(total**2 / sum(p.weight**2 for p in results)),
@@ -252,7 +260,9 @@ def curve(job, near, points, s):
         "steady": math.log2(1 + (1 - new_program(job, near)) * steady_runs(job, near, points)),
     }
     tails = s["near"], s["far"]
-    shares = [1 / (1 + 2 ** -sum(tail[name] * signs[name] for name in signs)) for tail in tails]
+    shares = [
+        1 / (1 + 2 ** -sum(tail[name] * covariates[name] for name in covariates)) for tail in tails
+    ]
     shares[0] *= 1 - shares[1]
     scales = [2 ** tail["scale"] * (spread + 0.03) ** tail["scale_spread"] for tail in tails]
 
@@ -296,7 +306,7 @@ def _debt(state, rules):
 
 
 def request(job, own_results, usual, points, rules, state, unguarded):
-    """The point of a curve with the least expected cost. `own_results` are all of the user's."""
+    """The points of a curve with the least expected cost. `own_results` are all of the user's."""
     faded = [(2 ** ((j["end"] - own_results[-1]["end"]) / (60 * 86400)), j) for j in own_results]
     count = sum(share for share, _ in faded)
     kills, bursts = (sum(share * j[name] for share, j in faded) for name in ("missed", "burst"))
@@ -314,16 +324,16 @@ def request(job, own_results, usual, points, rules, state, unguarded):
         * (1 + rules["user_burst"] * exposure)
     )
     price += 2 ** job["limit"] if rules["cap"] and job["limit"] is not None else 0
-    work_price = by_work * 2 ** (state["work_level"] + rules["work_debt"] * state["debt"])
+    work_price = by_work * 2 ** (state["work_level"] + 0.15 * state["debt"])
     costs = {points[-1][0]: 2 ** points[-1][0]}
     for b, (value, chance) in enumerate(points[:-1]):
         if chance <= max_risk and value not in costs:
             costs[value] = 2**value + price * chance + work_price * work_beyond(points[b:])
-    return min(costs, key=costs.get)
+    return _near_ties(costs)
 
 
 def forecast(job, jobs, settings, state):
-    """The estimate, request and support of `job` in plain units, or None without results."""
+    """The job's possible estimates and requests in plain units, and its support; or None."""
     found = lists(job, jobs)
     if not found["anyone"]:
         return None
@@ -335,23 +345,27 @@ def forecast(job, jobs, settings, state):
     usual, job["curve"] = curve(job, near, points, settings)
     own = _own_results(job, jobs, job["submit"])
     unguarded = job["limit"] is None and not found["shape"]
-    asked = request(job, own, usual, job["curve"], settings["rules"], state, unguarded)
+    options = request(job, own, usual, job["curve"], settings["rules"], state, unguarded)
 
     def alike(j):
         return all(j[name] == job[name] for name in ("user", "name", "cpus"))
 
     running = [n for n in near if n.source == "running" and n.job["submit"] >= origin]
     longest = max((n.value for n in running if alike(n.job)), default=-math.inf)
-    asked = longest + math.log2(1.5) if longest > asked else asked
     latest = [j for source in ("same_user", "similar", "shape") for j in found[source][:1]]
     latest = next(filter(alike, latest), None)
-    if latest and (latest["outcome"] == "killed" or latest["exceeded"]):
-        asked = max(asked, latest["value"] + math.log2(1.5))
-    asked = min(asked, ceiling)
+    killed = latest and (latest["outcome"] == "killed" or latest["exceeded"])
+    floor = latest["value"] + math.log2(1.5) if killed else -math.inf
+    options = [longest + math.log2(1.5) if longest > asked else asked for asked in options]
+    options = [min(max(asked, floor), ceiling) for asked in options]
     wait = job["submit"] - origin
     points = weigh(job, near, settings["estimate"], origin, wait, capped, cpus_may_lower=True)
-    guess, support = estimate(points, ceiling, 100 / (state["typical"] or 2**usual))
-    return 2 ** min(guess, asked), 2**asked, support
+    guesses = []
+    for error in (-ROUGH, ROUGH, 0):  # a running job may fall on either side of a bin's edge
+        rough = [p._replace(value=p.value + error * (p.source == "running")) for p in points]
+        best, support = estimate(rough, ceiling, 100 / (state["typical"] or 2**usual))
+        guesses += best
+    return [2**guess for guess in guesses], [2**asked for asked in options], support
 
 
 def _own_results(job, jobs, now):
@@ -372,10 +386,13 @@ def judge(job, jobs, asked, rules, state):
         job["burst"] += last["burst"] / 2 ** (abs(job["submit"] - last["submit"]) / (3 * 3600))
     state["checked"] += asked > 0
     state["exceeded"] += missed
-    early = {"failed": value < asked / 2, "killed": not at_ceiling}.get(job["outcome"], False)
-    if not asked or (early and not missed):
+    early = {"failed": not 0 < asked <= 2 * value, "killed": not at_ceiling}.get(
+        job["outcome"], False
+    )
+    if early and not missed:
         return
-    if job["outcome"] == "killed" and job["value"] < job["limit"] and rules["work_risk"] < 1:
+    stopped = missed and job["outcome"] == "killed" and job["value"] < job["limit"]
+    if stopped and rules["work_risk"] < 1:
         beyond = [point for point in job["curve"] if point[0] >= job["value"]]
         value = work_beyond(beyond) / beyond[0][1]
     work = value * 2 ** (job["cpus"] or 0)
@@ -384,20 +401,24 @@ def judge(job, jobs, asked, rules, state):
         state[name] += (new - state[name]) / state["steps"]
     step = max(0.015, 2 / math.sqrt(state["steps"] + 8)) * math.sqrt(0.05 / risk)
     state["evidence"] += (1 / job["burst"] - state["evidence"]) / state["steps"]
+    if not asked:
+        return
     step *= min(1 / job["burst"] / state["evidence"], 1)
     level = state["level"] + step * (missed - risk * max(0.85 - _debt(state, rules) / 10, 0.1))
-    state["level"] = min(max(level, rules["min_level"] if capped else -8), 5 - math.log2(risk))
+    first, first_for_work = math.log2(0.4 / risk), math.log2(0.2 / rules["work_risk"])
+    state["level"] = min(max(level, rules["min_level"] if capped else first - 11), first + 6.3)
     allowed = rules["work_risk"] * state["work"] * (state["steps"] + 100)
     excess = work / min(state["squares"] / state["work"], allowed / 20)
-    excess *= missed - rules["work_aim"] * rules["work_risk"]
-    state["debt"] = min(max(state["debt"] + excess, -rules["max_credit"]), 40)
-    level = state["work_level"] + rules["work_step"] * excess / job["burst"]
-    state["work_level"] = min(max(level, -3), 5 - math.log2(rules["work_risk"]))
+    excess *= missed - 0.85 * rules["work_risk"]
+    state["debt"] = min(max(state["debt"] + excess, -7), 40)
+    level = state["work_level"] + 0.03 * excess / job["burst"]
+    state["work_level"] = min(max(level, first_for_work - 5), first_for_work + 6.3)
 
 
-def replay(rows, target, settings, requests):
+def replay(rows, target, features, settings, requests):
     """Each job's forecast. The verdicts are on `requests`, so that a difference cannot snowball."""
-    jobs, forecasts, n_ended, rules = describe(rows, target), [], 0, settings["rules"]
+    jobs, forecasts, n_ended = describe(rows, target, features), [], 0
+    rules = settings["rules"]
     state = dict.fromkeys(("typical", "work", "squares", "debt", "steps", "checked", "exceeded"), 0)
     state["evidence"] = 0
     state["level"] = math.log2(0.4 / rules["risk"])

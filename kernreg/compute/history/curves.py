@@ -7,7 +7,7 @@ up to its limit (the far tail). The worse its neighbours are, the likelier the t
 import numpy as np
 
 from kernreg.compute.history.estimates import NEGLIGIBLE, extremes, fill_bins
-from kernreg.compute.history.layout import BINS, POINTS, SIGNS, UNKNOWN, Record, Settings, Tail
+from kernreg.compute.history.layout import BINS, COVARIATES, POINTS, UNKNOWN, Record, Settings, Tail
 from kernreg.compute.history.neighbours import unfamiliarity, weigh
 from kernreg.compute.history.rough_math import F, padded, rough_exp2, rough_log2
 from kernreg.compute.jit import compiled
@@ -70,10 +70,10 @@ def _ceiling(query: Record, near: Record, risk: float) -> np.float32:
 
 
 @compiled(fastmath=True, inline=True)
-def _share(tail: Tail, signs: np.ndarray) -> np.float32:
+def _share(tail: Tail, covariates: np.ndarray) -> np.float32:
     log_odds = F(0)
-    for sign in range(SIGNS):
-        log_odds += F(tail[sign]) * signs[sign]
+    for c in range(COVARIATES):
+        log_odds += F(tail[c]) * covariates[c]
     return F(1) / (F(1) + rough_exp2(-log_odds))
 
 
@@ -98,14 +98,14 @@ def fill_curve(query: Record, near: Record, settings: Settings, curve: Record) -
     new_program = F(0)
     if query["name"] != NO_LABEL and near["same_name"] == 0:
         new_program = unfamiliarity(query, near)
-    signs = curve["signs"]  # in the order of `Tail`
-    signs[0], signs[1], signs[2] = 1, max(rough_log2(total), F(-20)), rough_log2(support)
-    signs[3] = min(top - usual, F(12))
-    signs[4], signs[5] = rough_log2(F(1 + near["same_shape"])), rough_log2(F(1 + near["own"]))
-    signs[6] = F(query["name"] != NO_LABEL) / F(1 + near["own_same_name"])
-    signs[7] = max(query["cpus"], F(0))
-    signs[8] = rough_log2(F(1) + (F(1) - new_program) * _steady_runs(query, near))
-    near_share, far_share = _share(settings.near, signs), _share(settings.far, signs)
+    x = curve["covariates"]  # in the order of `Tail`
+    x[0], x[1], x[2] = 1, max(rough_log2(total), F(-20)), rough_log2(support)
+    x[3] = min(top - usual, F(12))
+    x[4], x[5] = rough_log2(F(1 + near["same_shape"])), rough_log2(F(1 + near["own"]))
+    x[6] = F(query["name"] != NO_LABEL) / F(1 + near["own_same_name"])
+    x[7] = max(query["cpus"], F(0))
+    x[8] = rough_log2(F(1) + (F(1) - new_program) * _steady_runs(query, near))
+    near_share, far_share = _share(settings.near, x), _share(settings.far, x)
 
     point, value = curve["point"], curve["value"]
     for b in range(BINS):
@@ -138,7 +138,7 @@ def fill_curve(query: Record, near: Record, settings: Settings, curve: Record) -
 def _fill_chances(
     mass: np.ndarray, near_share: np.float32, far_share: np.float32, curve: Record
 ) -> None:
-    """The exact values and their tails give a first curve; a lower bound follows it from there."""
+    """The exact values and their tails give a first curve; a censored one follows it from there."""
     overflow = mass[BINS] + mass[2 * BINS + 1]
     exact, bounded = overflow, F(0)
     for b in range(BINS):

@@ -1,7 +1,7 @@
 """From weighted neighbours to an estimate.
 
-The neighbours are binned into a Kaplan-Meier curve, so that a lower bound passes its weight on to
-the values above it. Weight that finds no such value falls off as a Pareto tail.
+The neighbours are binned into a Kaplan-Meier curve, so that a censored value passes its weight on
+to the values above it. Weight that finds no such value falls off as a Pareto tail.
 """
 
 import numpy as np
@@ -13,7 +13,7 @@ from kernreg.compute.requests.codes import KILLED
 
 NEGLIGIBLE = F(1e-3)  # neighbours with a smaller share of the weight do not widen the bins
 _TICKS = F(4096)  # extremes are found among integers, as those loops vectorise
-_QUANTILE = F(0.45)  # the length bonus and the lower bounds push the median to the long side
+_QUANTILE = F(0.45)  # the length bonus and the censored values push the median to the long side
 _ESTIMATE_TAIL_SHARE = F(0.004)
 _ESTIMATE_TAIL_POWER = F(2)
 _MIN_PLAN = F(10)  # seconds, as in bounded slowdown
@@ -48,7 +48,7 @@ def extremes(near: Record, min_weight: np.float32) -> tuple[np.float32, np.float
 
 @compiled(fastmath=True, inline=True)
 def fill_bins(near: Record, origin: np.float32, step: np.float32, first_bound: int) -> None:
-    """Add up weights by bin; those from neighbour `first_bound` on count as lower bounds."""
+    """Add up weights by bin; those from neighbour `first_bound` on count as censored."""
     for entry in range(2 * (BINS + 1)):
         near["mass"][entry] = 0
     per_step = F(1) / step

@@ -30,17 +30,17 @@ BINS = 32  # a power of two
 POINTS = BINS + 16  # of a curve: the bins, then the tail beyond all neighbours
 
 # What is known of jobs at submission comes as a float64 matrix with these rows, in plain units.
-SUBMISSION = ("submit", "user", "group", "name", "queue", "limit", "other_limit", "cpus")
-LIMIT_ROW = SUBMISSION.index("limit")
+# The features follow.
+SUBMISSION = ("submit", "user", "group", "name", "queue", "limit", "cpus")
+LIMIT_ROW, FEATURE_ROWS = SUBMISSION.index("limit"), len(SUBMISSION)
 
 JOB = np.dtype(
     [
         ("submit", np.float64),
         *((name, np.int32) for name in ("user", "group", "name", "queue", "outcome")),
-        *((name, np.float32) for name in ("limit", "other_limit", "cpus", "value")),
-        # How things stood at submission: time since the user's previous submission, the value of
-        # their latest finished job and of the latest of this shape, and the hour of the day.
-        *((name, np.float32) for name in ("pause", "user_lag", "shape_lag", "hour")),
+        *((name, np.float32) for name in ("limit", "cpus", "value")),
+        # The values, at its submission, of the user's latest finished job and latest of this shape.
+        *((name, np.float32) for name in ("user_lag", "shape_lag")),
         ("previous", np.int32, LISTS),  # the next older job in each of its lists
         ("slot", np.int32, LISTS),  # which list of each kind that is
         ("newest", np.int32, LISTS),  # the head of that list at submission
@@ -58,14 +58,10 @@ JOB = np.dtype(
 NEIGHBOURS = np.dtype(
     [
         *((name, np.int32, CAPACITY) for name in ("user", "group", "name", "queue", "outcome")),
-        *((name, np.int32, CAPACITY) for name in ("source", "bin")),
-        *(
-            (name, np.float32, CAPACITY)
-            for name in (
-                *("limit", "other_limit", "cpus", "value", "pause", "user_lag", "shape_lag"),
-                *("hour", "age", "position", "distance", "weight", "scaled"),
-            )
-        ),
+        *((name, np.int32, CAPACITY) for name in ("row", "source", "bin")),
+        *((name, np.float32, CAPACITY) for name in ("limit", "cpus", "value", "age", "position")),
+        *((name, np.float32, CAPACITY) for name in ("user_lag", "shape_lag", "features")),
+        *((name, np.float32, CAPACITY) for name in ("distance", "weight", "scaled")),
         ("mass", np.float32, 2 * (BINS + 1)),  # by bin: exact values, then lower bounds
         *((name, np.float32, BINS) for name in ("column", "edge", "cost")),
         ("name_age", np.float32),  # that of the user's latest result with the query's name
@@ -83,25 +79,21 @@ NEIGHBOURS = np.dtype(
 class Weights(NamedTuple):
     """A neighbour weighs 2^-D, and D is the sum of these, each times its difference."""
 
-    # For another label, or another limit of the other kind (memory for run time, and vice versa).
+    # For another label.
     user: float = 0.0
     group: float = 0.0
     name: float = 0.0
     queue: float = 0.0
-    other_limit: float = 0.0
     # For each doubling between the two jobs, up to four, and for any difference.
     limit: float = 0.0
-    limit_differs: float = 0.0
     cpus: float = 0.0
-    cpus_differ: float = 0.0
     either_differs: float = 0.0
     over_limit: float = 0.0  # for each doubling by which its value is above the job's limit
-    # For the differences in how things stood at the two submissions.
-    pause: float = 0.0
+    features: float = 0.0  # for the sum of the features' relative differences
+    # For each doubling between the results that preceded the two submissions.
     user_lag: float = 0.0
     shape_lag: float = 0.0
     same_shape_lag: float = 0.0  # up to a quarter of a doubling
-    hour: float = 0.0
     # For each doubling of its age, and of its position in its list.
     age: float = 0.0
     position: float = 0.0
@@ -109,13 +101,11 @@ class Weights(NamedTuple):
     running_position: float = 0.0
     # For the list that it came from, and for a timeout.
     same_user: float = 0.0
-    thinned: float = 0.0
     similar: float = 0.0
     failed: float = 0.0
     running: float = 0.0
     killed: float = 0.0
-    # For another shape, name or user, for each doubling of the results that have the job's own.
-    crowding: float = 0.0
+    # For another name or user, for each doubling of the results that have the job's own.
     name_crowding: float = 0.0
     user_crowding: float = 0.0
     stranger_crowding: float = 0.0  # for another user, likewise of the user's with the name
@@ -133,7 +123,7 @@ class Weights(NamedTuple):
 
 
 class Tail(NamedTuple):
-    """The log2 odds that a job outgrows its neighbours: the sum of these, each times its sign."""
+    """A logistic model: the log2 odds that a job outgrows its neighbours, for each covariate."""
 
     base: float = 0.0
     weight: float = 0.0  # log2 of the results' total weight
@@ -144,13 +134,13 @@ class Tail(NamedTuple):
     new_name: float = 0.0  # 1 / (1 + the user's results with the job's name)
     cpus: float = 0.0  # log2 of the job's processors
     steady: float = 0.0  # log2 of 1 + the separate runs like it, as far as they all agree
-    # No signs: the tail halves over 2^scale doublings of the value, times a power of the results'
-    # standard deviation.
+    # No covariates: the tail halves over 2^scale doublings of the value, times a power of the
+    # results' standard deviation.
     scale: float = 0.0
     scale_spread: float = 0.0
 
 
-SIGNS = Tail._fields.index("scale")
+COVARIATES = Tail._fields.index("scale")
 
 # A job's predicted distribution, as the request sees it.
 CURVE = np.dtype(
@@ -160,10 +150,10 @@ CURVE = np.dtype(
         ("beyond", np.float32, POINTS),  # the integral of `chance` from each value on
         ("point", np.float32, POINTS),  # the logarithms of the values
         *((name, np.float32, POINTS) for name in ("near_fall", "far_fall", "cost")),
-        ("signs", np.float32, SIGNS),
+        ("covariates", np.float32, COVARIATES),
         ("usual", np.float32),  # the results' weighted mean
         ("log_spread", np.float32),
-        ("running", np.float32),  # the longest that a like job has been running
+        ("running", np.float32),  # the seconds for which a like job has been running, or 0
         ("unguarded", np.int32),  # 1 for a new shape with no limit to fall back on
         # What a kill costs: in plain units, and for each unit of the value that it wastes.
         *((name, np.float32) for name in ("price", "work_price")),
@@ -181,17 +171,12 @@ class Rules(NamedTuple):
     cap: float  # 1 if a job cannot use more than its own limit, else 0
     risk: float
     work_risk: float  # 1 counts jobs only
+    risk_factor: float  # on both, for a call that asks for another risk
     reach: float  # a job without a limit gets at most this many doublings above all neighbours
     own_scale: float  # how far the price of a kill follows the job's size rather than the site's
     max_scale: float  # the site's size counts as at most this many doublings of the job's
     max_risk: float  # no job's chance of a kill is above this many times `risk`
-    min_level: float  # of the price of a job, under a cap
-    # The price of work, in doublings for each large job's worth of kills beyond the aim: for good,
-    # and while that debt lasts. Safe work earns a credit of at most `max_credit` such jobs.
-    work_aim: float  # as a share of `work_risk`
-    work_step: float
-    work_debt: float
-    max_credit: float
+    min_level: float  # under a cap, a kill costs at least 2 to this power of typical jobs
     # A user's kills cost more: by so many doublings for each share of kills beyond their own, and
     # by this many times the part of their jobs that one burst makes up.
     user_debt: float

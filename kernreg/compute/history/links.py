@@ -21,7 +21,7 @@ from kernreg.compute.history.layout import (
     Integer,
     Record,
 )
-from kernreg.compute.history.rough_math import F, rough_log2
+from kernreg.compute.history.rough_math import F
 from kernreg.compute.jit import compiled
 from kernreg.compute.requests.codes import FAILED, NO_EVIDENCE, NO_LABEL
 
@@ -29,6 +29,7 @@ from kernreg.compute.requests.codes import FAILED, NO_EVIDENCE, NO_LABEL
 # this many others.
 _THINNED_SECONDS = 1800.0
 _THINNED_JOBS = 24
+_MAX_PAUSE = 1e6  # seconds
 
 _EMPTY_SLOT = 0
 _ANYONE_SLOT = 1
@@ -61,8 +62,7 @@ def describe(job: Record, submissions: np.ndarray, j: int) -> None:
     job["user"], job["group"] = submissions[1, j], submissions[2, j]
     job["name"], job["queue"] = submissions[3, j], submissions[4, j]
     job["limit"] = logarithm(submissions[5, j])
-    job["other_limit"] = logarithm(submissions[6, j])
-    job["cpus"] = logarithm(submissions[7, j])
+    job["cpus"] = logarithm(submissions[6, j])
 
 
 @compiled(fastmath=True)
@@ -112,22 +112,20 @@ def _note_lags(job: Record, jobs: np.ndarray) -> None:
 
 
 @compiled(fastmath=True, inline=True)
-def _pause(seconds: float) -> np.float32:
-    return rough_log2(F(10 + min(max(seconds, 0.0), 1e6)))
+def _next_submit(latest: Integer, jobs: np.ndarray) -> float:
+    """When a user who keeps their pace submits the job after the result `latest`."""
+    if latest == NO_JOB:
+        return -np.inf
+    submit, before = jobs[latest]["submit"], jobs[latest]["previous"][SAME_USER]
+    pause = np.inf if before == NO_JOB else abs(submit - jobs[before]["submit"])
+    return float(submit + min(pause, _MAX_PAUSE))
 
 
 @compiled(fastmath=True)
-def look_up(
-    job: Record,
-    now: float,
-    jobs: np.ndarray,
-    keys: np.ndarray,
-    heads: np.ndarray,
-    submitted: np.ndarray,
-) -> None:
-    """Note in `job` its lists and how they stand. `submitted` is each user's last submit time."""
+def look_up(job: Record, now: float, jobs: np.ndarray, keys: np.ndarray, heads: np.ndarray) -> None:
+    """Note in `job` its lists and how they stand."""
     shape, similar = _keys(job)
-    first_keyed = _FIRST_USER_SLOT + _SLOTS_A_USER * len(submitted)
+    first_keyed = len(heads) - len(keys)
     own = _FIRST_USER_SLOT + _SLOTS_A_USER * job["user"]
     slot, newest = job["slot"], job["newest"]
     slot[SAME_SHAPE] = _keyed_slot(shape, keys, first_keyed)
@@ -138,13 +136,8 @@ def look_up(
         newest[kind] = heads[slot[kind]]
 
     _note_lags(job, jobs)
-    if np.isnan(job["submit"]):
-        # It is taken to keep the user's pace; right at `now`, the latest result would be all.
-        latest = newest[SAME_USER]
-        due = now if latest == NO_JOB else jobs[latest]["submit"] + 2.0 ** jobs[latest]["pause"]
-        job["submit"] = max(due, now)
-    job["pause"] = _pause(job["submit"] - submitted[job["user"]])
-    job["hour"] = 24 * (job["submit"] / 86400 - np.floor(job["submit"] / 86400))
+    if np.isnan(job["submit"]):  # right at `now`, the latest result would have all the weight
+        job["submit"] = max(_next_submit(newest[SAME_USER], jobs), now)
 
 
 @compiled(fastmath=True, inline=True)
@@ -186,15 +179,14 @@ def _finish(jobs: np.ndarray, j: Integer, heads: np.ndarray, passed_over: np.nda
 @compiled(fastmath=True)
 def link(
     jobs: np.ndarray, by_submit: np.ndarray, by_start: np.ndarray, keys: np.ndarray, users: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Fill in the lists; return their final heads, each user's last submit time, and how many of
-    each user's results the THINNED list has passed over since its last.
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fill in the lists; return their final heads, and how many of each user's results the THINNED
+    list has passed over since its last.
 
     Every job must start no earlier than it is submitted and end later. A job that has not ended
     has an infinite `end`; `by_start` holds only jobs that started.
     """
     heads = np.full(_FIRST_USER_SLOT + _SLOTS_A_USER * users + len(keys), NO_JOB, np.int32)
-    submitted = np.full(users, -np.inf)
     passed_over = np.zeros(users, np.int32)
     ended, started = np.int64(0), 0
     for position in range(len(jobs) + 1):
@@ -206,10 +198,8 @@ def link(
             _start(jobs, by_start[started], heads)
             started += 1
         if position < len(jobs):
-            job = jobs[by_submit[position]]
-            look_up(job, now, jobs, keys, heads, submitted)
-            submitted[job["user"]] = now
-    return heads, submitted, passed_over
+            look_up(jobs[by_submit[position]], now, jobs, keys, heads)
+    return heads, passed_over
 
 
 @compiled(fastmath=True)
@@ -224,7 +214,6 @@ def link_last(
     runs: bool,
     keys: np.ndarray,
     heads: np.ndarray,
-    submitted: np.ndarray,
     passed_over: np.ndarray,
 ) -> None:
     """Make the last job the newest of its lists, whenever it ended.
@@ -234,8 +223,8 @@ def link_last(
         runs: Whether a job that has started goes into the STARTED list.
     """
     j = len(jobs) - 1
-    job, user = jobs[j], jobs[j]["user"]
-    look_up(job, job["submit"], jobs, keys, heads, submitted)
+    job = jobs[j]
+    look_up(job, job["submit"], jobs, keys, heads)
     for kind in range(LISTS):  # wind the lists back to its submission
         newest = job["newest"][kind]
         while newest >= 0 and (
@@ -247,14 +236,10 @@ def link_last(
         job["newest"][kind] = newest
     _note_lags(job, jobs)
     if replaced >= 0:
-        job["pause"] = jobs[replaced]["pause"]
         # Older versions of the index share this record; at their clocks it is still running.
         jobs[replaced]["end"] = min(
             jobs[replaced]["end"], job["end"] if job["end"] < 1e300 else job["start"]
         )
-    elif submitted[user] > job["submit"] and job["newest"][SAME_USER] >= 0:
-        job["pause"] = _pause(job["submit"] - jobs[job["newest"][SAME_USER]]["submit"])
-    submitted[user] = max(submitted[user], job["submit"])
     if runs and job["start"] < 1e300:
         _start(jobs, j, heads)
     if job["end"] < 1e300:

@@ -23,8 +23,8 @@ from kernreg.compute.history.layout import (
 )
 from kernreg.compute.history.rough_math import F, padded, rough_exp2, rough_log2
 from kernreg.compute.jit import compiled
-from kernreg.compute.requests.calibration import LOST_SECONDS
 from kernreg.compute.requests.codes import FAILED, KILLED, NO_LABEL
+from kernreg.compute.requests.floors import stale_after
 
 _LOG_POSITION = np.log2(np.arange(1, CAPACITY + 2)).astype(np.float32)
 _FRESH_SECONDS = F(200)  # age begins to matter from about here
@@ -34,22 +34,20 @@ _MAX_PASSED = 64  # ended jobs, in the search for running ones
 
 
 @compiled(fastmath=True, inline=True)
-def _copy(job: Record, near: Record, n: Integer, source: Integer, position: int) -> None:
+def _copy(job: Record, j: Integer, near: Record, n: Integer, kind: Integer, position: int) -> None:
+    near["row"][n] = j
     near["user"][n] = job["user"]
     near["group"][n] = job["group"]
     near["name"][n] = job["name"]
     near["queue"][n] = job["queue"]
     near["outcome"][n] = job["outcome"]
     near["limit"][n] = job["limit"]
-    near["other_limit"][n] = job["other_limit"]
     near["cpus"][n] = job["cpus"]
     near["value"][n] = job["value"]
-    near["pause"][n] = job["pause"]
     near["user_lag"][n] = job["user_lag"]
     near["shape_lag"][n] = job["shape_lag"]
-    near["hour"][n] = job["hour"]
     near["age"][n] = near["origin"] - job["submit"]
-    near["source"][n] = source
+    near["source"][n] = kind
     near["position"][n] = _LOG_POSITION[position]
 
 
@@ -67,7 +65,7 @@ def _walk(query: Record, jobs: np.ndarray, near: Record, n: Integer, kind: Integ
             listed &= earlier != THINNED or job["previous"][THINNED] != NOT_LISTED
             taken |= listed & (j >= near["oldest"][earlier])
         if not taken:
-            _copy(job, near, n, kind, position)
+            _copy(job, j, near, n, kind, position)
             n += 1
         oldest, j = j, job["previous"][kind]
     near["oldest"][kind] = oldest
@@ -111,27 +109,44 @@ def _count_names(query: Record, near: Record) -> None:
 
 
 @compiled(fastmath=True)
-def gather_running(query: Record, jobs: np.ndarray, near: Record, now: float) -> np.float32:
-    """Add the user's running jobs, each as a lower bound: the time from its start until `now`.
+def gather_running(query: Record, jobs: np.ndarray, near: Record, now: float) -> float:
+    """Add the user's running jobs, each censored at the time from its start until `now`.
 
-    Returns the greatest bound among those like the query that are no older than the latest result.
+    Returns the longest such time of those like the query that are no older than the latest result.
     """
-    n, j, passed, longest = near["finished"], query["newest"][STARTED], 0, UNKNOWN
+    n, j, passed, longest = near["finished"], query["newest"][STARTED], 0, 0.0
     while j >= 0 and n - near["finished"] < DEPTH[STARTED] and passed < _MAX_PASSED:
         job = jobs[j]
-        elapsed = now - job["start"]
-        lost = elapsed > LOST_SECONDS and job["limit"] != UNKNOWN
-        if job["end"] <= now or (lost and elapsed > LOST_SECONDS + rough_exp2(job["limit"])):
+        elapsed, limit = now - job["start"], rough_exp2(job["limit"]) * F(job["limit"] != UNKNOWN)
+        if job["end"] <= now or elapsed > stale_after(limit):
             passed += 1
         elif elapsed > 0:
-            _copy(job, near, n, STARTED, n - near["finished"])
+            _copy(job, j, near, n, STARTED, n - near["finished"])
             near["value"][n], near["outcome"][n] = rough_log2(F(elapsed)), FAILED
             if job["submit"] >= near["origin"] and _alike(query, job):
-                longest = max(longest, near["value"][n])
+                longest = max(longest, elapsed)
             n += 1
         j = job["previous"][STARTED]
     near["count"] = n
     return longest
+
+
+@compiled(fastmath=True)
+def compare_features(
+    own: np.ndarray, features: np.ndarray, nominal: np.ndarray, near: Record
+) -> None:
+    """Sum up how far each neighbour's row of `features` is from the query's `own`.
+
+    Numbers differ by |a - b| / max(|a|, |b|), and labels by 1. What the query lacks is left out.
+    """
+    for k in range(near["count"] if len(own) else 0):
+        total = 0.0
+        for f in range(len(own)):
+            ours, theirs = own[f], features[near["row"][k], f]
+            if ours != theirs and not np.isnan(ours):
+                relative = abs(ours - theirs) / max(abs(ours), abs(theirs))
+                total += relative if relative < 1 and not nominal[f] else 1.0
+        near["features"][k] = total
 
 
 @compiled(fastmath=True, inline=True)
@@ -144,10 +159,8 @@ def _alike(query: Record, job: Record) -> bool:
 def _list_distance(source: int, position: np.float32, length: np.float32, w: Weights) -> np.float32:
     failed = F(w.failed) + F(w.failed_position) * position + F(w.failed_length) * length
     running = F(w.running) + F(w.running_position) * position + F(w.running_length) * length
-    distance = F(source == SAME_USER) * F(w.same_user) + F(source == THINNED) * F(w.thinned)
-    distance += F(source == SIMILAR) * F(w.similar) + F(source == ANYONE) * (
-        F(w.similar) + _ANYONE_DISTANCE
-    )
+    distance = F(source == SAME_USER) * F(w.same_user) + F(source == SIMILAR) * F(w.similar)
+    distance += F(source == ANYONE) * (F(w.similar) + _ANYONE_DISTANCE)
     distance += F(source == FAILURES) * failed + F(source == STARTED) * running
     return distance + F(w.position) * position
 
@@ -167,11 +180,9 @@ def weigh(
     limit that a neighbour lacks. Processors move a value by no less than `min_cpu_shift`.
     """
     user, group, name, queue = query["user"], query["group"], query["name"], query["queue"]
-    limit, other_limit, cpus = query["limit"], query["other_limit"], query["cpus"]
-    pause, hour = query["pause"], query["hour"]
+    limit, cpus = query["limit"], query["cpus"]
     user_lag, shape_lag = query["user_lag"], query["shape_lag"]
     has_limit, has_cpus = F(limit != UNKNOWN), F(cpus != UNKNOWN)
-    by_shape = F(w.either_differs) + F(w.crowding) * _LOG_POSITION[near["same_shape"]]
     by_name = F(w.name) + F(w.name_crowding) * _LOG_POSITION[near["own_same_name"]]
     # Being more recent than the last run of this program does not make another one relevant.
     fresh = _FRESH_SECONDS + wait
@@ -183,7 +194,6 @@ def weigh(
     by_user += F(w.stranger_crowding) * _LOG_POSITION[near["own_same_name"]]
     by_group = F(w.group) * F(group != NO_LABEL)
     by_queue = F(w.queue) * F(queue != NO_LABEL)
-    by_other_limit = F(w.other_limit) * F(other_limit != UNKNOWN)
     # Without a cap the limits may be our own earlier requests, which must not pull values down.
     follow = F(w.follow_limit)
     follow_near_limit = F(1) if capped else follow
@@ -194,9 +204,9 @@ def weigh(
         value = near["value"][k]
         more_limit, more_cpus = limit - near["limit"][k], cpus - near["cpus"][k]
         more_limit = more_limit if near["limit"][k] != UNKNOWN else F(0)
-        by_limit = F(w.limit) * min(abs(more_limit), F(4)) + F(w.limit_differs) * F(more_limit != 0)
+        by_limit = F(w.limit) * min(abs(more_limit), F(4))
         by_limit += F(w.over_limit) * min(max(value - limit, F(0)), F(3))
-        by_cpus = F(w.cpus) * min(abs(more_cpus), F(4)) + F(w.cpus_differ) * F(more_cpus != 0)
+        by_cpus = F(w.cpus) * min(abs(more_cpus), F(4))
         other_shape = F((more_limit != 0) | (more_cpus != 0))
 
         more_limit = max(more_limit, min_limit_shift) if abs(more_limit) < F(100) else F(0)
@@ -208,23 +218,19 @@ def weigh(
             length, F(-4)
         )
 
-        other = near["other_limit"][k]
         lag = abs(near["shape_lag"][k] - shape_lag)
-        hours = abs(hour - near["hour"][k])
         distance = (
             (by_user + F(w.stranger_length) * length) * F(near["user"][k] != user)
             + by_group * F(near["group"][k] != group)
             + by_name * F(near["name"][k] != name)
             + by_queue * F(near["queue"][k] != queue)
             + by_limit * has_limit
-            + by_other_limit * F((other != other_limit) & (other != UNKNOWN))
             + by_cpus * has_cpus
-            + by_shape * other_shape
-            + F(w.pause) * abs(near["pause"][k] - pause)
+            + F(w.either_differs) * other_shape
+            + F(w.features) * near["features"][k]
             + F(w.user_lag) * min(abs(near["user_lag"][k] - user_lag), F(6))
             + F(w.shape_lag) * min(lag, F(6))
             + F(w.same_shape_lag) * min(F(24) * lag, F(6))
-            + F(w.hour) * min(hours, F(24) - hours)
             + F(w.age) * rough_log2(F(1) + max(near["age"][k] + wait, F(0)) / _FRESH_SECONDS)
             + F(w.killed) * F(near["outcome"][k] == KILLED)
             + _list_distance(near["source"][k], near["position"][k], length, w)
@@ -236,15 +242,15 @@ def weigh(
 
 
 @compiled(fastmath=True, inline=True)
-def latest_kill(query: Record, jobs: np.ndarray) -> np.float32:
-    """The value of the user's latest like result if it exceeded a request, else UNKNOWN."""
+def latest_kill(query: Record, jobs: np.ndarray) -> float:
+    """What the user's latest like result used if it exceeded a request, in plain units; else 0."""
     for kind in (SAME_USER, SIMILAR, SAME_SHAPE):
         if query["newest"][kind] != NO_JOB:
             job = jobs[query["newest"][kind]]
             if _alike(query, job):
                 killed = job["outcome"] == KILLED or job["exceeded"]
-                return job["value"] if killed else UNKNOWN
-    return UNKNOWN
+                return float(np.exp2(np.float64(job["value"]))) if killed else 0.0
+    return 0.0
 
 
 @compiled(fastmath=True, inline=True)

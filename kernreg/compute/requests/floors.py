@@ -1,5 +1,9 @@
 """What follows when a like job was killed, or has been running for longer than we would ask."""
 
+from typing import Any
+
+import numpy as np
+
 from kernreg.compute.jit import compiled, inlined
 
 AFTER_A_KILL = 1.5  # the next job like it gets at least this many times what did not suffice
@@ -26,6 +30,9 @@ def with_floors(request: float, last_kill: float, longest_running: float) -> tup
 
 
 @compiled(inline=True)
-def stale_after(time_limit: float) -> float:
-    """The seconds after its start from which a record that is still "running" is not believed."""
-    return time_limit + _GRACE if time_limit > 0 else _LONGEST_WITHOUT_LIMIT
+def stale_after(time_limit: Any) -> Any:
+    """The seconds after its start from which a record that is still "running" is not believed.
+
+    It takes a number or an array, in which 0 or NaN is no limit.
+    """
+    return np.fmax(time_limit + _GRACE, _LONGEST_WITHOUT_LIMIT * (1 - (time_limit > 0)))

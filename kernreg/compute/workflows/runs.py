@@ -17,7 +17,7 @@ RUN_SPAN = 2 * 86400.0
 _CLOSE = 0.1  # a relative difference in size
 
 # The columns. WEIGHT sums what a unit of the target costs: seconds for memory, CPUs for time.
-# MEAN is of logs. KILL is the value to ask for at least, if the latest result was a kill, or 0.
+# MEAN is of logs. KILL is what the latest result had used if it was killed, or 0.
 SUBMIT, TASKS, WEIGHT, LONGEST, MEAN, KILL, GROUPS = range(7)
 # A run's tasks are merged into groups of ascending log value. One more is room for merging.
 VALUES, COUNTS, WEIGHTS, FEATURES = (7 + part * (MAX_GROUPS + 1) for part in range(4))
@@ -45,7 +45,7 @@ def add_task(
     value: float,
     weight: float,
     runtime: float,
-    killed: bool,
+    kill: float,
 ) -> int:
     """Add a result to the first `n_runs` rows. Returns how many are in use then."""
     row, least = -1, _CLOSE if n_runs == MAX_RUNS else 0.0
@@ -68,7 +68,7 @@ def add_task(
     run[TASKS] += 1
     run[WEIGHT] += weight
     run[MEAN] += (math.log(value) - run[MEAN]) / run[TASKS]
-    run[KILL] = value if killed else 0.0
+    run[KILL] = kill
     if runtime > run[LONGEST]:
         run[LONGEST] = runtime
     _insert(run, math.log(value), weight)

@@ -5,11 +5,13 @@ seen yet, and a request that fails is taken to be doubled until it suffices.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from kernreg.compute.jit import inner
-from kernreg.compute.requests.calibration import LEVEL, TYPICAL
+from kernreg.compute.requests import floors
+from kernreg.compute.requests.calibrator import Gains, risk_to_take
 from kernreg.compute.requests.codes import (
     BASIS,
     ESTIMATE,
@@ -22,15 +24,10 @@ from kernreg.compute.workflows import runs as run
 from kernreg.compute.workflows.runs import longest_runtime
 from kernreg.compute.workflows.trend import EVIDENCE, RELEVANCE, SHIFT, weigh_runs
 
-# The terms of a forecast, as a vector. SHARED: costly tasks get more of the risk than cheap ones.
-# CAPPED: no request exceeds the preset. The spreads, in logs, are that of a process before any
-# result, and that of what tasks need beyond all finished ones when they outlast them.
-RISK, WORK_RISK, CAPPED, SHARED, PRIOR_SPREAD, LATE_SPREAD = range(6)
 # What shaped a request, as bits.
 FEW_RESULTS, BEYOND, OUTLASTED, AT_PRESET, AFTER_KILL = (1 << bit for bit in range(5))
 
 MIN_RESULTS = 3
-MAX_RUNNING_TIME = 14 * 86400.0  # a record that has been running for longer was abandoned
 
 _STEP = 0.01  # of the histogram, in logs
 _BINS_PER_DOUBLING = 69
@@ -46,9 +43,20 @@ _SURPRISES = 0.7  # results' worth of weight in the tails
 _WILD_SHARE, _WILD_SPREADS, _MAX_WILD_SPREAD = 0.2, 8.0, 1.0
 # Most of the tasks that outlast all finished ones need more than any of those did.
 _OUTLASTING_SHARE, _SPREAD_PER_LOG_TIME = 0.7, 0.6
-_CAUTION = 0.6  # the share of the risk that is taken until calibration has shown more to be safe
+_FIRST_SHARE = 0.6  # of the risk, until calibration has shown more to be safe
 # A task's risk is a fixed part and a part in proportion to its cost, which average to the whole.
 _FIXED_RISK, _MAX_RISK_FACTOR, _MAX_RISK = 0.35, 10.0, 0.3
+
+
+class Terms(NamedTuple):
+    """What a target's requests are made on. The spreads are in logs."""
+
+    gains: Gains
+    risk_factor: float  # for a call that asks for another risk
+    capped: bool  # no request exceeds the preset
+    is_time: bool  # a running task is a censored value; else costly tasks get more of the risk
+    prior_spread: float  # of a process before any result
+    late_spread: float  # of what tasks need beyond all finished ones, when they outlast them
 
 
 @inner
@@ -59,7 +67,7 @@ def size_task(
     nominal: np.ndarray,
     now: float,
     preset: float,
-    terms: np.ndarray,
+    terms: Terms,
     calibration: np.ndarray,
     scratch: tuple[np.ndarray, np.ndarray, np.ndarray],
     forecast: np.ndarray,
@@ -76,7 +84,7 @@ def size_task(
     for j in range(len(runs)):
         tasks, kills = tasks + runs[j, run.TASKS], kills + runs[j, run.KILL]
     # The first results of a scatter speak for its other tasks, but not for another run.
-    scattered = len(starts) > 0 and now - MAX_RUNNING_TIME < starts[0] < now
+    scattered = len(starts) > 0 and starts[0] < now
     few = tasks < MIN_RESULTS and not (scattered or kills)
     if tasks == 0 or (few and preset > 0):
         forecast[ESTIMATE] = forecast[REQUEST] = preset
@@ -86,32 +94,33 @@ def size_task(
     error, beyond, rise, margin = weigh_runs(runs, features, nominal, now, table, fit)
     top, at_top, support = _histogram(runs, table, shares)
     estimate = math.exp(top + rise - _STEP * (at_top - _highest(shares[0], at_top, 0.5)[0]))
-    evidence = cost = floor = 0.0
+    evidence = cost = kill = 0.0
     for j in range(len(runs)):
         evidence += table[EVIDENCE, j]
         cost += table[RELEVANCE, j] / support * runs[j, run.WEIGHT] / runs[j, run.TASKS]
-        floor += runs[j, run.KILL] * math.exp(table[SHIFT, j] + rise) if runs[j, run.KILL] else 0.0
+        kill += runs[j, run.KILL] * math.exp(table[SHIFT, j] + rise) if runs[j, run.KILL] else 0.0
     excess = _highest(shares[0], at_top, min(max(_TOP_SHARE, _TOP_RESULTS / support), 1.0))[1]
-    spread = (terms[PRIOR_SPREAD] + (support - 1) * excess) / support + error / 2
+    spread = (terms.prior_spread + (support - 1) * excess) / support + error / 2
     outlasting, overtime = _outlasting(starts, now, longest_runtime(runs))
     unseen = _OUTLASTING_SHARE * outlasting / (outlasting + evidence)
-    late_spread = terms[LATE_SPREAD] + _SPREAD_PER_LOG_TIME * overtime
+    late_spread = terms.late_spread + _SPREAD_PER_LOG_TIME * overtime
     _to_survival(shares, at_top, support, spread, unseen, late_spread)
 
-    risk = min(terms[RISK], terms[WORK_RISK])
-    factor = 1.0
-    if terms[SHARED] and calibration[TYPICAL] > 0:
-        relative = cost * estimate * math.exp(beyond - rise) / calibration[TYPICAL]
+    factor, mean_cost = 1.0, calibration[0]["mean_work"]
+    if not terms.is_time and mean_cost > 0:
+        relative = cost * estimate * math.exp(beyond - rise) / mean_cost
         factor = min(_FIXED_RISK + (1 - _FIXED_RISK) * relative, _MAX_RISK_FACTOR)
-    allowed = min(_CAUTION * risk * factor * 2 ** -calibration[LEVEL], max(_MAX_RISK, risk))
+    allowed = _FIRST_SHARE * factor * terms.risk_factor * risk_to_take(calibration, terms.gains)
+    allowed = min(allowed, max(_MAX_RISK, terms.risk_factor * terms.gains.risk))
     lowest = top + rise + margin + _HEADROOM - _STEP * at_top
     request = math.exp(lowest + _STEP * _cheapest(shares, at_top + _BINS_ABOVE, allowed))
 
+    running = now - starts[0] if outlasting and terms.is_time else 0.0
+    request, floor = floors.with_floors(request, kill, running)
     rules = BEYOND * (beyond > 0) + OUTLASTED * (outlasting > 0)
-    if request < floor:
-        request, rules = floor, rules | AFTER_KILL
+    rules += AFTER_KILL * (floor == floors.AFTER_KILL)
     # A margin for the unknown is no reason to exceed a preset that has always been enough.
-    if request > preset and (terms[CAPPED] or math.exp(top + rise + _HEADROOM) <= preset):
+    if request > preset and (terms.capped or math.exp(top + rise + _HEADROOM) <= preset):
         request, rules = preset, rules | AT_PRESET
     forecast[ESTIMATE], forecast[REQUEST] = min(estimate, request), request
     forecast[SUPPORT], forecast[BASIS] = support, NO_BASIS if few else OWN_BASIS
@@ -169,8 +178,7 @@ def _outlasting(starts: np.ndarray, now: float, longest: float) -> tuple[float, 
     for start in starts:
         if not 0 < longest < now - start:
             break
-        if now - start < MAX_RUNNING_TIME:
-            count, elapsed = count + 1, elapsed + now - start
+        count, elapsed = count + 1, elapsed + now - start
     return count, min(math.log(elapsed / count / longest), 2.0) if count else 0.0
 
 

@@ -1,17 +1,11 @@
-"""The kernels that Python calls: live through tasks in time order, or size new ones."""
+"""The kernels that Python calls: take recorded tasks in time order, or size new ones."""
 
 import math
 
 import numpy as np
 
 from kernreg.compute.jit import compiled, inner
-from kernreg.compute.requests.calibration import (
-    AFTER_A_KILL,
-    LEVEL,
-    STEPS,
-    TYPICAL,
-    count_verdict,
-)
+from kernreg.compute.requests.calibrator import Gains, calibrate
 from kernreg.compute.requests.codes import (
     BASIS,
     FORECAST_COLUMNS,
@@ -21,25 +15,16 @@ from kernreg.compute.requests.codes import (
     REQUEST,
     SIMILAR_BASIS,
 )
+from kernreg.compute.requests.floors import AFTER_A_KILL
 from kernreg.compute.workflows.runs import MAX_RUNS, add_task, longest_runtime
-from kernreg.compute.workflows.sizing import (
-    CAPPED,
-    MAX_RUNNING_TIME,
-    N_BINS,
-    RISK,
-    WORK_RISK,
-    size_task,
-)
+from kernreg.compute.workflows.sizing import N_BINS, Terms, size_task
 from kernreg.compute.workflows.trend import N_FIT_ROWS, N_TABLE_ROWS
 
 # The columns of a matrix of tasks. A new task needs only the first two. The features follow.
 SUBMIT, PRESET, END, VALUE, OUTCOME, WEIGHT, RUNTIME, ASKED, FEATURES = range(9)
 
-LOWEST_LEVEL, HIGHEST_LEVEL = -1.5, 2.5  # halvings of the risk
-_AIM = 0.8  # of the risk, as a whole run can fail at once
-_MIN_STEP = 0.007
-_MAX_MISS_WEIGHT = 10.0
-_TYPICAL_TASKS = 20_000.0
+# Levels are halvings of the risk.
+_STEP, _DEBT, _LOWEST_LEVEL, _HIGHEST_LEVEL = 1.0, 0.0, -1.5, 2.5
 
 
 def scratch_for(n_features: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -58,7 +43,7 @@ def sweep(
     process_of: np.ndarray,
     arrays: tuple[np.ndarray, ...],
     nominal: np.ndarray,
-    terms: np.ndarray,
+    plain_terms: tuple[float, float, float, bool, bool, float, float],
     calibration: np.ndarray,
     scratch: tuple[np.ndarray, np.ndarray, np.ndarray],
     forecasts: np.ndarray,
@@ -66,14 +51,18 @@ def sweep(
     """Size each task at its submission, and learn from it at its end.
 
     Args:
-        events: In time order: `i` is the submission of row i of `tasks`, and `~i` its end.
-        arrays: A `SideBySide`. They change, as do `calibration` and the column ASKED.
+        events: As from `event_order`, for the rows of `tasks`.
+        arrays: `PackedProcesses`. They change, as do `calibration` and the column ASKED.
+        plain_terms: The two risks, and the fields of `Terms` after its gains.
         forecasts: Gets a row for each task, and has one more as working space.
 
     Returns:
         The bits of what shaped the last request.
     """
     runs, first_run, n_runs, starts, ends, first_task, end_task = arrays
+    risk, work_risk = plain_terms[:2]
+    gains = Gains(risk, work_risk, _STEP, _DEBT, _LOWEST_LEVEL, _LOWEST_LEVEL, _HIGHEST_LEVEL)
+    terms = Terms(gains, *plain_terms[2:])
     rules, last, no_features = 0, -1, tasks[0, :0]
     for event in events:
         i = event if event >= 0 else ~event
@@ -110,9 +99,10 @@ def sweep(
             continue
         if outcome == NO_EVIDENCE:
             continue
-        _calibrate(calibration, task, terms)
+        ceiling = task[PRESET] if terms.capped else math.nan
+        calibrate(calibration, gains, task[ASKED], value, int(outcome), ceiling, task[WEIGHT], 1.0)
         value *= AFTER_A_KILL if outcome == KILLED else 1.0
-        # A task that stopped early shows only a bound, which may raise a request but not lower it.
+        # A task that stopped early is censored: it may raise a request but not lower it.
         if (
             outcome == MEASURED
             or value > forecasts[-1, REQUEST]
@@ -128,7 +118,7 @@ def sweep(
                     value,
                     task[WEIGHT],
                     task[RUNTIME],
-                    outcome == KILLED and q > 0,
+                    task[VALUE] if outcome == KILLED and q else 0.0,
                 )
     return rules
 
@@ -158,28 +148,9 @@ def _drop_ended(
         old += 1
     kept = old
     for k in range(old - 1, first - 1, -1):
-        if ends[k] > now and now - starts[k] < MAX_RUNNING_TIME:
+        if ends[k] > now:
             kept -= 1
             starts[kept], ends[kept] = starts[k], ends[k]
     while kept < end and ends[kept] <= now:
         kept += 1
     return kept
-
-
-@inner
-def _calibrate(calibration: np.ndarray, task: np.ndarray, terms: np.ndarray) -> None:
-    """The level rises with every request that failed, and sinks with every one that sufficed."""
-    asked, value, cost = task[ASKED], task[VALUE], task[VALUE] * task[WEIGHT]
-    ceiling = task[PRESET] if terms[CAPPED] else math.nan
-    exceeded = count_verdict(calibration, asked, value, int(task[OUTCOME]), ceiling)
-    if not (exceeded or task[OUTCOME] == MEASURED):
-        return
-    calibration[STEPS] += 1
-    calibration[TYPICAL] += (cost - calibration[TYPICAL]) / min(calibration[STEPS], _TYPICAL_TASKS)
-    if asked > 0:
-        risk, miss = terms[RISK], 1.0
-        if terms[WORK_RISK] < 1:
-            miss = max(cost / calibration[TYPICAL] * risk / terms[WORK_RISK], 1.0)
-        step = max(1 / math.sqrt(calibration[STEPS] + 8), _MIN_STEP) * math.sqrt(0.05 / risk)
-        level = calibration[LEVEL] + step * (exceeded * min(miss, _MAX_MISS_WEIGHT) - _AIM * risk)
-        calibration[LEVEL] = min(max(level, LOWEST_LEVEL), HIGHEST_LEVEL)

@@ -78,10 +78,6 @@ CONSTANTS: dict[str, dict[str, float]] = {
     },
     "rules": {
         "min_level": 0.0,
-        "work_aim": 0.85,
-        "work_step": 0.03,
-        "work_debt": 0.15,
-        "max_credit": 7.0,
         "user_debt": 2.0,
         "user_burst": 10.0,
         "max_risk": 5.0,

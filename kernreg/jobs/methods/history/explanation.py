@@ -6,18 +6,20 @@ import numpy as np
 
 from kernreg.compute.history.layout import FAILURES, POINTS, STARTED, UNKNOWN
 from kernreg.compute.requests.codes import KILLED
+from kernreg.compute.requests.floors import AFTER_KILL, STILL_RUNNING
 
-_INPUTS = ("user", "group", "name", "queue", "cpus", "job_type", "production")
 _SHOWN = 10
 # By the list that a neighbour came from.
 _RELATIONS = ("same shape", "same user", "same user", "similar", "anyone", "same user", "same user")
 
 
-def explanation(neighbours: np.ndarray, curves: np.ndarray, asked: float) -> dict[str, Any]:
+def explanation(
+    neighbours: np.ndarray, curves: np.ndarray, answer: tuple[float, int]
+) -> dict[str, Any]:
     """From what `trace_new` returns. Amounts are in seconds or bytes, and None where unknown."""
-    near, curve = neighbours[0], curves[0]
+    near, curve, (asked, floor) = neighbours[0], curves[0], answer
     if near["results"] == 0:
-        return {"inputs": _INPUTS, "neighbours": []}
+        return {"neighbours": []}
     shares = near["weight"][: near["count"]] / near["weight"][: near["count"]].sum()
     shown = [
         {
@@ -30,17 +32,18 @@ def explanation(neighbours: np.ndarray, curves: np.ndarray, asked: float) -> dic
         for k in np.argsort(-shares, kind="stable")[:_SHOWN]
     ]
     rules, cheapest = [], curve["cheapest"]
-    if curve["running"] > curve["point"][cheapest]:
+    if floor == STILL_RUNNING:
         rules.append("a job like it has been running for longer, so it gets 1.5 times that")
-    elif asked > curve["point"][cheapest]:
+    elif floor == AFTER_KILL:
         rules.append("the latest job like it exceeded its request, so it gets 1.5 times that")
     elif curve["point"][cheapest] == curve["point"][POINTS - 1]:
         rules.append("a smaller request would risk more than it saves")
     if curve["excess"] > 0:
         rules.append("its user has borne more kills than their share, so it risks less")
-    below_top = asked < curve["point"][POINTS - 1]
-    chance = float(np.interp(asked, curve["point"], curve["chance"])) if below_top else None
-    return {"inputs": _INPUTS, "neighbours": shown, "chance_of_kill": chance, "rules": rules}
+    point = np.float32(np.log2(asked))
+    below_top = point < curve["point"][POINTS - 1]
+    chance = float(np.interp(point, curve["point"], curve["chance"])) if below_top else None
+    return {"neighbours": shown, "chance_of_kill": chance, "rules": rules}
 
 
 def _outcome(source: int, outcome: int) -> str:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -10,23 +11,26 @@ from kernreg.common import progress
 from kernreg.common.lazy import cached_property
 from kernreg.common.model_file import State
 from kernreg.compute.history.layout import Settings
-from kernreg.compute.history.prices import STATE_SIZE
 from kernreg.compute.history.scan import forecast_new, trace_new
+from kernreg.compute.requests.calibrator import (
+    calibration_from_state,
+    calibration_to_state,
+    new_calibration,
+)
 from kernreg.compute.requests.codes import FORECAST_COLUMNS, KILLED, MEASURED
-from kernreg.jobs.methods.history.defaults import at_risk, default_settings, first_calibration
+from kernreg.compute.requests.events import event_order
+from kernreg.jobs.methods.history.defaults import default_settings
 from kernreg.jobs.methods.history.explanation import explanation
-from kernreg.jobs.methods.history.index import HistoryIndex, submissions
+from kernreg.jobs.methods.history.index import INPUTS, HistoryIndex
 from kernreg.jobs.methods.history.search import GENES, search_genes, with_genes
-from kernreg.jobs.methods.history.stored import settings_from_state, settings_to_state
 from kernreg.jobs.methods.protocol import Options, stored_vector
 from kernreg.jobs.new_jobs import NewJobs
-from kernreg.jobs.schema import LIMITS
 from kernreg.jobs.store.records import Records
 
 # The weights are searched after this many results, after four times as many, and so on.
 _FIRST_SEARCH = 500
 _MAX_WITHOUT_SEARCH = 100_000
-_JOBS_PER_BATCH = 50_000  # Ctrl-C is seen between kernel calls
+_EVENTS_PER_BATCH = 100_000  # Ctrl-C is seen between kernel calls
 
 
 @dataclass(frozen=True)
@@ -44,9 +48,8 @@ class HistoryModel:
     @classmethod
     def empty(cls, options: Options) -> Self:
         """A model that has seen no job."""
-        index = HistoryIndex(Records.empty(), options.target, options.cap)
-        settings = default_settings(options)
-        return cls(options, index, first_calibration(settings.rules), settings)
+        index = HistoryIndex(Records.empty(), options)
+        return cls(options, index, new_calibration(), default_settings(options))
 
     def predict(self, jobs: NewJobs, risk: float | None = None) -> np.ndarray:
         """Forecasts of shape (jobs, FORECAST_COLUMNS), at the model's risk or at another."""
@@ -54,10 +57,11 @@ class HistoryModel:
 
     def explain(self, job: NewJobs, risk: float | None = None) -> dict[str, Any]:
         """One job's `inputs`, its heaviest `neighbours`, its `chance_of_kill` and any `rules`."""
-        return explanation(*trace_new(*self._arguments(job, risk))[1:])
+        traced = trace_new(*self._arguments(job, risk))[1:]
+        return {"inputs": (*INPUTS, *self.index.feature_names)} | explanation(*traced)
 
     def update(self, records: Records, arrived: np.ndarray) -> tuple[Self, np.ndarray]:
-        """Live through the `arrived` records in time order: forecast each, and judge it at its end.
+        """Take the `arrived` records in time order: forecast each, and judge it at its end.
 
         Returns the new model and those forecasts, and notes the requests in `records`.
         """
@@ -67,21 +71,19 @@ class HistoryModel:
         ended = np.flatnonzero(arrived & np.isfinite(index.end))
         results = ended[np.isin(index.outcomes[ended], (MEASURED, KILLED))]
         submit_times, end_times = index.submit[submitted], index.end[ended]
+        events = event_order(submitted, submit_times, ended, end_times)
 
-        searches = index.end[results[self._searches_due(len(results))]]
-        pauses = np.union1d(searches, [*submit_times[::_JOBS_PER_BATCH], np.inf])
+        times = index.end[results[self._searches_due(len(results))]]
+        searches = np.searchsorted(submit_times, times) + np.searchsorted(end_times, times, "right")
+        pauses = np.union1d(searches, [*range(0, len(events), _EVENTS_PER_BATCH), len(events)])
         forecasts = np.full((len(records), FORECAST_COLUMNS), np.nan)
-        n_submitted = n_ended = 0
-        for pause in pauses:
-            progress.report(f"Replaying {self.options.target}", n_submitted, len(submitted))
-            jobs = submitted[n_submitted : np.searchsorted(submit_times, pause)]
-            verdicts = ended[n_ended : np.searchsorted(end_times, pause, side="right")]
-            forecasts[jobs] = index.scan(
-                jobs, verdicts, model.settings, model.calibration, requests
-            )
-            n_submitted, n_ended = n_submitted + len(jobs), n_ended + len(verdicts)
-            if pause in searches:
-                model = model._searched(int(np.searchsorted(index.end, pause, side="right")))
+        for first, last in pairwise(pauses.tolist()):
+            progress.report(f"Replaying {self.options.target}", first, len(events))
+            batch = events[first:last]
+            made = index.scan(batch, model.settings, model.calibration, requests)
+            forecasts[batch[batch >= 0]] = made
+            if last in searches:
+                model = model._searched(~batch[-1] + 1)
         if len(ended) and not arrived[ended[0] :].all():  # older records may have ended later
             index.tally(int(ended[0]), requests)
         return replace(model, results=self.results + len(results)), forecasts
@@ -90,9 +92,9 @@ class HistoryModel:
         """Learn from the last record alone."""
         index, calibration = self.index.appended(records), self.calibration.copy()
         requests = records[f"{self.options.target}_request"]
-        last = np.array([len(records) - 1])
-        submitted, ended = last[: int(np.isnan(requests[-1]))], last[: int(index.end[-1] < np.inf)]
-        index.scan(submitted, ended, self.settings, calibration, requests)
+        last = len(records) - 1
+        events = [last] * int(np.isnan(requests[last])) + [~last] * int(index.end[last] < np.inf)
+        index.scan(np.array(events, np.int64), self.settings, calibration, requests)
         results = self.results + int(index.outcomes[-1] in (MEASURED, KILLED))
         model = replace(self, index=index, calibration=calibration, results=results)
         if len(self._searches_due(results - self.results)):
@@ -103,15 +105,14 @@ class HistoryModel:
 
     def reindexed(self, records: Records) -> Self:
         """The same model on other records."""
-        return replace(self, index=HistoryIndex(records, self.options.target, self.options.cap))
+        return replace(self, index=HistoryIndex(records, self.options))
 
     def weights(self, records: Records) -> dict[str, float]:
         """What a difference in each column adds to the distance; for a number, a doubling."""
-        target, w = self.options.target, self.settings.estimate
-        named = {name: getattr(w, name) for name in ("user", "group", "name", "queue")}
-        named[LIMITS.get(target, "")] = w.limit
-        named[LIMITS["memory" if target == "runtime" else "runtime"]] = w.other_limit
-        named["cpus"] = w.cpus
+        w = self.settings.estimate
+        named = {name: getattr(w, name) for name in ("user", "group", "name", "queue", "cpus")}
+        named[self.options.resource.limit] = w.limit
+        named |= dict.fromkeys(self.index.feature_names, w.features / 2)
         return {name: weight for name, weight in named.items() if records.has_values(name)}
 
     @cached_property
@@ -119,12 +120,12 @@ class HistoryModel:
         return self.settings.plain()
 
     def _arguments(self, jobs: NewJobs, risk: float | None) -> tuple[Any, ...]:
-        plain, calibration = self._plain_settings, self.calibration
+        index, plain = self.index, self._plain_settings
         if risk is not None:
-            rules, calibration = at_risk(risk, self.settings.rules, calibration)
+            rules = self.settings.rules._replace(risk_factor=risk / self.options.risk)
             plain = (*plain[:-1], rules[:])
-        new = submissions(jobs.fields, self.options.target)
-        return new, jobs.now, *self.index.lists(), plain, calibration
+        model = index.model(self.calibration, plain)
+        return index.submissions(jobs.fields), jobs.now, index.keys, index.heads, model
 
     def _searches_due(self, new_results: int) -> np.ndarray:
         """The new results, by position, after which the weights are searched."""
@@ -144,10 +145,9 @@ class HistoryModel:
         return replace(self, settings=settings_of(genes), genes=genes, search_history=tuple(scores))
 
     def to_state(self) -> State:
-        """The settings are stored whole, so that other defaults would not change an old model."""
+        """The index is left to the records."""
         return {
-            "calibration": self.calibration,
-            "settings": settings_to_state(self.settings),
+            "calibration": calibration_to_state(self.calibration),
             "genes": self.genes,
             "results": self.results,
             "search_history": self.search_history,
@@ -156,12 +156,13 @@ class HistoryModel:
     @classmethod
     def from_state(cls, state: State, options: Options, records: Records) -> Self:
         """The inverse of `to_state`."""
-        index = HistoryIndex(records, options.target, options.cap)
-        learnt: dict[str, Any] = {
-            "genes": stored_vector(state["genes"], GENES),
-            "results": min(int(state["results"]), 10**10),
-            "search_history": tuple(map(float, state["search_history"])),
-        }
-        calibration = np.array(state["calibration"], np.float64)
-        stored_vector(np.abs(calibration) ** 0.25, STATE_SIZE)  # one entry is a square of work
-        return cls(options, index, calibration, settings_from_state(state["settings"]), **learnt)
+        genes = stored_vector(state["genes"], GENES).clip(-10, 10)
+        return cls(
+            options,
+            HistoryIndex(records, options),
+            calibration_from_state(state["calibration"]),
+            with_genes(default_settings(options), genes),
+            genes,
+            min(int(state["results"]), 10**10),
+            tuple(map(float, state["search_history"])),
+        )

@@ -32,10 +32,10 @@ _PENALTY, _PENALTY_IN_JOBS = 0.003, 4.0
 
 # A gene doubles or halves these weights...
 _SCALED = (
-    ("user", "user_crowding", "group", "queue", "other_limit"),
+    ("user", "user_crowding", "group", "queue"),
     ("name", "name_crowding"),
-    ("limit", "limit_differs", "either_differs"),
-    ("cpus", "cpus_differ"),
+    ("limit", "either_differs"),
+    ("cpus",),
     ("same_user", "similar"),
     ("user_lag", "same_shape_lag"),
     ("age", "position"),

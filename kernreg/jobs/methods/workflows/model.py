@@ -10,30 +10,37 @@ import numpy as np
 
 from kernreg.common import progress
 from kernreg.common.model_file import State
-from kernreg.compute.requests.calibration import CALIBRATION_SIZE, LEVEL
+from kernreg.compute.jit import read_only
+from kernreg.compute.requests.calibrator import (
+    calibration_from_state,
+    calibration_to_state,
+    new_calibration,
+)
 from kernreg.compute.requests.codes import FORECAST_COLUMNS
+from kernreg.compute.requests.events import event_order
+from kernreg.compute.requests.floors import stale_after
 from kernreg.compute.threads import spans
 from kernreg.compute.workflows import runs as run
 from kernreg.compute.workflows import sizing, sweep
 from kernreg.compute.workflows.trend import ELASTICITY
-from kernreg.jobs.methods.protocol import Options, stored_vector
+from kernreg.jobs.methods.protocol import Options
 from kernreg.jobs.methods.workflows.inputs import Inputs
 from kernreg.jobs.methods.workflows.processes import (
     NO_TIMES,
     POOL,
+    PackedProcesses,
     Runs,
-    SideBySide,
+    pack_processes,
     runs_from_state,
     runs_to_state,
-    side_by_side,
 )
 from kernreg.jobs.new_jobs import NewJobs
-from kernreg.jobs.schema import LIMITS
+from kernreg.jobs.resources import RUNTIME
 from kernreg.jobs.store.records import Records
 
 _EVENTS_PER_BATCH = 20_000  # Ctrl-C is seen between kernel calls
-# The terms SHARED, PRIOR_SPREAD and LATE_SPREAD. Times scatter more than peaks do.
-_MEMORY_TERMS, _TIME_TERMS = (True, 0.07, 0.4), (False, 0.15, 1.0)
+# The two spreads of `Terms`. Times scatter more than peaks do.
+_PEAK_SPREADS, _TIME_SPREADS = (0.07, 0.4), (0.15, 1.0)
 _RULES = {
     sizing.FEW_RESULTS: f"fewer than {sizing.MIN_RESULTS} tasks of this process have ended",
     sizing.BEYOND: "the input is larger than any so far, so the request and its margin grow",
@@ -49,7 +56,7 @@ class WorkflowModel:
 
     Attributes:
         runs: For each process, the matrix of `compute.workflows.runs`.
-        running: For each process, the ascending start times of its running tasks.
+        running: For each process, the `_times` of its running tasks.
         labels: The inputs that hold text.
         since: When the first result came. No task that was submitted earlier had a forecast.
     """
@@ -67,11 +74,11 @@ class WorkflowModel:
     @classmethod
     def empty(cls, options: Options) -> Self:
         """A model that has seen no job."""
-        blank = cls(options, Inputs.of(options), np.zeros(CALIBRATION_SIZE), np.empty(0, bool))
+        blank = cls(options, Inputs.of(options), new_calibration(), np.empty(0, bool))
         return blank._on(Records.empty())
 
     def update(self, records: Records, arrived: np.ndarray) -> tuple[Self, np.ndarray]:
-        """Live through the `arrived` records in time order, and note their requests there."""
+        """Take the `arrived` records in time order, and note their requests there."""
         arrived = arrived | (not self.runs)  # A model is made only once there is a result.
         model, rows = self._on(records), np.flatnonzero(arrived)
         values, outcomes = (column[rows] for column in records.evidence(self.options.target))
@@ -87,12 +94,13 @@ class WorkflowModel:
         """Learn from the last record alone."""
         running, last = dict(self.running), records.last()
         if (at := records.replaced[-1]) >= 0:
-            for name, start in self._running_in(records.take(slice(at, at + 1))).items():
-                running[name] = np.delete(running[name], np.searchsorted(running[name], start))
+            for name, times in self._running_in(records.take(slice(at, at + 1))).items():
+                same = (running[name] == times).all(axis=0)
+                running[name] = np.delete(running[name], same.argmax(), axis=1)
         learnt, _, asked = self._learn(last, *records.last_evidence(self.options.target), running)
         records[f"{self.options.target}_request"][-1] = asked[0]
-        for name, start in self._running_in(last).items():
-            running[name] = np.sort(np.append(running.get(name, NO_TIMES), start))
+        for name, times in self._running_in(last).items():
+            running[name] = _merged(times, running.get(name))
         return replace(learnt, running=running)
 
     def predict(self, jobs: NewJobs, risk: float | None = None) -> np.ndarray:
@@ -152,7 +160,7 @@ class WorkflowModel:
     def to_state(self) -> State:
         """Running tasks are left to the records."""
         return {
-            "calibration": self.calibration,
+            "calibration": calibration_to_state(self.calibration),
             "since": self.since,
             "features": list(self.inputs.features),
             "processes": runs_to_state(self.runs, len(self.inputs.features)),
@@ -161,12 +169,9 @@ class WorkflowModel:
     @classmethod
     def from_state(cls, state: State, options: Options, records: Records) -> Self:
         """The model that `to_state` described, checked."""
-        blank, calibration = cls.empty(options), stored_vector(state["calibration"])
+        blank, calibration = cls.empty(options), calibration_from_state(state["calibration"])
         if state["features"] != list(blank.inputs.features):
             raise ValueError("the stored features are not the model's")
-        level, others = calibration[LEVEL], np.delete(calibration, LEVEL)
-        if not (sweep.LOWEST_LEVEL <= level <= sweep.HIGHEST_LEVEL and (others >= 0).all()):
-            raise ValueError("the calibration is out of range")
         runs = runs_from_state(state["processes"], len(blank.inputs.features))
         stored = replace(blank, calibration=calibration, runs=runs, since=float(state["since"]))
         return stored._on(records.in_order())
@@ -186,9 +191,7 @@ class WorkflowModel:
             return {}
         running = records.take(rows)
         positions, names, _ = self.inputs.of_records(running)
-        starts = running["start"]
-        groups = _by_process(positions, starts, len(names))
-        return {name: starts[group] for name, group in zip(names, groups, strict=True)}
+        return dict(zip(names, _times(running, positions, len(names)), strict=True))
 
     def _known_features(self, runs: np.ndarray) -> list[tuple[int, str]]:
         known = ~np.isnan(runs[:, run.FEATURES :]).all(axis=0)
@@ -205,27 +208,21 @@ class WorkflowModel:
         target, (positions, names, features) = self.options.target, self.inputs.of_records(new)
         submit, end, asked = new["submit"], new["end"], new[f"{target}_request"]
         # A byte costs the seconds that it is held for, and a second costs the CPUs.
-        weights = np.fmax(new["runtime" if target == "memory" else "cpus"], 1)
+        weights = np.fmax(new["runtime" if self.options.resource.per_node else "cpus"], 1)
         columns = submit, new.limits(target), end, values, outcomes, weights, new["runtime"], asked
         tasks = np.column_stack([*columns, *features])
 
         ended = np.flatnonzero(np.isfinite(end))
         unasked = np.isnan(asked) & ((submit >= self.since) | (not self.runs))
         submitted = np.flatnonzero(unasked | self.options.forecasts)
-        # At one moment, ends come first, and submissions go by process so that alike ones meet.
-        ties = np.concatenate([np.full(len(ended), -1), positions[submitted]])
-        order = np.lexsort((ties, np.concatenate([end[ended], submit[submitted]])))
-        events = np.concatenate([~ended, submitted])[order]
+        # At one moment, submissions go by process so that alike ones meet.
+        submitted = submitted[np.lexsort((positions[submitted], submit[submitted]))]
+        events = event_order(submitted, submit[submitted], ended, end[ended])
 
-        times, groups = [], _by_process(positions, new["start"], len(names))
-        for name, group in zip(names, groups, strict=True):
-            starts, ends = new["start"][group], end[group]
-            if name in running:
-                starts = np.concatenate([starts, running[name]])
-                ends = np.concatenate([ends, np.full(len(running[name]), np.inf)])
-                starts, ends = (column[np.argsort(starts)] for column in (starts, ends))
-            times.append((starts, ends))
-        processes = side_by_side(self.runs, names, len(features), [*map(len, groups)], times)
+        times = _times(new, positions, len(names))
+        counts = [own.shape[1] for own in times]
+        times = [_merged(own, running.get(name)) for name, own in zip(names, times, strict=True)]
+        processes = pack_processes(self.runs, names, len(features), counts, times)
         calibration = self.calibration.copy()
         forecasts = self._sweep(events, tasks, positions + 1, processes, None, calibration)[0]
         runs = {**self.runs, **processes.by_name(names)}
@@ -237,8 +234,7 @@ class WorkflowModel:
         positions, names, features = self.inputs.of_jobs(jobs, self.labels)
         tasks = np.full((len(jobs), sweep.FEATURES + len(features)), np.nan)
         tasks[:, sweep.SUBMIT] = np.fmax(jobs.fields["submit"], jobs.now)
-        if self.options.target in LIMITS:
-            tasks[:, sweep.PRESET] = jobs.fields[LIMITS[self.options.target]]
+        tasks[:, sweep.PRESET] = jobs.fields[self.options.resource.limit]
         for f, feature in enumerate(features):
             tasks[:, sweep.FEATURES + f] = feature
         return self._size(tasks, np.ones(len(jobs), np.int64) + positions, names, risk)
@@ -246,9 +242,8 @@ class WorkflowModel:
     def _size(
         self, tasks: np.ndarray, process_of: np.ndarray, names: Sequence[str], risk: float | None
     ) -> tuple[np.ndarray, int, np.ndarray]:
-        running = (self.running.get(name, NO_TIMES) for name in names)
-        times = [(starts, starts + math.inf) for starts in running]
-        processes = side_by_side(self.runs, names, len(self.nominal), [0] * len(names), times)
+        times = [self.running.get(name, NO_TIMES) for name in names]
+        processes = pack_processes(self.runs, names, len(self.nominal), [0] * len(names), times)
         events = np.lexsort((process_of, tasks[:, sweep.SUBMIT]))
         return self._sweep(events, tasks, process_of, processes, risk, self.calibration.copy())
 
@@ -257,16 +252,18 @@ class WorkflowModel:
         events: np.ndarray,
         tasks: np.ndarray,
         process_of: np.ndarray,
-        processes: SideBySide,
+        processes: PackedProcesses,
         risk: float | None,
         calibration: np.ndarray,
     ) -> tuple[np.ndarray, int, np.ndarray]:
         """The tasks' forecasts, and for the last one the bits of its rules and its trend's fit."""
         options, scratch = self.options, sweep.scratch_for(len(self.nominal))
-        scale = (risk or options.risk) / options.risk
-        work_risk = options.work_risk * scale if options.work_risk < 1 else 1.0
-        by_target = _MEMORY_TERMS if options.target == "memory" else _TIME_TERMS
-        terms = np.array([options.risk * scale, work_risk, options.cap, *by_target])
+        resource, risks = options.resource, (float(options.risk), float(options.work_risk))
+        terms = (*risks, (risk or options.risk) / options.risk, bool(options.cap))
+        terms += (
+            resource.grows_while_running,
+            *(_PEAK_SPREADS if resource.per_node else _TIME_SPREADS),
+        )
         forecasts, bits = np.full((len(tasks) + 1, FORECAST_COLUMNS), np.nan), 0
         fixed = tasks, process_of, tuple(processes), self.nominal, terms, calibration, scratch
         for first, last in spans(len(events), _EVENTS_PER_BATCH):
@@ -276,8 +273,18 @@ class WorkflowModel:
         return forecasts[:-1], bits, scratch[1]
 
 
-def _by_process(positions: np.ndarray, starts: np.ndarray, n_processes: int) -> list[np.ndarray]:
-    """Each process's rows, by start."""
+def _times(tasks: Records, positions: np.ndarray, n_processes: int) -> list[np.ndarray]:
+    """For each process, two rows: its tasks' ascending starts, and when they end or go stale."""
+    starts = tasks["start"]
+    ends = np.minimum(tasks["end"], starts + stale_after(read_only(tasks[RUNTIME.limit])))
     order = np.lexsort((starts, positions))
+    times = np.array([starts[order], ends[order]])
     bounds = np.searchsorted(positions[order], np.arange(n_processes + 1)).tolist()
-    return [order[first:last] for first, last in pairwise(bounds)]
+    return [times[:, first:last] for first, last in pairwise(bounds)]
+
+
+def _merged(times: np.ndarray, others: np.ndarray | None) -> np.ndarray:
+    if others is None:
+        return times
+    both = np.concatenate([times, others], axis=1)
+    return both[:, np.argsort(both[0])]

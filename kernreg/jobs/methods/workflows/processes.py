@@ -9,12 +9,27 @@ from kernreg.common.model_file import State
 from kernreg.compute.workflows import runs as run
 
 POOL = None  # the name of all tasks together, which serve a new process that has no preset
-NO_TIMES = np.empty(0)
+NO_TIMES = np.empty((2, 0))
 
 Runs = Mapping[str | None, np.ndarray]
 
+# The columns of the runs under their names in a model file.
+_COLUMNS: dict[str, int | slice] = {
+    "submit": run.SUBMIT,
+    "tasks": run.TASKS,
+    "weight": run.WEIGHT,
+    "longest": run.LONGEST,
+    "mean_log": run.MEAN,
+    "kill": run.KILL,
+    "groups": run.GROUPS,
+    "group_logs": slice(run.VALUES, run.COUNTS),
+    "group_tasks": slice(run.COUNTS, run.WEIGHTS),
+    "group_weights": slice(run.WEIGHTS, run.FEATURES),
+    "features": slice(run.FEATURES, None),
+}
 
-class SideBySide(NamedTuple):
+
+class PackedProcesses(NamedTuple):
     """Copies of some processes for a kernel to work on. The first is the pool.
 
     Attributes:
@@ -36,15 +51,15 @@ class SideBySide(NamedTuple):
         return {name: self.runs[first : first + n].copy() for name, first, n in rows if n}
 
 
-def side_by_side(
+def pack_processes(
     known: Runs,
     names: Sequence[str],
     n_features: int,
     results: Sequence[int],
-    times: Sequence[tuple[np.ndarray, np.ndarray]],
-) -> SideBySide:
-    """The named processes, with room for so many more `results` and with their tasks' `times`."""
-    matrices = [known.get(name, NO_TIMES) for name in (POOL, *names)]
+    times: Sequence[np.ndarray],
+) -> PackedProcesses:
+    """The named processes, with room for so many more `results`, and their tasks' `times`."""
+    matrices = [known.get(name, ()) for name in (POOL, *names)]
     first_run, first_task = [0], [0, 0]
     for matrix, more in zip(matrices, (sum(results), *results), strict=True):
         first_run.append(first_run[-1] + min(len(matrix) + more, run.MAX_RUNS))
@@ -54,25 +69,26 @@ def side_by_side(
             runs[first : first + len(matrix)] = matrix
     for starts, _ in times:
         first_task.append(first_task[-1] + len(starts))
-    starts, ends = (np.concatenate([NO_TIMES, *(pair[i] for pair in times)]) for i in (0, 1))
+    starts, ends = np.concatenate([NO_TIMES, *times], axis=1).copy()
     n_runs = np.array([*map(len, matrices)])
     bounds = np.array(first_task[:-1]), np.array(first_task[1:])
-    return SideBySide(runs, np.array(first_run), n_runs, starts, ends, *bounds)
+    return PackedProcesses(runs, np.array(first_run), n_runs, starts, ends, *bounds)
 
 
 def runs_to_state(known: Runs, n_features: int) -> State:
-    """All runs in one matrix, with each process's name and number of rows."""
-    nothing = np.empty((0, run.FEATURES + n_features))
+    """All runs together, with each process's name and number of them."""
+    runs = np.concatenate([np.empty((0, run.FEATURES + n_features)), *known.values()])
     return {
         "names": list(known),
         "counts": np.array([len(matrix) for matrix in known.values()], np.int64),
-        "runs": np.concatenate([nothing, *known.values()]),
+        "runs": {name: runs[:, column].copy() for name, column in _COLUMNS.items()},
     }
 
 
 def runs_from_state(state: State, n_features: int) -> Runs:
     """The kernels index by these counts and divide by these weights, so check them."""
-    names, counts, runs = state["names"], state["counts"], np.array(state["runs"], np.float64)
+    names, counts = state["names"], state["counts"]
+    runs = np.column_stack([state["runs"][name] for name in _COLUMNS]).astype(np.float64)
     if not (
         isinstance(names, list)
         and all(name is POOL or isinstance(name, str) for name in names)

@@ -13,7 +13,6 @@ from kernreg.jobs.arrays import JobArrays
 from kernreg.jobs.methods.history.defaults import default_settings
 from kernreg.jobs.methods.history.model import HistoryModel
 from kernreg.jobs.methods.protocol import Options
-from kernreg.jobs.schema import LIMITS
 from kernreg.jobs.store.job_store import JobStore
 from kernreg.jobs.table import as_job_table
 
@@ -24,7 +23,7 @@ def plain_settings(options):
 
 def forecasts(log, options):
     """The method's own estimates, requests and supports, before any policy."""
-    records = JobStore.of(JobArrays.of_table(as_job_table(log), ())).records
+    records = JobStore.of(JobArrays.of_table(as_job_table(log), options.features or ())).records
     answers = HistoryModel.empty(options).update(records, np.ones(len(log), bool))[1]
     return answers[np.argsort(records.source.rows), :3]
 
@@ -34,6 +33,8 @@ def varied_log(n, names):
     log["requested_time"] *= np.where(log["state"] == "timeout", 1, 8)  # room to cut
     log = log.assign(group=np.where(log["user"] < "user3", "a", "b"))
     log = log.assign(queue=np.where(log["requested_time"] > 4000, "long", "short"))
+    log = log.assign(mode=np.where(log["job_id"] % 3, "quick", "full"))
+    log = log.assign(size=(log["job_id"] % 7).where(log["job_id"] % 11 > 0) * 1e6)
     early = (log["state"] == "completed") & (log["job_id"] % 23 == 0)
     log = log.assign(state=log["state"].mask(early, "timeout"))  # as if stopped by our request
     return log if names else log.drop(columns="name").assign(user=log["user"].str[-1] < "2")
@@ -44,7 +45,7 @@ def varied_log(n, names):
     [
         (Options("runtime", 0.05, cap=True, work_risk=0.05), True),
         (Options("runtime", 0.2, cap=True), False),
-        (Options("runtime", 0.05, work_risk=0.2), True),
+        (Options("runtime", 0.05, work_risk=0.2, features=("size", "mode")), True),
         (Options("memory", 0.01), True),
     ],
 )
@@ -52,16 +53,20 @@ def test_a_replay_matches_the_oracle(options, names):
     log = varied_log(240, names).astype({"user": str})
     ours = forecasts(log, options._replace(search=False))
     rows, settings = log.to_dict("records"), plain_settings(options)
-    expected = oracle.replay(rows, options.target, settings, ours[:, 1].tolist())
+    expected = oracle.replay(
+        rows, options.target, options.features or (), settings, ours[:, 1].tolist()
+    )
     answered = np.array([forecast is not None for forecast in expected])
     assert (answered == (ours[:, 2] > 0)).all() and answered.sum() > 200
-    assert (ours[:, 1] < 0.9 * log[LIMITS[options.target]]).mean() > 0.3
+    assert (ours[:, 1] < 0.9 * log[options.resource.limit]).mean() > 0.3
 
-    errors = np.abs(np.log(ours[answered, :3] / np.array([*filter(None, expected)])))
-    # The kernels' logarithms are rough, so of two points that cost alike they may take the other.
-    assert errors[:, 2].max() < 0.01
-    assert np.quantile(errors, 0.9, axis=0).max() < 0.005
-    assert np.quantile(errors, 0.98, axis=0).max() < 0.1
+    for row in np.flatnonzero(answered):
+        (estimate, request, support), (estimates, requests, effective) = ours[row], expected[row]
+        assert support == pytest.approx(effective, rel=0.01), row
+        assert any(request == pytest.approx(each, rel=0.01) for each in requests), row
+        assert any(estimate == pytest.approx(min(e, request), rel=0.01) for e in estimates), row
+    # Near ties are few, or any answer would pass.
+    assert np.median([max(each[1]) / min(each[1]) for each in filter(None, expected)]) < 1.1
 
 
 def test_the_worked_example_in_the_manual():
@@ -77,6 +82,6 @@ def test_the_worked_example_in_the_manual():
     why = JobPredictor(cap=True).observe(log).explain(job, now)["targets"]["runtime"]
     newest_first = sorted(why["neighbours"], key=lambda each: -each["submit"])
     assert shares == [round(100 * each["weight"]) for each in newest_first]
-    assert f"The estimate is {why['estimate'] / 60:.0f} minutes" in example
-    assert f"The request is {why['request'] / 60:.0f} minutes" in example
-    assert f"a chance of {why['chance_of_kill']:.1%}" in example
+    stated = [float(number) for number in re.findall(r"\d[\d.]*\d", example.rpartition("|")[2])]
+    found = [why["estimate"] / 60, why["request"] / 60, 100 * why["chance_of_kill"]]
+    assert stated == pytest.approx(found, abs=0.5)
