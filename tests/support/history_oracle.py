@@ -172,7 +172,7 @@ def survival(points, first_edge, step, tail, power):
     return curve
 
 
-def estimate(points, ceiling, error_price):
+def estimate(points, ceiling, error_price, error):
     """The estimates that are all but the best, and the effective number of jobs behind them."""
     total = sum(p.weight for p in points)
     values = [p.value for p in points if p.weight >= NEGLIGIBLE * total]
@@ -180,7 +180,7 @@ def estimate(points, ceiling, error_price):
     high = min(max(values) + 2 * bounded / total, ceiling)
     step = min(max(high - min(values), 0.01), 16) / (BINS - 1)
     centres = [high - step * (BINS - 1 - b) for b in range(BINS)]
-    above = [1, *survival(points, centres[0] - step / 2, step, 0.004 * total, 2)]
+    above = [1, *survival(points, centres[0] - step / 2 + error, step, 0.004 * total, 2)]
     above[-1] = 0
 
     def loss(centre):
@@ -360,10 +360,9 @@ def forecast(job, jobs, settings, state):
     options = [min(max(asked, floor), ceiling) for asked in options]
     wait = job["submit"] - origin
     points = weigh(job, near, settings["estimate"], origin, wait, capped, cpus_may_lower=True)
-    guesses = []
-    for error in (-ROUGH, ROUGH, 0):  # a running job may fall on either side of a bin's edge
-        rough = [p._replace(value=p.value + error * (p.source == "running")) for p in points]
-        best, support = estimate(rough, ceiling, 100 / (state["typical"] or 2**usual))
+    guesses, error_price = [], 100 / (state["typical"] or 2**usual)
+    for error in (-ROUGH, ROUGH, 0):  # a neighbour may be on either side of a bin's edge
+        best, support = estimate(points, ceiling, error_price, error)
         guesses += best
     return [2**guess for guess in guesses], [2**asked for asked in options], support
 

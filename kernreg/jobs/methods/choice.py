@@ -62,8 +62,8 @@ def choose(
     features = tuple(features or ())
     require_columns(jobs, named := (*features, *(groups or ())))
     method = _suitable(jobs, features, groups) if method == "auto" else method
-    if method == "history" and (features or groups):
-        raise InputError("the history method takes no features or groups; use linear or auto")
+    if method == "history" and groups:
+        raise InputError("the history method takes no groups; use linear or auto")
     unasked = unasked_features(jobs, node_columns) if method in ("linear", "kernel") else []
     extra = tuple(name for name in dict.fromkeys((*named, *unasked)) if name not in SCHEMA)
     if method not in PAPERS_METHODS:
@@ -90,6 +90,8 @@ def _suitable(jobs: pd.DataFrame, features: Sequence[str], groups: Sequence[str]
         sized = has("file_size") or (features and not has("user"))
         if jobs.attrs.get("workflow") or (sized and not physics and not groups):
             return "workflow"
+    if features and has("user") and not (groups or production):
+        return "history"
     if features or groups or ((physics or has("file_size")) and (production or not has("user"))):
         return "linear"
     return "mle" if production else "history"

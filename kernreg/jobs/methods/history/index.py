@@ -30,7 +30,7 @@ class HistoryIndex:
 
     def __init__(self, records: Records, options: Options) -> None:
         self._options, self.resource = options, options.resource
-        named = dict.fromkeys(options.features or ())
+        named = dict.fromkeys(options.roles.features)
         self.feature_names = [n for n in named if n not in (*INPUTS, self.resource.limit)]
         self.nominal = np.array([*map(records.is_label, self.feature_names)], bool)
         target, n_sorted = options.target, len(records) - records.appended

@@ -259,11 +259,9 @@ class WorkflowModel:
         """The tasks' forecasts, and for the last one the bits of its rules and its trend's fit."""
         options, scratch = self.options, sweep.scratch_for(len(self.nominal))
         resource, risks = options.resource, (float(options.risk), float(options.work_risk))
-        terms = (*risks, (risk or options.risk) / options.risk, bool(options.cap))
-        terms += (
-            resource.grows_while_running,
-            *(_PEAK_SPREADS if resource.per_node else _TIME_SPREADS),
-        )
+        factor, is_time = (risk or options.risk) / options.risk, resource.grows_while_running
+        spreads = _PEAK_SPREADS if resource.per_node else _TIME_SPREADS
+        terms = (*risks, factor, bool(options.cap), is_time, *spreads)
         forecasts, bits = np.full((len(tasks) + 1, FORECAST_COLUMNS), np.nan), 0
         fixed = tasks, process_of, tuple(processes), self.nominal, terms, calibration, scratch
         for first, last in spans(len(events), _EVENTS_PER_BATCH):

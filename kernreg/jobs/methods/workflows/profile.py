@@ -11,7 +11,7 @@ import pandas as pd
 
 from kernreg.common.errors import warn
 from kernreg.common.text import counted
-from kernreg.compute.workflows.sizing import MAX_RUNNING_TIME, MIN_RESULTS
+from kernreg.compute.workflows.sizing import MIN_RESULTS
 from kernreg.jobs.methods.workflows.formula import Formula, Sizes, fit_formula
 from kernreg.jobs.requests.making import Request
 from kernreg.jobs.resources import RESOURCES
@@ -32,7 +32,7 @@ def processes(predictor: "JobPredictor") -> pd.DataFrame:
     presets = tasks[[*LIMITS.values()]].mask(later, axis="index").groupby(tasks["name"]).max()
     latest = tasks.groupby("name")[["queue", "cpus"]].last()
     table = presets.join(latest).assign(jobs=tasks["name"].value_counts(), nodes=1)
-    table["submit"] = tasks["submit"].max() + pd.Timedelta(seconds=2 * MAX_RUNNING_TIME)
+    table["submit"] = tasks["submit"].max() + pd.Timedelta(days=28)  # no task of now runs then
     return table.sort_values("jobs", ascending=False, kind="stable").reset_index()
 
 

@@ -12,9 +12,11 @@ from kernreg import JobPredictor
 from kernreg.jobs.arrays import JobArrays
 from kernreg.jobs.methods.history.defaults import default_settings
 from kernreg.jobs.methods.history.model import HistoryModel
-from kernreg.jobs.methods.protocol import Options
+from kernreg.jobs.methods.protocol import ColumnRoles, Options
 from kernreg.jobs.store.job_store import JobStore
 from kernreg.jobs.table import as_job_table
+
+FEATURES = ("size", "mode")
 
 
 def plain_settings(options):
@@ -23,7 +25,7 @@ def plain_settings(options):
 
 def forecasts(log, options):
     """The method's own estimates, requests and supports, before any policy."""
-    records = JobStore.of(JobArrays.of_table(as_job_table(log), options.features or ())).records
+    records = JobStore.of(JobArrays.of_table(as_job_table(log), options.roles.features)).records
     answers = HistoryModel.empty(options).update(records, np.ones(len(log), bool))[1]
     return answers[np.argsort(records.source.rows), :3]
 
@@ -45,7 +47,7 @@ def varied_log(n, names):
     [
         (Options("runtime", 0.05, cap=True, work_risk=0.05), True),
         (Options("runtime", 0.2, cap=True), False),
-        (Options("runtime", 0.05, work_risk=0.2, features=("size", "mode")), True),
+        (Options("runtime", 0.05, work_risk=0.2, roles=ColumnRoles("history", (), FEATURES)), True),
         (Options("memory", 0.01), True),
     ],
 )
@@ -54,7 +56,7 @@ def test_a_replay_matches_the_oracle(options, names):
     ours = forecasts(log, options._replace(search=False))
     rows, settings = log.to_dict("records"), plain_settings(options)
     expected = oracle.replay(
-        rows, options.target, options.features or (), settings, ours[:, 1].tolist()
+        rows, options.target, options.roles.features, settings, ours[:, 1].tolist()
     )
     answered = np.array([forecast is not None for forecast in expected])
     assert (answered == (ours[:, 2] > 0)).all() and answered.sum() > 200

@@ -84,6 +84,20 @@ def test_another_risk_needs_no_refit(risk):
     assert 0.3 * risk < (later["runtime"] > other).mean() < 1.3 * risk
 
 
+@pytest.mark.parametrize("values", [(1e6, 8e6), ("quick", "full")])
+def test_a_feature_tells_apart_the_jobs_of_one_script_and_users_stay_apart(values):
+    long = np.random.default_rng(0).random(200) < 0.5
+    runtimes = np.where(long, 8, 1) * around(600, 200)
+    ada = series(runtimes, x=np.where(long, *values[::-1]), requested_time=24 * HOUR)
+    bob = series(around(36_000, 200), 200, user="bob", x=values[0], requested_time=24 * HOUR)
+    model = JobPredictor(features=["x"]).observe(pd.concat([ada, bob]))
+    jobs = [JOB | {"x": values[0]}, JOB | {"x": values[1]}, JOB | {"user": "bob", "x": values[0]}]
+    assert model.summary()["method"] == "history"
+    estimates = model.predict(jobs)["runtime_estimate"].tolist()
+    assert estimates == pytest.approx([600, 4800, 36_000], rel=0.1)
+    assert [model.predict(job)["runtime_estimate"] for job in jobs] == estimates
+
+
 def test_an_explanation_shows_the_neighbours_and_the_rule_that_decided():
     predictor = JobPredictor().observe(series([600.0, 660.0], requested_time=HOUR))
     predictor.observe(series([3600.0], 2, state="timeout", requested_time=HOUR))

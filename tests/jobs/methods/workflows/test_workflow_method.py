@@ -206,10 +206,10 @@ def test_memory_time_is_scored_as_defined():
     [
         ("counts", lambda counts: counts + 1),
         ("names", lambda names: names[:1] * len(names)),
-        ("runs", lambda runs: runs[:, :-1]),
-        ("runs", np.zeros_like),
-        ("runs", lambda runs: runs + 11),
-        ("runs", lambda runs: runs * np.nan),
+        ("runs", lambda runs: runs | {"features": runs["features"][:, :-1]}),
+        ("runs", lambda runs: runs | {"tasks": 0 * runs["tasks"]}),
+        ("runs", lambda runs: runs | {"groups": runs["groups"] + 11}),
+        ("runs", lambda runs: runs | {"mean_log": runs["mean_log"] * np.nan}),
     ],
 )
 def test_a_damaged_state_is_refused(key, change):
