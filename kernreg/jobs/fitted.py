@@ -159,6 +159,10 @@ class FittedState:
         known = replace(self, applied=applied, pasts={})
         return known._on(settled, models, settled.records if in_place else records), observed
 
+    def new_jobs(self, table: Any, now: float = math.nan) -> NewJobs:
+        """A job table in the terms of the records."""
+        return NewJobs(JobArrays.of_table(table, self.extra_columns), self.store, now)
+
     def forecast_job(
         self, job: NewJobs, target: str, risk: float | None = None
     ) -> tuple[list[float], int]:

@@ -183,7 +183,8 @@ class JobPredictor(Storable):
         known, risks = self._fitted, answers.risks_by_target(risk, memory_risk)
         if is_one_job(jobs):
             return answers.for_job(known, self._new_job(known, jobs, now), risks, plan)
-        columns = answers.for_table(known, self._new_jobs(known, jobs, now), risks, plan)
+        new = known.new_jobs(as_job_table(jobs), read_time("now", now))
+        columns = answers.for_table(known, new, risks, plan)
         return pd.DataFrame(columns, index=jobs.index if isinstance(jobs, pd.DataFrame) else None)
 
     def explain(
@@ -230,25 +231,33 @@ class JobPredictor(Storable):
         from kernreg.jobs.methods.productions.planning import forecast
 
         known = self._fitted
-        return forecast(known.models, self._new_jobs(known, jobs, None), coverage)
+        return forecast(known.models, known.new_jobs(as_job_table(jobs)), coverage)
 
     def recurring(self, by: Sequence[str] = ("user", "name"), min_jobs: int = 2) -> pd.DataFrame:
         """The history's groups of jobs, largest first, with their count and latest job."""
         return recurring(self._fitted.store.records.in_order(), by, min_jobs)
 
     def standing_requests(
-        self, by: Sequence[str] = ("user", "name"), min_jobs: int = 2, **risks: float | None
+        self,
+        by: Sequence[str] = ("user", "name"),
+        min_jobs: int = 2,
+        *,
+        changes: Mapping[str, Any] | None = None,
+        **risks: float | None,
     ) -> pd.DataFrame:
-        """Requests for the groups of `recurring` that ran lately, calibrated to stand for weeks.
+        """Requests for the groups of `recurring` that ran lately, to stand for a month.
 
         Args:
+            changes: Columns that the next jobs will have, such as `{"cpus": 8}`.
             risks: Another `risk` or `memory_risk`, as for `predict`.
 
         Returns:
             The columns of `recurring`, in which `requested_*` are the group's largest recent ones;
             those of `predict`; and `runtime_used` and `memory_used`, its largest recent use.
+            No change is the present request, or null for nameless jobs whose requests vary.
         """
-        return standing_requests(self._fitted, by, min_jobs, answers.risks_by_target(**risks))
+        by_target = answers.risks_by_target(**risks)
+        return standing_requests(self._fitted, by, min_jobs, by_target, changes or {})
 
     def bounds(self, job: Any, target: str, own: float = np.nan) -> Bounds:
         """What the policy allows one job, for code that retries it or works out a request itself.
@@ -338,10 +347,6 @@ class JobPredictor(Storable):
     def _new_job(self, known: FittedState, job: Any, now: Any) -> NewJobs:
         job = job.to_dict() if isinstance(job, pd.Series) else job
         return NewJobs(job, known.store, np.nan if now is None else read_time("now", now))
-
-    def _new_jobs(self, known: FittedState, jobs: Any, now: Any) -> NewJobs:
-        arrays = JobArrays.of_table(as_job_table(jobs), known.extra_columns)
-        return NewJobs(arrays, known.store, read_time("now", now))
 
     def to_state(self) -> State:
         arguments = {name: getattr(self, name) for name in _STORED}

@@ -20,7 +20,6 @@ class Resource(NamedTuple):
         per_node: It is held on each node for as long as the job runs, and its peak is sampled.
             Its cost is amount x run time, and its risk is counted by jobs only.
         per_event: It is a rate, which a job's `events` multiply.
-        core_power: The power of the cores that it goes by, until jobs show otherwise.
     """
 
     name: str
@@ -35,7 +34,6 @@ class Resource(NamedTuple):
     grows_while_running: bool = False
     per_node: bool = False
     per_event: bool = False
-    core_power: float = 0.0
 
 
 RUNTIME = Resource(
@@ -49,7 +47,6 @@ RUNTIME = Resource(
     asked="asked_time",
     killed_as="timeout",
     grows_while_running=True,
-    core_power=-1.0,
 )
 TIME_PER_EVENT = Resource(
     "time_per_event", "time per event", "HS06 s", 0.05, risk_argument="risk", per_event=True
@@ -65,7 +62,6 @@ MEMORY = Resource(
     asked="asked_memory",
     killed_as="out_of_memory",
     per_node=True,
-    core_power=0.6,
 )
 RESOURCES = {resource.name: resource for resource in (RUNTIME, TIME_PER_EVENT, MEMORY)}
 LIMITED = [resource for resource in RESOURCES.values() if resource.limit]

@@ -112,7 +112,7 @@ def usage(
         where: Only jobs with these values, such as `{"user": "ann", "state": ["failed", "TO"]}`.
             Nothing in the result comes from any other user's jobs, unless through `model`. A
             `job_id` may also be that of an array, or the name of an output file.
-        model: A JobPredictor. Its calibrated standing requests are suggested, where it has them.
+        model: A JobPredictor. Its standing requests are suggested, where it has them.
         columns: Further columns of the table to show in `Usage.jobs`.
     """
     if model is not None and getattr(model, "kind", "") != "jobs":
@@ -196,8 +196,6 @@ def _measured(table: pd.DataFrame, memory_is_request: bool) -> pd.DataFrame:
         memory=memory,
         asked_time=jobs["asked_time"].fillna(jobs["requested_time"]),
         asked_memory=jobs["asked_memory"].fillna(jobs["requested_memory"]),
-        runtime_measured=jobs["runtime"].notna(),
-        memory_measured=memory.notna() & ~bound,
         time_efficiency=jobs["runtime"] / jobs["requested_time"],
         cpu_efficiency=(jobs["cpu_time"] / (jobs["runtime"] * jobs["cpus"].fillna(1))).where(
             finished & (jobs["runtime"] > 0)

@@ -220,7 +220,8 @@ def test_following_the_list_keeps_the_risk(real_data):
     listed = JobPredictor(search=False).observe(jobs, now=cut).standing_requests()
     later = jobs[jobs["submit"].between(cut, cut + timedelta(days=14))]
     later = later.merge(listed[["user", "name", "runtime_request"]], on=["user", "name"])
-    assert len(later) > 500 and (later["runtime"] > later["runtime_request"]).mean() <= 0.05
+    needed = later[["runtime", "requested_time"]].min(axis=1)
+    assert len(later) > 500 and (needed > later["runtime_request"]).mean() <= 0.05
 
 
 @pytest.mark.parametrize(

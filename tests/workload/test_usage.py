@@ -101,12 +101,35 @@ def test_a_running_job_is_listed_without_efficiencies(jobs):
 
 def test_advice_tightens_with_evidence_and_covers_the_longest_run():
     assert usage(script([3600] * 2)).advice.empty
-    assert suggestions(script([3600] * 3)) == (2, 1, 2)
-    assert suggestions(script([3600] * 60)) == (1.5, 1, 1.25)
+    assert suggestions(script([3600] * 3)) == (2, 1, 1.5)
+    assert suggestions(script([3600] * 60)) == (1.25, 1, 1.25)
     assert suggestions(script([4 * 3600] + [3600] * 60))[0] == 5
     burst = script([3600] * 60, end=pd.Timestamp("2024-01-01"))
-    assert suggestions(burst)[0] == 4
-    assert suggestions(burst.drop(columns="name"))[0] == 10
+    assert suggestions(burst)[0] == 10
+    nameless = script([3600] * 20).drop(columns="name")
+    assert suggestions(nameless)[0] == 1.25 and suggestions(nameless[1:])[0] == 10
+
+
+def test_no_request_is_lowered_where_earlier_advice_would_have_killed():
+    fickle = script([600] * 40 + [30000] * 3, name="fickle", user="bob")
+    steady = script([3600] * 43)
+    assert suggestions(steady)[0] == 1.25
+    assert usage(pd.concat([steady, fickle])).advice["suggested_time"].tolist() == [36000] * 2
+
+
+def test_every_list_gives_the_same_advice(run_cli, tmp_path):
+    jobs = script(3600 * np.random.default_rng(0).lognormal(0, 0.3, 40), nodes=1)
+    model = kernreg.JobPredictor().observe(jobs)
+    model.save(tmp_path / "model")
+
+    def listed(*more):
+        (row,) = json.loads(
+            run_cli("request", tmp_path / "model", "--by=user,name", "--json", *more).stdout
+        )
+        return row["runtime_request"] / 3600, 1, row["memory_request"] / GIB
+
+    assert suggestions(jobs) == suggestions(jobs, model=model) == listed() == listed("--set=cpus=8")
+    assert jobs["runtime"].max() < 3600 * listed()[0] <= 3600 * listed("--set=cpus=2")[0] < 36000
 
 
 def test_advice_rises_only_after_a_kill_that_nothing_has_mended():
@@ -121,9 +144,9 @@ def test_advice_rises_only_after_a_kill_that_nothing_has_mended():
 
 def test_advice_starts_from_the_users_own_request_and_the_fullest_node():
     lowered = script([3600] * 60, requested_time=4000.0, asked_time=36000.0)
-    assert usage(lowered).advice.loc[0, ["asked_time", "suggested_time"]].tolist() == [36000, 5400]
+    assert usage(lowered).advice.loc[0, ["asked_time", "suggested_time"]].tolist() == [36000, 4500]
     wide = script([3600] * 60, nodes=4, fullest_node_memory=0.9 * GIB)
-    assert suggestions(wide)[1:] == (pytest.approx(np.nan, nan_ok=True), 5)
+    assert suggestions(wide)[1:] == (pytest.approx(np.nan, nan_ok=True), 4)
 
 
 def test_a_models_standing_requests_and_policy_replace_the_rule():

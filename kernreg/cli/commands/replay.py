@@ -12,15 +12,13 @@ from kernreg.cli.job_options import Groups, Names, PolicyFile, WorkRisk, fit_com
 from kernreg.cli.output import note, print_json, progress_bar, say
 from kernreg.cli.reporting import Compare, ReportPath, check_report, print_result, save_report
 from kernreg.common.errors import InputError
+from kernreg.jobs.resources import MEMORY, RESOURCES
 
 if TYPE_CHECKING:
     from kernreg.jobs.evaluation.replay import Replay
 
 
-class Target(StrEnum):
-    runtime = "runtime"
-    memory = "memory"
-    time_per_event = "time_per_event"
+Target = StrEnum("Target", [*RESOURCES])  # type: ignore[misc]
 
 
 @reads_tables
@@ -132,7 +130,7 @@ def replay(
         jobs,
         reading,
         method=method[0] if method else None,
-        **{"memory_risk" if result.target == "memory" else "risk": risk},
+        **{RESOURCES[result.target].risk_argument: risk},
         work_risk=work_risk,
         features=features,
         groups=groups,
@@ -167,5 +165,5 @@ def _as_json(result: "Replay") -> dict[str, Any]:
         "methods": methods,
         **({"queue": result.queue.to_dict()} if result.queue else {}),
         "synthetic": result.synthetic,
-        "virtual_memory": result.target == "memory" and result.virtual_memory,
+        "virtual_memory": RESOURCES[result.target] is MEMORY and result.virtual_memory,
     }

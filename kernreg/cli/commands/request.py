@@ -189,14 +189,12 @@ def _recurring(
 
         table = _with_values(processes(predictor), values)
         return table, predictor.predict(table, **risks).assign(jobs=table["jobs"])
-    listed = predictor.standing_requests(columns, 2, **risks)
+    listed = predictor.standing_requests(columns, 2, changes=values, **risks)
     if len(listed) and all(listed[column].isna().all() for column in columns):
         raise InputError(f"--by: no recurring job of the history has a {' or '.join(columns)}")
     answers = listed.filter(regex="_(estimate|request|used)$|^(support|basis|jobs|requested_.*)$")
     described = listed.drop(columns=answers.filter(regex="^(?!requested_)").columns)
-    table = _with_values(described, values)
-    # Changed jobs are not those that the list was made for.
-    return table, predictor.predict(table, **risks) if values else answers
+    return _with_values(described, values), answers
 
 
 def _filling(

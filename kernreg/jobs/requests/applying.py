@@ -82,6 +82,14 @@ class AppliedPolicy:
         asked = jobs.source.has(self._asked)
         self._apply(forecasts, jobs.fields, jobs.text, asked, past)
 
+    def to_advice(self, jobs: NewJobs, requests: Any, results: Any) -> np.ndarray:
+        """Standing requests (NaN: no change), which have weighed their group's past already."""
+        forecasts, past = np.zeros((len(jobs), PLAN + 1)), np.zeros((len(jobs), rules.PAST_SIZE))
+        forecasts[:, REQUEST], forecasts[:, BASIS] = requests, requests > 0
+        past[:, rules.RESULTS] = results
+        self.to_table(jobs, forecasts, past)
+        return forecasts[:, REQUEST]
+
     def to_records(self, records: Records, forecasts: np.ndarray, past: np.ndarray) -> None:
         """The same for the forecasts of records at their submission."""
         asked = records[f"{self.target}_limit"] > 0
