@@ -269,6 +269,13 @@ class JobPredictor(Storable):
         policy = known.policies[check_choice(target, "target", RESOURCES)]
         return policy.bounds(self._new_job(known, job, None), own)
 
+    def with_policy(self, policy: Policy) -> Self:
+        """What has been learnt so far, under another policy. Nothing is copied."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _locks={})
+        other.policy = policy
+        return other
+
     def node_memory(self, job: Mapping[str, Any], memory: float) -> float | None:
         """Of a job's whole `memory` in bytes, the need of its fullest node; None if unknown."""
         known = self._fitted

@@ -16,7 +16,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 from kernreg.common.units import MINUTE, parse_duration, parse_size
@@ -71,9 +71,7 @@ def _resource(
                 own: _amount(resource, preset) * unit,
                 **{key: _called(value, wildcards, context) for key, value in features.items()},
             }
-            predictor = _load(os.fspath(model), os.stat(model).st_mtime_ns)
-            if isinstance(predictor, Exception):
-                raise predictor
+            predictor = _watcher(os.fspath(model)).current()
             answer = predictor.explain(job)["targets"].get(target, {"basis": "none"})
             if answer["basis"] == "own" and answer["request"] > 0:
                 return math.ceil(answer["request"] / unit)
@@ -117,15 +115,11 @@ def _values_of(option: str) -> list[str]:
     return words[: next((at for at, word in enumerate(words) if word.startswith("--")), None)]
 
 
-@lru_cache(maxsize=8)
-def _load(path: str, modified: int) -> Any:
-    """The model, or the error, so that a bad file is not read again for every job."""
-    try:
-        from kernreg.loading import load
+@cache
+def _watcher(path: str) -> Any:
+    from kernreg.loading import ModelWatcher
 
-        return load(path)
-    except Exception as error:
-        return error
+    return ModelWatcher(path)
 
 
 @cache

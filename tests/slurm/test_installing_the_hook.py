@@ -40,6 +40,7 @@ def test_bad_options_write_nothing(install, tmp_path, options, cause):
     assert cause in install(*options).stderr and not (tmp_path / "etc").exists()
 
 
+@pytest.mark.system
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
 def test_systemd_accepts_the_units(install, tmp_path):
     install("--mode", "apply")

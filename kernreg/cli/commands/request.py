@@ -123,7 +123,7 @@ def request(
         queue=high_memory_queue,
     )
     if writer.SCHEDULER.limits_cpu_work:
-        bounds = dirac.cpu_work_bounds(predictor.policy, min_cpu_work, max_cpu_work)
+        bounds = dirac.cpu_work_bounds(predictor.policy_, min_cpu_work, max_cpu_work)
         if syntax == Format.dirac8:
             dirac.warn_of_bounds(requests, bounds, "to which DIRAC 8 silently clamps it")
         else:

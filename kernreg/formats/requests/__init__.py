@@ -1,11 +1,12 @@
 """Requests in each scheduler's syntax.
 
-Every format is a module with `SCHEDULER` (what it means by a request), `check_names(request)`
-(an InputError for an id or name that the syntax cannot hold), `settings(request)` (its own keys,
-with amounts rounded up to its own units) and `document(requests)` (the text to paste).
+Every format is a module with `SCHEDULER` (what it means by a request), `settings(request)` (its own
+keys, with amounts rounded up to its own units) and `document(requests)` (the text to paste, or an
+InputError for what the syntax cannot hold).
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Protocol
 
 from kernreg.common.errors import InputError
@@ -17,8 +18,6 @@ class RequestFormat(Protocol):
     """The part that the format modules have in common."""
 
     SCHEDULER: Scheduler
-
-    def check_names(self, request: Request) -> None: ...
 
     def settings(self, request: Request) -> Mapping[str, int | str]: ...
 
@@ -60,7 +59,7 @@ def writable(requests: Sequence[Request], syntax: RequestFormat) -> list[Request
     refused: list[tuple[str, InputError]] = []
     for request in requests:
         try:
-            syntax.check_names(request)
+            syntax.document([replace(request, queue=None)])
         except InputError as error:
             refused.append((request.job_id, error))
         else:

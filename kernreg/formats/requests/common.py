@@ -2,13 +2,16 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 from kernreg.common.errors import InputError
 from kernreg.common.text import CONTROL, counted
 from kernreg.jobs.methods.workflows.formula import Formula
 from kernreg.jobs.requests.making import Request, round_up
+from kernreg.jobs.requests.retries import Bounds
+from kernreg.jobs.resources import MEMORY, RUNTIME, Resource
 
 _ORDINARY = re.compile(r"[\w.,:+=@/\[\]-]+(?: [\w.,:+=@/\[\]-]+)*")
 
@@ -67,25 +70,27 @@ def by_name(requests: Sequence[Request]) -> list[tuple[Request, list[Request]]]:
     return [(_covering(alike), alike) for alike in members.values()]
 
 
-def formulas(request: Request) -> dict[str, Formula]:
-    """For time and memory, where they are requested: the formula, or else the amount as one."""
-    return {
-        target: request.formulas.get(target) or Formula(round_up(amount, 1))
-        for target in ("runtime", "memory")
-        if (amount := getattr(request, target)) is not None
-    }
+def formulas(request: Request) -> Iterator[tuple[Resource, Formula, Bounds]]:
+    """For each resource that is requested: the formula, or else the amount as one."""
+    for resource in (RUNTIME, MEMORY):
+        if (amount := getattr(request, resource.name)) is not None:
+            formula = request.formulas.get(resource.name) or Formula(round_up(amount, 1))
+            yield resource, formula, request.bounds.get(resource.name, Bounds())
+
+
+def retries(requests: Iterable[Request]) -> int:
+    """How many further attempts the policy allows."""
+    return max((bounds.retries for r in requests for _, _, bounds in formulas(r)), default=0)
 
 
 def _covering(requests: Sequence[Request]) -> Request:
-    covering: dict[str, Formula] = {}
-    for target, formula in (item for request in requests for item in formulas(request).items()):
-        other = covering.get(target, formula)
-        larger = max(formula, other, key=lambda each: each.base)
-        covering[target] = replace(larger, preset=max(formula.preset, other.preset))
-    return replace(
-        requests[0],
-        formulas=covering,
-        runtime=max((r.runtime for r in requests if r.runtime is not None), default=None),
-        memory=max((r.memory for r in requests if r.memory is not None), default=None),
-        queue=next((r.queue for r in requests if r.queue is not None), None),
-    )
+    """With the largest amount of each resource, and the largest preset."""
+    covering = replace(requests[0], queue=next((r.queue for r in requests if r.queue), None))
+    for name in (RUNTIME.name, MEMORY.name):
+        if asking := [request for request in requests if getattr(request, name) is not None]:
+            largest = max(asking, key=attrgetter(name))
+            preset = max(request.bounds.get(name, Bounds()).preset for request in asking)
+            bounds = largest.bounds.get(name, Bounds())._replace(preset=preset)
+            changes = {name: getattr(largest, name), "bounds": {**covering.bounds, name: bounds}}
+            covering = replace(covering, **changes)
+    return covering

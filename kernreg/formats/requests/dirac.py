@@ -18,10 +18,9 @@ _UNQUOTABLE = '";[]'
 
 
 def cpu_work_bounds(
-    policy: Policy | None, low: float | None = None, high: float | None = None
+    policy: Policy, low: float | None = None, high: float | None = None
 ) -> tuple[int, int]:
     """The least and most CPUTime that DIRAC accepts: as given, else the policy's, else its own."""
-    policy = policy or Policy()
     low = (policy.min_cpu_work or _MIN_CPU_WORK) if low is None else low
     high = (policy.max_cpu_work or _MAX_CPU_WORK) if high is None else high
     if not 0 < low <= high < math.inf or math.ceil(low) > high:
@@ -51,11 +50,6 @@ def within_bounds(requests: Sequence[Request], bounds: tuple[int, int]) -> list[
         r if r.cpu_work is None else replace(r, cpu_work=min(max(r.cpu_work, low), high))
         for r in requests
     ]
-
-
-def check_names(request: Request) -> None:
-    """Raise `InputError` for an id that a JDL cannot hold."""
-    _string(request.job_id)
 
 
 def settings(request: Request) -> dict[str, int | str]:

@@ -7,7 +7,6 @@ from kernreg.formats.requests import dirac
 from kernreg.jobs.requests.making import Request, round_up
 
 SCHEDULER = dirac.SCHEDULER
-check_names = dirac.check_names
 
 _SMALLEST_MEMORY_TAG = 2  # No queue offers "1GB", so a job that asked for it would never start.
 

@@ -14,10 +14,6 @@ SCHEDULER = Scheduler()
 _MIN_MEBIBYTES = 128
 
 
-def check_names(request: Request) -> None:
-    printable(request.job_id)
-
-
 def settings(request: Request) -> dict[str, int | str]:
     commands: dict[str, int | str] = {}
     if request.runtime is not None:

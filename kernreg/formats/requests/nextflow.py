@@ -5,38 +5,43 @@ It holds only assignments and closures, as the strict syntax demands.
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from typing import NamedTuple
 
 from kernreg.common.units import MIB, MINUTE
-from kernreg.formats.requests.common import by_name, comment, formulas, printable
+from kernreg.formats.requests.common import by_name, comment, formulas, printable, retries
 from kernreg.jobs.methods.workflows.formula import Formula, Term, number
 from kernreg.jobs.requests.making import Request, Scheduler, round_up
+from kernreg.jobs.requests.retries import Bounds
+from kernreg.jobs.resources import MEMORY, RUNTIME
 
 SCHEDULER = Scheduler(can_read=lambda feature: bool(re.fullmatch(r"[A-Za-z_]\w*", feature, re.A)))
 
-# For each target: the directive, its unit, the unit's name, and the exit status that says that the
-# other one ran out. Nextflow's MB is binary.
-_DIRECTIVES = {"runtime": ("time", MINUTE, "m", 137), "memory": ("memory", MIB, " MB", 140)}
-# `realtime` leaves out staging and the container's start, and Slurm signals up to a minute early.
-# `peak_rss` leaves out the wrapper, the container and slurmstepd.
-_ROOM = {"runtime": 2 * MINUTE, "memory": 0}
-_FLOORS = {"runtime": 5 * MINUTE, "memory": 256 * MIB}
+
+class _Directive(NamedTuple):
+    name: str
+    unit: int
+    unit_name: str
+    spared_by: int  # the exit status which says that the other resource ran out
+    floor: float
+    room: float = 0.0
+
+
+_DIRECTIVES = {
+    # `realtime` leaves out staging and the container's start. Slurm signals up to a minute early.
+    RUNTIME: _Directive("time", MINUTE, "m", 137, floor=5 * MINUTE, room=2 * MINUTE),
+    # `peak_rss` leaves out the wrapper, the container and slurmstepd. Nextflow's MB is binary.
+    MEMORY: _Directive("memory", MIB, " MB", 140, floor=256 * MIB),
+}
 # Deaths by a signal, and by a reset connection, which nf-core's pipelines also retry.
 _ERROR_STRATEGY = "{ task.exitStatus in ((130..145) + 104) ? 'retry' : 'finish' }"
-
-
-def check_names(request: Request) -> None:
-    """Refuse an id or a name that a configuration cannot hold."""
-    printable(request.job_id)
-    printable(request.name or "")
 
 
 def settings(request: Request) -> dict[str, int | str]:
     """A process's first attempt, in whole minutes and MiB, before the room and the floors."""
     directives: dict[str, int | str] = {
-        directive: f"{round_up(amount, unit)}{unit_name}"
-        for target, (directive, unit, unit_name, _) in _DIRECTIVES.items()
-        if (amount := getattr(request, target)) is not None
+        directive.name: f"{round_up(amount, directive.unit)}{directive.unit_name}"
+        for resource, directive in _DIRECTIVES.items()
+        if (amount := getattr(request, resource.name)) is not None
     }
     return directives if request.queue is None else directives | {"queue": request.queue}
 
@@ -52,7 +57,7 @@ def document(requests: Sequence[Request]) -> str:
             lines += directives
         elif directives:
             lines += _block(f"withName: {_string(_pattern(process.name))}", directives)
-        for formula in formulas(process).values():
+        for _, formula, _ in formulas(process):
             for term in (term for term in formula.terms if term.feature != "file_size"):
                 params[term.feature] = max(term.largest, params.get(term.feature, 0))
     defaults = [f"{name} = {number(size)}" for name, size in params.items()]
@@ -62,22 +67,19 @@ def document(requests: Sequence[Request]) -> str:
 
 
 def _directives(process: Request) -> Iterator[str]:
-    found = formulas(process)
-    for target, formula in found.items():
-        yield from _closure(target, formula)
-    if found and process.retries:
-        yield from (f"errorStrategy = {_ERROR_STRATEGY}", f"maxRetries = {process.retries}")
+    for resource, formula, bounds in formulas(process):
+        yield from _closure(_DIRECTIVES[resource], formula, bounds)
+    if count := retries([process]):
+        yield from (f"errorStrategy = {_ERROR_STRATEGY}", f"maxRetries = {count}")
     if process.queue is not None:
         yield f"queue = {_string(process.queue)}"
 
 
-def _closure(target: str, formula: Formula) -> list[str]:
-    directive, unit, unit_name, spared_by = _DIRECTIVES[target]
-    room = min(_ROOM[target], max(formula.ceiling - unit, 0))
-    formula = replace(
-        formula, floor=max(formula.floor, _FLOORS[target] - room), ceiling=formula.ceiling - room
-    )
+def _closure(directive: _Directive, formula: Formula, bounds: Bounds) -> list[str]:
+    name, unit, unit_name, spared_by, floor, room = directive
+    room = min(room, max(bounds.ceiling - unit, 0))
     amount = formula.expression(
+        bounds._replace(floor=max(bounds.floor, floor - room), ceiling=bounds.ceiling - room),
         unit,
         "attempt",
         lambda term: (f"size{formula.terms.index(term) + 1}", _size_unit(term)),
@@ -90,7 +92,7 @@ def _closure(target: str, formula: Formula) -> list[str]:
         *(f"def size{n} = {_size(term)}" for n, term in enumerate(formula.terms, 1)),
         f'"${{Math.ceil(({amount}) as double) as long}}{unit_name}"',
     ]
-    return _block(f"{directive} =", body)
+    return _block(f"{name} =", body)
 
 
 def _size(term: Term) -> str:

@@ -10,10 +10,6 @@ from kernreg.jobs.requests.making import Request, Scheduler, round_up
 SCHEDULER = Scheduler(spans_nodes=True)
 
 
-def check_names(request: Request) -> None:
-    printable(request.job_id)
-
-
 def settings(request: Request) -> dict[str, int | str]:
     options: dict[str, int | str] = {}
     if request.runtime is not None:

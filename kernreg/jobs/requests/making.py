@@ -36,9 +36,8 @@ class Request:
     notes: Sequence[str] = ()  # for the reader, and free of users' text
     queue: str | None = None  # only to send a high-memory job elsewhere
     prediction: Row = field(default_factory=dict)
-    # For a workflow engine: by target, the request of any task and attempt; and how often to retry.
+    # For a workflow engine: by target, the first request of any task.
     formulas: "Mapping[str, Formula]" = field(default_factory=dict)
-    retries: int = 3
     bounds: Mapping[str, Bounds] = field(default_factory=dict)  # by target, for the whole job
 
 
@@ -96,6 +95,7 @@ def make_requests(
         is_high = (memory or whole or 0) > limit
         # A wide job of unknown layout may well fit ordinary nodes, so it keeps its queue.
         needs_large_node = (memory or (whole or 0) / (job.get("cpus") or 1)) > limit
+        placed = {**job, "queue": queue} if needs_large_node and queue else job
         requests.append(
             Request(
                 job_id=job_id,
@@ -110,7 +110,7 @@ def make_requests(
                 notes=_notes(job, prediction),
                 queue=queue if needs_large_node else None,
                 prediction=prediction,
-                bounds={r.name: predictor.bounds(job, r.name) for r in LIMITED},
+                bounds={r.name: predictor.bounds(placed, r.name) for r in LIMITED},
             )
         )
     warn_about(

@@ -3,12 +3,14 @@
 import logging
 import math
 from collections.abc import Callable, Mapping, MutableMapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
 
 from kernreg.common.errors import InputError, collected_warnings
 from kernreg.common.files import PathLike
 from kernreg.common.units import MIB
+from kernreg.jobs.resources import MEMORY, TIME_PER_EVENT
+from kernreg.loading import ModelWatcher
 
 if TYPE_CHECKING:
     from kernreg.jobs.predictor import JobPredictor
@@ -19,17 +21,11 @@ Files = Callable[[list[str]], Mapping[str, Mapping[str, Any]]]
 
 _LOG = logging.getLogger(__name__)
 # DIRAC makes a task queue for each distinct MinRAM.
-_RAM_STEP = 256  # MiB
+_RAM_STEP = 256 * MIB
 # A job that fits itself to its slot needs a slot for this many events, by LHCbDIRAC's rule.
 _MIN_ELASTIC_EVENTS = 25
 # Our columns, from what Bookkeeping knows of each input file.
 _FILE_TOTALS = {"events": "EventStat", "file_size": "FileSize", "luminosity": "Luminosity"}
-
-
-class _Model(NamedTuple):
-    version: tuple[int, ...]  # of its file
-    predictor: "JobPredictor"
-    job_types: frozenset[str]
 
 
 class TaskSizer:
@@ -48,8 +44,7 @@ class TaskSizer:
         memory: bool = True,
         log: Callable[[str], object] = _LOG.warning,
     ) -> None:
-        self._path, self._memory, self._log = Path(model), memory, log
-        self._model: _Model | None = None
+        self._model, self._memory, self._log = ModelWatcher(model), memory, log
 
     def size(
         self,
@@ -87,15 +82,15 @@ class TaskSizer:
         files: Files | None,
         problems: dict[str, list[Any]],
     ) -> dict[Any, dict[str, int]]:
-        model = self._current()
-        shared = _production_job(production, model.job_types)
+        predictor = self._model.current()
+        shared = _production_job(production, _job_types(predictor))
         lfns = [lfn for task in tasks.values() for lfn in _inputs(task)]
         metadata = files(lfns) if files and lfns else {}
         settings: dict[Any, dict[str, int]] = {task_id: {} for task_id in tasks}
         for task_id, task in tasks.items():
             try:
                 job = shared | _task_job(task, metadata)
-                settings[task_id], remarks = self._for_job(model.predictor, job, production)
+                settings[task_id], remarks = self._for_job(predictor, job, production)
             except Exception as error:
                 remarks = [f"left as it was: {_reason(error)}"]
             for remark in remarks:
@@ -114,11 +109,11 @@ class TaskSizer:
         least = predictor.predict(job | {"events": _MIN_ELASTIC_EVENTS}) if elastic else whole
         events = _MIN_ELASTIC_EVENTS if elastic else job.get("events")
         if work := _positive((least.get("time_per_event_request") or 0) * (events or 0)):
-            low, high = cpu_work_bounds(policy := predictor.policy)
+            low, high = cpu_work_bounds(predictor.policy_)
             if work > high:
                 remarks.append(f"CPUTime is cut to its bound of {high}, so a slot may be too short")
-            if policy and policy.lower_only:
-                work = min(work, _positive(production.get("CPUTime")) or work)
+            own = _positive(production.get("CPUTime")) or math.nan
+            work = predictor.bounds(job, TIME_PER_EVENT.name, own).first(work)
             values["CPUTime"] = min(max(math.ceil(work), low), high)
         else:
             cause = "the model has no time per event for it" if events else "its events are unknown"
@@ -126,27 +121,19 @@ class TaskSizer:
         if self._memory and (memory := _positive(whole.get("memory_request"))):
             exact = math.ceil(memory / MIB)
             # Rounding must not pass the job's own figure or a limit at which the policy stopped.
-            limits = [production.get("MaxRAM"), *_memory_limits(predictor, production, exact)]
-            rounded = _RAM_STEP * math.ceil(exact / _RAM_STEP)
-            values["MinRAM"] = int(min(rounded, *(_positive(n) or rounded for n in limits)))
+            rounded = predictor.bounds(job, MEMORY.name).first(
+                math.ceil(memory / _RAM_STEP) * _RAM_STEP
+            )
+            most = _positive(production.get("MaxRAM")) or math.inf
+            values["MinRAM"] = int(min(max(rounded / MIB, exact), most))
             if values["MinRAM"] < exact:
                 remarks.append("MinRAM is cut to the production's MaxRAM, which seems too low")
         return values, remarks
 
-    def _current(self) -> _Model:
-        from kernreg.jobs.predictor import JobPredictor
-        from kernreg.loading import load
 
-        status = self._path.stat()
-        version = (status.st_ino, status.st_mtime_ns, status.st_size)
-        model = self._model  # the agent's threads share this object; at worst, two of them load
-        if model is None or model.version != version:
-            predictor = load(self._path)
-            if not isinstance(predictor, JobPredictor):
-                raise InputError(f"{self._path} is not a model of a job log")
-            types = predictor.recurring(["job_type"], min_jobs=1)["job_type"].dropna()
-            model = self._model = _Model(version, predictor, frozenset(types))
-        return model
+@lru_cache(maxsize=1)
+def _job_types(predictor: "JobPredictor") -> frozenset[str]:
+    return frozenset(predictor.recurring(["job_type"], min_jobs=1)["job_type"].dropna())
 
 
 def _production_job(production: Mapping[str, Any], job_types: frozenset[str]) -> Job:
@@ -183,15 +170,6 @@ def _inputs(task: Task) -> list[str]:
     lfns = task.get("InputData") or ()
     lfns = lfns.split(";") if isinstance(lfns, str) else lfns
     return [lfn.strip().removeprefix("LFN:") for lfn in lfns if lfn.strip()]
-
-
-def _memory_limits(
-    predictor: "JobPredictor", production: Mapping[str, Any], exact: int
-) -> list[float]:
-    if (policy := predictor.policy) is None:
-        return []
-    own = _positive(production.get("MinRAM")) if policy.lower_only else None
-    return [max(limit, exact) for limit in (own, policy.limits_of(None).max_memory / MIB) if limit]
 
 
 def _uniform(

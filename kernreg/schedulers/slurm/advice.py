@@ -3,6 +3,8 @@
 import math
 import time
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -12,10 +14,10 @@ from kernreg.common.units import DAY, MIB, MINUTE
 from kernreg.jobs.predictor import JobPredictor
 from kernreg.jobs.requests.making import round_up
 from kernreg.jobs.requests.policy import Policy
+from kernreg.jobs.resources import MEMORY, RUNTIME
 from kernreg.schedulers.slurm.accounting import killed_by_us, recorded_name
 from kernreg.schedulers.slurm.site import SiteLimits
 
-_MAX_SHARE = 0.9  # of the user's own request; a smaller saving is not worth a change
 _RESPITE = 7 * DAY  # after a memory kill, for the jobs of that user and name
 _LABELS = {"user": "user", "account": "group", "name": "name", "partition": "queue"}
 _COUNTS = ("cpus", "nodes", "tasks", "minutes", "mib_per_node", "mib_per_cpu", "step_cpus")
@@ -87,22 +89,21 @@ class Adviser:
         own_memory = mib * MIB * (cpus if "mib_per_cpu" in given else nodes or 1)
         job |= {"cpus": cpus, "nodes": nodes, "tasks": given.get("tasks")}
         job |= {"requested_time": own_time, "requested_memory": own_memory}
+        model = model.with_policy(hook_policy(model.policy_))
         answer = model.predict(job, plan=True)
         if answer["basis"] == "none":
             return Advice()
 
-        now, limits = time.time(), (model.policy or Policy()).limits_of(job["queue"])
-        minutes = planned = memory = 0
+        now, minutes, planned, memory = time.time(), 0, 0, 0
         # Above a limit the job stays as it is: that is for Slurm to refuse, not for us to mend.
-        if own_time <= limits.max_time:
+        if own_time <= model.bounds(job, RUNTIME.name).ceiling:
             minutes = _lower(answer.get("runtime_request"), MINUTE, own_time / MINUTE)
             if self._site.allow(job["user"], form.get("qos", "").split(","), own_time, now):
                 planned = _lower(answer.get("runtime_plan"), MINUTE, own_time / MINUTE) or minutes
-        # Nothing undoes a memory kill, so other users' jobs are not evidence enough.
         spared = self._kills.get((job["user"], job["name"]), 0) > now - _RESPITE
-        fits = own_memory <= min(limits.max_memory * (nodes or 1), limits.max_memory_per_cpu * cpus)
+        fits = own_memory <= model.bounds(job, MEMORY.name).ceiling
         whole = answer.get("memory_request") or math.inf
-        if answer["basis"] == "own" and fits and not spared and whole < own_memory:
+        if fits and not spared and whole < own_memory:
             need = model.node_memory(job, whole) or whole
             if "mib_per_cpu" in given:
                 # A step gets only the memory of its own CPUs, and may need all of the node's.
@@ -113,7 +114,14 @@ class Adviser:
         )
 
 
+@lru_cache(maxsize=4)
+def hook_policy(policy: Policy) -> Policy:
+    """A site's policy with what the hook adds. No other user's jobs are evidence enough."""
+    least: dict[str, Any] = {"min_history": 1, "min_saving": 0.1}
+    return replace(policy, **{key: max(n, getattr(policy, key)) for key, n in least.items()})
+
+
 def _lower(amount: float | None, unit: int, own: float) -> int:
-    """`amount` in whole units, or 0 unless that is clearly less than the job's `own`."""
+    """`amount` in whole units, or 0 unless that is less than the job's `own`."""
     units = round_up(amount, unit) if amount else 0
-    return units if units <= _MAX_SHARE * own else 0
+    return units if units < own else 0

@@ -7,7 +7,7 @@ import dirac_imports
 import pytest
 from lhcb_productions import EVENT_TYPE, MIB, fitted, metadata, tasks
 
-from kernreg import read_jobs
+from kernreg import Policy, read_jobs
 from kernreg.formats.requests import dirac
 from kernreg.jobs.requests.making import Request
 
@@ -93,7 +93,7 @@ def test_dirac_rejects_cpu_time_unless_it_is_within_our_default_bounds(work, bou
     requests = [Request("1", cpu_work=work)]
     with pytest.raises(ValueError, match="out of bounds"):
         accepted(whole(dirac.document(requests)))
-    bounded = dirac.within_bounds(requests, dirac.cpu_work_bounds(None))
+    bounded = dirac.within_bounds(requests, dirac.cpu_work_bounds(Policy()))
     assert accepted(whole(dirac.document(bounded)))[0].cpuTime == bound
 
 

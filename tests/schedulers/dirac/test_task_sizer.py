@@ -87,7 +87,7 @@ def down(lfns):
     ("path", "production", "files", "reason"),
     [
         ("absent", SIMULATION, None, "FileNotFoundError"),
-        ("mean", SIMULATION, None, "not a model of a job log"),
+        ("mean", SIMULATION, None, "not a job model"),
         (None, {"JobType": "Merge"}, None, "has seen no Merge jobs"),
         (None, RECONSTRUCTION, down, "Bookkeeping does not answer"),
     ],

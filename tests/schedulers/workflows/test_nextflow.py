@@ -42,6 +42,7 @@ println JsonOutput.toJson(new JsonSlurper().parse(new File('tasks.json')).collec
 """
 
 
+@pytest.mark.system
 @pytest.mark.skipif(not shutil.which("groovy"), reason="needs Groovy on the PATH")
 def test_groovy_evaluates_the_closures(tmp_path, run_cli):
     sizes, odd = np.linspace(100 * MB, 900 * MB, 30), "A:b (it's \\u000a $x)"

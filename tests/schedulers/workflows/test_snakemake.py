@@ -70,6 +70,7 @@ def learnt(tmp_path_factory):
     return folder / "benchmarks"
 
 
+@pytest.mark.system
 @real
 @pytest.mark.parametrize("way", ["profile", "callable"])
 def test_larger_inputs_succeed_and_a_failure_is_recovered(way, learnt, tmp_path, run_cli):
@@ -86,6 +87,7 @@ def test_larger_inputs_succeed_and_a_failure_is_recovered(way, learnt, tmp_path,
     assert later[0] >= max(2 * first - 2, 250)
 
 
+@pytest.mark.system
 @real
 def test_a_damaged_model_stops_no_workflow(tmp_path):
     (tmp_path / "model").write_text("not a model")
@@ -94,6 +96,7 @@ def test_a_damaged_model_stops_no_workflow(tmp_path):
     assert said.count("kernreg: rules keep their defaults") == 1
 
 
+@pytest.mark.system
 @real
 def test_snakemake_reads_odd_names(tmp_path, run_cli):
     names = ["None", "no", "x" * 1100, "fold"]
@@ -178,6 +181,7 @@ def test_a_callable_falls_back_on_its_default(model, capsys):
     assert "report has too little history" in capsys.readouterr().err
 
 
+@pytest.mark.system
 def test_a_cluster_job_takes_its_grant_and_loads_no_model(model):
     code = (
         "import sys; from kernreg.schedulers.snakemake import *; m = sys.argv[1]\n"

@@ -8,6 +8,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from kernreg.jobs.requests.retries import Bounds
+
 _N_SIZES = 9
 _BEYOND = (3.0, 10.0)  # times the largest size, where the growth is matched
 _COVERED = 0.8  # of past runs' requests where there are several features, as those scatter
@@ -34,21 +36,11 @@ class Term(NamedTuple):
 
 @dataclass(frozen=True)
 class Formula:
-    """Seconds or bytes, by a task's features and attempt.
-
-    Attributes:
-        floor, cap: Bounds on the first attempt.
-        preset, factor: As in `retries.for_attempt`; 0 is no preset.
-        ceiling: A bound on every attempt.
-    """
+    """A first attempt's seconds or bytes by a task's features, and at least `floor`."""
 
     base: float
     terms: tuple[Term, ...] = ()
     floor: float = 0.0
-    cap: float = math.inf
-    preset: float = 0.0
-    factor: float = 2.0
-    ceiling: float = math.inf
 
     def first(self, sizes: Sizes) -> float:
         """The request of the first attempt."""
@@ -56,7 +48,7 @@ class Formula:
         for feature, smallest, largest, _, power, growth in self.terms:
             request *= max(1, sizes[feature] / smallest) ** power
             request *= max(1, sizes[feature] / largest) ** growth
-        return min(max(request, self.floor), self.cap, self.ceiling)
+        return max(request, self.floor)
 
     def scaled(self, scale: float) -> Self:
         """So many times the first attempt."""
@@ -65,6 +57,7 @@ class Formula:
 
     def expression(
         self,
+        bounds: Bounds,
         unit: float,
         attempt: str,
         variable: Callable[[Term], tuple[str, float]],
@@ -73,6 +66,7 @@ class Formula:
         """Code for the request in `unit`s, whole ones if it has no terms, in Python or Groovy.
 
         Args:
+            bounds: The policy's, whose `ladder` the code climbs.
             attempt: Code for the attempt's number.
             variable: Gives code for a feature, and the unit of that code's value.
             call: Gives code for "max" or "min" of some arguments.
@@ -90,17 +84,18 @@ class Formula:
                     ratio = call("max", ["1", f"{code} / {number(start / size)}"])
                     factors.append(f"{ratio} ** {exponent:g}")
         first = " * ".join([f"({line})" if factors and "+" in line else line, *factors])
-        if self.cap < math.inf:
-            first = call("min", [first, amount(self.cap)])
-        options = [first, *[amount(self.floor)] * (self.floor > self.base)]
-        if self.preset > max(self.base, self.floor) * self.factor:
+        if self.terms and bounds.cap < math.inf:
+            first = call("min", [first, amount(bounds.cap)])
+        floor = bounds.first(self.floor)
+        options = [first, *[amount(floor)] * (floor > self.base)]
+        if bounds.preset > max(self.base, floor) * bounds.factor:
             step = call("min", ["1", f"{attempt} - 1"])
-            options.append(f"{amount(self.preset / self.factor)} * {step}")
+            options.append(f"{amount(bounds.preset / bounds.factor)} * {step}")
         request = call("max", options) if len(options) > 1 else first
         request = f"({request})" if request == line and "+" in line else request
-        request += f" * {self.factor:g} ** ({attempt} - 1)"
-        if self.ceiling < math.inf:
-            return call("min", [request, str(max(math.floor(self.ceiling / unit), 1))])
+        request += f" * {bounds.factor:g} ** ({attempt} - 1)"
+        if bounds.ceiling < math.inf:
+            return call("min", [request, str(max(math.floor(bounds.ceiling / unit), 1))])
         return request
 
 
