@@ -139,16 +139,15 @@ def _production_answers() -> None:
 
 
 def _rare_productions() -> None:
-    from kernreg.compute.productions.effects import withdraw_groups
-    from kernreg.compute.productions.learning import report_all
+    from kernreg.compute.productions.effects import remove_groups, send_all
     from kernreg.jobs.methods.productions.group_store import GroupStore
     from kernreg.jobs.methods.productions.layout import Layout
     from kernreg.jobs.methods.protocol import Options
 
     # What only a model at its bound on groups, or a migrated one, would reach.
-    arrays = GroupStore.empty(Layout((), ()).settings(Options("runtime", 0.05))).arrays
-    withdraw_groups(arrays, np.empty(0, np.int64))
-    report_all(arrays)
+    arrays = GroupStore.empty(*Layout((), ()).settings(Options("runtime", 0.05))).arrays
+    remove_groups(arrays, np.empty(0, np.int64))
+    send_all(arrays)
 
 
 def _workload_analysis() -> None:

@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 from kernreg.common.model_file import State
-from kernreg.compute.productions.learning import report_all
+from kernreg.compute.productions.effects import send_all
 from kernreg.jobs.methods.choice import choose
 from kernreg.jobs.methods.productions.model import ProductionModel
 from kernreg.jobs.schema import SCHEMA
 from kernreg.migrations.predictor import opened
 from kernreg.migrations.productions_1 import in_format_2
+from kernreg.migrations.productions_2 import in_format_3
 
 
 def from_2(state: State) -> State:
@@ -17,8 +18,8 @@ def from_2(state: State) -> State:
     of_format_1 = [target for target, old in models.items() if "learner" in old]
     for target in of_format_1:
         models[target] = in_format_2(models[target], target, state["history"]["records"])
+    state["models"] = models = {target: in_format_3(old) for target, old in models.items()}
     state["roles"] = _roles(state)
-    # From here on, the targets must be in today's layout.
     for target, model in opened(state).models.items() if of_format_1 else ():
         if target in of_format_1 and isinstance(model, ProductionModel):
             models[target] = _completed(model).to_state()
@@ -41,7 +42,7 @@ def _roles(state: State) -> State:
 
 def _completed(model: ProductionModel) -> ProductionModel:
     """With what format 1 did not have: the labels' effects, and a kernel on the linear errors."""
-    report_all(model.store.arrays)
+    send_all(model.store.arrays)
     if model.kernel is None or not model.kernel.results:
         return model
     return replace(model, kernel=replace(model.kernel, next_search=0).refitted())

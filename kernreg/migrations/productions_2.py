@@ -1,4 +1,9 @@
-"""The positions in the tables of productions, as format 2 stored them. Frozen."""
+"""The positions in the tables of productions, as format 2 stored them, and their names in 3."""
+
+import numpy as np
+
+from kernreg.common.model_file import State
+from kernreg.compute.requests.calibrator import calibration_to_state, new_calibration
 
 # `totals`. Bodies below FROZEN belong to earlier models too, and are copied before they change.
 N_GROUPS, N_PARTS, N_BODIES, FROZEN, RESULTS, NEWS, CLOCK, LARGEST_FAMILY = range(8)
@@ -37,3 +42,56 @@ PART_COLUMNS = 8
 # A group's body: the layers of its `moments`, the row of its slopes in `models`, and two sizes.
 WEIGHT, MEAN, COMOMENT, ORIGIN = range(4)
 SLOPE, WATCH_SIZE = 0, 22
+
+# Format 3's name for each position; "-" is dropped, and a whole number is marked with #.
+_MARGINAL = "#marginal_count marginal_mean marginal_log_mean marginal_log_variance"
+_TOTALS = f"""- - - - #results #unswept clock #largest_family #powers usual_power #site_results
+    mean_site_effect - - - - {_MARGINAL}"""
+_POOLED = "job_type residual_variance node start_up mean_events borrowed #unfitted"
+_GROUP = f"""key #count #latest #family - {_POOLED} mean_residual cost #since shift cores
+    events_variance recent_residual last_kill - #sends offset prior prior_variance shared
+    first_submit last_end turnaround sum_1 sum_e sum_ee sum_w sum_ew finished #open_serial
+    open_submit open_start open_limit open_events largest_cost unit"""
+_FAMILY = f"""key #count - - - {_POOLED} mean_residual_variance intercept #senders group_variance
+    speed_xx speed_xy variance_without_node {_MARGINAL}"""
+_PART = "key #count - #family #label #senders precision weighted_sum"
+_SITE = "key #count #latest - mean_residual effect factor slowness"
+_CHECKED, _EXCEEDED, _AFTER_A_KILL = 3, 4, 1.5
+
+
+def in_format_3(state: State) -> State:
+    """One target. Groups and families shared a table, and so did parts and sites."""
+    old = state["tables"]
+    rows, parts = old["groups"], old["parts"]
+    is_family, is_site = rows[:, FAMILY] < 0, parts[:, FAMILY] < 0
+    per_label = rows[:, PER_LABEL:].reshape(len(rows), (rows.shape[1] - PER_LABEL) // 4, 4)
+    tables = {
+        "totals": _named(old["totals"][None], _TOTALS),
+        "groups": _named(rows[~is_family], _GROUP),
+        "links": _named(per_label[~is_family], "label #part precision weighted_sum"),
+        "families": _named(rows[is_family], _FAMILY),
+        "factors": _named(per_label[is_family], "#values centre variance"),
+        "parts": _named(parts[~is_site], _PART),
+        "sites": _named(parts[is_site], _SITE),
+    }
+    family_row = np.append(np.cumsum(is_family) - 1, -1)
+    for name, field in (("totals", "largest_family"), ("groups", "family"), ("parts", "family")):
+        tables[name][field] = family_row[tables[name][field]]
+    tables["links"]["part"] = (np.cumsum(~is_site) - 1)[tables["links"]["part"]]
+    tables["groups"]["last_kill"] /= _AFTER_A_KILL
+    old["residuals"], order = old["errors"], np.argsort(is_family, kind="stable")
+    stats = {name: old[name][order] for name in ("moments", "models", "watches", "residuals")}
+    counts = {
+        "checked": state["calibration"][_CHECKED],
+        "exceeded": state["calibration"][_EXCEEDED],
+    }
+    calibration = calibration_to_state(new_calibration()) | counts
+    return state | {"tables": tables | stats, "calibration": calibration}
+
+
+def _named(table: np.ndarray, names: str) -> dict[str, np.ndarray]:
+    return {
+        name.lstrip("#"): table[..., column].astype(np.int64 if name[0] == "#" else np.float64)
+        for column, name in enumerate(names.split())
+        if name != "-"
+    }

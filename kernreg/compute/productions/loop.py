@@ -1,45 +1,30 @@
-"""The one loop: live through jobs in time order, forecast each at its submission, learn at its end.
+"""The one loop: take jobs in time order, forecast each at its submission, and learn at its end.
 
 Nothing in it depends on where one call stops and the next goes on.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernreg.compute.jit import compiled, inlined, inner
-from kernreg.compute.productions import tables as t
-from kernreg.compute.productions.answers import SMALL_GROUP, answer
-from kernreg.compute.productions.effects import withdraw
-from kernreg.compute.productions.learning import (
-    RESIDUAL,
-    SHIFT_BEFORE,
-    SHIFT_BEGAN,
-    SHIFT_JOBS,
-    UNIT_COST,
-    learn,
-    learn_cost,
-    refresh,
-)
+from kernreg.compute.productions.answers import answer, gains_of, present_risk
+from kernreg.compute.productions.effects import remove_messages
+from kernreg.compute.productions.learning import learn_cost, learn_residual, refresh
 from kernreg.compute.productions.lookup import (
     add_group,
     fill_slots,
     find_group,
-    knows_more,
+    has_new_label,
     take_labels,
 )
-from kernreg.compute.productions.margins import adjusted_risk, settle
-from kernreg.compute.productions.tables import Tables
-from kernreg.compute.requests.calibration import count_verdict
-from kernreg.compute.requests.codes import FAILED, KILLED, NO_EVIDENCE, REQUEST
+from kernreg.compute.productions.tables import CPUS, EVENTS, POWER, SITE, STEPS, Tables
+from kernreg.compute.requests.calibrator import Gains, calibrate
+from kernreg.compute.requests.codes import KILLED, MEASURED, REQUEST
 from kernreg.compute.streaming.least_squares import workspace
 
-# Rows of a trace: which jobs a forecast came from, then UNIT_COST and RESIDUAL of `learn`.
-TRACE_SIMILAR, TRACE_COST, TRACE_RESIDUAL = range(3)
-# Entries of a position: how many jobs have been submitted, have ended and have raised an alarm.
-SUBMITTED, ENDED, ALARMS = range(3)
-_DONE, _FULL = -1, -2
-_TURNAROUND_JOBS = 2000.0
+_SMALL_GROUP = 200  # below this many results, one job that runs long is news
+_TURNAROUND_JOBS = 2000
 
 
 class Jobs(NamedTuple):
@@ -53,165 +38,125 @@ class Jobs(NamedTuple):
     limit: np.ndarray
     value: np.ndarray
     outcome: np.ndarray
-    by_submit: np.ndarray
-    known_until: np.ndarray  # in the order of submission: the time up to which results are known
-
-
-class Outputs(NamedTuple):
-    """What the loop reads and writes for each job, apart from the model."""
-
     correction: np.ndarray  # the kernel's
+    # The loop writes these.
     request: np.ndarray  # NaN until it is made; 0 if there was none to give
     forecasts: np.ndarray  # (n, FORECAST_COLUMNS)
-    trace: np.ndarray  # (3, n)
-    alarms: np.ndarray  # (rows, 4): the job that noticed, and SHIFT_BEGAN to SHIFT_BEFORE
-    position: np.ndarray  # int64
-
-
-@inlined
-def has_room(m: Tables, max_groups: int) -> bool:
-    """Whether one more job can end, whatever it adds."""
-    return bool(
-        m.totals[t.N_GROUPS] + 2 <= min(len(m.groups), max_groups)
-        and m.totals[t.N_PARTS] + m.settings[t.N_LABELS] + 1 <= len(m.parts)
-        and m.totals[t.N_BODIES] + 2 <= len(m.moments)
-    )
+    trace: np.ndarray  # of TRACE
 
 
 @compiled
-def live_through(
+def process_events(
     arrays: tuple,
-    inputs: tuple,
-    outputs: tuple,
     calibration: np.ndarray,
-    risks: tuple[float, float],
-    stops: tuple[int, int, int],
-) -> bool:
-    """Go on until so many jobs have been submitted and ended. False if it stops for room first.
+    inputs: tuple,
+    events: np.ndarray,
+    call: tuple[float, float, int],
+) -> int:
+    """Take events as `event_order` gives them. Returns how many; the rest need more room.
 
-    `stops` are those two numbers and the most groups; `risks` are by jobs and by core-hours.
+    `call` is the risk by jobs, that by core-hours, and the most groups.
     """
-    m, jobs, out = Tables(*arrays), Jobs(*inputs), Outputs(*outputs)
-    width, p = len(jobs.columns), m.models.shape[2]
-    job, work, notes = np.empty(width + 1), workspace(p), np.empty(5)
-    steps = np.empty(t.LABEL_VARIANCES + width)
-    while True:
-        g = _run(m, jobs, out, calibration, risks, stops, job, steps, notes)
-        if g < 0:
-            return g == _DONE
-        refresh(m, g, job, work)
+    m = Tables(arrays[0][0], arrays[1][0], *arrays[2:])
+    jobs, gains = Jobs(*inputs), gains_of(call[0], call[1])
+    job, scratch = np.empty(len(jobs.columns) + 1), np.empty(len(jobs.columns))
+    steps, work, done, g = np.empty(1, STEPS), workspace(m.models.shape[2]), 0, 0
+    while g >= 0:
+        more, g = _run(m, calibration, gains, jobs, events[done:], call[2], job, steps[0], scratch)
+        done += more
+        if g >= 0:
+            refresh(m, g, job, work)
+    return done
 
 
 @inner
 def _run(
     m: Tables,
-    jobs: Jobs,
-    out: Outputs,
     calibration: np.ndarray,
-    risks: tuple[float, float],
-    stops: tuple[int, int, int],
+    gains: Gains,
+    jobs: Jobs,
+    events: np.ndarray,
+    max_groups: int,
     job: np.ndarray,
-    steps: np.ndarray,
-    notes: np.ndarray,
-) -> int:
-    """The part that allocates nothing. Returns a group that is due a refresh, or why it ends."""
-    position, width = out.position, len(jobs.columns)
-    while position[SUBMITTED] < stops[0] or position[ENDED] < stops[1]:
-        i = position[ENDED]
-        ending = i < stops[1] and (
-            position[SUBMITTED] == stops[0] or jobs.end[i] <= jobs.known_until[position[SUBMITTED]]
-        )
-        if ending and not has_room(m, stops[2]):
-            return _FULL
-        if not ending:
-            i = jobs.by_submit[position[SUBMITTED]]
-        position[ENDED if ending else SUBMITTED] += 1
-        for j in range(width):
+    steps: Any,
+    scratch: np.ndarray,
+) -> tuple[int, int]:
+    """The part that allocates nothing. Returns the events taken, and a group to refresh or -1."""
+    for done in range(len(events)):
+        i = max(events[done], ~events[done])
+        for j in range(len(jobs.columns)):
             job[j] = jobs.columns[j, i]
-        if not ending:
-            _submit(m, jobs, out, i, job, steps, adjusted_risk(m.totals, risks[0], risks[1]))
+        if events[done] >= 0:
+            _submit(m, jobs, i, job, steps, scratch, present_risk(calibration, gains))
             continue
-        outcome = jobs.outcome[i]
-        if outcome != NO_EVIDENCE and out.request[i] > 0:
-            ceiling = jobs.limit[i] if m.settings[t.CAP] else np.nan
-            verdict = out.request[i], jobs.value[i], outcome, ceiling
-            exceeded = count_verdict(calibration, *verdict)
-            size = job[t.CPUS if m.settings[t.TARGET] == t.RUNTIME else t.EVENTS]
-            settle(m.totals, verdict, exceeded, size if size > 0 else 1.0, risks[0], risks[1])
-        g = find_group(m, job)
-        teaches = outcome != NO_EVIDENCE and outcome != FAILED
-        if teaches and g < 0:
+        if not _has_room(m, max_groups):
+            return done, -1
+        value, outcome = jobs.value[i], jobs.outcome[i]
+        ceiling = jobs.limit[i] if m.settings.cap else np.nan
+        width = job[EVENTS if m.settings.is_per_event else CPUS]
+        width = width if width > 0 else 1.0
+        calibrate(calibration, gains, jobs.request[i], value, outcome, ceiling, width, 1.0)
+        g, is_result = find_group(m, job), (outcome == MEASURED) | (outcome == KILLED)
+        if is_result and g < 0:
             g = add_group(m, job)
-        elif teaches and knows_more(m, g, job):
-            withdraw(m, g)
+        elif is_result and has_new_label(m, g, job):
+            remove_messages(m, g)
             take_labels(m, g, job)
             fill_slots(m)
         if g >= 0:
-            _note_end(m.groups[g], jobs.submit[i], jobs.end[i], teaches)
-        if teaches and _learn(m, g, jobs, out, i, job, steps, notes):
-            return g
-    return _DONE
+            _note_end(m.groups[g], jobs.submit[i], jobs.end[i], is_result)
+        if is_result:
+            m.groups[g].latest, trace = m.totals.results, jobs.trace[i]
+            ended = value, outcome == KILLED, jobs.correction[i]
+            learn_residual(m, g, job, ended, steps, scratch, trace)
+            if outcome == MEASURED and learn_cost(m, g, job, value, steps, scratch, trace):
+                return done + 1, g
+    return len(events), -1
+
+
+@inlined
+def _has_room(m: Tables, max_groups: int) -> bool:
+    """Whether one more job can end, whatever it adds."""
+    return bool(
+        m.totals.groups < min(len(m.groups), max_groups)
+        and m.totals.families < len(m.families)
+        and m.totals.parts + m.settings.labels <= len(m.parts)
+        and m.totals.sites < len(m.sites)
+        and m.totals.stats + 2 <= len(m.moments)
+    )
 
 
 @inlined
 def _submit(
-    m: Tables, jobs: Jobs, out: Outputs, i: int, job: np.ndarray, steps: np.ndarray, risk: float
+    m: Tables, jobs: Jobs, i: int, job: np.ndarray, steps: Any, scratch: np.ndarray, risk: float
 ) -> None:
-    submit, new = jobs.submit[i], np.isnan(out.request[i])
-    job[t.SITE] *= m.settings[t.SEES_SITE]
-    job[t.POWER] *= m.settings[t.SEES_POWER]
-    answer(m, job, (risk, jobs.limit[i], out.correction[i], submit), steps, out.forecasts[i])
-    out.trace[TRACE_SIMILAR, i] = steps[t.SIMILAR]
+    submit, new, forecast = jobs.submit[i], np.isnan(jobs.request[i]), jobs.forecasts[i]
+    job[SITE] *= m.settings.sees_site
+    job[POWER] *= m.settings.sees_power
+    answer(m, job, (risk, jobs.limit[i], jobs.correction[i], submit), steps, scratch, forecast)
+    jobs.trace[i].similar = steps.similar
     if new:
-        request = out.forecasts[i, REQUEST]
-        out.request[i] = request if request > 0 else 0.0
-    new |= submit > m.totals[t.CLOCK]
-    m.totals[t.CLOCK] = max(m.totals[t.CLOCK], submit)
-    if steps[t.GROUP_ROW] >= 0 and m.settings[t.TARGET] == t.RUNTIME:
-        row = m.groups[int(steps[t.GROUP_ROW])]
-        vacant = row[t.OPEN_SERIAL] < 0 and submit > row[t.FINISHED] and row[t.COUNT] < SMALL_GROUP
+        jobs.request[i] = forecast[REQUEST] if forecast[REQUEST] > 0 else 0.0
+    new |= submit > m.totals.clock
+    m.totals.clock = max(m.totals.clock, submit)
+    if steps.group >= 0 and m.settings.is_wall_time:
+        group = m.groups[steps.group]
+        vacant = group.open_serial < 0 and submit > group.finished and group.count < _SMALL_GROUP
         # A start that is still to come has no effect before it does.
-        if (new and vacant) or row[t.OPEN_SERIAL] == jobs.serial[i]:
-            row[t.OPEN_SERIAL], row[t.OPEN_SUBMIT] = jobs.serial[i], submit
-            row[t.OPEN_START], row[t.OPEN_LIMIT] = jobs.start[i], jobs.limit[i]
-            row[t.OPEN_EVENTS] = job[t.EVENTS]
+        if (new and vacant) or group.open_serial == jobs.serial[i]:
+            group.open_serial, group.open_submit = jobs.serial[i], submit
+            group.open_start, group.open_limit = jobs.start[i], jobs.limit[i]
+            group.open_events = job[EVENTS]
 
 
 @inlined
-def _note_end(row: np.ndarray, submit: float, end: float, teaches: bool) -> None:
-    row[t.FINISHED] = max(row[t.FINISHED], submit)
-    if submit >= row[t.OPEN_SUBMIT]:
-        row[t.OPEN_SERIAL] = -1.0
-    if teaches:
+def _note_end(group: Any, submit: float, end: float, is_result: bool) -> None:
+    group.finished = max(group.finished, submit)
+    if submit >= group.open_submit:
+        group.open_serial = -1
+    if is_result:
         submit, end = np.floor(submit), np.floor(end)  # exports differ in their last digits
-        row[t.FIRST_SUBMIT] = min(row[t.FIRST_SUBMIT], submit)
-        row[t.LAST_END] = max(row[t.LAST_END], end) if row[t.COUNT] else end
-        jobs = min(row[t.COUNT] + 1, _TURNAROUND_JOBS)
-        row[t.TURNAROUND] += (end - submit - row[t.TURNAROUND]) / jobs
-
-
-@inlined
-def _learn(
-    m: Tables,
-    g: int,
-    jobs: Jobs,
-    out: Outputs,
-    i: int,
-    job: np.ndarray,
-    steps: np.ndarray,
-    notes: np.ndarray,
-) -> bool:
-    m.groups[g, t.LATEST] = m.totals[t.RESULTS]
-    ended = jobs.value[i], jobs.outcome[i] == KILLED, out.correction[i]
-    value = learn(m, g, job, ended, steps, notes)
-    if np.isnan(value):
-        return False
-    notes[SHIFT_JOBS] = 0.0
-    due = learn_cost(m, g, job, value, steps, notes)
-    out.trace[TRACE_COST, i], out.trace[TRACE_RESIDUAL, i] = notes[UNIT_COST], notes[RESIDUAL]
-    if notes[SHIFT_JOBS] and out.position[ALARMS] < len(out.alarms):
-        alarm = out.alarms[out.position[ALARMS]]
-        alarm[0], alarm[1] = i, notes[SHIFT_BEGAN]
-        alarm[2], alarm[3] = notes[SHIFT_JOBS], notes[SHIFT_BEFORE]
-        out.position[ALARMS] += 1
-    return due
+        group.first_submit = min(group.first_submit, submit)
+        group.last_end = max(group.last_end, end) if group.count else end
+        jobs = min(group.count + 1, _TURNAROUND_JOBS)
+        group.turnaround += (end - submit - group.turnaround) / jobs

@@ -8,7 +8,7 @@ from kernreg.compute.streaming.moments import COMOMENT, MEAN, ORIGIN, WEIGHT, ke
 
 # Slopes fitted to a narrow range of features can run away; estimates stay within these
 # multiples of the group's mean.
-MIN_RELATIVE, _MAX_RELATIVE = 0.05, 100.0
+MIN_FACTOR, _MAX_FACTOR = 0.05, 100.0
 # Too low an estimate kills a job, so no feature lowers one beyond this many standard deviations.
 _DOWNWARD_REACH = 4.0
 
@@ -20,7 +20,7 @@ def column_mean(moments: np.ndarray, j: int) -> float:
 
 
 @inlined
-def relative(
+def linear_factor(
     moments: np.ndarray, model: np.ndarray, borrowed: float, x: np.ndarray, reach: np.ndarray
 ) -> float:
     """The linear estimate over the mean, with feature j held within `reach[j]` deviations."""
@@ -34,7 +34,7 @@ def relative(
             change += min(max(model[SLOPE, j] * centred, lowest), reach[j] * theta)
     if change == 0:
         return 1.0
-    return float(min(max(1 + change / column_mean(moments, p), MIN_RELATIVE), _MAX_RELATIVE))
+    return float(min(max(1 + change / column_mean(moments, p), MIN_FACTOR), _MAX_FACTOR))
 
 
 @inner

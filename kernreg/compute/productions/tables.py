@@ -1,77 +1,114 @@
-"""The arrays in which a model of productions lives, and the columns of each.
+"""The tables in which a model of productions lives, and their fields.
 
 A *group* holds the jobs that agree in every label, such as one production on eight cores. A
 *family* holds the groups of one job type. A *part* is one value of one label within a family, such
-as an event type, or a site. Labels are hashes held in floats; 0 is none.
+as an event type: a level of a random factor. Labels are hashes held in floats; 0 is none.
+
+A job takes node x (start_up + events x cost) x the factor of its features. A *residual* is the log
+of what a job took over its estimate.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-# A job. Its labels start at LABELS, the tightest first, and its features follow them.
+# A job is a vector. Its labels start at LABELS, the tightest first, and its features follow them.
 EVENTS, CPUS, POWER, SITE, HAS_INPUT, JOB_TYPE, LABELS = range(7)
 
-# `settings`. Each label's first guess of its spread follows, then each feature's reach.
-TARGET, N_LABELS, OWN_LABELS, NAMED_LABELS, OWN_JOBS, CORE_POWER = range(6)
-WITH_START_UP, WITH_DRIFT, SEES_SITE, SEES_POWER, THRESHOLD, CAP, LENT_JOBS = range(6, 13)
-POOLS_UNTYPED, SPREADS = range(13, 15)
-RUNTIME, TIME_PER_EVENT, MEMORY = range(3)
+OWN_LIMIT, CAPPED = -1, -2  # the `rule` that set a request, unless it is one of the shared floors
+OWN_GROUP = -1  # for `similar`; else a label's position, then the family, all jobs and none
+KNOWS_SITE, KNOWS_POWER = 1, 2  # the bits of a view: what is known of a job's node
 
-# `totals`. Bodies below FROZEN belong to earlier models too, and are copied before they change.
-N_GROUPS, N_PARTS, N_BODIES, FROZEN, RESULTS, NEWS, CLOCK, LARGEST_FAMILY = range(8)
-N_POWERS, USUAL_POWER, SITE_RESULTS, SITE_CENTRE = range(8, 12)
-JUDGED, DEBT, WORK_DEBT, USUAL_WORK = range(12, 16)
-OVERALL = 16  # count, mean, and the mean and variance of the log, of all results
-N_TOTALS = 20
 
-# `groups`, for a group or a family. LATEST counts results; NOISE is the variance of a log error.
-# A job takes NODE x (START_UP + events x COST) x what its features say.
-KEY, COUNT, LATEST, FAMILY, BODY, TYPE_LABEL, NOISE, NODE, START_UP, MEAN_EVENTS = range(10)
-BORROWED, UNFITTED, WANDER = range(10, 13)
-# Only for a group. SINCE counts results since the last shift, which was by the factor SHIFT.
-COST, SINCE, SHIFT, CORES, EVENTS_VARIANCE, RECENT, FLOOR, LAST_KILLED = range(13, 21)
-REPORTING, OFFSET, PRIOR, PRIOR_VARIANCE, SHARED, FIRST_SUBMIT, LAST_END, TURNAROUND = range(21, 29)
-# Weighted sums of 1, events, events squared, work, and events x work.
-SUM_1, SUM_E, SUM_EE, SUM_W, SUM_EW = range(29, 34)
-# The latest submission of a finished job, and the first job submitted after it.
-FINISHED, OPEN_SERIAL, OPEN_SUBMIT, OPEN_START, OPEN_LIMIT, OPEN_EVENTS = range(34, 40)
-# The largest cost on whatever node, and what costs are divided by before they teach the family.
-LARGEST, UNIT = 40, 41
-# Only for a family, in the same columns.
-BASE, REPORTS, OWN_VARIANCE, SPEED_XX, SPEED_XY, BLIND_NOISE = range(13, 19)
-USUAL_JOB = 19  # as OVERALL
-# Four columns for each label follow. A group's: its label, its part, and its message to that part.
-PER_LABEL = 42
-LABEL, PART, MESSAGE_PRECISION, MESSAGE_SUM = range(4)
-# A family's: the number of the label's values, and the mean and variance of their effects.
-VALUES, CENTRE, VARIANCE = range(3)
+def _record(*lines: str) -> np.dtype:
+    """Fields are floats, or integers if marked with #."""
+    names = " ".join(lines).split()
+    fields = [(name.lstrip("#"), np.int64 if name[0] == "#" else np.float64) for name in names]
+    return np.dtype((np.record, fields))
 
-# `parts`, after KEY, COUNT, LATEST and FAMILY (-1 for a site).
-WHICH_LABEL, MEMBERS, PRECISION, WEIGHTED_SUM = range(4, 8)
-SITE_MEAN, SITE_EFFECT, SITE_FACTOR, SITE_SPEED = range(4, 8)
-PART_COLUMNS = 8
 
-# Rows of `slots`, which are hash tables with -1 for a free slot.
-BY_KEY, BY_OWNER, PART_BY_KEY = range(3)
+SETTINGS = _record(
+    "#is_wall_time #is_per_event",  # with neither, the target does not depend on events
+    "core_power",  # a number of cores never seen starts from cost x cores ** this
+    "#labels #named_labels",  # the cores are a further label
+    "#own_labels #own_jobs",  # the labels that name an owner; the results that make a level its own
+    "#with_start_up #with_drift #sees_site #sees_power #cap threshold",
+    "lent_jobs #pools_untyped",  # the weight of a family's slopes; whether untyped jobs lend any
+)
+# Of whole jobs, whatever their labels and events.
+_MARGINAL = "#marginal_count marginal_mean marginal_log_mean marginal_log_variance"
+TOTALS = _record(
+    "#groups #families #parts #sites #stats",  # the rows in use
+    "#frozen",  # rows of statistics below this belong to earlier models too
+    "#results #largest_family clock",
+    "#unswept",  # the groups that have sent messages since the last sweep
+    "#powers usual_power #site_results mean_site_effect",
+    _MARGINAL,
+)
+_POOLED = (
+    "key job_type #count #stats_row",
+    "residual_variance node start_up mean_events",  # means; `node` is that of the nodes' factors
+    "borrowed #unfitted",  # the weight of borrowed slopes; results since the slopes were fitted
+)
+FAMILY = _record(
+    *_POOLED,
+    "#senders intercept",  # the groups that send messages; the log cost before any effect
+    "group_variance",  # of the groups' own effects
+    "speed_xx speed_xy",  # sums for the slope of run time on a node's slowness, within sites
+    "variance_without_node mean_residual_variance",  # relative; of one job, and of `mean_residual`
+    _MARGINAL,
+)
+GROUP = _record(
+    *_POOLED,
+    "#family #latest",  # `latest` is the number of all results at its last one
+    "cost largest_cost cores events_variance",
+    "#since shift",  # results since the last shift, and the factor of that
+    "recent_residual mean_residual",  # means over the latest few jobs, and over many
+    "last_kill",  # if its latest result was a kill: what that job had used, over its estimate
+    "#sends offset",  # `offset` is the part of the log cost that cores and features explain
+    "prior prior_variance",  # of its log cost, from the other groups
+    "shared unit",  # its cost without its own effect; what divides costs that teach the family
+    "first_submit last_end turnaround",
+    "sum_1 sum_e sum_ee sum_w sum_ew",  # weighted sums over events e and work w
+    "finished",  # the latest submission of a finished job. The first job submitted after that:
+    "#open_serial open_submit open_start open_limit open_events",
+)
+# For each group and label: its value, its part, and the Gaussian message that it sends there.
+LINK = _record("label #part precision weighted_sum")
+# For each family and label: the number of its values, and the distribution of their effects.
+FACTOR = _record("#values centre variance")
+PART = _record("key #family #label #count #senders precision weighted_sum")  # messages, summed
+# `effect` is `mean_residual`, centred and shrunk; `factor` is its exponential.
+SITE_ROW = _record("key #count #latest mean_residual effect factor slowness")
+SLOT = _record("key #row")  # of a hash table; a free one has the row -1
 
-# The steps of one forecast. The variance that each label adds to a new group's level follows.
-GROUP_ROW, FAMILY_ROW, LEVEL, LEVEL_VARIANCE, START_UP_EVENTS, SIZE, RELATIVE = range(7)
-NODE_FACTOR, VIEW, SITE_ROW, SIMILAR, RULE, LABEL_VARIANCES = range(7, 13)
-NO_RULE, AFTER_KILL, STILL_RUNNING, OWN_LIMIT, CAPPED = range(5)
-OWN_GROUP = -1  # for SIMILAR; else a label's position, then the family, all jobs and none
-KNOWS_SITE, KNOWS_POWER = 1, 2  # the bits of a view
+# What the loop notes of a job. `residual` is the linear model's error as a share of the level. If
+# the job gave a shift away: the number of the result at which that began, and the cost before.
+TRACE = _record("#similar cost residual #shift_began shift_from")
+# One forecast. The estimate is level x size x features x node.
+STEPS = _record(
+    "#group #family #site #view #similar #rule",
+    "level level_variance start_up_events size_factor features node",
+)
 
 
 class Tables(NamedTuple):
-    """One target's model. The last four arrays are the groups' bodies, found through BODY."""
+    """One target's model. The last four arrays are statistics, found through `stats_row`.
 
-    settings: np.ndarray
-    totals: np.ndarray
-    slots: np.ndarray  # (3, a power of two), int32
+    The two records come from Python as arrays of one, which Numba takes in much sooner.
+    """
+
+    settings: Any
+    totals: Any
+    scales: np.ndarray  # each label's prior spread of effects, then each feature's reach
+    slots: np.ndarray  # a power of two of them
     groups: np.ndarray
+    links: np.ndarray  # (groups, labels)
+    families: np.ndarray
+    factors: np.ndarray  # (families, labels)
     parts: np.ndarray
-    moments: np.ndarray  # (bodies, 4, features + 1, features + 1)
-    models: np.ndarray  # (bodies, 3, features)
-    watches: np.ndarray  # (bodies, WATCH_SIZE)
-    errors: np.ndarray  # (bodies, views, BINS), float32
+    sites: np.ndarray
+    moments: np.ndarray  # (rows, 4, features + 1, features + 1)
+    models: np.ndarray  # (rows, 3, features)
+    watches: np.ndarray  # (rows, WATCH_SIZE)
+    residuals: np.ndarray  # (rows, views, BINS), float32

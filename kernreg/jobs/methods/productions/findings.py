@@ -7,7 +7,6 @@ import pandas as pd
 
 from kernreg.common.text import category_text
 from kernreg.compute.productions import tables as t
-from kernreg.compute.productions.loop import TRACE_COST, TRACE_SIMILAR
 from kernreg.compute.requests.codes import ESTIMATE, MEASURED, SUPPORT
 from kernreg.jobs.arrays import JobArrays
 from kernreg.jobs.methods.choice import choose
@@ -50,32 +49,32 @@ def find_shifts(jobs: pd.DataFrame, target: str) -> list[Drift]:
 
 def _shifts(model: ProductionModel, forecasts: np.ndarray, records: Records) -> list[Drift]:
     """Jobs end out of order, which blurs a shift; in order of submission its first job is sharp."""
-    assert model.trace is not None
-    jobs, notes, alarms = model.trace
-    results, position = np.flatnonzero(jobs.outcome == MEASURED), np.empty(len(records), np.intp)
-    position[jobs.by_submit] = np.arange(len(records))
-    labels = jobs.columns[t.JOB_TYPE : t.LABELS + len(model.layout.labels)]
+    assert model.learnt is not None
+    (jobs, events), by_submit = model.learnt, records.by_submit()
+    results, position = np.flatnonzero(jobs.outcome == MEASURED), np.argsort(by_submit)
+    labels = jobs.columns[t.JOB_TYPE : model.layout.first_feature]
+    submitted = np.cumsum(events >= 0)[events < 0]  # by the end of each job
     found = []
-    for noticed, began, _, level in alarms.tolist():
-        last = int(noticed)
-        since = int(np.searchsorted(results, last)) + 1 - int(began)
-        recent = results[max(int(began) - 3 * since, 0) : int(began) + since]
+    for last in np.flatnonzero(jobs.trace["shift_from"]).tolist():
+        began, level = jobs.trace[last].shift_began, jobs.trace[last].shift_from
+        since = int(np.searchsorted(results, last)) + 1 - began
+        recent = results[max(began - 3 * since, 0) : began + since]
         ours, own = labels[:, recent], labels[:, [last]]
         recent = recent[((ours == own) | (ours == 0) | (own == 0)).all(axis=0)]
         recent = recent[np.argsort(position[recent])]
-        values, costs = jobs.value[recent], notes[TRACE_COST, recent]
+        values, costs = jobs.value[recent], jobs.trace["cost"][recent]
         errors = values / forecasts[recent, ESTIMATE]
         errors = costs / level if np.isnan(errors).any() else errors
-        split = best_split(errors, rising=costs[recent >= results[int(began)]].mean() > level)
+        split = best_split(errors, rising=costs[recent >= results[began]].mean() > level)
         first, after = int(recent[split]), float(values[split:].mean())
         run = records["run"][first]
-        told = min(jobs.known_until.searchsorted(jobs.end[last]), len(records) - 1)
+        told = min(submitted[last], len(records) - 1)
         drift = Drift(
             group=_describe(model, records, last) or "",
             job_id=records.job_id(first),
             run=None if np.isnan(run) else int(run),
             trigger=records.texts[records["trigger"][first]],
-            noticed_job_id=records.job_id(jobs.by_submit[told]),
+            noticed_job_id=records.job_id(by_submit[told]),
             delay=len(recent) - split,
             before=float(after * level / costs[split:].mean()),
             after=after,
@@ -88,19 +87,19 @@ def _shifts(model: ProductionModel, forecasts: np.ndarray, records: Records) -> 
 
 def _starts(model: ProductionModel, forecasts: np.ndarray, records: Records) -> list[Start]:
     """The first job of each production or user."""
-    assert model.trace is not None
-    (jobs, notes, _), layout = model.trace, model.layout
+    assert model.learnt is not None
+    jobs, layout, by_submit = model.learnt[0], model.layout, records.by_submit()
     # A user's further programs are no news, and a production's cores are.
-    rows = [t.LABELS + 1] if layout.is_batch else range(t.JOB_TYPE, t.LABELS + len(layout.labels))
-    keys = pd.DataFrame(jobs.columns[list(rows)][:, jobs.by_submit].T)
+    rows = [t.LABELS + 1] if layout.is_batch else range(t.JOB_TYPE, layout.first_feature)
+    keys = pd.DataFrame(jobs.columns[list(rows)][:, by_submit].T)
     return [
         Start(
             _describe(model, records, i, 1 if layout.is_batch else t.OWN_GROUP) or "",
             records.job_id(i),
-            _describe(model, records, i, int(notes[TRACE_SIMILAR, i])),
+            _describe(model, records, i, jobs.trace[i].similar),
             float(forecasts[i, SUPPORT]),
         )
-        for i in jobs.by_submit[~keys.duplicated().to_numpy()][:_MAX_STARTS].tolist()
+        for i in by_submit[~keys.duplicated().to_numpy()][:_MAX_STARTS].tolist()
     ]
 
 

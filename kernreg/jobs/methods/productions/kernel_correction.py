@@ -54,7 +54,7 @@ class KernelCorrection:
     @property
     def inputs(self) -> list[int]:
         """The rows of a matrix of jobs that may be used: the numbers, then the labels."""
-        first = t.LABELS + len(self.layout.labels)
+        first = self.layout.first_feature
         numbers = [first + j for j, name in enumerate(self.layout.features) if name != "events"]
         return [t.EVENTS, *numbers, *range(t.JOB_TYPE, first)]
 
@@ -72,8 +72,9 @@ class KernelCorrection:
             return self.regressor.predict(matrix[[inputs[j] for j in self.used]].T)
 
     def weights(self) -> dict[str, float]:
-        """The weight of each column in the distance."""
-        assert self.regressor is not None
+        """The weight of each column in the distance, while the kernel is in use."""
+        if self.regressor is None:
+            return {}
         names = [self.layout.columns[self.inputs[j]] for j in self.used]
         return dict(zip(names, self.regressor.weights_.tolist(), strict=True))
 
@@ -140,7 +141,7 @@ class KernelCorrection:
         return replace(self, regressor=whole, used=used, window=window)
 
     def _is_label(self, j: int) -> bool:
-        return t.JOB_TYPE <= self.inputs[j] < t.LABELS + len(self.layout.labels)
+        return t.JOB_TYPE <= self.inputs[j] < self.layout.first_feature
 
     def _fit(self, rows: np.ndarray, used: Any, choices: dict[str, Any]) -> "KernelRegressor":
         from kernreg.estimators.kernel.regressor import KernelRegressor

@@ -28,14 +28,9 @@ _OWN_JOBS = 20  # results, from which on a production has its own level
 _LENT_TO_PRODUCTIONS, _LENT_TO_USERS = 400, 10
 # All jobs of an LHC run share these, so hundreds of jobs may be only two points on their slope.
 _RUN_CONDITIONS, _CONDITION_REACH = ("luminosity", "multiplicity"), 3.0
-# First guesses of how far the values of a label move a log cost: the tightest of several, and any.
+# Priors of how far the values of a label move a log cost: the tightest of several, and any.
 _SPREADS, _TIGHTEST_SPREAD, _ANY_SPREAD = {"version": 0.5, "cpus": 0.3}, 0.15, 1.5
-# By target: its code, and the power of the cores that a number of cores never seen starts from.
-_TARGETS = {
-    "runtime": (t.RUNTIME, -1.0),
-    "time_per_event": (t.TIME_PER_EVENT, 0.0),
-    "memory": (t.MEMORY, 0.6),
-}
+_CORE_POWER = 0.6  # what is neither time nor work starts from this power of the cores
 
 
 @lru_cache(maxsize=1 << 16)
@@ -74,7 +69,7 @@ class Layout:
             if name in _RUN_CONDITIONS
             or (name in records.further and is_run_condition(records[name], records["run"]))
         ]
-        return _interned(cls(groups, features, tuple(conditions), "events" in named))
+        return cls(groups, features, tuple(conditions), "events" in named)
 
     @cached_property
     def is_batch(self) -> bool:
@@ -94,34 +89,39 @@ class Layout:
         fixed = ("events", "cpus", "hs06", site, "", job_type)
         return (*fixed, *(names[-1] for names in self.labels), *self.features)
 
-    def settings(self, options: Options) -> np.ndarray:
-        """What the kernels need to know of this layout and these options."""
+    @cached_property
+    def first_feature(self) -> int:
+        """The row at which the labels end and the features begin."""
+        return t.LABELS + len(self.labels)
+
+    def settings(self, options: Options) -> tuple[np.ndarray, np.ndarray]:
+        """What the kernels need to know of this layout and these options: settings and scales."""
         spreads = [_SPREADS.get(names[-1], _ANY_SPREAD) for names in self.labels]
         if len(spreads) > 2 and not self.is_batch:
             spreads[0] = _TIGHTEST_SPREAD
         reach = [_CONDITION_REACH if n in self.run_conditions else np.inf for n in self.features]
-        settings = np.array([*np.zeros(t.SPREADS), *spreads, *reach])
         named = {*(options.features or ()), *(options.groups or ())}
-        target, core_power = _TARGETS[options.target]
-        for column, value in {
-            t.TARGET: target,
-            t.N_LABELS: len(self.labels),
-            t.OWN_LABELS: 1 + self.is_batch,
-            t.NAMED_LABELS: len(self.labels) - (not self.is_batch),
-            t.OWN_JOBS: 1 if self.is_batch else _OWN_JOBS,
-            t.CORE_POWER: 0.0 if self.is_batch else core_power,
+        wall_time, per_event = options.resource.grows_while_running, options.resource.per_event
+        settings = {
+            "is_wall_time": wall_time,
+            "is_per_event": per_event,
+            "core_power": 0 if self.is_batch or per_event else -1 if wall_time else _CORE_POWER,
+            "labels": len(self.labels),
+            "named_labels": len(self.labels) - (not self.is_batch),
+            "own_labels": 1 + self.is_batch,
+            "own_jobs": 1 if self.is_batch else _OWN_JOBS,
             # The paper's MLE of time per event is the plain mean.
-            t.WITH_START_UP: options.target == "runtime" or options.method != "mle",
-            t.WITH_DRIFT: options.drift,
-            t.SEES_SITE: options.node_columns or "site" in named,
-            t.SEES_POWER: options.node_columns or "hs06" in named,
-            t.THRESHOLD: DEFAULT_THRESHOLD,
-            t.CAP: options.cap,
-            t.POOLS_UNTYPED: self.is_batch or bool(named),
-            t.LENT_JOBS: _LENT_TO_USERS if self.is_batch else _LENT_TO_PRODUCTIONS,
-        }.items():
-            settings[column] = value
-        return settings
+            "with_start_up": wall_time or options.method != "mle",
+            "with_drift": options.drift,
+            "sees_site": options.node_columns or "site" in named,
+            "sees_power": options.node_columns or "hs06" in named,
+            "cap": options.cap,
+            "threshold": DEFAULT_THRESHOLD,
+            "lent_jobs": _LENT_TO_USERS if self.is_batch else _LENT_TO_PRODUCTIONS,
+            "pools_untyped": self.is_batch or bool(named),
+        }
+        record = tuple(settings[name] for name in t.SETTINGS.names or ())
+        return np.array([record], t.SETTINGS), np.array([*spreads, *reach])
 
     def of_records(self, records: Records) -> np.ndarray:
         """The jobs as a matrix with a column for each."""
@@ -137,76 +137,64 @@ class Layout:
                 return _hashes(labels_of(pd.Series(records[name])))
             return _hashes(Labels(records[name], records.texts))
 
-        return self.matrix(records.__getitem__, label)
+        return self._of_table(records.__getitem__, label)
 
     def of_new(self, jobs: NewJobs) -> np.ndarray:
         """The same for jobs to predict. The targets share it."""
         layout, matrix = jobs.fields.get("layout and matrix", (None, None))
-        if layout is self or layout == self:
+        if layout == self:
             return matrix
         if jobs.count is not None:
-            matrix = self.matrix(jobs.fields.__getitem__, lambda n: _hashes(jobs.text(n)))
-        elif self._further:
-            further = {
-                n: jobs.text(n) if n in self.groups else jobs.fields[n] for n in self._further
-            }
-            matrix = self._of_job(jobs.source | further)
+            matrix = self._of_table(jobs.fields.__getitem__, lambda n: _hashes(jobs.text(n)))
         else:
-            matrix = self._of_job(jobs.source)
+            typed = {n: jobs.text(n) if n in self.groups else jobs.fields[n] for n in self._untyped}
+            matrix = self._of_job(jobs.source | typed if typed else jobs.source)
         jobs.fields["layout and matrix"] = self, matrix
         return matrix
 
-    def matrix(self, number: Callable[[str], Any], label: Callable[[str], Any]) -> np.ndarray:
+    def _of_table(self, number: Callable[[str], Any], label: Callable[[str], Any]) -> np.ndarray:
         """A matrix of jobs, from functions that give a numeric column and a label's hashes."""
-        events = number("events")
-        matrix = np.empty((len(self.columns), len(events)))
+        matrix = np.empty((len(self.columns), len(number("events"))))
         for row, name, is_label in zip(matrix, self.columns, self._is_label, strict=True):
             row[:] = (label(name) if is_label else number(name)) if name else 0.0
-        matrix[t.HAS_INPUT] = has_input = (number("file_size") > 0) | (number("event_size") > 0)
-        if self.is_batch:
-            matrix[t.LABELS] = matrix[t.LABELS + 1] + 3 * matrix[t.LABELS + 2]
-        else:
-            matrix[t.LABELS + len(self.labels) - 1] = np.nan_to_num(matrix[t.CPUS])
-        if self._events_feature:
-            matrix[self._events_feature, ~has_input] = np.nan
+        self._derive(matrix, (number("file_size") > 0) | (number("event_size") > 0), np.where)
         return matrix
 
     def _of_job(self, job: Mapping[str, Any]) -> np.ndarray:
-        """`matrix` for one job's typed values, in a tenth of the time."""
+        """The same for one job's typed values, in a tenth of the time."""
         get, nan = job.get, math.nan
         row = [
             label_hash(get(name)) if is_label or not name else get(name, nan)
             for name, is_label in zip(self.columns, self._is_label, strict=False)
         ]
-        row[t.HAS_INPUT] = has_input = get("file_size", 0) > 0 or get("event_size", 0) > 0
-        if self.is_batch:
-            row[t.LABELS] = row[t.LABELS + 1] + 3 * row[t.LABELS + 2]
-        else:
-            row[t.LABELS + len(self.labels) - 1] = row[t.CPUS] if row[t.CPUS] > 0 else 0.0
-        if self._events_feature and not has_input:
-            row[self._events_feature] = nan
+        self._derive(row, get("file_size", 0) > 0 or get("event_size", 0) > 0, _either)
         return np.array(row, np.float64).reshape(-1, 1)
+
+    def _derive(self, rows: Any, has_input: Any, where: Callable[[Any, Any, Any], Any]) -> None:
+        """Fill the rows that follow from others, for many jobs or for one."""
+        rows[t.HAS_INPUT] = has_input
+        if self.is_batch:
+            rows[t.LABELS] = rows[t.LABELS + 1] + 3 * rows[t.LABELS + 2]
+        else:
+            rows[self.first_feature - 1] = where(rows[t.CPUS] > 0, rows[t.CPUS], 0.0)
+        if "events" in self.features and not self.always_events:
+            # Without an input, the start-up explains what events do better than a slope.
+            row = self.first_feature + self.features.index("events")
+            rows[row] = where(has_input, rows[row], math.nan)
 
     @cached_property
     def _is_label(self) -> tuple[bool, ...]:
-        last = t.LABELS + len(self.labels) - (not self.is_batch)
+        last = self.first_feature - (not self.is_batch)
         return tuple(t.SITE <= row < last for row in range(len(self.columns)))
 
     @cached_property
-    def _events_feature(self) -> int:
-        """Its row, if jobs without an input blank it: their start-up explains them better."""
-        if self.always_events or "events" not in self.features:
-            return 0
-        return t.LABELS + len(self.labels) + self.features.index("events")
-
-    @cached_property
-    def _further(self) -> list[str]:
-        """The columns that the door does not give the type that they have here."""
+    def _untyped(self) -> list[str]:
+        """Columns whose dtype the schema does not fix."""
         labels = [name for name in self.groups if name not in (*LABEL_COLUMNS, "cpus")]
         return [*labels, *(name for name in self.features if name not in SCHEMA)]
 
     def shared_columns(self, similar: int) -> Sequence[str]:
-        """The columns in which a job agrees with the jobs behind its forecast; see SIMILAR."""
+        """The columns in which a job agrees with the jobs behind its forecast."""
         family = ["job_type"] if "job_type" in self.groups else []
         if similar == t.OWN_GROUP:
             labels = [names[-1] for names in self.labels[self.is_batch :]]
@@ -222,28 +210,15 @@ class Layout:
         named = ((name, text(name)) for name in self.shared_columns(similar))
         return ", ".join(f"{n}={value}" for n, value in named if value is not None) or "all jobs"
 
-    def to_state(self) -> State:
-        """The layout as a model file holds it."""
-        return {
-            "groups": list(self.groups),
-            "features": list(self.features),
-            "run_conditions": list(self.run_conditions),
-            "always_events": self.always_events,
-        }
-
     @classmethod
     def from_state(cls, state: State) -> Self:
-        """The inverse of `to_state`."""
-        groups, features, conditions = (
-            tuple(map(str, state[key])) for key in ("groups", "features", "run_conditions")
-        )
-        return _interned(cls(groups, features, conditions, bool(state["always_events"])))
+        """The inverse of `dataclasses.asdict`."""
+        names = (tuple(map(str, state[key])) for key in ("groups", "features", "run_conditions"))
+        return cls(*names, bool(state["always_events"]))  # type: ignore[call-arg, arg-type]
 
 
-@lru_cache(maxsize=64)
-def _interned(layout: Any) -> Any:
-    """One object for equal layouts, so that the targets see at once that they share a matrix."""
-    return layout
+def _either(condition: bool, yes: float, no: float) -> float:
+    return yes if condition else no
 
 
 def _hashes(labels: Labels) -> np.ndarray:

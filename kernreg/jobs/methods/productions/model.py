@@ -1,49 +1,46 @@
 """The methods mle, linear and kernel for one target."""
 
 import math
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
 
 import numpy as np
 
 from kernreg.common import progress
 from kernreg.common.model_file import State
 from kernreg.compute.jit import read_only
-from kernreg.compute.productions import loop
 from kernreg.compute.productions import tables as t
 from kernreg.compute.productions.answers import answer_all
-from kernreg.compute.requests.calibration import CALIBRATION_SIZE
+from kernreg.compute.productions.loop import Jobs, process_events
+from kernreg.compute.requests.calibrator import (
+    calibration_from_state,
+    calibration_to_state,
+    new_calibration,
+)
 from kernreg.compute.requests.codes import FORECAST_COLUMNS, MEASURED
+from kernreg.compute.requests.events import event_order
 from kernreg.compute.streaming.least_squares import THETA
 from kernreg.compute.streaming.moments import WEIGHT
 from kernreg.jobs.methods.productions import group_store
+from kernreg.jobs.methods.productions.explanation import explain
 from kernreg.jobs.methods.productions.group_store import GroupStore
 from kernreg.jobs.methods.productions.kernel_correction import KernelCorrection
 from kernreg.jobs.methods.productions.layout import Layout
-from kernreg.jobs.methods.protocol import Options, stored_vector
+from kernreg.jobs.methods.protocol import Options
 from kernreg.jobs.new_jobs import NewJobs
-from kernreg.jobs.schema import LIMITS
 from kernreg.jobs.store.records import Records
 
-_JOBS_PER_CALL = 200_000  # Ctrl-C is seen between kernel calls
-_JOBS_PER_ALARM = 100  # at the least
+_EVENTS_PER_CALL = 400_000  # Ctrl-C is seen between kernel calls
 _SETTLED_GROUP = 500  # results, before a group's slopes are worth showing
-
-
-class Trace(NamedTuple):
-    """What the loop noted while it learnt some records; see `loop.Outputs`."""
-
-    jobs: loop.Jobs
-    notes: np.ndarray
-    alarms: np.ndarray
+_UNCHOSEN, _NOTHING, _NO_STEPS = Layout((), ()), np.empty((0, 0)), np.empty(0, t.STEPS)
 
 
 @dataclass(frozen=True)
 class ProductionModel:
-    """Groups of like jobs, each with a level, slopes and past errors. See `TargetModel`.
+    """Groups of like jobs, each with a level, slopes and past residuals. See `TargetModel`.
 
     Attributes:
-        trace: Of the latest update, if `options.forecasts` asks for it.
+        learnt: The jobs of the latest update and its events, if `options.forecasts` asks for them.
     """
 
     options: Options
@@ -51,35 +48,20 @@ class ProductionModel:
     store: GroupStore
     calibration: np.ndarray
     kernel: KernelCorrection | None = None
-    trace: Trace | None = field(default=None, repr=False)
+    learnt: tuple[Jobs, np.ndarray] | None = field(default=None, repr=False)
     search_history: tuple[float, ...] = ()
 
     @classmethod
-    def empty(cls, options: Options, layout: Layout | None = None) -> Self:
+    def empty(cls, options: Options, layout: Layout = _UNCHOSEN) -> Self:
         """A model that has seen no job. Without a `layout`, the first jobs choose one."""
-        layout = layout or _UNCHOSEN
         kernel = KernelCorrection(layout, options) if options.method == "kernel" else None
-        store = GroupStore.empty(layout.settings(options))
-        return cls(options, layout, store, np.zeros(CALIBRATION_SIZE), kernel)
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        """The columns that the records must carry."""
-        return (*self.layout.groups, *self.layout.features)
+        store = GroupStore.empty(*layout.settings(options))
+        return cls(options, layout, store, new_calibration(), kernel)
 
     def predict(self, jobs: NewJobs, risk: float | None = None) -> np.ndarray:
         """Forecasts for new jobs. Another `risk` scales the work risk too."""
-        options, matrix = self.options, self.layout.of_new(jobs)
-        if jobs.count is None and self.kernel is None and risk is None:
-            limit = jobs.fields[LIMITS[options.target]] if options.target in LIMITS else math.nan
-            call = options.risk, options.work_risk, 1.0, jobs.now, limit
-            return answer_all(self.store.arrays, matrix, _NO_EXTRA, call, False)
-        return self.answers(matrix, self.limits(jobs), jobs.now, risk)
-
-    def limits(self, jobs: NewJobs) -> Any:
-        """The jobs' own requests for this target."""
-        name = LIMITS.get(self.options.target)
-        return jobs.fields[name] if name else math.nan
+        limits = jobs.fields[self.options.resource.limit]
+        return self.answers(self.layout.of_new(jobs), limits, jobs.now, risk)
 
     def answers(
         self,
@@ -87,27 +69,32 @@ class ProductionModel:
         limits: Any = math.nan,
         now: float = -math.inf,
         risk: float | None = None,
-        *,
-        explained: bool = False,
         by_work: bool = True,
+        steps: tuple[np.ndarray, np.ndarray] = (_NO_STEPS, _NOTHING),
     ) -> np.ndarray:
-        """Forecasts for a matrix of jobs; if `explained`, the steps of each follow it."""
-        extra = np.zeros((2, matrix.shape[1]))
-        extra[0] = limits
-        if self.kernel is not None:
-            extra[1] = self.kernel.of(matrix)
-        own, work_risk = self.options.risk, self.options.work_risk if by_work else 1.0
-        call = own, work_risk, 1.0 if risk is None else risk / own, now, math.nan
-        return answer_all(self.store.arrays, matrix, extra, call, explained)
+        """Forecasts for a matrix of jobs, whose own requests are `limits`."""
+        options, extra = self.options, _NOTHING
+        if self.kernel is not None or not isinstance(limits, float):
+            extra = np.zeros((2, matrix.shape[1]))
+            extra[0], extra[1], limits = limits, self.kernel.of(matrix) if self.kernel else 0, 0.0
+        factor = 1.0 if risk is None else risk / options.risk
+        call = options.risk, options.work_risk if by_work else 1.0, factor, now, limits
+        return answer_all(self.store.arrays, self.calibration, matrix, extra, call, *steps)
+
+    def steps(self, jobs: NewJobs, risk: float | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Each job's STEPS, and the variance that each label adds to the level of a new group."""
+        steps = np.zeros(len(jobs), t.STEPS), np.zeros((len(jobs), len(self.layout.labels)))
+        limits = jobs.fields[self.options.resource.limit]
+        self.answers(self.layout.of_new(jobs), limits, jobs.now, risk, steps=steps)
+        return steps
 
     def explain(self, job: NewJobs, risk: float | None = None) -> dict[str, Any]:
         """Where one job's forecast comes from."""
-        from kernreg.jobs.methods.productions.explanation import explain
-
-        return explain(self, job, risk)
+        weights = self.kernel.weights() if self.kernel else {}
+        return explain(self.layout, self.store.tables, job, self.steps(job, risk)[0][0], weights)
 
     def update(self, records: Records, arrived: np.ndarray) -> tuple[Self, np.ndarray]:
-        """Live through the arrived records, and note in them what each was told at submission."""
+        """Learn the arrived records, and note in them what each was told at submission."""
         if self.layout is _UNCHOSEN:
             layout = records.shared("layout", lambda: Layout.choose(records, self.options))
             # Jobs that came before the first result were submitted all the same.
@@ -136,76 +123,54 @@ class ProductionModel:
 
     def weights(self, records: Records) -> dict[str, float]:
         """θ of the latest settled group, or the kernel's weights where it is in use."""
-        if self.kernel is not None and self.kernel.regressor is not None:
-            return self.kernel.weights()
-        groups = self.store.groups[self.store.groups[:, t.FAMILY] >= 0]
-        if not groups[:, t.COUNT].any():
+        if self.kernel and (weights := self.kernel.weights()):
+            return weights
+        groups, tables = self.store.used("groups"), self.store.tables
+        if not groups["count"].any():
             return {}
-        groups = groups[groups[:, t.COUNT] >= min(_SETTLED_GROUP, groups[:, t.COUNT].max())]
-        latest, tables = groups[np.argmax(groups[:, t.LATEST])], self.store.tables
-        body = int(latest[t.BODY])
-        rows = tables.moments[body, WEIGHT, -1, -1] + latest[t.BORROWED]
-        size = max(latest[t.MEAN_EVENTS], 1.0) if self.options.target == "runtime" else 1.0
-        theta = size * tables.models[body, THETA] / np.sqrt(rows)
+        groups = groups[groups["count"] >= min(_SETTLED_GROUP, groups["count"].max())]
+        latest = groups[np.argmax(groups["latest"])]
+        rows = tables.moments[latest.stats_row, WEIGHT, -1, -1] + latest.borrowed
+        size = max(latest.mean_events, 1.0) if self.options.resource.grows_while_running else 1.0
+        theta = size * tables.models[latest.stats_row, THETA] / np.sqrt(rows)
         return dict(zip(self.layout.features, theta.tolist(), strict=True))
 
     def _learn(
         self, records: Records, values: np.ndarray, outcomes: np.ndarray, requests: np.ndarray
     ) -> tuple[Self, np.ndarray]:
         options, n = self.options, len(records)
-        matrix, serial, submit, start, end, by_submit, known = records.shared(
+        events, *timeline = records.shared(
             self.layout, lambda: _timeline(records, self.layout, options.every)
         )
-        evidence = read_only(values), read_only(outcomes, np.int32)
         limits = read_only(records.limits(options.target))
-        jobs = loop.Jobs(matrix, serial, submit, start, end, limits, *evidence, by_submit, known)
-        out = loop.Outputs(
-            correction=np.zeros(n),
-            request=requests,
-            forecasts=np.zeros((n, FORECAST_COLUMNS)),
-            trace=np.full((3, n), np.nan),
-            alarms=np.empty((n // _JOBS_PER_ALARM * options.forecasts, 4)),
-            position=np.zeros(3, np.int64),
-        )
+        evidence = read_only(values), read_only(outcomes, np.int32)
+        outputs = requests, np.zeros((n, FORECAST_COLUMNS)), np.zeros(n, t.TRACE)
+        jobs = Jobs._make((*timeline, limits, *evidence, np.zeros(n), *outputs))
         store, calibration, kernel = self.store.successor(), self.calibration.copy(), self.kernel
-        risks, n_ended = (options.risk, options.work_risk), int(jobs.end.searchsorted(np.inf))
-        submitted = ended = 0
-        while submitted < n or ended < n_ended:
+        call, done = (options.risk, options.work_risk, group_store.MAX_GROUPS), 0
+        while done < len(events):
             if n > 1:
-                progress.report(f"Learning {options.target}", ended, n_ended)
-            end_stop = min(ended + _JOBS_PER_CALL, n_ended)
+                progress.report(f"Learning {options.target}", done // 2, len(events) // 2)
+            batch = events[done : done + _EVENTS_PER_CALL]
             if kernel is not None:
-                results = ended + np.flatnonzero(outcomes[ended:end_stop] == MEASURED)
-                results = results[: kernel.until_refit]
-                end_stop = results[-1] + 1 if len(results) == kernel.until_refit else end_stop
-            pauses = end_stop < n_ended or (kernel and len(results) == kernel.until_refit)
-            submit_stop = known.searchsorted(jobs.end[end_stop - 1]) if pauses else n
-            if kernel is not None and kernel.regressor is not None:
-                due = np.union1d(by_submit[submitted:submit_stop], np.arange(ended, end_stop))
-                out.correction[due] = kernel.of(matrix[:, due])
-            elif kernel is not None:
-                out.correction[:] = 0
-            stops = int(submit_stop), int(end_stop), group_store.MAX_GROUPS
-            while not loop.live_through(
-                store.arrays, tuple(jobs), tuple(out), calibration, risks, stops
-            ):
-                store = store.with_room()
+                batch, results = _until_refit(batch, jobs, kernel)
+            done += len(batch)
+            while len(batch):
+                taken = process_events(store.arrays, calibration, tuple(jobs), batch, call)
+                batch = batch[taken:]
+                store = store.with_room() if len(batch) else store
             if kernel is not None:
-                kernel = kernel.including(
-                    matrix[:, results], out.trace[loop.TRACE_RESIDUAL, results]
-                )
-            submitted, ended = stops[:2]
-        alarms = out.alarms[: out.position[loop.ALARMS]]
-        trace = Trace(jobs, out.trace, alarms) if options.forecasts else None
-        return type(self)(options, self.layout, store, calibration, kernel, trace), out.forecasts
+                kernel = kernel.including(jobs.columns[:, results], jobs.trace["residual"][results])
+        learnt = (jobs, events) if options.forecasts else None
+        return type(self)(options, self.layout, store, calibration, kernel, learnt), jobs.forecasts
 
     def to_state(self) -> State:
         """What a model file holds of this target."""
         return {
-            "calibration": self.calibration,
-            "layout": self.layout.to_state(),
+            "calibration": calibration_to_state(self.calibration),
+            "layout": asdict(self.layout),
             "tables": self.store.to_state(),
-            "kernel": None if self.kernel is None else self.kernel.to_state(),
+            "kernel": self.kernel and self.kernel.to_state(),
         }
 
     @classmethod
@@ -214,19 +179,31 @@ class ProductionModel:
         layout, kernel = Layout.from_state(state["layout"]), None
         if options.method == "kernel":
             kernel = KernelCorrection.from_state(state["kernel"], layout, options)
-        store = GroupStore.from_state(state["tables"], layout.settings(options))
-        return cls(options, layout, store, stored_vector(state["calibration"]), kernel)
+        store = GroupStore.from_state(state["tables"], *layout.settings(options))
+        return cls(options, layout, store, calibration_from_state(state["calibration"]), kernel)
 
 
-_UNCHOSEN, _NO_EXTRA = Layout((), ()), np.empty((0, 0))
+def _until_refit(
+    events: np.ndarray, jobs: Jobs, kernel: KernelCorrection
+) -> tuple[np.ndarray, np.ndarray]:
+    """The first events, for which the kernel stays as it is, and their results. Corrects them."""
+    at = np.flatnonzero((events < 0) & (jobs.outcome[~events] == MEASURED))[: kernel.until_refit]
+    events = events[: at[-1] + 1] if len(at) == kernel.until_refit else events
+    due = np.maximum(events, ~events)
+    if kernel.regressor is not None:
+        due = np.unique(due)
+    jobs.correction[due] = 0.0 if kernel.regressor is None else kernel.of(jobs.columns[:, due])
+    return events, ~events[at]
 
 
 def _timeline(records: Records, layout: Layout, every: int) -> tuple[np.ndarray, ...]:
-    """What the loop needs of the records whatever the target, in the order of `loop.Jobs`."""
+    """The events, then what `Jobs` begins with: all that is the same for every target."""
     by_submit = records.by_submit() if len(records) > 1 else np.zeros(len(records), np.int64)
     known = records["submit"][by_submit]
     if every > 1:  # the paper's blocks, which know what had ended when they began
         known = known[np.arange(len(known)) // min(every, len(known)) * min(every, len(known))]
-    times = (read_only(records[name]) for name in ("submit", "start", "end"))
-    serial, order = read_only(records["serial"], np.int64), read_only(by_submit, np.int64)
-    return layout.of_records(records), serial, *times, order, read_only(known)
+    submit, start, end = (read_only(records[name]) for name in ("submit", "start", "end"))
+    ended = read_only(np.arange(end.searchsorted(np.inf)), np.int64)
+    events = event_order(read_only(by_submit, np.int64), read_only(known), ended, end)
+    serial = read_only(records["serial"], np.int64)
+    return events, layout.of_records(records), serial, submit, start, end

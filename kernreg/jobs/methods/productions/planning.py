@@ -11,10 +11,11 @@ from kernreg.common.errors import InputError
 from kernreg.common.units import HOUR
 from kernreg.common.validation import check_risk
 from kernreg.compute.productions import tables as t
-from kernreg.compute.productions.learning import WANDER_JOBS
-from kernreg.compute.requests.codes import ESTIMATE, FORECAST_COLUMNS, REQUEST
+from kernreg.compute.productions.learning import MEAN_RESIDUAL_JOBS
+from kernreg.compute.requests.codes import REQUEST
 from kernreg.jobs.methods.productions.model import ProductionModel
 from kernreg.jobs.new_jobs import NewJobs
+from kernreg.jobs.resources import RUNTIME, TIME_PER_EVENT
 from kernreg.jobs.values import read_amount
 
 _MAX_EVENTS = 2.0**50
@@ -39,20 +40,23 @@ def events_that_fit(
     risk, slot = None if risk is None else check_risk(risk), seconds
     if not 0 < (seconds := read_amount("requested_time", slot)) < math.inf:
         raise InputError(f"a slot must last longer than 0 seconds, not {slot!r}")
-    model = _per_event(models, "runtime") or _per_event(models, "time_per_event")
+    counted = (
+        m for m in _time_and_cost(models) if m and m.store.used("groups")["mean_events"].any()
+    )
+    model = next(counted, None)
     if model is None:
         raise InputError(
             "the events that fit a slot need a model by mle, linear or kernel that has learnt "
             "runtime or time_per_event from jobs with the column events"
         )
-    layout, by_work = model.layout, model.options.target == "time_per_event"
+    layout, by_work = model.layout, model.options.resource.per_event
     matrix = np.repeat(layout.of_new(job), _TRIALS, axis=1)
     if by_work:
         if not matrix[t.POWER, 0] > 0:
             raise InputError("this model has not learnt runtime, so the job needs its node's hs06")
         seconds *= matrix[t.POWER, 0] * np.fmax(matrix[t.CPUS, 0], 1)
     # The size of the input would have to change with the events.
-    for row, name in enumerate(layout.features, t.LABELS + len(layout.labels)):
+    for row, name in enumerate(layout.features, layout.first_feature):
         if name in ("file_size", "events"):
             matrix[row] = np.nan
     fits, overruns = 0.0, _MAX_EVENTS
@@ -75,7 +79,7 @@ def forecast(models: Mapping[str, Any], jobs: NewJobs, coverage: float = 0.9) ->
     """What the jobs will take together, if each runs once and succeeds; see JobPredictor."""
     if not (isinstance(coverage, float) and 0 < coverage < 1):
         raise InputError(f"coverage must be between 0 and 1 (90% is 0.9), not {coverage!r}")
-    cost, time = (_current(models, target) for target in ("time_per_event", "runtime"))
+    time, cost = _time_and_cost(models)
     if cost is None and time is None:
         raise InputError(
             "a forecast needs a model by mle, linear or kernel that has learnt runtime or "
@@ -92,13 +96,9 @@ def forecast(models: Mapping[str, Any], jobs: NewJobs, coverage: float = 0.9) ->
     }
 
 
-def _current(models: Mapping[str, Any], target: str) -> ProductionModel | None:
-    return model if isinstance(model := models.get(target), ProductionModel) else None
-
-
-def _per_event(models: Mapping[str, Any], target: str) -> ProductionModel | None:
-    model = _current(models, target)
-    return model if model and model.store.groups[:, t.MEAN_EVENTS].any() else None
+def _time_and_cost(models: Mapping[str, Any]) -> list[ProductionModel | None]:
+    found = (models.get(resource.name) for resource in (RUNTIME, TIME_PER_EVENT))
+    return [model if isinstance(model, ProductionModel) else None for model in found]
 
 
 def _total(
@@ -107,27 +107,26 @@ def _total(
     """Draw the total many times. Jobs of a group share its error, and new groups their labels'."""
     if model is None:
         return None
-    matrix, groups = model.layout.of_new(jobs), model.store.tables.groups
-    answers = model.answers(matrix, explained=True)
-    steps = answers[:, FORECAST_COLUMNS:].T
-    amounts = factors * steps[t.LEVEL] * steps[t.SIZE] * steps[t.RELATIVE] * steps[t.NODE_FACTOR]
-    if np.isnan(amounts + answers[:, ESTIMATE]).any():
+    steps, by_label = model.steps(jobs)
+    amounts = factors * steps["level"] * steps["size_factor"] * steps["features"] * steps["node"]
+    if np.isnan(amounts).any():
         return None
-    labels = matrix[t.JOB_TYPE : t.LABELS + len(model.layout.labels)]
+    labels = model.layout.of_new(jobs)[t.JOB_TYPE : model.layout.first_feature]
     kinds = pd.DataFrame(labels.T).groupby(list(range(len(labels)))).ngroup().to_numpy()
     firsts = np.unique(kinds, return_index=True)[1]
-    steps, labels, sums = steps[:, firsts], labels[:, firsts], np.bincount(kinds, amounts)
+    steps, by_label, labels = steps[firsts], by_label[firsts].T, labels[:, firsts]
+    sums = np.bincount(kinds, amounts)
 
-    # The mean error of a group's latest jobs shows how far jobs err together, whatever the cause.
-    f = steps[t.FAMILY_ROW].astype(int)
-    spread = np.where(f < 0, 1.0, groups[f, t.BLIND_NOISE])
-    wander = np.maximum(np.where(f < 0, 0.0, groups[f, t.WANDER]), spread / (2 * WANDER_JOBS))
+    # The mean residual of a group's latest jobs shows how far jobs err together, for any cause.
+    families, unknown = model.store.tables.families[steps["family"]], steps["family"] < 0
+    spread = np.where(unknown, 1.0, families["variance_without_node"])
+    common = np.where(unknown, 0.0, families["mean_residual_variance"])
+    common = np.maximum(common, spread / (2 * MEAN_RESIDUAL_JOBS))
     chance = np.log1p(spread * np.bincount(kinds, amounts**2) / sums**2)
-    by_label = steps[t.LABEL_VARIANCES :]
-    own = np.maximum(steps[t.LEVEL_VARIANCE] - by_label.sum(axis=0), 0) + wander + chance
+    own = np.maximum(steps["level_variance"] - by_label.sum(axis=0), 0) + common + chance
     rng, draws = np.random.default_rng(0), np.zeros(_DRAWS)
     # Sites and the mix of nodes move all groups alike.
-    together = _errors(rng, 1) * math.sqrt(wander.min(initial=1.0) / 2)
+    together = _errors(rng, 1) * math.sqrt(common.min(initial=1.0) / 2)
     for start in range(0, len(sums), _GROUPS_PER_BATCH):
         part = slice(start, start + _GROUPS_PER_BATCH)
         errors = together + _errors(rng, len(sums[part])) * np.sqrt(own[part, None])

@@ -63,7 +63,7 @@ def test_the_groups_are_bounded_and_the_idle_go_first(monkeypatch):
     for start in range(0, len(log), 70):
         in_parts.observe(log[start : start + 70])
     tables = at_once.to_state()["models"]["runtime"]["tables"]
-    assert len(tables["groups"]) <= 40 and len(tables["parts"]) <= 82
+    assert len(tables["groups"]["key"]) <= 40 and len(tables["parts"]["key"]) <= 82
     asked = pd.DataFrame({"user": ["regular", "guest199", "guest0"]})
     found = pickle.loads(pickle.dumps(at_once)).predict(asked)
     assert found["support"].tolist() == [200, 2, 600]
@@ -71,14 +71,17 @@ def test_the_groups_are_bounded_and_the_idle_go_first(monkeypatch):
     pd.testing.assert_frame_equal(found, in_parts.predict(asked), rtol=1e-3)
 
 
-@pytest.mark.parametrize("array, column", [("groups", 3), ("groups", -3), ("parts", 3)])
-def test_a_state_that_points_outside_itself_is_refused(array, column):
+@pytest.mark.parametrize(
+    "table, field", [("groups", "family"), ("links", "part"), ("parts", "label")]
+)
+def test_a_state_that_points_outside_itself_is_refused(table, field):
     state = copy.deepcopy(JobPredictor().observe(synthetic_jobs(50)).to_state())
-    state["models"]["memory"]["tables"][array][-1, column] = 1000
+    state["models"]["memory"]["tables"][table][field][-1] = 1000
     with pytest.raises(ValueError, match="rows that are not stored"):
         JobPredictor.from_state(state)
 
 
+@pytest.mark.system
 def test_mle_and_linear_do_not_import_scikit_learn():
     code = (
         "import sys, kernreg; jobs = kernreg.synthetic_jobs(50); kernreg.replay(jobs);"
