@@ -164,7 +164,7 @@ def answer(
         own = m.residuals[m.groups[g].stats_row, view] if has_results else lent
         weight = 0.1 + 0.9 * maturity(m.groups[g]) ** 2 if has_results else 0.0
         quantile = residual_quantile(own, weight, lent, risk)
-    steps.node, steps.view, steps.site, variance = node, view, s, steps.level_variance
+    steps.node, steps.node_view, steps.site, variance = node, view, s, steps.level_variance
     if view & t.KNOWS_SITE:
         variance += m.families[f].residual_variance / m.sites[s].count
     z = normal_quantile(risk) if variance > _NEGLIGIBLE * quantile**2 else 2.0

@@ -87,7 +87,7 @@ SLOT = _record("key #row")  # of a hash table; a free one has the row -1
 TRACE = _record("#similar cost residual #shift_began shift_from")
 # One forecast. The estimate is level x size x features x node.
 STEPS = _record(
-    "#group #family #site #view #similar #rule",
+    "#group #family #site #node_view #similar #rule",
     "level level_variance start_up_events size_factor features node",
 )
 

@@ -31,7 +31,7 @@ def explain(
     inputs = [name for name, weight in kernel_weights.items() if weight and job.text(name)]
     if steps.family >= 0:
         row = tables.groups[steps.group] if results else tables.families[steps.family]
-        inputs += _inputs(layout, tables, job, row, steps.view)
+        inputs += _inputs(layout, tables, job, row, steps.node_view)
     return {
         "group": layout.describe(job.text, steps.similar),
         "results_of_own_group": results,
@@ -42,7 +42,7 @@ def explain(
         "start_up_in_events": float(steps.start_up_events),
         "features": float(steps.features),
         "node": float(steps.node),
-        "site": float(tables.sites[steps.site].factor) if steps.view & t.KNOWS_SITE else None,
+        "site": float(tables.sites[steps.site].factor) if steps.node_view & t.KNOWS_SITE else None,
         "latest_shift": (float(tables.groups[steps.group].shift) or None) if results else None,
         "rules": rules,
     }
