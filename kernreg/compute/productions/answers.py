@@ -24,20 +24,7 @@ _OWN_NODES = 50.0  # jobs, after which a group's own mix of nodes counts as much
 # Variances of effects come from few groups, and all jobs of a new group err together.
 _INFLATION = 1.3
 _NEGLIGIBLE = 0.001  # a variance this far below the squared margin is not worth a logarithm
-# Thousands of jobs are in flight and one production's kills come in a burst, so the calibration
-# moves slowly. It only ever lowers the risk from this share, and to a tenth of that at most.
-_SHARE_OF_RISK, _STEP, _MOST_CAUTION = 0.9, 0.5, np.log2(10)
-
-
-@inlined
-def gains_of(risk: float, work_risk: float) -> Gains:
-    return Gains(risk, work_risk, _STEP, 0.0, 0.0, 0.0, _MOST_CAUTION)
-
-
-@inlined
-def present_risk(calibration: np.ndarray, gains: Gains) -> float:
-    """The risk at which quantiles are taken now."""
-    return _SHARE_OF_RISK * risk_to_take(calibration, gains)
+SHARE_OF_RISK = 0.9  # at which quantiles are taken until calibration lowers it
 
 
 @inlined
@@ -218,7 +205,7 @@ def answer_all(
     calibration: np.ndarray,
     jobs: np.ndarray,
     extra: np.ndarray,
-    call: tuple[float, float, float, float, float],
+    call: tuple[tuple, float, float, float],
     steps: np.ndarray,
     variances: np.ndarray,
 ) -> np.ndarray:
@@ -227,8 +214,8 @@ def answer_all(
     Args:
         jobs: (job columns, n).
         extra: (2, n): each job's own limit, and the kernel's correction; or empty.
-        call: The model's risk and work risk, this call's factor on both, the present time, and the
-            jobs' own limit if `extra` is empty.
+        call: The `Gains`, this call's factor on their risks, the present time, and the jobs' own
+            limit if `extra` is empty.
         steps, variances: (n,) and (n, labels), to be filled as by `from_parts`; or empty.
     """
     m = Tables(arrays[0][0], arrays[1][0], *arrays[2:])
@@ -236,11 +223,11 @@ def answer_all(
     job, out = np.empty(width), np.zeros((n, codes.FORECAST_COLUMNS))
     if not explained:
         steps, variances = np.empty(1, t.STEPS), np.empty((1, m.settings.labels))
-    risk = min(present_risk(calibration, gains_of(call[0], call[1])) * call[2], 0.5)
+    risk = min(SHARE_OF_RISK * risk_to_take(calibration, Gains(*call[0])) * call[1], 0.5)
     for i in range(n):
         for j in range(width):
             job[j] = jobs[j, i]
-        limit, correction = (extra[0, i], extra[1, i]) if len(extra) else (call[4], 0.0)
-        given, row = (risk, limit, correction, call[3]), i * explained
+        limit, correction = (extra[0, i], extra[1, i]) if len(extra) else (call[3], 0.0)
+        given, row = (risk, limit, correction, call[2]), i * explained
         answer(m, job, given, steps[row], variances[row], out[i])
     return out

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernreg.compute.jit import compiled, inlined, inner
-from kernreg.compute.productions.answers import answer, gains_of, present_risk
+from kernreg.compute.productions.answers import SHARE_OF_RISK, answer
 from kernreg.compute.productions.effects import remove_messages
 from kernreg.compute.productions.learning import learn_cost, learn_residual, refresh
 from kernreg.compute.productions.lookup import (
@@ -19,7 +19,7 @@ from kernreg.compute.productions.lookup import (
     take_labels,
 )
 from kernreg.compute.productions.tables import CPUS, EVENTS, POWER, SITE, STEPS, Tables
-from kernreg.compute.requests.calibrator import Gains, calibrate
+from kernreg.compute.requests.calibrator import Gains, calibrate, risk_to_take
 from kernreg.compute.requests.codes import KILLED, MEASURED, REQUEST
 from kernreg.compute.streaming.least_squares import workspace
 
@@ -51,18 +51,18 @@ def process_events(
     calibration: np.ndarray,
     inputs: tuple,
     events: np.ndarray,
-    call: tuple[float, float, int],
+    call: tuple[tuple, int],
 ) -> int:
     """Take events as `event_order` gives them. Returns how many; the rest need more room.
 
-    `call` is the risk by jobs, that by core-hours, and the most groups.
+    `call` is the `Gains` and the most groups.
     """
     m = Tables(arrays[0][0], arrays[1][0], *arrays[2:])
-    jobs, gains = Jobs(*inputs), gains_of(call[0], call[1])
+    jobs, gains = Jobs(*inputs), Gains(*call[0])
     job, scratch = np.empty(len(jobs.columns) + 1), np.empty(len(jobs.columns))
     steps, work, done, g = np.empty(1, STEPS), workspace(m.models.shape[2]), 0, 0
     while g >= 0:
-        more, g = _run(m, calibration, gains, jobs, events[done:], call[2], job, steps[0], scratch)
+        more, g = _run(m, calibration, gains, jobs, events[done:], call[1], job, steps[0], scratch)
         done += more
         if g >= 0:
             refresh(m, g, job, work)
@@ -87,7 +87,8 @@ def _run(
         for j in range(len(jobs.columns)):
             job[j] = jobs.columns[j, i]
         if events[done] >= 0:
-            _submit(m, jobs, i, job, steps, scratch, present_risk(calibration, gains))
+            risk = SHARE_OF_RISK * risk_to_take(calibration, gains)
+            _submit(m, jobs, i, job, steps, scratch, risk)
             continue
         if not _has_room(m, max_groups):
             return done, -1

@@ -32,6 +32,9 @@ from kernreg.jobs.store.records import Records
 
 _EVENTS_PER_CALL = 400_000  # Ctrl-C is seen between kernel calls
 _SETTLED_GROUP = 500  # results, before a group's slopes are worth showing
+# The `Gains` after the risks. Thousands of jobs are in flight, and one production's kills come in a
+# burst, so calibration moves slowly. It never raises a risk.
+_GAINS = 0.5, 0.03, 0.0, 0.0, math.log2(10)
 _UNCHOSEN, _NOTHING, _NO_STEPS = Layout((), ()), np.empty((0, 0)), np.empty(0, t.STEPS)
 
 
@@ -78,7 +81,7 @@ class ProductionModel:
             extra = np.zeros((2, matrix.shape[1]))
             extra[0], extra[1], limits = limits, self.kernel.of(matrix) if self.kernel else 0, 0.0
         factor = 1.0 if risk is None else risk / options.risk
-        call = options.risk, options.work_risk if by_work else 1.0, factor, now, limits
+        call = (options.risk, options.work_risk if by_work else 1.0, *_GAINS), factor, now, limits
         return answer_all(self.store.arrays, self.calibration, matrix, extra, call, *steps)
 
     def steps(self, jobs: NewJobs, risk: float | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -147,7 +150,7 @@ class ProductionModel:
         outputs = requests, np.zeros((n, FORECAST_COLUMNS)), np.zeros(n, t.TRACE)
         jobs = Jobs._make((*timeline, limits, *evidence, np.zeros(n), *outputs))
         store, calibration, kernel = self.store.successor(), self.calibration.copy(), self.kernel
-        call, done = (options.risk, options.work_risk, group_store.MAX_GROUPS), 0
+        call, done = ((options.risk, options.work_risk, *_GAINS), group_store.MAX_GROUPS), 0
         while done < len(events):
             if n > 1:
                 progress.report(f"Learning {options.target}", done // 2, len(events) // 2)
