@@ -12,7 +12,6 @@ import pandas as pd
 from kernreg.common.errors import InputError
 from kernreg.common.model_file import State, Storable
 from kernreg.common.validation import check_choice
-from kernreg.compute.requests.calibration import CHECKED, EXCEEDED
 from kernreg.compute.requests.codes import NO_LABEL
 from kernreg.jobs import answers
 from kernreg.jobs.arrays import JobArrays
@@ -308,11 +307,7 @@ class JobPredictor(Storable):
         known = self._fitted
         records, targets = known.store.records.in_order(), {}
         for target, model in known.models.items():
-            checked, exceeded = (
-                model.calibration[["checked", "exceeded"]].item()
-                if model.calibration.dtype.names
-                else model.calibration[[CHECKED, EXCEEDED]].tolist()
-            )
+            checked, exceeded = model.calibration[["checked", "exceeded"]].item()
             targets[target] = {
                 "risk": model.options.risk,
                 "work_risk": model.options.work_risk,

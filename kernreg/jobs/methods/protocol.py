@@ -5,7 +5,6 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 
 from kernreg.common.model_file import State
-from kernreg.compute.requests.calibration import CALIBRATION_SIZE
 from kernreg.jobs.new_jobs import NewJobs
 from kernreg.jobs.resources import RESOURCES, Resource
 from kernreg.jobs.store.records import Records
@@ -108,7 +107,7 @@ class TargetModel(Protocol):
     def from_state(cls, state: State, options: Options, records: Records) -> Self: ...
 
 
-def stored_vector(array: np.ndarray, length: int = CALIBRATION_SIZE) -> np.ndarray:
+def stored_vector(array: np.ndarray, length: int) -> np.ndarray:
     vector = np.array(array, np.float64)
     if vector.shape != (length,) or not (np.abs(vector) < 1e30).all():
         raise ValueError(f"expected {length} finite numbers in the state of a target")
