@@ -32,37 +32,28 @@ class Reading:
         """The files and folders as one job table."""
         from kernreg.formats.reading import read_jobs
 
-        return read_jobs(paths, **self._arguments(()))
+        return read_jobs(paths, **vars(self))
 
     def job_batches(self, paths: Paths) -> "Iterator[pd.DataFrame]":
         """The same as several job tables, if it is a large Parquet log."""
         from kernreg.formats.reading import read_job_batches
 
-        return read_job_batches(paths, **self._arguments(()))
+        return read_job_batches(paths, **vars(self))
 
-    def table(
-        self,
-        path: Paths,
-        *,
-        wanted: Sequence[str] | None = None,
-        text: Sequence[str] = (),
-        numeric: Sequence[str] = (),
-    ) -> "pd.DataFrame":
+    def table(self, path: Paths, **options: Any) -> "pd.DataFrame":
         """The file as a job table if it holds job records, else as it is."""
         from kernreg.formats.reading import read_table
 
-        return read_table(path, wanted=wanted, numeric=numeric, **self._arguments(text))
+        return read_table(path, **self._with(**options))
 
-    def table_and_original(
-        self, path: Paths, *, text: Sequence[str] = (), numeric: Sequence[str] = ()
-    ) -> "tuple[pd.DataFrame, pd.DataFrame]":
+    def table_and_original(self, path: Paths, **options: Any) -> "tuple[pd.DataFrame, ...]":
         """The table to predict from, and the same rows as the file has them, to write back."""
         from kernreg.formats.reading import read_table_and_original
 
-        return read_table_and_original(path, numeric=numeric, **self._arguments(text))
+        return read_table_and_original(path, **self._with(**options))
 
-    def _arguments(self, text: Sequence[str]) -> dict[str, Any]:
-        return {**vars(self), "text": [*self.text, *text]}
+    def _with(self, text: Sequence[str] = (), **options: Any) -> dict[str, Any]:
+        return {**vars(self), **options, "text": [*self.text, *text]}
 
 
 def _option(flag: str, metavar: str, text: str) -> Any:

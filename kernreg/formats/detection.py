@@ -13,7 +13,7 @@ from kernreg.formats.containers.delimited import DelimitedSheet
 from kernreg.formats.containers.fixed_width import FixedWidthSheet, find_dashes
 from kernreg.formats.containers.json_text import is_json, json_records
 from kernreg.formats.containers.layout import find_layout
-from kernreg.formats.containers.record_sheet import RecordSheet
+from kernreg.formats.containers.record_sheet import record_sheet
 from kernreg.formats.containers.source import Source
 from kernreg.formats.logs import bookkeeping, htcondor, nextflow, pbs, snakemake, swf
 from kernreg.formats.logs.bookkeeping_xml import report_sheet
@@ -27,6 +27,7 @@ FORMATS = (
 )
 # These say how rows are stored, not what their columns mean.
 CONTAINERS = ("csv", "parquet", "jsonl")
+ROW_BY_ROW = ("table", "eagle", "panda")  # in other formats, several rows can make one job
 # Listings for people, which round or leave out what we need: their start, and what to do instead.
 _LISTINGS = {
     r"ID +OWNER +(SUBMITTED +RUN_TIME|HOST\(S\))|OWNER +BATCH_NAME +SUBMITTED": "the default "
@@ -63,7 +64,7 @@ def open_file(source: Source, format: str | None) -> Opened:
     if format == "jsonl" or (format != "csv" and is_json(head)):
         return _open_json(source, format)
     if format == "htcondor" or (format is None and htcondor.is_long_listing(head)):
-        return "htcondor", RecordSheet(source.name, htcondor.long_ads(source), ignore_case=True)
+        return "htcondor", record_sheet(source.name, htcondor.long_ads(source), ignore_case=True)
     slurm = format == "sacct" or (format is None and not snakemake.begins_benchmark(head))
     if slurm and (layout := sacct_layout(head)):
         mender = None if layout.quoted else partial(mend, layout.header, separator=layout.separator)
@@ -100,16 +101,16 @@ def _open_json(source: Source, format: str | None) -> tuple[str, Sheet]:
     records = json_records(source)
     first = next(records, None)
     if first is None:
-        return "jobs", RecordSheet(source.name, [])
+        return "jobs", record_sheet(source.name, [])
     records = itertools.chain([first], records)
     if format in (None, "sacct") and is_slurm_job(first[1]):
-        return "sacct", RecordSheet(source.name, sacct_rows(source.name, records))
+        return "sacct", record_sheet(source.name, sacct_rows(source.name, records))
     if format == "htcondor" or (format is None and htcondor.is_job_ad(first[1])):
-        return "htcondor", RecordSheet(source.name, records, ignore_case=True)
+        return "htcondor", record_sheet(source.name, records, ignore_case=True)
     if first[1] and all(isinstance(value, dict | list) for value in first[1].values()):
         raise InputError(
             f"{source.name}: JSON must have one object for each row, as from pandas' "
             "to_json(orient='records'), or be the output of sacct or condor_history"
         )
-    sheet = RecordSheet(source.name, records)
+    sheet = record_sheet(source.name, records)
     return meaning(sheet, format), sheet

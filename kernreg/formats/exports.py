@@ -1,9 +1,8 @@
 """Several files or a folder as one job table, in which overlapping exports count a job once."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ import pandas as pd
 from kernreg.common import progress
 from kernreg.common.errors import InputError, warn
 from kernreg.common.files import PathLike
-from kernreg.formats.containers.parquet import ParquetSheet
+from kernreg.formats.containers.parquet import ParquetSheet, is_parquet_part
 from kernreg.formats.containers.source import Source, open_source
 from kernreg.formats.detection import Opened, meaning, open_file
 from kernreg.formats.logs import pbs, snakemake
@@ -25,11 +24,28 @@ from kernreg.jobs.table import as_job_table
 
 
 class Export(NamedTuple):
-    """One file, or the files that are read together."""
+    """One file, or the files of a `group` that are read together. `root` is above them all."""
 
+    group: str | Path
     files: list[Path]
-    open: Callable[[ExitStack], Opened]
-    in_parts: bool  # Parquet, which need not be a job log
+    root: Path
+    name: str
+    format: str | None
+
+    def open(self, stack: ExitStack) -> Opened:
+        """As `open_file`."""
+        name, files = self.name, self.files
+        if self.group == "bookkeeping":
+            return "bookkeeping", report_sheet(name, _sources(files))
+        if self.group == "pbs":
+            return "pbs", pbs.accounting_sheet(name, _sources(files))
+        if self.group == "parquet":
+            return meaning(sheet := ParquetSheet(name, files), self.format), sheet
+        if self.group == "snakemake":
+            paths = [file.expanduser().absolute().relative_to(self.root) for file in files]
+            rows = (_benchmark_rows(source, len(files) == 1) for source in _sources(files))
+            return "snakemake", snakemake.benchmark_sheet(name, zip(paths, rows, strict=True))
+        return open_file(stack.enter_context(open_source(files[0])), self.format)
 
 
 def exports(paths: Sequence[PathLike], name: str, format: str | None) -> list[Export]:
@@ -40,10 +56,7 @@ def exports(paths: Sequence[PathLike], name: str, format: str | None) -> list[Ex
         groups.setdefault(_group(file, format) or file, []).append(file)
     folders = [Path(path).expanduser().absolute() for path in paths]
     root = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in folders]))
-    return [
-        Export(members, partial(_open, key, members, root, name, format), key == "parquet")
-        for key, members in groups.items()
-    ]
+    return [Export(group, members, root, name, format) for group, members in groups.items()]
 
 
 def files_in(path: Path) -> list[Path]:
@@ -56,11 +69,6 @@ def files_in(path: Path) -> list[Path]:
         files += [Path(parent, name) for name in names if not _is_hidden(name)]
     # part.2 comes before part.10
     return sorted(filter(Path.is_file, files), key=lambda path: (path.parent, len(path.name), path))
-
-
-def is_parquet_part(path: Path) -> bool:
-    """Whether the file's name says that it is Parquet."""
-    return path.suffix.lower() in (".parquet", ".pq")
 
 
 def merged(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
@@ -103,28 +111,6 @@ def _group(file: Path, format: str | None) -> str | None:
             if format != "snakemake" and pbs.is_accounting_log(source.head):
                 return "pbs"
     return None
-
-
-def _open(
-    group: str | Path,
-    files: list[Path],
-    root: Path,
-    name: str,
-    format: str | None,
-    stack: ExitStack,
-) -> Opened:
-    if group == "bookkeeping":
-        return "bookkeeping", report_sheet(name, _sources(files))
-    if group == "pbs":
-        return "pbs", pbs.accounting_sheet(name, _sources(files))
-    if group == "parquet":
-        sheet = ParquetSheet(name, files)
-        return meaning(sheet, format), sheet
-    if group == "snakemake":
-        paths = [file.expanduser().absolute().relative_to(root) for file in files]
-        rows = map(partial(_benchmark_rows, alone=len(files) == 1), _sources(files))
-        return "snakemake", snakemake.read_benchmarks(name, zip(paths, rows, strict=True))
-    return open_file(stack.enter_context(open_source(files[0])), format)
 
 
 def _benchmark_rows(source: Source, alone: bool) -> snakemake.Rows:

@@ -1,11 +1,8 @@
 """From an opened sheet to a table, by the format's meaning and the user's options."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path, PurePath
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -14,12 +11,12 @@ from kernreg.common.files import PathLike
 from kernreg.common.text import column_key, listed
 from kernreg.formats.cells.arrays import matches
 from kernreg.formats.cells.collecting import collect
-from kernreg.formats.cells.plain import original_table, plain_table
+from kernreg.formats.cells.plain import frame_of, original_table, typed_columns
 from kernreg.formats.cells.sheet import Cells, Column, Sheet
 from kernreg.formats.column_choices import ColumnChoices, as_options, suggested
 from kernreg.formats.detection import FORMATS, Opened
 from kernreg.formats.logs import htcondor, job_sheets, nextflow, pbs, snakemake
-from kernreg.formats.logs.job_columns import StateError, job_columns, job_frame, kept_name
+from kernreg.formats.logs.job_columns import StateError, job_columns, kept_name
 from kernreg.formats.logs.slurm import sacct
 from kernreg.formats.logs.unit_checks import check_units
 from kernreg.jobs.column_names import find_column, match_columns, split_unit
@@ -36,6 +33,7 @@ _LOGS = {
     "htcondor": htcondor.read_htcondor,
     "pbs": pbs.read_pbs,
     "nextflow": nextflow.read_trace,
+    "snakemake": snakemake.read_benchmarks,
 }
 
 
@@ -76,25 +74,13 @@ def read_opened(opened: Opened, path: str, options: Options) -> Tables:
         return _from_log(content, Sheet(path, []), options), None
     content.decimal = _DECIMAL_MARKS.get(options.decimal or "", content.decimal)
     content.date_order = options.date_order
-    if kind != "snakemake" and kind not in _LOGS:
+    if kind not in _LOGS:
         return _from_sheet(content, kind, options)
     replace(options.choices, found=set()).renamed(content.header, content)  # for the units
-    if kind == "snakemake":
-        file = PurePath(Path(path).name), snakemake.rows_of(content)
-        jobs = snakemake.read_benchmarks(content.name, [file], content.scales)
-    else:
-        jobs = _LOGS[kind](content)
+    jobs = _LOGS[kind](content)
     if len(jobs) and not any(has_values(jobs, name) for name in CORE_COLUMNS):
         raise InputError(f"{content.name} has no field of {kind}; it has {listed(content.header)}")
-    if content.cut_line and kind == "sacct":
-        _forget_memory_of_cut_job(jobs, content.cut_line)
     return _from_log(jobs, content, options), None
-
-
-def _forget_memory_of_cut_job(jobs: pd.DataFrame, line: str) -> None:
-    """The steps that are there need not include its largest."""
-    cut = jobs["job_id"].isin(re.findall(r"(?<![\w.:-])(\d[\d_+]*)\.\w", line))
-    jobs.loc[cut, jobs.columns.intersection(["memory", "fullest_node_memory"])] = np.nan
 
 
 def _from_sheet(sheet: Sheet, kind: str, options: Options) -> Tables:
@@ -115,11 +101,11 @@ def _from_sheet(sheet: Sheet, kind: str, options: Options) -> Tables:
     cells = collect(sheet, _columns_to_read(names, kind, jobs, options, sheet.name), as_written)
     original = original_table(cells, text) if options.with_original else None
     if not jobs:
-        return plain_table(cells, text, numeric).rename(columns=names), original
+        read = {name: names[name] for name in cells.columns}
+        return frame_of(typed_columns(cells, read, text, numeric), cells.rows), original
+    kind = "table" if options.is_side else kind
     try:
-        table = job_sheets.job_table(
-            cells, names, "table" if options.is_side else kind, text, numeric
-        )
+        table = job_sheets.job_table(cells, names, kind, text, numeric)
     except StateError as error:
         raise InputError(f"{error}. Try {as_options(_with_state(cells, names))}") from None
     if sheet.unlisted:
@@ -199,7 +185,7 @@ def _from_log(jobs: pd.DataFrame, log: Sheet, options: Options) -> pd.DataFrame:
         if ours in COLUMNS and theirs not in COLUMNS:
             values = pa.table(jobs[[theirs]])[theirs]
             parsed = job_columns({ours: Column(written, values, sheet, [range(1, rows + 1)])})
-            jobs[ours] = job_frame(parsed, rows)[ours]
+            jobs[ours] = frame_of(parsed, rows)[ours]
     for name in _called(options.text, {name: name for name in jobs if name not in COLUMNS}):
         jobs[name] = jobs[name].astype("str")
     return as_job_table(jobs)

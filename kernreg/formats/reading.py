@@ -22,10 +22,10 @@ from kernreg.common.errors import (
 )
 from kernreg.common.files import PathLike
 from kernreg.common.text import counted
-from kernreg.formats.containers.parquet import ParquetSheet
+from kernreg.formats.containers.parquet import ParquetSheet, parquet_sheet
 from kernreg.formats.containers.source import open_source
-from kernreg.formats.detection import open_file
-from kernreg.formats.exports import exports, merged
+from kernreg.formats.detection import meaning, open_file
+from kernreg.formats.exports import exports, files_in, merged
 from kernreg.formats.interpreting import Options, Paths, Tables, read_opened
 from kernreg.formats.joining import join_table
 from kernreg.formats.logs import bookkeeping, job_sheets
@@ -82,15 +82,10 @@ def job_log_parts(
     path: Paths, format: str | None = None, *, n_rows: int = BATCH_ROWS, **options: Any
 ) -> list[PartReader]:
     """Functions that give a Parquet log's batches, in any process; none for another format."""
-    found = exports(_listed_paths(path), _name_of(path), format)
-    files = found[0].files if len(found) == 1 else ()
-    if not (files and all(file.is_file() for file in files) and _begins_parquet(files[0])):
+    files = [file for one in _listed_paths(path) for file in files_in(Path(one).expanduser())]
+    if (sheet := parquet_sheet(_name_of(path), list(dict.fromkeys(files)))) is None:
         return []
-    with ExitStack() as stack:
-        kind, sheet = found[0].open(stack)
-    if not isinstance(sheet, ParquetSheet):
-        return []
-    sheet.parts = [file.resolve() for file in files]
+    kind = meaning(sheet, format)
     read = partial(_batches_of, path, kind, Options(format, **options, as_jobs=True))
     if kind == "bookkeeping" and bookkeeping.has_steps(sheet.header):  # several rows make a job
         return [partial(read, sheet, None)]
@@ -134,11 +129,6 @@ def _name_of(path: Paths) -> str:
     return f"{first} and {counted(len(others), 'other')}" if others else str(first)
 
 
-def _begins_parquet(file: Path) -> bool:
-    with open_source(file) as source:
-        return source.magic.startswith(b"PAR1")
-
-
 def _read(path: Paths, options: Options) -> Tables:
     name, joins = _name_of(path), _listed_paths(options.join) if options.join else []
     table, original = _read_all(path, replace(options, wanted=None) if joins else options)
@@ -174,7 +164,7 @@ def _read_all(path: Paths, options: Options) -> Tables:
                 kind, content = opened = export.open(stack)
                 required |= kind != "table" or names_jobs(getattr(content, "header", ()))
                 result = read_opened(opened, str(export.files[0]), options)
-            if not (export.in_parts or _holds_jobs(result[0])):
+            if not (export.group == "parquet" or _holds_jobs(result[0])):
                 raise InputError(f"{export.files[0]} is no job log, so it must be read alone")
         except InputError as problem:
             if required:

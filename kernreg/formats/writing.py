@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,6 +16,7 @@ from kernreg.common import progress
 from kernreg.common.errors import InputError
 from kernreg.common.files import PathLike, replacing
 from kernreg.common.text import CONTROL_CHARACTERS
+from kernreg.formats.cells.text import FORMULA, as_text
 from kernreg.jobs.schema import NUMBER_COLUMNS
 from kernreg.jobs.table import is_job_table
 
@@ -24,8 +24,6 @@ _ROWS_PER_BATCH = 100_000
 _COMPRESSIONS = ("gz", "zst", "xz", "bz2")
 _CONTROLS = [control for control in CONTROL_CHARACTERS if control not in "\t\n"]
 _ANY_CONTROL = "[" + "".join(rf"\x{{{ord(control):x}}}" for control in _CONTROLS) + "]"
-# A spreadsheet evaluates such a cell. The reader removes the apostrophe that we put before it.
-FORMULA = r"'*\s*[=+\-@＝＋－＠]"  # noqa: RUF001
 _HARMLESS = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$|^-+$"
 
 
@@ -40,39 +38,28 @@ def write_table(frame: pd.DataFrame, path: PathLike | None = None) -> None:
 
 def write_chunks(chunks: Iterable[pd.DataFrame], path: PathLike | None, total: int) -> None:
     """`write_table` for a table of `total` rows that is too large for memory."""
-    if path is None or str(path) == "-":
-        for first, chunk in _with_progress(chunks, total):
-            _print_csv(chunk, header=first)
-        return
-    name = Path(path).name.lower()
+    name = Path(path or "-").name.lower()
     stem, _, compression = name.rpartition(".")
     name, compression = (stem, compression) if compression in _COMPRESSIONS else (name, "")
     if name.endswith((".xlsx", ".xls", ".ods", ".json", ".jsonl")):
         raise InputError(f"cannot write {path}: name a .csv, .tsv, .csv.gz or .parquet file")
     separator = "\t" if name.endswith(".tsv") else ","
     with ExitStack() as stack:
-        file: Any = stack.enter_context(replacing(path))
+        printing = str(path or "-") == "-"
+        file: Any = None if printing else stack.enter_context(replacing(str(path)))
         if compression:
             file = stack.enter_context(xopen(file, "wb", threads=0, format=compression))
-        parquet = None
-        for first, chunk in _with_progress(chunks, total):
+        parquet, done = None, 0
+        for number, chunk in enumerate(chunks):
+            progress.report("Writing", done, total)
+            done += len(chunk)
             if name.endswith((".parquet", ".pq")):
                 table = pa.Table.from_pandas(chunk, preserve_index=False)
                 parquet = parquet or stack.enter_context(pq.ParquetWriter(file, table.schema))
                 parquet.write_table(table)
             else:
-                file.writelines(csv_chunks(chunk, header=first, separator=separator))
-
-
-def _with_progress(
-    chunks: Iterable[pd.DataFrame], total: int
-) -> Iterator[tuple[bool, pd.DataFrame]]:
-    """Each chunk, and whether it is the first."""
-    done = 0
-    for number, chunk in enumerate(chunks):
-        progress.report("Writing", done, total)
-        yield number == 0, chunk
-        done += len(chunk)
+                for lines in csv_chunks(chunk, header=not number, separator=separator):
+                    (_print if printing else file.write)(lines)
 
 
 def csv_chunks(
@@ -95,35 +82,20 @@ def csv_chunks(
         yield ("\n".join(lines.to_pylist()) + "\n").encode()
 
 
-def _print_csv(frame: pd.DataFrame, header: bool) -> None:
+def _print(lines: bytes) -> None:
     sys.stdout.flush()
-    for chunk in csv_chunks(frame, header=header):
-        if hasattr(sys.stdout, "buffer"):  # UTF-8 whatever the locale
-            sys.stdout.buffer.write(chunk)
-        else:
-            sys.stdout.write(chunk.decode())
+    if hasattr(sys.stdout, "buffer"):  # UTF-8 whatever the locale
+        sys.stdout.buffer.write(lines)
+    else:
+        sys.stdout.write(lines.decode())
     sys.stdout.flush()
 
 
 def _cells(column: "pd.Series[Any]", separator: str, after_whole: str) -> Any:
     kind = column.dtype.kind
-    if kind == "f":
-        return _float_cells(column, after_whole)
-    values = pa.array(column if kind in "iub" else column.astype("str"), from_pandas=True)
-    values = pa.chunked_array(values if isinstance(values, pa.ChunkedArray) else [values])
-    text = values.combine_chunks().cast(pa.string())
-    return text if kind in "iubM" else _text_cells(text, separator)
-
-
-def _float_cells(column: "pd.Series[Any]", after_whole: str) -> Any:
-    """The shortest digits that read back exactly, and never 5e+10 for a whole number."""
-    values = column.to_numpy(np.float32 if column.dtype == "float32" else float, na_value=np.nan)
-    text = pa.array(values, from_pandas=True).cast(pa.string())
-    whole = (values == np.floor(values)) & (np.abs(values) < 2**53)
-    if not whole.any():
-        return text
-    digits = pa.array(np.where(whole, values, 0).astype(np.int64)).cast(pa.string())
-    return pc.if_else(whole, pc.binary_join_element_wise(digits, after_whole, ""), text)
+    values = pa.table({"": column if kind in "iubf" else column.astype("str")})[0]
+    text = as_text(values, after_whole).combine_chunks().cast(pa.string())
+    return text if kind in "iubfM" else _text_cells(text, separator)
 
 
 def _text_cells(text: Any, separator: str) -> Any:

@@ -14,9 +14,10 @@ Mask = NDArray[np.bool_]
 
 
 def joined(parts: Sequence[Any]) -> Any:
-    """Chunked arrays of one type, end to end, without a copy."""
-    chunks = [chunk for part in parts for chunk in part.chunks]
-    return pa.chunked_array(chunks, parts[0].type if parts else TEXT)
+    """Chunked arrays end to end, without a copy unless whole numbers meet fractions."""
+    kinds = {part.type for part in parts} or {TEXT}
+    kind = kinds.pop() if len(kinds) == 1 else pa.float64()
+    return pa.chunked_array([c for part in parts for c in part.cast(kind, False).chunks], kind)
 
 
 def mask(flags: Any) -> Mask:

@@ -15,7 +15,7 @@ from pandas.tseries.api import guess_datetime_format
 from kernreg.common.errors import InputError, warn
 from kernreg.common.text import quoted
 from kernreg.formats.cells.arrays import TEXT, Floats, among, blanked, floats, matches
-from kernreg.formats.cells.numbers import Parsed, numbers_of, parse_cells, parse_numbers
+from kernreg.formats.cells.numbers import numbers_of, parse_cells, parse_numbers
 from kernreg.formats.cells.sheet import Column
 from kernreg.formats.cells.shortcuts import first_bytes
 from kernreg.formats.cells.text import as_text, series
@@ -37,19 +37,17 @@ _EITHER_ORDER = r"^\s*(?P<first>\d\d?)[-/](?P<second>\d\d?)[-/]\d\d"
 _SPREADSHEET_EPOCH = 25569  # 1970-01-01 as a spreadsheet counts days
 
 
-def times(columns: Mapping[str, Column | None]) -> dict[str, Times]:
+def times(columns: Mapping[str, Column]) -> dict[str, Times]:
     """Read the time columns of one file together, since any may show whether the day is first."""
-    present = {name: column for name, column in columns.items() if column is not None}
+    present = {name: column for name, column in columns.items() if column}
     result = {name: _iso_times(column.values) for name, column in present.items()}
     others = {name: column for name, column in present.items() if result[name] is None}
     day_first = _day_first([column for column in others.values() if column.is_text])
     for name, column in others.items():
-        if column.is_text:
-            parsed = parse_cells(column, partial(_seconds_of, column=column, day_first=day_first))
-        else:
-            seconds = _from_numbers(parse_numbers(column).values, column)
-            parsed = Parsed(column, seconds, np.zeros(len(seconds), bool))
-        result[name] = from_seconds(parsed.checked("a time such as 2024-01-31 14:05:00"))
+        spelt = partial(_seconds_of, column=column, day_first=day_first)
+        parsed = parse_cells(column, spelt) if column.is_text else parse_numbers(column)
+        seconds = parsed.checked("a time such as 2024-01-31 14:05:00")
+        result[name] = from_seconds(seconds if column.is_text else _from_numbers(seconds, column))
     return {name: values for name, values in result.items() if values is not None}
 
 

@@ -79,6 +79,8 @@ def parse_cells(
     column: Column, parser: Parser, shortcut: Callable[[Any], Floats] | None = None
 ) -> Parsed:
     """Run a parser on each distinct word of the column that the shortcut does not know, once."""
+    if (rows := len(column.values)) == column.values.null_count:
+        return Parsed(column, np.full(rows, np.nan), np.zeros(rows, bool))
     if shortcut is not None and column.is_text:
         values, stray = shortcut(column.values), np.zeros(len(column.values), bool)
         rest = np.isnan(values) & mask(column.values.is_valid())

@@ -1,6 +1,6 @@
 """Columns that we know nothing about: numbers where they hold numbers, else text."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from kernreg.common.errors import Count, warn
 from kernreg.estimators.encoding import holds_dates
-from kernreg.formats.cells.arrays import blanked, floats, matches
+from kernreg.formats.cells.arrays import blanked, floats, mask, matches
 from kernreg.formats.cells.numbers import Parsed, parse_numbers, plain_numbers
 from kernreg.formats.cells.quantities import parse_durations, parse_sizes
 from kernreg.formats.cells.sheet import Cells, Column, is_unnamed
@@ -27,17 +27,26 @@ _QUANTITIES = (
 )
 
 
-def plain_table(cells: Cells, text: Collection[str], numeric: Collection[str]) -> pd.DataFrame:
-    """A frame of the cells, which are released one column at a time."""
+def typed_columns(
+    cells: Cells, names: Mapping[str, str], text: Collection[str], numeric: Collection[str]
+) -> dict[str, Any]:
+    """These columns of the cells under their new names. Each is released as it is read."""
     columns = {}
-    for name in list(cells.columns):
+    for name, new_name in names.items():
         values = typed(cells.columns.pop(name), text=name in text, numeric=name in numeric)
         if name in text and holds_dates(values):  # a model would take plain text for the dates
             values = values.astype("category")
         pa.default_memory_pool().release_unused()
-        if not is_filler(name, values):
-            columns[name] = values
-    return frame_of(columns, cells.rows)
+        if (
+            is_unnamed(name)
+            and name.endswith(" 1")
+            and values.dtype.kind == "i"
+            and values.is_unique
+        ):
+            warn("the first column has no name and is taken for row numbers")
+        elif not (is_unnamed(name) and values.isna().all()):
+            columns[new_name] = values
+    return columns
 
 
 def original_table(cells: Cells, text: Collection[str]) -> pd.DataFrame:
@@ -50,19 +59,11 @@ def original_table(cells: Cells, text: Collection[str]) -> pd.DataFrame:
     return frame_of(columns, cells.rows)
 
 
-def frame_of(columns: dict[str, Any], rows: int) -> pd.DataFrame:
-    """A frame that shares the columns' memory."""
+def frame_of(columns: Mapping[str, Any], rows: int) -> pd.DataFrame:
+    """A frame that shares the memory of its columns: Arrow's text, or NumPy's and pandas' own."""
+    arrow = (pa.Array, pa.ChunkedArray)
+    columns = {name: series(v) if isinstance(v, arrow) else v for name, v in columns.items()}
     return pd.DataFrame(columns, index=pd.RangeIndex(rows), copy=False)
-
-
-def is_filler(name: str, values: "pd.Series[Any]") -> bool:
-    """Whether this is an empty unnamed column, or the row numbers that pandas and R write."""
-    if not is_unnamed(name):
-        return False
-    if name.endswith(" 1") and values.dtype.kind == "i" and values.is_unique:
-        warn("the first column has no name and is taken for row numbers")
-        return True
-    return bool(values.isna().all())
 
 
 def typed(column: Column, *, text: bool = False, numeric: bool = False) -> "pd.Series[Any]":
@@ -78,30 +79,27 @@ def typed(column: Column, *, text: bool = False, numeric: bool = False) -> "pd.S
         if len(sample) and matches(sample, pattern).mean() > 0.9:
             warn(f"{column.sheet.name}, column {column.name!r}: read in {unit}")
             return pd.Series(parse(column).checked(f"an amount of {unit}", _advice(column)))
-    if numeric:
-        parsed = parse_numbers(column)
-        parsed.checked("a number")
-        return _number_series(parsed)
-    if len(sample) and matches(sample, _WITH_A_UNIT).mean() > 0.9:
+    if not numeric and len(sample) and matches(sample, _WITH_A_UNIT).mean() > 0.9:
         warn(f"{column.sheet.name}, column {column.name!r}: read as categories, for its units")
-    if not column.sheet.cells_are_text or not _could_be_numbers(sample):
-        return series(categories(column))
-    parsed = parse_numbers(column)
+    if numeric or (column.sheet.cells_are_text and _could_be_numbers(sample)):
+        parsed = parse_numbers(column)
+        if numeric or (_has_few_strays(parsed) and not _is_code(parsed, _MAX_STRAYS)):
+            parsed.checked("a number", "" if numeric else _advice(column))
+            return _number_series(parsed)
+    return series(categories(column))
+
+
+def _has_few_strays(parsed: Parsed) -> bool:
     strays, understood = int(parsed.stray.sum()), parsed.understood
-    if strays > understood or not understood:
-        return series(categories(column))
-    if strays > max(1, _MAX_STRAYS * understood) or strays == understood:
+    few = strays < understood and strays <= max(1, _MAX_STRAYS * understood)
+    if not few and 0 < strays <= understood:
         warn(
             *(f"{parsed.first_stray()} is not a number; with ", Count(strays, "such value")),
             *(" the column is read as categories, though ", Count(understood), " are numbers"),
             kind="mixed_column",
-            place=column.name,
+            place=parsed.column.name,
         )
-        return series(categories(column))
-    if _is_code(parsed, _MAX_STRAYS):
-        return series(categories(column))
-    parsed.checked("a number", _advice(column))
-    return _number_series(parsed)
+    return few
 
 
 def as_written(column: Column, *, text: bool = False) -> "pd.Series[Any]":
@@ -166,18 +164,14 @@ def _number_series(parsed: Parsed) -> "pd.Series[Any]":
 
 def _from_arrow(values: Any) -> "pd.Series[Any]":
     kind = values.type
-    empty = values.null_count == len(values)
-    if empty or kind == pa.float64() or pa.types.is_decimal(kind):
-        numbers = np.full(len(values), np.nan) if empty else floats(values)
-        return pd.Series(numbers, copy=False)
+    if values.null_count == len(values):
+        return pd.Series(np.full(len(values), np.nan))
+    if kind == pa.float64() or pa.types.is_decimal(kind):
+        return pd.Series(floats(values), copy=False)
     if pa.types.is_binary(kind) or pa.types.is_large_binary(kind):
         return series(as_text(values))
-    if pa.types.is_duration(kind):
-        return values.to_pandas().dt.total_seconds()
-    if pa.types.is_integer(kind):
-        filled = values.fill_null(0) if values.null_count else values
-        numbers = np.concatenate([chunk.to_numpy() for chunk in filled.chunks])
-        if not values.null_count:
-            return pd.Series(numbers, copy=False)
-        return pd.Series(pd.arrays.IntegerArray(numbers, values.is_null().to_numpy()))
-    return pd.Series(values.to_pandas(), copy=True)
+    if pa.types.is_integer(kind) and values.null_count:
+        numbers = values.fill_null(0).to_numpy()
+        return pd.Series(pd.arrays.IntegerArray(numbers, mask(values.is_null()), copy=True))
+    column = pd.Series(values.to_pandas(), copy=True)  # Arrow's own memory cannot be written to
+    return column.dt.total_seconds() if pa.types.is_duration(kind) else column

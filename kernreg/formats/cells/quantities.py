@@ -16,15 +16,13 @@ from kernreg.formats.cells.numbers import Parsed, numbers_of, parse_cells, parse
 from kernreg.formats.cells.sheet import Column
 from kernreg.jobs.column_names import split_unit
 
-_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
-
 
 def parse_durations(column: Column, *, unit: float = 1.0, slurm: bool = False) -> Parsed:
     """Bare numbers (in `unit` seconds), what `parse_duration` reads, and Slurm's `MM:SS`."""
     unit = column.sheet.scales.get(column.name, unit)
     if pa.types.is_duration(column.values.type):
-        ticks = column.holding(column.values.cast(pa.int64()))
-        return _scaled(parse_numbers(ticks), 1 / _PER_SECOND[column.values.type.unit])
+        seconds = column.values.to_numpy() / np.timedelta64(1, "s")
+        return parse_numbers(column.holding(pa.chunked_array([seconds])))
     if not column.is_text:
         return _scaled(parse_numbers(column), unit)
 
@@ -55,8 +53,6 @@ def parse_sizes(column: Column, *, unit: float = 1.0) -> Parsed:
     unit = column.sheet.scales.get(column.name, unit)
     if not column.is_text:
         return _scaled(parse_numbers(column), unit)
-    if (rows := len(column.values)) == column.values.null_count:  # as on the rows of sacct's jobs
-        return Parsed(column, np.full(rows, np.nan), np.zeros(rows, bool))
     shortcut = partial(shortcuts.whole_amounts, unit=unit)
     return parse_cells(column, partial(sizes_of, column=column, unit=unit), shortcut)
 

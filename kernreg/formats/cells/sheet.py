@@ -4,11 +4,12 @@ A `Sheet` is a header and batches of rows. Its cells are text, except in Parquet
 `numbers`, `quantities`, `dates` and `text` turn a `Column` into values.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from kernreg.common.errors import Count, InputError, Total, warn
@@ -36,7 +37,7 @@ class Batch:
 
 @dataclass
 class Sheet:
-    """A table in a file. Subclasses provide the rows."""
+    """A table in a file. Its rows are `held`, unless a subclass reads them as they are needed."""
 
     name: str
     header: list[str]
@@ -50,10 +51,14 @@ class Sheet:
     unlisted: tuple[str, ...] = ()  # columns that are features only when named
     row_labels: Sequence[str] | None = None  # where each row is a file of its own
     cut_line: str = ""  # the last line, once it has proved to be cut short
+    held: tuple[Batch, ...] = ()
 
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
-        """The rows, with the named columns only."""
-        raise NotImplementedError
+        """The rows, with the named columns only. A column that some rows lack is null there."""
+        for batch in self.held:
+            present, nulls = set(batch.table.column_names), pa.nulls(len(batch.lines), TEXT)
+            columns = {name: batch.table[name] if name in present else nulls for name in names}
+            yield Batch(pa.table(columns), batch.lines)
 
     def place(self, line: int) -> str:
         """A row's position, for a message."""
@@ -64,12 +69,15 @@ class Sheet:
 
 @dataclass(frozen=True)
 class Column:
-    """One column's cells, as a chunked Arrow array."""
+    """One column's cells, as a chunked Arrow array. An absent column is false, and all null."""
 
     name: str
     values: Any
     sheet: Sheet
     lines: Sequence[Lines]
+
+    def __bool__(self) -> bool:
+        return bool(self.name)
 
     @property
     def is_text(self) -> bool:
@@ -98,27 +106,25 @@ class Cells:
         self.threads = None if self.rows > WORTH_THREADS else 1
         self.columns = {name: Column(name, cells, sheet, lines) for name, cells in values.items()}
         self._by_key = {column_key(name): name for name in reversed(self.columns)}
+        self._absent = Column("", pa.chunked_array([pa.nulls(self.rows, TEXT)]), sheet, lines)
         self._used: set[str] = set()
 
     @classmethod
-    def of(cls, sheet: Sheet, names: Sequence[str], batches: Iterable[Batch]) -> "Cells":
-        """The named columns of some batches."""
-        batches = list(batches)
+    def of(cls, sheet: Sheet, batches: Sequence[Batch] = (), names: Sequence[str] = ()) -> "Cells":
+        """The named columns of some batches; by default the whole sheet."""
+        if not batches:
+            batches, names = list(sheet.batches(sheet.header)), sheet.header
         values = {name: joined([batch.table[name] for batch in batches]) for name in names}
         return cls(sheet, values, [batch.lines for batch in batches])
 
-    def peek(self, *names: str) -> Column | None:
+    def peek(self, *names: str) -> Column:
         """The first of these columns that is there, in any letter case."""
-        for name in names:
-            if column_key(name) in self._by_key:
-                return self.columns[self._by_key[column_key(name)]]
-        return None
+        found = (self.columns.get(self._by_key.get(column_key(name), "")) for name in names)
+        return next(filter(None, found), self._absent)
 
-    def use(self, *names: str) -> Column | None:
+    def use(self, *names: str) -> Column:
         """Like `peek`, and the column is no longer among the `unused`."""
-        column = self.peek(*names)
-        if column is not None:
-            self._used.add(column.name)
+        self._used.add((column := self.peek(*names)).name)
         return column
 
     def unused(self) -> list[Column]:
@@ -127,34 +133,30 @@ class Cells:
 
 
 class Skipped:
-    """Counts the rows that a reader cannot use, and reports them at the end."""
+    """Counts the rows that a reader cannot use, beside those `kept`, and reports them."""
 
     def __init__(self, source: str) -> None:
-        self._source = source
-        self._count = 0
-        self._first = ""
+        self._source, self._first = source, ""
+        self.kept = self._count = 0
 
     def add(self, line: int, reason: str, count: int = 1) -> None:
-        """Leave out the row that begins on this line."""
+        """Leave out the row that begins on this line. A read of mostly such rows ends early."""
         self._count += count
         self._first = self._first or f"line {line}: {reason}"
+        if self._count > max(self.kept, 10_000):
+            self.report()
 
-    def give_up_if_hopeless(self, kept: int) -> None:
-        """End a long read early when most of the input is unusable."""
-        if self._count > max(kept, 10_000):
-            self.report(kept)
-
-    def report(self, kept: int) -> None:
+    def report(self) -> None:
         """A warning, or an error if the file is more wrong than right."""
-        if self._count > kept:
+        if self._count > self.kept:
             raise InputError(
-                f"{self._source}: {counted(self._count, 'row')} of {self._count + kept:,} "
+                f"{self._source}: {counted(self._count, 'row')} of {self._count + self.kept:,} "
                 f"cannot be read; the first is {self._first}"
             )
         if self._count:
             warn(
                 *(f"{self._source}: skipped ", Count(self._count, "row")),
-                *(" of ", Total(self._count + kept), f"; the first is {self._first}"),
+                *(" of ", Total(self._count + self.kept), f"; the first is {self._first}"),
                 kind="skipped_rows",
                 place=self._source,
             )

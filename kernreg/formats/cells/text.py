@@ -14,7 +14,6 @@ from kernreg.common.text import quoted
 from kernreg.formats.cells.arrays import TEXT, among, blanked, distinct, floats, mask, matches
 from kernreg.formats.cells.sheet import Column
 from kernreg.formats.cells.shortcuts import is_tidy
-from kernreg.formats.writing import FORMULA
 
 # Case matters here: "none" and "unknown" are often real categories.
 MISSING_TEXT = (
@@ -27,6 +26,8 @@ MISSING_VALUE = (
     *("--", "---", ".", "\N{EN DASH}", "\N{EM DASH}", "n.a.", "n/d", "-nan", "nil", "#na"),
     *("missing", "unknown", "undefined", "unlimited", "partition_limit", "invalid"),
 )
+# A spreadsheet evaluates such a cell. We write an apostrophe before it, and remove that again.
+FORMULA = r"'*\s*[=+\-@＝＋－＠]"  # noqa: RUF001
 # A no-break space, accents and Korean letters that are stored apart, and the signs for units.
 _SPELT_TWO_WAYS = r"[\x{a0}\pM\x{1100}-\x{11ff}\x{2126}-\x{212b}]"
 _MAX_COMPARED = 1000
@@ -34,7 +35,7 @@ _BOOLEANS = ("true", "false")
 _STR = pd.StringDtype("pyarrow", na_value=np.nan)
 
 
-def as_text(values: Any) -> Any:
+def as_text(values: Any, after_whole: str = "") -> Any:
     """Typed cells spelt as in a CSV file, so that 7, 7.0 and "7" are one category."""
     if values.type == TEXT:
         return values
@@ -42,6 +43,7 @@ def as_text(values: Any) -> Any:
         numbers = floats(values)
         whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2**63)
         digits = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(TEXT)
+        digits = pc.binary_join_element_wise(digits, *pa.array([after_whole, ""], TEXT))
         return blanked(pc.if_else(whole, digits, values.cast(TEXT)), np.isnan(numbers))
     try:
         return values.cast(TEXT)
@@ -61,7 +63,8 @@ def tidy(values: Any) -> Any:
     """Without surrounding blanks or a formula guard, and with accents and spaces in one form."""
     if is_tidy(values):
         return values
-    values = _without_formula_guard(values)
+    if mask(pc.starts_with(values, "'")).any():
+        values = pc.replace_substring_regex(values, f"^'({FORMULA})", r"\1")
     if mask(pc.string_is_ascii(values)).sum() + values.null_count == len(values):
         return pc.ascii_trim_whitespace(values)
     if matches(values, _SPELT_TWO_WAYS).any():
@@ -74,21 +77,11 @@ def tidy_word(word: str) -> str:
     return unicodedata.normalize("NFC", word).replace("\N{NO-BREAK SPACE}", " ").strip()
 
 
-def _without_formula_guard(values: Any) -> Any:
-    """Undo the apostrophe that keeps a spreadsheet from evaluating a cell."""
-    if not mask(pc.starts_with(values, "'")).any():
-        return values
-    guarded = matches(values, "^'" + FORMULA)
-    return pc.if_else(guarded, pc.utf8_slice_codeunits(values, 1), values)
-
-
 def words(column: Column, *, missing: tuple[str, ...] = MISSING_TEXT) -> Any:
     """The column as categories, in Arrow. Booleans are spelt as Python spells them."""
     written = as_text(column.values)
     values = tidy(written)
-    if values is written:  # so no cell is empty
-        missing = tuple(word for word in missing if word)
-    if missing:
+    if missing != ("",) or values is not written:  # else no cell is empty
         values = blanked(values, among(values, missing))
     known = mask(values.is_valid())
     if known.any() and values[int(known.argmax())].as_py().lower() in _BOOLEANS:

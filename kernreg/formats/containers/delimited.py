@@ -46,35 +46,28 @@ class DelimitedSheet(Sheet):
         self._separator = "\t" if layout.separator == BLANKS else layout.separator
         if len(self._separator.encode()) > 1:  # Arrow splits at one byte
             self._separator = "\x1f"
-        self._reported = False
 
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
         """The rows, without blank ones, repeats of the header and a final row of totals."""
-        skipped, kept = Skipped(self.name), 0
+        skipped = Skipped(self.name)
         # The outer columns show which rows may be blank, totals or the header again.
         read = list(dict.fromkeys([self.header[0], *names, self.header[-1]]))
-        last = None
-        for batch in self._parsed(read, skipped):
-            skipped.give_up_if_hopeless(kept + len(batch.lines))
-            if len(batch.lines):
-                if last is not None:
-                    yield last
+        batches = (batch for batch in self._parsed(read, skipped) if len(batch.lines))
+        if last := next(batches, None):
+            for batch in batches:
+                yield last
                 last = batch
-                kept += len(batch.lines)
-        if last is not None:
             totals = self.layout.quoted and _ends_in_totals(last)
             if totals or self._ends_within(last):
+                skipped.kept -= 1
                 skipped.add(int(last.lines[-1]), "a row of totals" if totals else cut_short.REASON)
-                last = Batch(last.table.slice(0, len(last.lines) - 1), last.lines[:-1])
-                kept -= 1
+                last = Batch(last.table[:-1], last.lines[:-1])
             yield last
-        if not self._reported:
-            self._reported = True
-            if self.layout.titles and not self._headless:
-                warn(f"{self.name}: skipped {counted(self.layout.titles, 'line')} above the header")
-            if self.layout.units and not self._headless:
-                warn(f"{self.name}, line {self.layout.lines_above}: read as a row of units")
-            skipped.report(kept)
+        if self.layout.titles and not self._headless:
+            warn(f"{self.name}: skipped {counted(self.layout.titles, 'line')} above the header")
+        if self.layout.units and not self._headless:
+            warn(f"{self.name}, line {self.layout.lines_above}: read as a row of units")
+        skipped.report()
 
     def _ends_within(self, last: Batch) -> bool:
         """Whether the file stops inside the last cell of this row. Sets `cut_line`."""
@@ -99,11 +92,11 @@ class DelimitedSheet(Sheet):
                 data = unfinished + block
                 if unfinished or split is None:
                     split = splitter.line_by_line(data, more_follows=True)
-                yield self._without_fillers(self._batch(split, line, names, skipped), data, line)
+                yield self._batch(split, data, line, names, skipped)
                 line, unfinished = line + split.line_count, split.unfinished
         if unfinished:
             split = splitter.line_by_line(unfinished, more_follows=False)
-            yield self._without_fillers(self._batch(split, line, names, skipped), unfinished, line)
+            yield self._batch(split, unfinished, line, names, skipped)
 
     def _blocks_of_rows(self) -> Iterator[bytes]:
         above = 0 if self._headless else self.layout.lines_above
@@ -117,36 +110,34 @@ class DelimitedSheet(Sheet):
                 block = block.replace(self.layout.separator.encode(), self._separator.encode())
             yield block
 
-    def _batch(self, split: Split, line: int, names: list[str], skipped: Skipped) -> Batch:
-        lines = range(line, line + split.line_count)
-        if split.table is not None and not split.records:
-            return Batch(split.table, lines)
-        records = [(line + index, fields) for index, fields in split.records]
-        others = self._from_records(records, names, skipped)
-        if split.table is None:
-            return others
-        regular = np.delete(line_array(lines), [index for index, _ in split.records])
-        numbers = np.concatenate([regular, line_array(others.lines)])
-        order = np.argsort(numbers, kind="stable")
-        return Batch(pa.concat_tables([split.table, others.table]).take(order), numbers[order])
-
-    def _from_records(self, records: list[Record], names: list[str], skipped: Skipped) -> Batch:
+    def _batch(
+        self, split: Split, data: bytes, first_line: int, names: list[str], skipped: Skipped
+    ) -> Batch:
+        """The regular rows and those records that fit the header, in the file's order."""
+        batch = Batch(split.table, range(first_line, first_line + split.line_count))
         width = len(self.header)
+        records = [(first_line + index, fields) for index, fields in split.records]
         odd = [record for record in records if len(record[1]) != width]
-        rows = [record for record in records if len(record[1]) == width]
-        for number, fields in self._mend(odd) if self._mend else odd:
+        rows = {line: fields for line, fields in records if len(fields) == width}
+        unusable = []
+        for line, fields in self._mend(odd) if self._mend else odd:
             if len(fields) >= width and not "".join(fields[width:]).strip():
-                rows.append((number, fields))
+                rows[line] = fields
             elif "".join(fields).strip() and not fields[0].startswith("```"):
-                reason = f"{counted(len(fields), 'field')} where the header has {width}"
-                skipped.add(number, reason)
-        rows.sort(key=lambda record: record[0])
-        positions = {name: position for position, name in enumerate(self.header)}
-        columns = {
-            name: pa.array([fields[positions[name]] or None for _, fields in rows], TEXT)
-            for name in names
-        }
-        return Batch(pa.table(columns), np.array([number for number, _ in rows], np.int64))
+                unusable.append((line, len(fields)))
+        if records or split.table is None:
+            at = {name: position for position, name in enumerate(self.header)}
+            cells = [pa.array([row[at[n]] or None for row in rows.values()], TEXT) for n in names]
+            table, lines = pa.table(cells, names), np.array(list(rows), np.int64)
+            if split.table is not None:
+                regular = np.delete(line_array(batch.lines), [at for at, _ in split.records])
+                table, lines = pa.concat_tables([table, split.table]), np.append(lines, regular)
+            batch = Batch(table.take(np.argsort(lines)), np.sort(lines))
+        batch = self._without_fillers(batch, data, first_line)
+        skipped.kept += len(batch.lines)
+        for line, count in unusable:
+            skipped.add(line, f"{counted(count, 'field')} where the header has {width}")
+        return batch
 
     def _without_fillers(self, batch: Batch, data: bytes, first_line: int) -> Batch:
         """Drop rows of blanks and dashes, and the header where exports were joined end to end."""
@@ -170,9 +161,7 @@ class DelimitedSheet(Sheet):
 
 
 def _ends_in_totals(batch: Batch) -> bool:
-    if len(batch.lines) < 3:
+    first = next((column for column in batch.table.columns if column[-1].is_valid), None)
+    if len(batch.lines) < 3 or first is None or not matches(first[-1:], _TOTAL)[0]:
         return False
-    for column in batch.table.columns:
-        if column[-1].is_valid:
-            return bool(matches(column[-1:], _TOTAL)[0]) and matches(column, _TOTAL).sum() == 1
-    return False
+    return bool(matches(first, _TOTAL).sum() == 1)

@@ -40,11 +40,10 @@ class FixedWidthSheet(Sheet):
         self._source = source
         self._lines_above = source.head.count("\n", 0, found.end()) + 1
         self._fillers = ["", "```", found["names"].rstrip(), found["dashes"]]
-        self._reported = False
 
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
         """The rows whose gaps are where the header has them."""
-        skipped, kept, first, self.cut_line = Skipped(self.name), 0, 1, ""
+        skipped, first, self.cut_line = Skipped(self.name), 1, ""
         spans = dict(zip(self.header, self._spans, strict=True))
         for block in self._source.blocks():
             numbers = np.arange(first, first + block.count(b"\n"))
@@ -58,27 +57,20 @@ class FixedWidthSheet(Sheet):
             raw = lines.cast(pa.large_binary())
             # Slurm pads to a number of bytes, an editor to a number of characters.
             by_bytes = self._aligned(raw, pc.binary_slice)
-            by_characters = ~by_bytes
-            by_characters[~by_bytes] = self._aligned(
-                lines.filter(~by_bytes), pc.utf8_slice_codeunits
-            )
-            good = by_bytes | by_characters
-            if len(lines) and self._is_cut(lines[-1].as_py()) and good[-1]:
-                skipped.add(int(numbers[-1]), cut_short.REASON)
-                raw, lines, numbers = raw[:-1], lines[:-1], numbers[:-1]
-                good, by_bytes = good[:-1], by_bytes[:-1]
+            good = by_bytes.copy()
+            good[~by_bytes] = self._aligned(lines.filter(~by_bytes), pc.utf8_slice_codeunits)
+            if len(lines) and self._is_cut(lines[-1].as_py()):
+                good[-1] = False
+            skipped.kept += int(good.sum())
             if not good.all():
-                line, count = int(numbers[~good][0]), int((~good).sum())
-                skipped.add(line, "its fields do not line up with the header", count)
+                reason = "its fields do not line up with the header"
+                reason = cut_short.REASON if self.cut_line and good[:-1].all() else reason
+                skipped.add(int(numbers[~good][0]), reason, int((~good).sum()))
                 raw, lines, by_bytes = raw.filter(good), lines.filter(good), by_bytes[good]
             cut = partial(_cut, blanked(raw, ~by_bytes), None if by_bytes.all() else lines)
             columns = run_chunks(cut, map(spans.get, names), None if len(lines) > 1000 else 1)
-            kept += int(good.sum())
-            skipped.give_up_if_hopeless(kept)
             yield Batch(pa.table(columns, names=names), numbers[good])
-        if not self._reported:
-            self._reported = True
-            skipped.report(kept)
+        skipped.report()
 
     def _is_cut(self, line: str) -> bool:
         """Whether the file stops in this line, before the end of a field that is flush right."""

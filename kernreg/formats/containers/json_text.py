@@ -41,7 +41,7 @@ def json_records(source: Source) -> Iterator[Record]:
 
 
 def _json_lines(source: Source) -> Iterator[Record]:
-    skipped, kept = Skipped(source.name), 0
+    skipped = Skipped(source.name)
     for number, line in source.lines():
         text = line.strip().removesuffix(",")
         if not text or text.startswith(("```", "//")):
@@ -53,12 +53,11 @@ def _json_lines(source: Source) -> Iterator[Record]:
         except ValueError as error:
             record, reason = None, f"not JSON ({getattr(error, 'msg', 'a number is too long')})"
         if isinstance(record, dict):
-            kept += 1
+            skipped.kept += 1
             yield number, record
         else:
             skipped.add(number, reason)
-            skipped.give_up_if_hopeless(kept)
-    skipped.report(kept)
+    skipped.report()
 
 
 def _streamed(source: Source, opening: str) -> Iterator[Record]:

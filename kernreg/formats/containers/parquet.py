@@ -5,7 +5,7 @@ import itertools
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,14 +29,6 @@ class _RowGroup(NamedTuple):
     number: int
     n_rows: int
     stored_bytes: dict[str, int]  # by column, uncompressed
-
-
-@dataclass
-class _Rows(Sheet):
-    held: tuple[Batch, ...] = ()
-
-    def batches(self, names: Sequence[str]) -> Iterator[Batch]:
-        return (Batch(batch.table.select(names), batch.lines) for batch in self.held)
 
 
 class ParquetSheet(Sheet):
@@ -67,7 +59,7 @@ class ParquetSheet(Sheet):
 
     def streamed(self, n_rows: int) -> Iterator[Sheet]:
         """Sheets of at most `n_rows` rows, whatever the row groups, read one after another."""
-        sheet = _Rows(**{field.name: getattr(self, field.name) for field in fields(Sheet)})
+        sheet = Sheet(**{field.name: getattr(self, field.name) for field in fields(Sheet)})
         for batch in self._batches(self.header, min(n_rows, _ROWS_PER_BATCH)):
             if sum(len(held.lines) for held in (*sheet.held, batch)) > n_rows:
                 yield sheet
@@ -124,10 +116,24 @@ class ParquetSheet(Sheet):
             self.unlisted = tuple(map(str, notes["unlisted"]))
 
 
+def parquet_sheet(name: str, files: Sequence[Path]) -> ParquetSheet | None:
+    """These files as one table that any process can read; None unless they are Parquet."""
+    if not files or not all(file.is_file() for file in files):
+        return None
+    with open_source(files[0]) as source:
+        if all(map(is_parquet_part, files)) or (len(files) == 1 and source.magic.startswith(MAGIC)):
+            return ParquetSheet(name, [file.resolve() for file in files])
+    return None
+
+
+def is_parquet_part(path: Path) -> bool:
+    """Whether the file's name says that it is Parquet."""
+    return path.suffix.lower() in (".parquet", ".pq")
+
+
 def _our_type(kind: Any) -> Any:
-    if pa.types.is_dictionary(kind):  # categories, even if they are numbers
-        return TEXT
-    return TEXT if kind in (pa.string(), pa.string_view()) else kind
+    """A dictionary holds categories, even if they are numbers."""
+    return TEXT if pa.types.is_dictionary(kind) or kind in (pa.string(), pa.string_view()) else kind
 
 
 @contextmanager

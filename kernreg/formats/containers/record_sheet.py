@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,45 +19,27 @@ Record = tuple[int, Mapping[str, Any]]  # the line on which it begins, and its f
 _RECORDS_PER_BATCH = 5_000
 
 
-class RecordSheet(Sheet):
+def record_sheet(name: str, records: Iterable[Record], *, ignore_case: bool = False) -> Sheet:
     """Records held as columns of text. A field that a record lacks is null."""
-
-    def __init__(self, name: str, records: Iterable[Record], *, ignore_case: bool = False) -> None:
-        super().__init__(name, [])
-        self._ignore_case = ignore_case
-        self._spelling: dict[str, str] = {}
-        self._batches: list[Batch] = []
-        records = iter(records)
-        rows = values = 0
-        while some := list(itertools.islice(records, _RECORDS_PER_BATCH)):
-            rows += len(some)
-            values += sum(len(fields) for _, fields in some)
-            self._batches.append(self._batch(some))
-            if rows * len(self._spelling) > max(limits.SPARSE_CELLS, 50 * values):
-                raise InputError(f"{name}: the records share too few fields to form a table")
-        self.header = list(self._spelling.values())
-
-    def batches(self, names: Sequence[str]) -> Iterator[Batch]:
-        """The rows, with the named columns only."""
-        for batch in self._batches:
-            present, nulls = set(batch.table.column_names), pa.nulls(len(batch.lines), TEXT)
-            columns = {name: batch.table[name] if name in present else nulls for name in names}
-            yield Batch(pa.table(columns), batch.lines)
-
-    def _batch(self, records: list[Record]) -> Batch:
-        rows = [fields for _, fields in records]
+    spelling: dict[str, str] = {}
+    batches, records = [], iter(records)
+    n_rows = n_values = 0
+    while some := list(itertools.islice(records, _RECORDS_PER_BATCH)):
+        lines, rows = zip(*some, strict=True)
         columns: dict[str, Any] = {}
         keys = dict.fromkeys(itertools.chain.from_iterable(rows))
-        limits.check_columns(len(keys), self.name)
+        limits.check_columns(len(keys), name)
         for key in keys:
             written = key.encode(errors="replace").decode().strip()
-            name = self._spelling.setdefault(
-                written.lower() if self._ignore_case else written, written
-            )
+            column = spelling.setdefault(written.lower() if ignore_case else written, written)
+            limits.check_columns(len(spelling), name)
             cells = _text_array([row.get(key) for row in rows])
-            columns[name] = pc.coalesce(cells, columns[name]) if name in columns else cells
-        limits.check_columns(len(self._spelling), self.name)
-        return Batch(pa.table(columns), np.array([line for line, _ in records], np.int64))
+            columns[column] = pc.coalesce(cells, columns[column]) if column in columns else cells
+        batches.append(Batch(pa.table(columns), np.array(lines, np.int64)))
+        n_rows, n_values = n_rows + len(rows), n_values + sum(map(len, rows))
+        if n_rows * len(spelling) > max(limits.SPARSE_CELLS, 50 * n_values):
+            raise InputError(f"{name}: the records share too few fields to form a table")
+    return Sheet(name, list(spelling.values()), held=tuple(batches))
 
 
 def _text_array(values: list[Any]) -> Any:

@@ -1,6 +1,7 @@
 """LHCb Bookkeeping reports: one XML file for each step of a job."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 from xml.parsers import expat
 
@@ -8,11 +9,12 @@ from kernreg.common.errors import InputError, warn
 from kernreg.common.text import counted
 from kernreg.common.units import MIB
 from kernreg.formats import limits
-from kernreg.formats.containers.record_sheet import RecordSheet
+from kernreg.formats.cells.sheet import Sheet
+from kernreg.formats.containers.record_sheet import record_sheet
 from kernreg.formats.containers.source import Source
 
 
-def report_sheet(name: str, sources: Iterable[Source]) -> RecordSheet:
+def report_sheet(name: str, sources: Iterable[Source]) -> Sheet:
     """One row for each report. A few damaged files among many are counted and left out."""
     reports: dict[tuple[tuple[str, Any], ...], str] = {}
     problems = []
@@ -31,9 +33,8 @@ def report_sheet(name: str, sources: Iterable[Source]) -> RecordSheet:
         warn(f"{name}: skipped {counted(len(problems), 'file')}; the first: {problems[0]}")
     if copies:
         warn(f"{name}: skipped {counted(copies, 'report')} that another file repeats exactly")
-    sheet = RecordSheet(name, enumerate(map(dict, reports)), ignore_case=True)
-    sheet.row_labels = list(reports.values())
-    return sheet
+    sheet = record_sheet(name, enumerate(map(dict, reports)), ignore_case=True)
+    return replace(sheet, row_labels=list(reports.values()))
 
 
 def _read_report(source: Source) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from kernreg.formats.cells.arrays import (
     positive,
 )
 from kernreg.formats.cells.numbers import parse_numbers
-from kernreg.formats.cells.sheet import Cells, Column, Sheet, Skipped
+from kernreg.formats.cells.sheet import Cells, Sheet, Skipped
 from kernreg.formats.cells.text import as_text, relabel
 from kernreg.formats.containers.record_sheet import Record
 from kernreg.formats.containers.source import Source
@@ -61,7 +61,7 @@ def is_long_listing(head: str) -> bool:
 
 def long_ads(source: Source) -> Iterator[Record]:
     """The ads of a `-long` listing. Of a repeated attribute, the last stands."""
-    skipped, kept = Skipped(source.name), 0
+    skipped = Skipped(source.name)
     spelling: dict[str, str] = {}
     ad: dict[str, Any] = {}
     first = previous = 0
@@ -76,16 +76,15 @@ def long_ads(source: Source) -> Iterator[Record]:
         if ends_ad:
             continue
         if equals and name.replace(".", "_").isidentifier():
-            kept += 1
+            skipped.kept += 1
             first = first if ad else number
             ad[spelling.setdefault(name.lower(), name)] = _value(value.strip())
             limits.check_columns(len(spelling), source.name)
         else:
             skipped.add(number, "not of the form Name = value")
-            skipped.give_up_if_hopeless(kept)
     if ad:
         yield first, ad
-    skipped.report(kept)
+    skipped.report()
 
 
 def _value(text: str) -> str | None:
@@ -97,7 +96,7 @@ def _value(text: str) -> str | None:
 
 def read_htcondor(sheet: Sheet) -> pd.DataFrame:
     """One row for each ad."""
-    cells = Cells.of(sheet, sheet.header, sheet.batches(sheet.header))
+    cells = Cells.of(sheet)
     status = _number(cells, "JobStatus")
     start = _moment(cells, "JobCurrentStartDate", "JobStartDate")
     state = _state(cells, status)
@@ -109,11 +108,9 @@ def read_htcondor(sheet: Sheet) -> pd.DataFrame:
     cpu_time = _number(cells, "RemoteUserCpu") + np.nan_to_num(_number(cells, "RemoteSysCpu"))
     changed = _moment(cells, "EnteredCurrentStatus")
     changed[unfinished] = np.nan
-    schedd = _part(cells.peek("GlobalJobId"), cells, lambda text: text.partition("#")[0])
+    schedd = relabel(cells.peek("GlobalJobId").values, lambda text: text.partition("#")[0])
     limit = _first_positive(cells, "RequestMemory", "MemoryProvisioned") * MIB
-    time_limit = np.fmin(
-        *(_first_positive(cells, f"Allowed{n}Duration") for n in ("Execute", "Job"))
-    )
+    allowed = np.fmin(*(_first_positive(cells, f"Allowed{n}Duration") for n in ("Execute", "Job")))
     columns = {
         "job_id": _job_id(cells),
         "user": text_or_null(cells, "Owner", "User"),
@@ -125,14 +122,13 @@ def read_htcondor(sheet: Sheet) -> pd.DataFrame:
         "end": from_seconds(first_known(_moment(cells, "CompletionDate"), changed)),
         "runtime": runtime,
         "cpu_time": np.where(ran, cpu_time, np.nan),
-        "requested_time": first_known(time_limit, _first_positive(cells, "MaxRuntime")),
+        "requested_time": first_known(allowed, _first_positive(cells, "MaxRuntime")),
         **_memory(cells, ran, state, runtime, limit),
         "requested_memory": limit,
         "cpus": _first_positive(cells, "RequestCpus"),
         "cluster": schedd,
+        "gpus": np.nan_to_num(_first_positive(cells, "RequestGPUs")),
     }
-    if ((gpus := _first_positive(cells, "RequestGPUs")) > 0).any():
-        columns["gpus"] = np.nan_to_num(gpus)
     # A job that waits is before its next start.
     if ((attempt := _number(cells, "NumJobStarts") + among(state, ["pending"])) > 1).any():
         columns["attempt"] = np.fmax(attempt, 1)
@@ -143,8 +139,7 @@ def read_htcondor(sheet: Sheet) -> pd.DataFrame:
 
 def _number(cells: Cells, name: str) -> Floats:
     """An attribute's numbers. An expression in place of one is unknown, and nothing unusual."""
-    column = cells.peek(name)
-    return np.full(cells.rows, np.nan) if column is None else parse_numbers(column).values
+    return parse_numbers(cells.peek(name)).values
 
 
 def _first_positive(cells: Cells, *names: str) -> Floats:
@@ -157,32 +152,22 @@ def _moment(cells: Cells, *names: str) -> Floats:
     return np.where(found > 1e11, found / 1000, found)
 
 
-def _part(column: Column | None, cells: Cells, part: Any) -> Any:
-    return text_or_null(cells) if column is None else relabel(column.values, part)
-
-
 def _job_id(cells: Cells) -> Any:
-    names = ("ClusterId", "ProcId")
-    parts = [as_text(pa.chunked_array([_number(cells, name)])) for name in names]
-    for name in names:
-        cells.use(name)
-    full = pc.binary_join_element_wise(*parts, pa.scalar(".", TEXT))
-    return pc.coalesce(full, parts[0])
+    columns = [cells.use("ClusterId"), cells.use("ProcId")]
+    parts = [as_text(pa.chunked_array([parse_numbers(column).values])) for column in columns]
+    return pc.coalesce(pc.binary_join_element_wise(*parts, pa.scalar(".", TEXT)), parts[0])
 
 
 def _says(cells: Cells, name: str, pattern: str) -> Mask:
-    column = cells.peek(name)
-    return (
-        np.zeros(cells.rows, bool) if column is None else matches(as_text(column.values), pattern)
-    )
+    return matches(as_text(cells.peek(name).values), pattern)
 
 
 def _name(cells: Cells) -> Any:
     """The batch's name, else the program's. A DAG's name covers all its steps and only one run."""
     in_dag = (_number(cells, "DAGManJobId") > 0) | _says(cells, "JobBatchName", _DAG_RUN)
     batch = blanked(text_or_null(cells, "JobBatchName"), in_dag)
-    program = _part(cells.peek("Cmd"), cells, lambda path: re.split(r"[/\\]", path)[-1])
-    return pc.coalesce(batch, program, _part(cells.peek("DAGNodeName"), cells, str))
+    program = relabel(cells.peek("Cmd").values, lambda path: re.split(r"[/\\]", path)[-1])
+    return pc.coalesce(batch, program, cells.peek("DAGNodeName").values)
 
 
 def _runtime(cells: Cells, status: Floats) -> Floats:

@@ -1,6 +1,6 @@
 """From cells to the job table: the parser for each of our columns, and the source's others."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,8 @@ from kernreg.formats.cells.numbers import numbers
 from kernreg.formats.cells.plain import as_written, frame_of
 from kernreg.formats.cells.quantities import durations, sizes, stated_unit
 from kernreg.formats.cells.sheet import Cells, Column, is_unnamed
-from kernreg.formats.cells.text import MISSING_TEXT, as_text, categories, relabel, series, words
-from kernreg.jobs.schema import COLUMNS, SCHEMA, TIME_COLUMNS
+from kernreg.formats.cells.text import MISSING_TEXT, as_text, categories, relabel, words
+from kernreg.jobs.schema import COLUMNS, CORE_COLUMNS, SCHEMA, TIME_COLUMNS
 from kernreg.jobs.states import STATES, state_name
 
 _NUMBERED = ("job_id", "user", "group", "queue", "production", "event_type", "array_index")
@@ -33,7 +33,7 @@ class StateError(InputError):
 
 def job_columns(found: Mapping[str, Column]) -> dict[str, Any]:
     """Parse columns that have been matched with our names."""
-    moments = times({name: found.get(name) for name in TIME_COLUMNS})
+    moments = times({name: found[name] for name in TIME_COLUMNS if name in found})
     columns = {
         name: moments[name] if name in moments else _job_column(name, column)
         for name, column in found.items()
@@ -92,39 +92,25 @@ def states(column: Column) -> Any:
     return names
 
 
-def read_or_nan(cells: Cells, parse: Callable[..., Floats], *names: str, **options: Any) -> Floats:
-    """The values of the first of these columns that is there, or NaN throughout."""
-    column = cells.use(*names)
-    return np.full(cells.rows, np.nan) if column is None else parse(column, **options)
-
-
 def text_or_null(cells: Cells, *names: str, missing: tuple[str, ...] = ("",)) -> Any:
     """The text of the first of these columns that is there, or null throughout."""
     column = cells.use(*names)
-    if column is None:
-        return pa.chunked_array([pa.nulls(cells.rows, TEXT)])
-    return words(column, missing=missing)
+    return words(column, missing=missing) if column else column.values
 
 
-def job_frame(columns: Mapping[str, Any], rows: int) -> pd.DataFrame:
-    """A frame from Arrow text and NumPy arrays."""
-    arrow = (pa.Array, pa.ChunkedArray)
-    return frame_of(
-        {name: series(v) if isinstance(v, arrow) else v for name, v in columns.items()}, rows
-    )
-
-
-def log_frame(
-    cells: Cells, ours: Mapping[str, Any], features: Collection[str] = ()
-) -> pd.DataFrame:
-    """Our columns, then those that the format did not use, which are features only if listed."""
+def log_frame(cells: Cells, ours: Mapping[str, Any]) -> pd.DataFrame:
+    """Our columns, without optional ones that say nothing; then those that were not used."""
+    ours = {name: v for name, v in ours.items() if name in CORE_COLUMNS or _says_something(v)}
     unused = [column for column in cells.unused() if not is_unnamed(column.name)]
     values = run_chunks(as_written, unused, cells.threads)
     others = {kept_name(column.name): v for column, v in zip(unused, values, strict=True)}
-    frame = job_frame({**ours, **others}, cells.rows)
-    listed = {column_key(name) for name in features}
-    frame.attrs["unlisted"] = tuple(name for name in others if column_key(name) not in listed)
+    frame = frame_of({**ours, **others}, cells.rows)
+    frame.attrs["unlisted"] = tuple(others)
     return frame
+
+
+def _says_something(values: Any) -> bool:
+    return (values > 0).any() if isinstance(values, np.ndarray) else values.null_count < len(values)
 
 
 def kept_name(name: str) -> str:

@@ -1,5 +1,6 @@
 """Job tables with a row for each job, under our column names or those of a known source."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -11,12 +12,12 @@ from kernreg.common.text import column_key
 from kernreg.common.units import KIB, MIB, SECONDS_IN
 from kernreg.formats.cells.arrays import Floats, among, matches, positive
 from kernreg.formats.cells.numbers import numbers
-from kernreg.formats.cells.plain import as_written, is_filler, typed
+from kernreg.formats.cells.plain import as_written, frame_of, typed_columns
 from kernreg.formats.cells.quantities import parse_durations, stated_unit
 from kernreg.formats.cells.sheet import Cells, Column, Sheet
 from kernreg.formats.cells.text import as_text, relabel, words
 from kernreg.formats.logs import bookkeeping
-from kernreg.formats.logs.job_columns import job_columns, job_frame, kept_name, with_state
+from kernreg.formats.logs.job_columns import job_columns, kept_name, with_state
 from kernreg.jobs.column_names import split_unit
 from kernreg.jobs.schema import COLUMNS, NUMBER_COLUMNS, SCHEMA
 from kernreg.jobs.states import state_name
@@ -71,7 +72,7 @@ _PANDA_STATES = {
 _NAMES_OF = {"eagle": _EAGLE_NAMES, "panda": _PANDA_NAMES}
 _WAITS = ("wait_time", "wait", "queue_time", "queue_wait")
 # DIRAC's job parameters. Among them, Memory(MB) and Memory(kB) are the node's.
-_DIRAC_NAMES = ("TotalCPUTime(s)", "CPUNormalizationFactor")
+_DIRAC_KEYS = {"totalcputime(s)", "cpunormalizationfactor"}
 # Which jobs succeeded, and whether they are synthetic.
 ALWAYS_READ = ("state", "origin")
 # What to read besides a wanted column, in case it has to be derived.
@@ -98,29 +99,22 @@ def our_names(header: Sequence[str], renamed: Mapping[str, str], kind: str) -> d
 
     `renamed` maps the file's names to the user's choices, which come before anything we guess.
     """
-    by_key = {column_key(name): name for name in COLUMNS}
-    names = {name: by_key.get(column_key(ours), ours) for name, ours in renamed.items()}
-    chosen = set(names.values())
-    for name in header:
-        ours = by_key.get(column_key(name))
-        # Bookkeeping's Name and JobId belong to a step, not to the job.
-        stepwise = kind == "bookkeeping" and name.isalpha() and ours in ("name", "job_id")
-        if ours is not None and name not in names and ours not in chosen and not stepwise:
-            if ours in names.values():
-                raise InputError(f"two columns stand for {ours!r}; pick one with --column {ours}=")
-            names[name] = ours
+    ours = {column_key(name): name for name in COLUMNS}
+    theirs = {column_key(name): name for name in header}
+    names = {name: ours.get(column_key(new), new) for name, new in renamed.items()}
+    # Bookkeeping's Name and JobId belong to a step, not to the job.
+    stepwise = ("name", "jobid") if kind == "bookkeeping" else ()
+    claims = [(n, ours.get(column_key(n))) for n in header if n.lower() not in stepwise]
+    claimed = Counter(new for n, new in claims if n not in names and new not in names.values())
+    if twice := next((new for new in claimed if new and claimed[new] > 1), None):
+        raise InputError(f"two columns stand for {twice!r}; pick one with --column {twice}=")
     aliases = _OTHER_NAMES | _NAMES_OF.get(kind, {})
-    by_their_key = {column_key(name): name for name in header}
-    for theirs, ours in aliases.items():
-        if (match := by_their_key.get(column_key(theirs))) and ours not in names.values():
-            names.setdefault(match, ours)
-    from_dirac = any(column_key(name) in by_their_key for name in _DIRAC_NAMES)
-    for name in header:
-        ours = by_key.get(column_key(split_unit(name)[0]))
-        if from_dirac and ours == "memory":
-            continue
-        if ours in NUMBER_COLUMNS and ours not in names.values():
-            names.setdefault(name, ours)
+    claims += [(theirs[k], new) for n, new in aliases.items() if (k := column_key(n)) in theirs]
+    amounts = set(NUMBER_COLUMNS) - ({"memory"} if theirs.keys() & _DIRAC_KEYS else set())
+    bare = ((name, ours.get(column_key(split_unit(name)[0]))) for name in header)
+    for name, new in (*claims, *(claim for claim in bare if claim[1] in amounts)):
+        if new and new not in names.values():
+            names.setdefault(name, new)
     return {name: names.get(name) or kept_name(name) for name in header}
 
 
@@ -163,23 +157,20 @@ def job_table(
         # PanDA multiplies the core-seconds by the site's declared power.
         core_seconds = positive(columns["runtime"] * columns["cpus"])
         columns.setdefault("hs06", np.round(numbers(work) / core_seconds, 2))
-    wait = cells.peek(*_WAITS) if {"job_id", "submit"} <= set(columns) else None
+    wait = cells.peek(*_WAITS) if {"job_id", "submit"} <= set(columns) else cells.peek()
     _add_times_and_timeouts(columns, found, wait)
-    for name, column in cells.columns.items():
-        if names[name] not in COLUMNS:
-            # The node's cache is "512 KB" in one report, and a clock rate in the next.
-            if column_key(name) == "wncache" and name not in numeric:
-                values = as_written(column)
-            else:
-                values = typed(column, text=name in text, numeric=name in numeric)
-            if not is_filler(name, values):
-                columns[names[name]] = values
-    order = {names[name]: None for name in cells.columns if names[name] in columns} | columns
-    frame = job_frame(order, cells.rows)
-    if kind == "bookkeeping" or cells.peek("TCK", "TotalLuminosity", "TotalLumonosity"):
+    from_lhcb = kind == "bookkeeping" or cells.peek("TCK", "TotalLuminosity", "TotalLumonosity")
+    order = [names[name] for name in cells.columns]
+    # The node's cache is "512 KB" in one report, and a clock rate in the next.
+    if (cache := cells.peek("WNCACHE")) and cache.name not in numeric:
+        columns.setdefault(names[cache.name], as_written(cache))
+    others = {n: names[n] for n in cells.columns if names[n] not in (*COLUMNS, *columns)}
+    columns |= typed_columns(cells, others, text, numeric)
+    frame = frame_of({name: None for name in order if name in columns} | columns, cells.rows)
+    if from_lhcb:
         frame = bookkeeping.without_defaults(frame)
     # A wait and a second state are known only afterwards.
-    afterwards = (wait and wait.name, "source_state")
+    afterwards = (wait.name, "source_state")
     frame.attrs["unlisted"] = tuple(
         name for name in frame if name in afterwards or (kind in _NAMES_OF and name not in COLUMNS)
     )
@@ -195,10 +186,10 @@ def _prepare_panda(found: dict[str, Column], sheet: Sheet) -> None:
 
 
 def _add_times_and_timeouts(
-    columns: dict[str, Any], found: Mapping[str, Column], wait: Column | None
+    columns: dict[str, Any], found: Mapping[str, Column], wait: Column
 ) -> None:
     """Start and end follow from a wait, and a job that was `killed` at its limit timed out."""
-    if wait is not None and "start" not in columns:
+    if wait and "start" not in columns:
         waited = parse_durations(wait, unit=stated_unit(wait, SECONDS_IN)).values
         columns["start"] = columns["submit"] + _time_spans(waited)
         if "runtime" in columns:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernreg.formats.cells.arrays import Floats, among, first_known, positive
-from kernreg.formats.cells.numbers import numbers, parse_cells
+from kernreg.formats.cells.arrays import Floats, among, distinct, first_known, positive
+from kernreg.formats.cells.numbers import numbers
 from kernreg.formats.cells.quantities import durations, sizes
 from kernreg.formats.cells.sheet import Cells, Sheet, Skipped
-from kernreg.formats.containers.record_sheet import Record, RecordSheet
+from kernreg.formats.containers.record_sheet import Record, record_sheet
 from kernreg.formats.containers.source import Source
-from kernreg.formats.logs.job_columns import log_frame, read_or_nan, text_or_null, with_state
+from kernreg.formats.logs.job_columns import log_frame, text_or_null, with_state
 from kernreg.formats.logs.polling import is_at_limit, is_unsampled, trusted_memory
 from kernreg.jobs.table import from_seconds
 
@@ -42,7 +42,7 @@ def is_accounting_log(head: str) -> bool:
 
 def accounting_sheet(name: str, sources: Iterable[Source]) -> Sheet:
     """A row for each job that has started, from one log or from daily files in order."""
-    return RecordSheet(name, _jobs(sources))
+    return record_sheet(name, _jobs(sources))
 
 
 def _jobs(sources: Iterable[Source]) -> Iterator[Record]:
@@ -78,16 +78,15 @@ def _jobs(sources: Iterable[Source]) -> Iterator[Record]:
 
 def _records(sources: Iterable[Source]) -> Iterator[tuple[int, str, str, str]]:
     for source in sources:
-        skipped, kept = Skipped(source.name), 0
+        skipped = Skipped(source.name)
         for number, line in source.lines():
             record = _RECORD.match(line)
             if record and not (line == source.unterminated and _is_cut(record[1], record[3])):
-                kept += 1
+                skipped.kept += 1
                 yield number, record[1], record[2], record[3]
             elif line.strip():
                 skipped.add(number, "not a whole accounting record")
-                skipped.give_up_if_hopeless(kept)
-        skipped.report(kept)
+        skipped.report()
 
 
 def _is_cut(kind: str, message: str) -> bool:
@@ -98,7 +97,7 @@ def _is_cut(kind: str, message: str) -> bool:
 
 def read_pbs(sheet: Sheet) -> pd.DataFrame:
     """One row for each job, in the order of submission."""
-    cells = Cells.of(sheet, sheet.header, sheet.batches(sheet.header))
+    cells = Cells.of(sheet)
     submit = first_known(_count(cells, "ctime"), _count(cells, "qtime"))
     start, end = _count(cells, "start"), _count(cells, "end")
     runtime = first_known(_seconds(cells, "resources_used.walltime"), end - start)
@@ -119,6 +118,7 @@ def read_pbs(sheet: Sheet) -> pd.DataFrame:
     waiting = among(state, ["pending"])  # to be run again: these figures are of the last attempt
     start[waiting] = end[waiting] = runtime[waiting] = memory[waiting] = np.nan
     unsampled = is_unsampled(memory, runtime, _POLL_SECONDS)
+    gpus = first_known(_count(cells, "Resource_List.ngpus"), _from_nodes(cells, "gpus"))
     columns = {
         "job_id": text_or_null(cells, "job_id"),
         "user": text_or_null(cells, "user"),
@@ -139,10 +139,8 @@ def read_pbs(sheet: Sheet) -> pd.DataFrame:
             _count(cells, "unique_node_count"), _count(cells, "Resource_List.nodect")
         ),
         "cluster": text_or_null(cells, "server"),
+        "gpus": np.nan_to_num(gpus),
     }
-    gpus = first_known(_count(cells, "Resource_List.ngpus"), positive(_from_nodes(cells, "gpus")))
-    if (gpus > 0).any():
-        columns["gpus"] = np.nan_to_num(gpus)
     attempt = np.fmax(_count(cells, "run_count"), _count(cells, "starts")) + waiting
     if (attempt > 1).any():
         columns["attempt"] = attempt
@@ -154,8 +152,7 @@ def read_pbs(sheet: Sheet) -> pd.DataFrame:
 
 def _state(cells: Cells, over_time: Any, over_memory: Any) -> Any:
     state = text_or_null(cells, "state")
-    column = cells.peek("Exit_status")
-    status = np.zeros(cells.rows) if column is None else np.nan_to_num(numbers(column))
+    status = np.nan_to_num(numbers(cells.peek("Exit_status")))
     status[among(state, ["pending"])] = 0
     torque = not cells.peek("exec_vnode", "run_count", "Resource_List.select")
     signalled = np.isin(status, _STOPPED + _CHILD_STOPPED)
@@ -173,31 +170,27 @@ def _state(cells: Cells, over_time: Any, over_memory: Any) -> Any:
 
 
 def _count(cells: Cells, name: str) -> Floats:
-    return positive(read_or_nan(cells, numbers, name))
+    return positive(numbers(cells.use(name)))
 
 
 def _seconds(cells: Cells, name: str) -> Floats:
-    return read_or_nan(cells, durations, name, slurm=True)  # PBS too writes [[H:]M:]S
+    return durations(cells.use(name), slurm=True)  # PBS too writes [[H:]M:]S
 
 
 def _bytes(cells: Cells, name: str) -> Floats:
-    return positive(read_or_nan(cells, sizes, name))
+    return positive(sizes(cells.use(name)))
 
 
 def _from_nodes(cells: Cells, resource: str, default: int = 0) -> Floats:
     """A resource's sum over Torque's request for nodes, such as `2:ppn=8:gpus=1+big01:ppn=4`."""
 
-    def total(request: str | None) -> float:
+    def total(request: str) -> float:
         amounts = []
-        for part in request.split("+") if request else ():
+        for part in request.split("+"):
             nodes = re.match(r"\d{1,9}(?=:|$)", part)
             each = re.search(rf":{resource}=(\d{{1,9}})", part)
             amounts.append(int(nodes[0] if nodes else 1) * int(each[1] if each else default))
-        return sum(amounts) if amounts else np.nan
+        return sum(amounts)
 
-    column = cells.peek("Resource_List.nodes")
-    if column is None:
-        return np.full(cells.rows, np.nan)
-    return parse_cells(
-        column, lambda words: np.array([*map(total, words.to_pylist())], float)
-    ).values
+    requests, codes = distinct(cells.peek("Resource_List.nodes").values)
+    return np.array([*map(total, requests.to_pylist()), np.nan])[codes]

@@ -25,8 +25,7 @@ def is_at_limit(memory: Floats, limit: Floats) -> Mask:
 
 
 def trusted_memory(memory: Floats, state: Any, unsampled: Mask, bound: Mask) -> dict[str, Any]:
-    """The columns `memory` and, if any job's is no true peak, `memory_is_bound`."""
+    """The columns `memory` and `memory_is_bound`."""
     killed = among(state, ["out_of_memory"])
     memory = positive(np.where(unsampled & ~killed, np.nan, memory))
-    bound = (bound | killed) & (memory > 0)
-    return {"memory": memory, **({"memory_is_bound": bound} if bound.any() else {})}
+    return {"memory": memory, "memory_is_bound": (bound | killed) & (memory > 0)}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
@@ -16,9 +17,10 @@ from kernreg.formats.cells.arrays import TEXT, Floats, first_known
 from kernreg.formats.cells.numbers import numbers
 from kernreg.formats.cells.quantities import durations, sizes
 from kernreg.formats.cells.sheet import Cells, Sheet
-from kernreg.formats.containers.record_sheet import RecordSheet
+from kernreg.formats.containers.record_sheet import record_sheet
 from kernreg.formats.containers.source import Source
-from kernreg.formats.logs.job_columns import log_frame, read_or_nan, text_or_null
+from kernreg.formats.logs.job_columns import log_frame, text_or_null
+from kernreg.jobs.column_names import find_column
 
 Rows = list[tuple[str, dict[str, Any]]]  # each with its place, for a message
 
@@ -63,8 +65,7 @@ def as_written(source: Source) -> Rows | None:
 
 def rows_of(sheet: Sheet) -> Rows:
     """The rows of a benchmark in any layout."""
-    if not {"s", "h:m:s"} & set(map(column_key, sheet.header)):
-        raise InputError(f"{sheet.name} is no Snakemake benchmark, which has a column 's'")
+    _check_header(sheet)
     return [
         (sheet.place(int(line)), row)
         for batch in sheet.batches(sheet.header)
@@ -72,44 +73,51 @@ def rows_of(sheet: Sheet) -> Rows:
     ]
 
 
-def read_benchmarks(
-    name: str, files: Iterable[tuple[PurePath, Rows]], scales: dict[str, float] | None = None
-) -> pd.DataFrame:
-    """One row for each repeat. Each path is relative to the folder that was asked for."""
+def _check_header(sheet: Sheet) -> None:
+    if not find_column(("s", "h:m:s"), sheet.header):
+        raise InputError(f"{sheet.name} is no Snakemake benchmark, which has a column 's'")
+
+
+def benchmark_sheet(name: str, files: Iterable[tuple[PurePath, Rows]]) -> Sheet:
+    """The rows of many files. Each path is relative to the folder that was asked for."""
     rows = [(place, row | {_FILE: path.as_posix()}) for path, some in files for place, row in some]
-    sheet = RecordSheet(name, enumerate(row for _, row in rows), ignore_case=True)
-    sheet.row_labels, sheet.scales = [place for place, _ in rows], scales or {}
-    cells = Cells.of(sheet, sheet.header, sheet.batches(sheet.header))
-    runtime = read_or_nan(cells, durations, "s")
+    sheet = record_sheet(name, enumerate(row for _, row in rows), ignore_case=True)
+    return replace(sheet, row_labels=[place for place, _ in rows], header=sheet.header or ["s"])
+
+
+def read_benchmarks(sheet: Sheet) -> pd.DataFrame:
+    """One row for each repeat."""
+    _check_header(sheet)
+    cells = Cells.of(sheet)
+    runtime = durations(cells.use("s"))
     if np.isnan(runtime).any():
-        runtime = first_known(runtime, read_or_nan(cells, durations, "h:m:s"))
-    paths = text_or_null(cells, _FILE).to_pylist()
+        runtime = first_known(runtime, durations(cells.use("h:m:s")))
+    paths = text_or_null(cells, _FILE).fill_null(PurePath(sheet.name).name).to_pylist()
     rules = text_or_null(cells, "rule_name", missing=_MISSING).to_pylist()
-    guessed = _guessed_rules({p for p, rule in zip(paths, rules, strict=True) if not rule}, name)
+    nameless = {path for path, rule in zip(paths, rules, strict=True) if not rule}
+    guessed = _guessed_rules(nameless, sheet.name)
+    memory = sizes(cells.use("max_rss"), unit=MIB)
+    queues = _entries(cells, "resources", "slurm_partition", r"""[^'"]+""")
     columns = {
         "job_id": pa.array(paths, TEXT),
         "name": pa.array([rule or guessed[p] for p, rule in zip(paths, rules, strict=True)], TEXT),
         "runtime": runtime,
-        "cpu_time": read_or_nan(cells, numbers, "cpu_time"),
+        "cpu_time": numbers(cells.use("cpu_time")),
         "requested_time": _total(cells, "resources", "runtime") * MINUTE,
-        "memory": read_or_nan(cells, sizes, "max_rss", unit=MIB),
+        "memory": memory,
+        "memory_is_bound": (runtime < _MIN_SAMPLED_SECONDS) & (memory > 0),
         "requested_memory": first_known(
             _total(cells, "resources", "mem_mb") * 1e6, _total(cells, "resources", "mem_mib") * MIB
         ),
-        "cpus": read_or_nan(cells, numbers, "threads"),
+        "cpus": numbers(cells.use("threads")),
         # A rerun overwrites the file, and is another job.
         "record_id": pa.array(
             [f"{PurePath(path).name} {s}" for path, s in zip(paths, runtime, strict=True)], TEXT
         ),
+        "file_size": _total(cells, "input_size_mb") * MIB,
+        "gpus": _total(cells, "resources", "gpus?"),
+        "queue": pa.array([found[0] if found else None for found in queues], TEXT),
     }
-    if (unsampled := (runtime < _MIN_SAMPLED_SECONDS) & (columns["memory"] > 0)).any():
-        columns["memory_is_bound"] = unsampled
-    if cells.peek("input_size_mb"):
-        columns["file_size"] = _total(cells, "input_size_mb") * MIB
-    if not np.isnan(gpus := _total(cells, "resources", "gpus?")).all():
-        columns["gpus"] = gpus
-    if any(queues := _entries(cells, "resources", "slurm_partition", r"""[^'"]+""")):
-        columns["queue"] = pa.array([found[0] if found else None for found in queues], TEXT)
     jobs = log_frame(cells, columns)
     jobs.attrs["workflow"] = True
     return jobs
@@ -144,10 +152,8 @@ def _guessed_rule(path: PurePath) -> tuple[str, bool]:
 
 def _entries(cells: Cells, name: str, key: str, value: str) -> list[list[str]]:
     """For each row, the matching values of a printed dict. The text is never evaluated."""
-    column = cells.peek(name)
     pattern = re.compile((f"['\"]{key}" if key else "") + _IN_DICT.format(value))
-    texts = [None] * cells.rows if column is None else column.values.to_pylist()
-    return [pattern.findall(text or "") for text in texts]
+    return [pattern.findall(text or "") for text in cells.peek(name).values.to_pylist()]
 
 
 def _total(cells: Cells, name: str, key: str = "") -> Floats:

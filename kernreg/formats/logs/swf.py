@@ -10,10 +10,11 @@ import pyarrow as pa
 
 from kernreg.common.text import counted
 from kernreg.formats.cells.arrays import TEXT, Floats, first_known, positive
+from kernreg.formats.cells.plain import frame_of
 from kernreg.formats.cells.sheet import Skipped
 from kernreg.formats.cells.text import as_text
 from kernreg.formats.containers.source import Source
-from kernreg.formats.logs.job_columns import job_frame, virtual_where
+from kernreg.formats.logs.job_columns import virtual_where
 from kernreg.jobs.table import from_seconds
 
 _FIELDS = (
@@ -68,7 +69,7 @@ def read_swf(source: Source) -> pd.DataFrame:
         "cpus": cpus,
         **{name: field[name] for name in _KEPT},
     }
-    jobs = job_frame(columns, len(records))
+    jobs = frame_of(columns, len(records))
     jobs.attrs["unlisted"] = _KEPT
     if machine := re.search(r"(?m)^\s*;\s*MaxProcs:\s*([1-9]\d{0,8})", source.head):
         jobs.attrs["processors"] = int(machine[1])
@@ -87,11 +88,11 @@ def _records(source: Source) -> Floats:
             try:
                 part = np.loadtxt(io.StringIO(data.decode()), comments=None, ndmin=2)
                 parts.append(part.reshape(len(part), len(_FIELDS)))
+                skipped.kept += len(part)
             except ValueError:
                 parts.append(_line_by_line(data.decode(), first, skipped))
-                skipped.give_up_if_hopeless(sum(map(len, parts)))
         first += block.count(b"\n")
-    skipped.report(sum(map(len, parts)))
+    skipped.report()
     return np.concatenate(parts)
 
 
@@ -102,6 +103,7 @@ def _line_by_line(text: str, first: int, skipped: Skipped) -> Floats:
         if len(words) == len(_FIELDS):
             try:
                 rows.append([float(word) for word in words])
+                skipped.kept += 1
             except ValueError:
                 skipped.add(number, "a field is not a number")
         elif words:

@@ -20,15 +20,15 @@ _MAX_DAYS = 366
 def check_times(cells: Cells) -> None:
     """Refuse times without a date and unclear durations; note the unit of those that are days."""
     for name in ("Submit", "Start", "End", "SUBMIT_TIME", "START_TIME"):
-        if (column := cells.peek(name)) and (found := _example(column, _RELATIVE)):
+        if found := _example(cells.peek(name), _RELATIVE):
             raise InputError(
                 f"{found} has no full date; export again with SLURM_TIME_FORMAT unset, or set to "
                 "`standard`"
             )
     in_days = False
     for name, ours in (("Elapsed", "runtime"), ("Timelimit", "requested_time")):
-        column = None if cells.peek(f"{name}Raw") else cells.peek(name)
-        if column is None or column.name.strip() == "TIME_LIMIT":  # squeue does write M:SS
+        column = cells.peek(name)
+        if cells.peek(f"{name}Raw") or column.name.strip() == "TIME_LIMIT":  # squeue writes M:SS
             continue
         if found := _example(column, r"^\s*\d+:\d\d\s*$"):
             raise InputError(

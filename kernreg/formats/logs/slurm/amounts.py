@@ -9,32 +9,27 @@ from kernreg.common.units import DAY
 from kernreg.formats.cells.arrays import Floats, distinct, positive
 from kernreg.formats.cells.numbers import parse_cells
 from kernreg.formats.cells.quantities import durations, sizes_of
-from kernreg.formats.cells.sheet import Cells, Column
+from kernreg.formats.cells.sheet import Cells
 from kernreg.formats.cells.shortcuts import last_bytes
 from kernreg.formats.cells.text import as_text
-from kernreg.formats.logs.job_columns import read_or_nan
 
 
 def counts(cells: Cells, *names: str) -> Floats:
     """The first of these fields. 2048 may be `2K`, and a pending job's nodes a range."""
+    column = cells.use(*names)
 
-    def parse(column: Column) -> Floats:
-        def parser(words: Any) -> Floats:
-            return sizes_of(pc.replace_substring_regex(words, r"^(\d+)-\d+$", r"\1"), column, 1)
+    def parser(words: Any) -> Floats:
+        return sizes_of(pc.replace_substring_regex(words, r"^(\d+)-\d+$", r"\1"), column, 1)
 
-        return positive(parse_cells(column, parser).checked("a count"))
-
-    return read_or_nan(cells, parse, *names)
+    return positive(parse_cells(column, parser).checked("a count"))
 
 
 def seconds(cells: Cells, name: str, unit: float = 1) -> Floats:
     """A duration, from the field's raw form if there is one; a bare number is in `unit`."""
     column = cells.use(name)
     column = cells.use(f"{name}Raw") or column
-    if column is None:
-        return np.full(cells.rows, np.nan)
     # The default listing has ten characters for a duration, so 14 days are `14-00:00:+`.
-    if column.is_text and (last_bytes(column.values) == ord("+")).any():
+    if column and column.is_text and (last_bytes(column.values) == ord("+")).any():
         whole = pc.replace_substring_regex(column.values, r"^(\d+-\d+:\d\d):?\d?\+$", r"\1:00")
         column = column.holding(whole)
     if cells.sheet.units.get(column.name) == "d":

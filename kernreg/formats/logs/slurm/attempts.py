@@ -54,11 +54,8 @@ def _in_order(jobs: pd.DataFrame, repeated: Any, cells: Cells) -> pd.DataFrame:
     rows = jobs.loc[repeated, [name for name in names if name in jobs]]
     rows = rows.assign(**{name: pd.NaT for name in names if name not in jobs})
     rows["id"] = rows.groupby(["cluster", "job_id", "user"], dropna=False, sort=False).ngroup()
-    column = cells.peek("State", "ST")
-    for name, pattern in (("resized", _RESIZED), ("may_return", _MAY_RETURN)):
-        rows[name] = column is not None and matches(
-            as_text(column.values).filter(repeated), pattern
-        )
+    written = as_text(cells.peek("State", "ST").values).filter(repeated)
+    rows["resized"], rows["may_return"] = matches(written, _RESIZED), matches(written, _MAY_RETURN)
     # A record is open while its job may still add to it.
     rows["closed"] = rows["state"].isin(FINAL_STATES) | rows["resized"] | rows["may_return"]
     rows = rows.drop_duplicates(keep="last")

@@ -9,7 +9,7 @@ from kernreg.common.errors import Count, warn
 from kernreg.formats.cells.arrays import Floats, Mask, among, first_known, positive
 from kernreg.formats.cells.quantities import sizes
 from kernreg.formats.cells.sheet import Cells
-from kernreg.formats.logs.job_columns import read_or_nan, virtual_where, with_state
+from kernreg.formats.logs.job_columns import virtual_where, with_state
 from kernreg.formats.logs.polling import POLL_SECONDS, is_at_limit, is_unsampled, trusted_memory
 from kernreg.formats.logs.slurm.amounts import counts, or_resource
 from kernreg.formats.logs.slurm.steps import Steps
@@ -32,7 +32,7 @@ class Usage(NamedTuple):
         """The figures in these rows; `fewest_tasks` stands in for NTasks."""
         stated = counts(cells, "NTasks")
         tasks = np.fmax(stated if fewest_tasks is None else fewest_tasks, 1)
-        task = read_or_nan(cells, sizes, "MaxRSS" if cells.peek(*_RESIDENT) else "MaxVMSize")
+        task = sizes(cells.use("MaxRSS" if cells.peek(*_RESIDENT) else "MaxVMSize"))
         task = or_resource(task, cells, ("TRESUsageInMax",), "mem")
         is_estimate = tasks > 1
         size = task * tasks if is_estimate.any() else task

@@ -1,5 +1,6 @@
 """Slurm's jobs, as `sacct` or `squeue` lists them."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,9 @@ def read_sacct(sheet: Sheet) -> pd.DataFrame:
     if usage := columns.pop("usage"):
         columns |= memory_columns(cells, steps, usage, columns["timeline"], columns)
     jobs = log_frame(cells, {name: columns[name] for name in COLUMNS if name in columns})
+    if sheet.cut_line:  # the steps that are there need not include the job's largest
+        cut = jobs["job_id"].isin(re.findall(r"(?<![\w.:-])(\d[\d_+]*)\.\w", sheet.cut_line))
+        jobs.loc[cut, jobs.columns.intersection(["memory", "fullest_node_memory"])] = np.nan
     return whole_jobs(jobs, columns["job_id"], cells)
 
 
@@ -128,7 +132,7 @@ def _limit_and_cpu_time(cells: Cells, _: Steps) -> dict[str, Any]:
     columns = {}
     if cells.peek("Timelimit", "TimelimitRaw"):
         columns["requested_time"] = seconds(cells, "Timelimit", MINUTE)  # as for sbatch
-    if (asked := _asked(cells, "asked_time", r"\d+")) is not None:
+    if asked := _asked(cells, "asked_time", r"\d+"):
         columns["asked_time"] = floats(asked.values)
     # TotalCPU sums the steps, and is 0 when nothing was measured. CPUTime is no usage.
     if cells.peek("TotalCPU"):
@@ -150,20 +154,18 @@ def _allocation(cells: Cells, _: Steps) -> dict[str, Any]:
         "nodes": nodes,
         "requested_memory": _requested_memory(cells, cpus, nodes),
     }
-    if (asked := _asked(cells, "asked_memory", r"\d+M[nc]?")) is not None:
+    if asked := _asked(cells, "asked_memory", r"\d+M[nc]?"):
         columns["asked_memory"] = _for_whole_job(asked, cpus, nodes)[1]
     if cells.peek(*_RESOURCES):
-        gpus = _count(cells, "gres/gpu")
+        gpus = or_resource(np.full(cells.rows, np.nan), cells, _RESOURCES, "gres/gpu")
         gpus = or_resource(gpus, cells, _RESOURCES, "gres/gpu:[^=,]+")  # tracked by type only
-        if (gpus > 0).any():
-            columns["gpus"] = np.nan_to_num(gpus)
+        columns["gpus"] = np.nan_to_num(gpus)
     return columns
 
 
 def _count(cells: Cells, resource: str, *names: str) -> Floats:
     """What was allocated or, for a job that has not started, asked for."""
-    choices = [counts(cells, name) for name in names if cells.peek(name)]
-    found = first_known(*choices) if choices else np.full(cells.rows, np.nan)
+    found = first_known(*(counts(cells, name) for name in names))
     return or_resource(found, cells, _RESOURCES, resource)
 
 

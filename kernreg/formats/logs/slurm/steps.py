@@ -66,10 +66,7 @@ class Steps:
 
     def in_state(self, start: str) -> Mask:
         """Which steps' states begin like this."""
-        column = self.cells.peek("State")
-        if column is None:
-            return np.zeros(self.cells.rows, bool)
-        return mask(pc.starts_with(as_text(column.values), start))
+        return mask(pc.starts_with(as_text(self.cells.peek("State").values), start))
 
     @cached_property
     def out_of_memory(self) -> Mask:
@@ -106,10 +103,10 @@ def split_steps(sheet: Sheet) -> tuple[Cells, Steps]:
         parts += run_chunks(split, some)
     kind = np.concatenate([np.empty(0, np.int8), *(part[0] for part in parts)])
     jobs, steps, launches = (
-        Cells.of(sheet, names, [part[n] for part in parts])
+        Cells.of(sheet, [part[n] for part in parts], names)
         for n, names in enumerate((sheet.header, step_fields, launch_fields), 1)
     )
-    skipped.report(jobs.rows + steps.rows)
+    skipped.report()
     if steps.rows and not jobs.rows:
         raise InputError(f"{sheet.name} lists job steps, such as 7.batch, but none of their jobs")
     is_step = kind != _JOB
@@ -143,8 +140,10 @@ def _with_ids(batch: Batch, id_name: str | None, skipped: Skipped) -> Batch:
     first = first_bytes(as_text(batch.table[id_name]))
     has_id = ((first >= ord("0")) & (first <= ord("9"))) | (first == ord(" "))
     if has_id.all() or has_id.mean() <= 0.5:  # or the ids have been replaced by pseudonyms
-        return batch
-    skipped.add(int(batch.lines[int(has_id.argmin())]), "no job id", int((~has_id).sum()))
+        has_id[:] = True
+    skipped.kept += int(has_id.sum())
+    if not has_id.all():
+        skipped.add(int(batch.lines[int(has_id.argmin())]), "no job id", int((~has_id).sum()))
     return batch.filter(has_id)
 
 

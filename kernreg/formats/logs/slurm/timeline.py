@@ -54,7 +54,7 @@ class Timeline:
         steps = self.steps
         job, launched = steps.job[steps.is_launched], sizes[steps.is_launched]
         column = steps.launches.peek("NodeList")
-        if on_one_node is None or column is None:
+        if on_one_node is None or not column:
             others = self._concurrent(job, launched, steps.jobs + 1)
         else:
             alone = on_one_node[steps.is_launched]
