@@ -48,6 +48,7 @@ def mutated(content, chance):
 
 
 @pytest.mark.parametrize("kind", SEEDS)
+@pytest.mark.system
 def test_mutated_input_parses_or_raises_our_error(saved, kind):
     chance, parsed = random.Random(kind), 0
     for attempt in range(40):
@@ -84,6 +85,7 @@ def repeated(start, piece, mebibytes):
         (lambda: "<Job>" + "<a>" * 100_000, "more than 64 levels"),
     ],
 )
+@pytest.mark.system
 def test_limits_hold_in_bounded_memory(saved, content, problem):
     path = saved(content())
     tracemalloc.start()

@@ -173,6 +173,7 @@ def test_a_second_log_is_not_taken_for_a_jobs_output(export, run_cli):
     assert json.loads(outcome.stdout)["totals"]["failed"] == 2
 
 
+@pytest.mark.system
 def test_one_users_view_shows_no_other_user(export, run_cli, tmp_path):
     files = [tmp_path / "ann.csv", tmp_path / "ann.html"]
     for more in ([], ["--json"], ["--by", "account"], ["--since", "2030-01-01", "--state", "F"]):

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from kernreg.cli.inputs import Reading, reads_tables
-from kernreg.cli.job_options import Names, split_names
-from kernreg.cli.output import note, print_json, print_table, progress_bar, say
+from kernreg.cli.job_options import Names, names_option, split_names
+from kernreg.cli.output import AsJson, note, print_json, print_table, progress_bar, say
 from kernreg.cli.reporting import ReportPath, check_report, save_report
 from kernreg.common.errors import InputError
 from kernreg.common.files import check_destination
@@ -23,27 +23,13 @@ _ROWS = 25
 _USUAL_PERIOD = "7d"  # where Slurm is asked
 
 
-def _list(flag: str, metavar: str, text: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=text)
-
-
-By = Annotated[
-    Names, _list("--by", "COLUMN,...", "user, account, month, any column, or job to list the jobs.")
-]
-Users = Annotated[
-    Names, _list("--user", "NAME,...", "Only these users; lists their jobs unless --by is given.")
-]
-Accounts = Annotated[Names, _list("--account", "NAME,...", "Only these accounts.")]
-States = Annotated[
-    Names, _list("--state", "STATE,...", "Only jobs in these states, such as timeout,OOM.")
-]
-NotStates = Annotated[Names, _list("--not-state", "STATE,...", "Only jobs in other states.")]
-Where = Annotated[
-    Names, _list("--where", "COLUMN=VALUE,...", "Only jobs with one of these values. Repeatable.")
-]
-Columns = Annotated[
-    Names, _list("--columns", "COLUMN,...", "Show these too, such as wait,NodeList.")
-]
+By = Annotated[Names, names_option("user, account, month, any column, or job to list the jobs.")]
+Users = Annotated[Names, names_option("Only these users; lists their jobs unless --by is given.")]
+Accounts = Annotated[Names, names_option("Only these accounts.")]
+States = Annotated[Names, names_option("Only jobs in these states, such as timeout,OOM.")]
+NotStates = Annotated[Names, names_option("Only jobs in other states.")]
+Where = Annotated[Names, names_option("Only jobs with one of these values.", "COLUMN=A,B")]
+Columns = Annotated[Names, names_option("Show these too, such as wait,NodeList.")]
 
 
 @reads_tables
@@ -83,7 +69,7 @@ def usage(
         typer.Option("--output", "-o", metavar="OUT.csv", help="Write all rows; - prints them."),
     ] = None,
     report: ReportPath = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print everything as JSON.")] = False,
+    as_json: AsJson = False,
     *,
     reading: Reading,
 ) -> None:

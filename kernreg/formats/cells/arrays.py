@@ -23,11 +23,7 @@ def joined(parts: Sequence[Any]) -> Any:
 def mask(flags: Any) -> Mask:
     """Arrow booleans as a NumPy array, with null as false."""
     known = flags.fill_null(False) if flags.null_count else flags
-    array = known.combine_chunks() if isinstance(known, pa.ChunkedArray) else known
-    if not len(array):
-        return np.empty(0, bool)
-    bits = np.unpackbits(np.frombuffer(array.buffers()[1], np.uint8), bitorder="little")
-    return bits[array.offset : array.offset + len(array)].view(bool)
+    return np.asarray(known.to_numpy(zero_copy_only=False), bool)
 
 
 def matches(values: Any, pattern: str) -> Mask:
@@ -58,11 +54,8 @@ def distinct(values: Any) -> tuple[Any, NDArray[np.int32]]:
 
 def floats(values: Any) -> Floats:
     """Arrow numbers as a new float64 array, with NaN for null."""
-    chunks = values.chunks if isinstance(values, pa.ChunkedArray) else [values]
-    parts = [
-        chunk.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) for chunk in chunks
-    ]
-    return np.concatenate([np.empty(0), *parts])
+    numbers = values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    return np.require(numbers, requirements="W")
 
 
 def first_known(*choices: Floats) -> Floats:

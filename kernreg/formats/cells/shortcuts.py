@@ -13,13 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from kernreg.formats.cells.arrays import Floats, Mask
+from kernreg.formats.cells.arrays import Floats, Mask, blanked, floats, mask
 
 Bytes = NDArray[np.uint8]
 Offsets = NDArray[np.int64]
 
 _EVERY_BYTE = 0x0101010101010101
-_ZEROS = np.uint64(ord("0") * _EVERY_BYTE)
 # By a cell's length: which bytes of an eight-byte word that ends with the cell belong to it.
 _OWN_BYTES = np.array([(2**64 - 1) << (64 - 8 * n) & (2**64 - 1) for n in range(9)], np.uint64)
 _BYTES_IN = np.full(256, np.nan)
@@ -28,20 +27,12 @@ _BYTES_IN[list(b"KMGT")] = 1024.0 ** np.arange(1, 5)
 
 def first_bytes(values: Any) -> Bytes:
     """Each cell's first byte; 0 for an empty or null one."""
-
-    def first(data: Bytes, offsets: Offsets) -> Bytes:
-        return data.take(offsets[:-1], mode="clip") * (offsets[1:] > offsets[:-1])
-
-    return _by_chunk(values, first, np.uint8)
+    return _by_chunk(values, lambda data, at: _taken(data, at[:-1], at), np.uint8)
 
 
 def last_bytes(values: Any) -> Bytes:
     """Each cell's last byte; 0 for an empty or null one."""
-
-    def last(data: Bytes, offsets: Offsets) -> Bytes:
-        return data.take(offsets[1:] - 1, mode="clip") * (offsets[1:] > offsets[:-1])
-
-    return _by_chunk(values, last, np.uint8)
+    return _by_chunk(values, lambda data, at: _taken(data, at[1:] - 1, at), np.uint8)
 
 
 def contains(values: Any, character: str) -> Mask:
@@ -114,37 +105,25 @@ def clock_seconds(values: Any, *, slurm: bool) -> Floats:
 
 
 def whole_amounts(values: Any, unit: float) -> Floats:
-    """Bytes for up to eight digits before K, M, G, T or nothing (then in `unit`); else NaN."""
+    """Bytes for digits before K, M, G, T or nothing (then in `unit`); else NaN."""
+    digits, factor = pc.ascii_rtrim(values, "KMGT"), _BYTES_IN[last_bytes(values)]
+    letters = floats(pc.subtract(pc.binary_length(values), pc.binary_length(digits)))
+    fits = mask(pc.ascii_is_decimal(digits)) & (letters <= 1)
+    return floats(blanked(digits, ~fits & (letters >= 0))) * np.where(letters, factor, unit)
 
-    def amounts(data: Bytes, offsets: Offsets) -> Floats:
-        factor = _BYTES_IN[data.take(offsets[1:] - 1, mode="clip")]
-        suffixed = ~np.isnan(factor)
-        ends = offsets[1:] - suffixed
-        lengths = ends - offsets[:-1]
-        word = (_word_before(data, ends) ^ _ZEROS) & _OWN_BYTES[np.clip(lengths, 0, 8)]
-        fits = _all_digits(word) & (lengths > 0) & (lengths <= 8)
-        # Neighbouring digits become numbers of two, four and then eight digits.
-        word = (word * 10 + (word >> 8)) & 0x00FF00FF00FF00FF
-        word = (word * 100 + (word >> 16)) & 0x0000FFFF0000FFFF
-        word = (word * 10_000 + (word >> 32)) & 0xFFFFFFFF
-        return np.where(fits, word.view(np.int64) * np.where(suffixed, factor, unit), np.nan)
 
-    return _by_chunk(values, amounts, np.float64)
+def _taken(data: Bytes, places: Offsets, offsets: Offsets) -> Bytes:
+    return data.take(places, mode="clip") * (offsets[1:] > offsets[:-1])
 
 
 def _digits(word: NDArray[np.uint64], pattern: bytes) -> tuple[Mask, NDArray[np.int32]]:
     """Where eight bytes are the pattern with any digit for each 0, and the digits by position."""
     word = word ^ np.uint64(int.from_bytes(pattern, "little"))
     marks = int.from_bytes(bytes(0 if byte == ord("0") else 255 for byte in pattern), "little")
-    fits = _all_digits(word) & (word & np.uint64(marks) == 0)
-    return fits, word.astype("<u8", copy=False).view(np.uint8).reshape(-1, 8).T.astype(
-        np.int32, "C"
-    )
-
-
-def _all_digits(word: NDArray[np.uint64]) -> Mask:
-    """Whether every byte is below 10: adding 118 then leaves its top bit clear."""
-    return np.asarray((word | (word + np.uint64(118 * _EVERY_BYTE))) & (128 * _EVERY_BYTE) == 0)
+    # Adding 118 leaves the top bit of a byte clear if it is below 10.
+    fits = (word | (word + np.uint64(118 * _EVERY_BYTE))) & (128 * _EVERY_BYTE) == 0
+    places = word.astype("<u8", copy=False).view(np.uint8).reshape(-1, 8).T.astype(np.int32, "C")
+    return fits & (word & np.uint64(marks) == 0), places
 
 
 def _word_before(data: Bytes, ends: Offsets) -> NDArray[np.uint64]:

@@ -110,7 +110,7 @@ def log_frame(cells: Cells, ours: Mapping[str, Any]) -> pd.DataFrame:
 
 
 def _says_something(values: Any) -> bool:
-    return (values > 0).any() if isinstance(values, np.ndarray) else values.null_count < len(values)
+    return bool(np.any(values > 0) if type(values) is np.ndarray else len(values.drop_null()))
 
 
 def kept_name(name: str) -> str:

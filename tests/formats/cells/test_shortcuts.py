@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernreg.formats.cells import shortcuts
-from kernreg.formats.cells.sheet import TEXT, blanked, mask
+from kernreg.formats.cells.arrays import TEXT, blanked, mask
 
 CLOCK = r"(?:(\d)-)?(\d\d):([0-5]\d):([0-5]\d)"
 MINUTES = r"([0-5]\d):([0-5]\d\.\d\d\d)"
-AMOUNT = r"(\d{1,8})([KMGT]?)"
+AMOUNT = r"(\d{1,15})([KMGT]?)"
 NEARLY = r"[0-9]{0,2}-?[0-9/:]{2}[:;][0-9]{2}[:.][0-9]{2,3}|[0-9:/]{1,10}[KMcé ]?"
 patterns = [re.compile(pattern, re.ASCII) for pattern in (CLOCK, MINUTES, AMOUNT, NEARLY)]
 cell = st.one_of(

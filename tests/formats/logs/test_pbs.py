@@ -144,6 +144,7 @@ def test_a_job_that_ends_the_next_day_counts_once(saved):
     assert (seen.added, seen.replaced) == (0, 1)
 
 
+@pytest.mark.system
 def test_a_published_torque_log(real_data):
     jobs = read_jobs(real_data / "more-logs" / "iu-mason-2017-pbs.log.gz")
     assert len(jobs) == 16_221

@@ -106,6 +106,7 @@ def test_nextflow_trace(sample):
         ("LPC-EGEE", 234889, 214322, "9936", {"runtime": 13, "cpu_time": 2, "memory": 23208 * KIB}),
     ],
 )
+@pytest.mark.system
 def test_workload_archive(real_data, log, rows, ran, job_id, expected):
     jobs = read_jobs(next((real_data / "logs").glob(log + "*")))
     assert (len(jobs), (jobs.runtime > 0).sum()) == (rows, ran)

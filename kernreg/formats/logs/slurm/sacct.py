@@ -165,7 +165,8 @@ def _allocation(cells: Cells, _: Steps) -> dict[str, Any]:
 
 def _count(cells: Cells, resource: str, *names: str) -> Floats:
     """What was allocated or, for a job that has not started, asked for."""
-    found = first_known(*(counts(cells, name) for name in names))
+    there = [name for name in names if cells.peek(name)] or names[:1]
+    found = first_known(*(counts(cells, name) for name in there))
     return or_resource(found, cells, _RESOURCES, resource)
 
 

@@ -13,7 +13,7 @@ from kernreg.common.errors import InputError, warn
 from kernreg.common.lazy import cached_property
 from kernreg.common.text import counted
 from kernreg.compute.threads import run_chunks
-from kernreg.formats.cells.arrays import Floats, Mask, among, distinct, mask, matches
+from kernreg.formats.cells.arrays import Floats, Mask, among, mask, matches
 from kernreg.formats.cells.sheet import Batch, Cells, Sheet, Skipped, line_array
 from kernreg.formats.cells.shortcuts import contains, fingerprints, first_bytes, last_bytes
 from kernreg.formats.cells.text import as_text
@@ -226,9 +226,6 @@ def _by_id(job_ids: Any, step_ids: Any, above: Rows) -> Rows:
     parents = pc.ascii_trim_whitespace(parents)
     agree = mask(pc.equal(parents, job_ids.take(np.maximum(above[rows], 0)))) & (above[rows] >= 0)
     astray = ~agree & (last_bytes(parents) != ord("+"))
-    words, codes = distinct(job_ids)
-    last_row = np.full(len(words) + 2, -1)
-    last_row[codes] = np.arange(len(codes))
-    places = pc.index_in(parents.filter(astray), words).fill_null(-2).to_numpy()
-    above[rows[astray]] = last_row[places]
+    from_end = pc.index_in(parents.filter(astray), job_ids.combine_chunks()[::-1])
+    above[rows[astray]] = len(job_ids) - 1 - from_end.fill_null(len(job_ids)).to_numpy()
     return above
