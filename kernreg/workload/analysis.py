@@ -22,6 +22,7 @@ from kernreg.jobs.methods.productions.columns import (
 from kernreg.jobs.methods.productions.drift import Drift
 from kernreg.jobs.methods.productions.findings import find_shifts
 from kernreg.jobs.resources import RESOURCES, RUNTIME, Resource
+from kernreg.jobs.selection import end_dates, key_column
 from kernreg.jobs.table import (
     as_job_table,
     default_features,
@@ -30,7 +31,6 @@ from kernreg.jobs.table import (
     memory_is_virtual,
 )
 from kernreg.workload import comparison, distribution, feature_study
-from kernreg.workload.selection import end_dates, key_column
 
 # CPU time is analysed, though never requested. A rate comes first: it says most about the work.
 _CPU_TIME = Resource("cpu_time", "CPU time", "s", RUNTIME.default_risk, grows_while_running=True)

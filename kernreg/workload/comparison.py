@@ -11,8 +11,8 @@ from kernreg.common.display import percent
 from kernreg.common.text import column_key, in_words, readable
 from kernreg.jobs.methods.choice import is_lhcb
 from kernreg.jobs.resources import Resource
+from kernreg.jobs.selection import as_labels, key_column
 from kernreg.jobs.table import has_values
-from kernreg.workload.selection import as_labels, key_column
 
 _USUAL_COLUMNS = ("site", "Location", "version", "cluster", "cpu_model", "WNMODEL")
 LIKE_JOBS = (

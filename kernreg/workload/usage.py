@@ -10,6 +10,7 @@ import pandas as pd
 from kernreg.common.errors import InputError
 from kernreg.common.text import column_key
 from kernreg.common.units import GIB, HOUR
+from kernreg.jobs import selection
 from kernreg.jobs.arrays import JobArrays
 from kernreg.jobs.column_names import match_columns
 from kernreg.jobs.schema import CORE_COLUMNS
@@ -22,7 +23,7 @@ from kernreg.jobs.table import (
     memory_is_virtual,
     with_columns,
 )
-from kernreg.workload import advice, selection
+from kernreg.workload import advice
 
 _NEEDED = (*CORE_COLUMNS, "gpus", "asked_time", "asked_memory", "fullest_node_memory")
 _LISTED = (

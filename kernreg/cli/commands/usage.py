@@ -129,8 +129,8 @@ def _is_like(text: str, log: Path) -> bool:
 
 
 def _conditions(ids: list[str] | None, *options: list[str] | None) -> dict[str, list[str]]:
+    from kernreg.jobs.selection import known_state
     from kernreg.jobs.states import STATES
-    from kernreg.workload.selection import known_state
 
     users, accounts, states, others, where = options
     wanted = {"user": _split(users), "account": _split(accounts), "job_id": ids or []}
@@ -151,8 +151,8 @@ def _conditions(ids: list[str] | None, *options: list[str] | None) -> dict[str, 
 
 def _ask_slurm(wanted: dict[str, list[str]], since: str | None, columns: list[str]) -> Any:
     from kernreg.jobs.schema import our_name
+    from kernreg.jobs.selection import id_candidates, moment
     from kernreg.schedulers.slurm.accounting import read_accounting
-    from kernreg.workload.selection import id_candidates, moment
 
     options = [f"--user={','.join(wanted['user'])}" if "user" in wanted else "--allusers"]
     if "job_id" in wanted:

@@ -8,12 +8,12 @@ from kernreg.common.errors import InputError, collected_warnings
 from kernreg.common.text import counted, in_words
 from kernreg.jobs.evaluation.replay import Replay
 from kernreg.jobs.resources import RESOURCES
+from kernreg.jobs.selection import end_dates
 from kernreg.jobs.table import has_values
 from kernreg.report.page import NothingToShow, Page
 from kernreg.report.pages import jobs, sections
 from kernreg.report.plots import replays, workloads
 from kernreg.report.results import Subject
-from kernreg.workload.selection import end_dates
 from kernreg.workload.usage_text import period_text
 
 _MAX_JOB_TYPES, _MAX_LISTED = 4, 10
