@@ -1,4 +1,4 @@
-"""What the limits do to a simulated queue, and how the advice of `usage` fares a month on."""
+"""What the limits do to a simulated queue."""
 
 from functools import cache
 
@@ -7,14 +7,13 @@ import pandas as pd
 import pytest
 
 from benchmarks.harness import best_of, markdown_table
-from kernreg import read_jobs, replay, usage
+from kernreg import read_jobs, replay
 from kernreg.jobs.evaluation.queue import Workload
 
 # The plan was chosen on the first four. LPC-EGEE has only serial jobs and the LLNL logs no
 # waiting, so backfilling changes nothing there.
 CHOSEN_ON = ["CEA-Curie", "CTC-SP2", "HPC2N", "KTH-SP2"]
 HELD_OUT = ["SDSC-DS", "SDSC-SP2", "alcf-mira"]
-ADVISED = [*CHOSEN_ON, "LPC-EGEE", "SDSC-DS", "SDSC-SP2", "iu-mason"]
 SMALL_STEPS = 60.0 * np.array([1, 5, 15, 30, 60, 120, 300, 600, 1200, 3000, 6000])
 MIRA_CORES = 786_432
 POINTS = {
@@ -58,34 +57,8 @@ def test_queue(benchmark, real_data, name):
     benchmark.extra_info.update(result.queue.to_dict(), points=points)
 
 
-@pytest.mark.parametrize("name", ADVISED)
-def test_advice(benchmark, real_data, name):
-    jobs = load(real_data, name).dropna(subset="end")
-    benchmark.extra_info.update(best_of(benchmark, lambda: follow_advice(jobs), 1, warm=False))
-
-
-def follow_advice(jobs):
-    script, later = ["user", "name", "cpus"], []
-    for date in jobs["end"].quantile([0.3, 0.5, 0.7, 0.9]):
-        advice = usage(jobs, until=date).advice
-        month = jobs[jobs["submit"].between(date, date + pd.Timedelta(days=30))]
-        month = month.assign(asked_time=month["requested_time"])
-        columns = [*script, "asked_time", "suggested_time"]
-        later.append(month.merge(advice[columns], "left", [*script, "asked_time"]))
-    later = pd.concat(later, ignore_index=True)
-    lowered = later[later["suggested_time"] < later["asked_time"]]
-    killed = lowered[lowered["runtime"] > lowered["suggested_time"]]
-    work = (killed["runtime"] * killed["cpus"]).sum() / (later["runtime"] * later["cpus"]).sum()
-    return {
-        "lowered": len(lowered) / len(later),
-        "size": (lowered["suggested_time"] / lowered["asked_time"]).median(),
-        "killed": len(killed) / max(len(lowered), 1),
-        "work": work,
-    }
-
-
 def table(results):
-    parts = [_points(results), _waiting(results), _advice(results)]
+    parts = [_points(results), _waiting(results)]
     return "\n\n".join(part for pair in parts for part in pair)
 
 
@@ -132,25 +105,4 @@ def _waiting(results):
         markdown_table(
             [*header, "slowdown / users'", "wait / last two's", "slowdown / last two's"], rows
         ),
-    )
-
-
-def _advice(results):
-    rows = []
-    for name in ADVISED:
-        s = results.info(f"test_advice[{name}]")
-        rows.append(
-            [
-                name,
-                f"{s['lowered']:.1%}",
-                f"{s['size']:.2f}",
-                f"{s['killed']:.1%}",
-                f"{s['work']:.1%}",
-            ]
-        )
-    header = ["log", "jobs lowered", "median new / old", "of those, killed", "of all core-hours"]
-    return (
-        "The time advice of `kernreg usage`, taken at four dates of each log and followed for 30 "
-        "days. Its rule was set with these logs in view. Only iu-mason has real job names.",
-        markdown_table(header, rows),
     )
