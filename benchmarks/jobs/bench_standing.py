@@ -69,6 +69,6 @@ def table(results):
     ]
     return (
         "`request --by user,name` and `usage` at four dates, followed for 30 days. Kills are "
-        f"shares of the lowered jobs. The rule was chosen with all logs but {HELD_OUT[0]} in view.\n\n"
+        f"shares of the lowered jobs. Only {HELD_OUT[0]} had no part in the rule.\n\n"
         + markdown_table(header, rows)
     )
