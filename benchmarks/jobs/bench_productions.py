@@ -12,7 +12,7 @@ import pytest
 import kernreg
 from benchmarks.harness import best_of, duration, markdown_table, times
 from kernreg.formats.writing import write_chunks
-from kernreg.jobs.schema import TARGETS
+from kernreg.jobs.resources import RESOURCES
 
 MILLION, CALLS = 1_000_000, 200
 LABELS = ["job_type", "production", "version", "event_type"]
@@ -32,7 +32,7 @@ def jobs_of(kind):
         return kernreg.synthetic_jobs(MILLION * 101 // 100, job_type=kind)
     jobs = jobs_of("reconstruction").copy()
     size, events = (jobs[name] / jobs[name].mean() - 1 for name in ("file_size", "event_size"))
-    for name in (*TARGETS, "cpu_time"):
+    for name in (*RESOURCES, "cpu_time"):
         jobs[name] *= 1 + 0.2 * np.sin(15 * size) * np.cos(25 * events)
     return jobs
 
@@ -63,7 +63,7 @@ def test_lightgbm(benchmark, kind):
     def fit():
         jobs = jobs_of(kind)[:MILLION].query("state == 'completed'")
         X = features(jobs, jobs)
-        return [LGBMRegressor(verbose=-1).fit(X, jobs[target]) for target in TARGETS]
+        return [LGBMRegressor(verbose=-1).fit(X, jobs[target]) for target in RESOURCES]
 
     jobs_of(kind)
     best_of(benchmark, fit, rounds=1, warm=False)

@@ -24,9 +24,9 @@ _USUAL = {
 }
 
 
-def column_named(name: str, flag: str, further: Sequence[str] = ()) -> str:
+def column_named(name: str, flag: str, extra: Sequence[str] = ()) -> str:
     """The job table's spelling of a column that is known at submission."""
-    names = (*further, *(column for column in COLUMNS if column not in OUTCOME_COLUMNS))
+    names = (*extra, *(column for column in COLUMNS if column not in OUTCOME_COLUMNS))
     known = {column_key(column): column for column in names}
     if found := known.get(column_key(our_name(name) or name)):
         return found
@@ -35,14 +35,14 @@ def column_named(name: str, flag: str, further: Sequence[str] = ()) -> str:
     raise InputError(f"{flag}: {name!r} is not a column known at submission; {hint}")
 
 
-def parse_settings(settings: Sequence[str], further: Sequence[str]) -> Values:
-    """The values of `COLUMN=VALUE` options; `further` are the model's own columns."""
+def parse_settings(settings: Sequence[str], extra: Sequence[str]) -> Values:
+    """The values of `COLUMN=VALUE` options; `extra` are the model's own columns."""
     values: Values = {}
     for setting in settings:
         name, equals, text = setting.partition("=")
         if not equals:
             raise InputError(f"--set takes COLUMN=VALUE, such as user=ada, not {setting!r}")
-        column = column_named(name, "--set", (*further, *_SHARES))
+        column = column_named(name, "--set", (*extra, *_SHARES))
         if column in values:
             raise InputError(f"--set names {column} twice")
         values[column] = _value(column, text) if text.strip() else None

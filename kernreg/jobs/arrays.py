@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from kernreg.common.errors import InputError
-from kernreg.common.text import category_text, column_key, listed
+from kernreg.common.text import category_text, listed
+from kernreg.jobs.column_names import find_column
 from kernreg.jobs.schema import SCHEMA, TEXT_COLUMNS, our_name
 from kernreg.jobs.values import RESULTS, derived, read_amount, read_job, read_label
 
@@ -111,11 +112,7 @@ def numbers_of(column: "pd.Series[Any]") -> np.ndarray:
 
 def find_extra(names: Collection[str], columns: Collection[Any]) -> dict[str, Any]:
     """For each name that is not one of ours, the column that is spelt like it, if there is one."""
-    names = [name for name in names if name not in SCHEMA]
-    if all(name in columns for name in names):
-        return {name: name for name in names}
-    keys = {column_key(column): column for column in columns}
-    found = {name: name if name in columns else keys.get(column_key(name)) for name in names}
+    found = {name: find_column(name, columns) for name in names if name not in SCHEMA}
     return {name: own for name, own in found.items() if own is not None}
 
 
@@ -132,12 +129,3 @@ def check_inputs(names: Any, what: str) -> tuple[str, ...] | None:
     if ids := [name for name in ours if name in SCHEMA and SCHEMA[name].kind in ("id", "time")]:
         raise InputError(f"{what}: {listed(ids)} tells jobs apart, and says nothing of their needs")
     return ours
-
-
-def require_columns(table: pd.DataFrame, names: Collection[str]) -> None:
-    """Refuse features or groups that the first jobs do not have, which are most likely typos."""
-    found = find_extra(names, table.columns)
-    if missing := [name for name in names if name not in table and name not in found]:
-        raise InputError(
-            f"the jobs have no column {listed(missing)}; they have {listed(table.columns)}"
-        )

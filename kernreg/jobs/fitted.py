@@ -72,22 +72,10 @@ class Setup(NamedTuple):
 
     def options(self, target: str, roles: ColumnRoles, capped: bool) -> Options:
         resource, risk = RESOURCES[target], self.risks[target]
-        return Options(
-            target=target,
-            risk=risk,
-            work_risk=1.0 if resource.per_node else self.work_risk or risk,
-            cap=capped and resource.grows_while_running,
-            method=roles.method,
-            roles=roles,
-            features=self.features,
-            groups=self.groups,
-            search=self.search,
-            random_state=self.random_state,
-            n_jobs=self.n_jobs,
-            every=self.every,
-            node_columns=self.node_columns,
-            drift=self.drift,
-        )
+        work_risk = 1.0 if resource.per_node else self.work_risk or risk
+        shared = {name: value for name, value in self._asdict().items() if name in Options._fields}
+        options = Options(target, risk, capped and resource.grows_while_running, **shared)
+        return options._replace(work_risk=work_risk, roles=roles)
 
 
 @dataclass(frozen=True)

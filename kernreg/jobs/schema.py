@@ -112,10 +112,6 @@ NODE_COLUMNS = (
     *("WNMODEL", "WNCPUPOWER", "WNCACHE", "WNMJFHS06", "WorkerNode", "Location"),
 )
 
-TARGETS = tuple(RESOURCES)
-LIMITS = {name: resource.limit for name, resource in RESOURCES.items() if resource.limit}
-ASKED = {name: resource.asked for name, resource in RESOURCES.items() if resource.asked}
-
 # For each key of a name: its rank among the names for that column, and the column.
 _NAMES = {
     column_key(spelling): (rank, name)

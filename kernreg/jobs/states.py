@@ -9,8 +9,8 @@ FINAL_STATES = ("completed", "failed", *(resource.killed_as for resource in LIMI
 UNFINISHED_STATES = ("running", "pending")
 STATES = (*FINAL_STATES, *UNFINISHED_STATES)
 # Records hold a state as its position in STATES, so finished ones are those below RUNNING.
-COMPLETED, TIMEOUT, OUT_OF_MEMORY, RUNNING, PENDING = map(
-    STATES.index, ("completed", "timeout", "out_of_memory", "running", "pending")
+COMPLETED, TIMEOUT, RUNNING, PENDING = map(
+    STATES.index, ("completed", "timeout", *UNFINISHED_STATES)
 )
 
 _WORDS = {

@@ -19,7 +19,7 @@ def test_every_method_learns_calibrates_caps_and_counts_kills():
     job = {"user": "ada", "name": "fit", "cpus": 1, "requested_disk": "100G"}
     log = series(around(600, 800), disk=around(10 * GIB, 800, 0.3), requested_disk=100 * GIB)
     killed = series([60], 800, state="out_of_disk", requested_disk="100G")
-    for method in ("history", "workflow"):
+    for method in ("history", "workflow", "mle", "linear", "kernel"):
         model = kernreg.JobPredictor(method, ["disk"]).observe(log)
         answer, before = model.predict(job), model.summary()["targets"]["disk"]
         assert 8 * GIB < answer["disk_estimate"] < 12 * GIB < answer["disk_request"] < 40 * GIB

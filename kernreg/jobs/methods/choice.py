@@ -9,7 +9,8 @@ import pandas as pd
 
 from kernreg.common.errors import InputError
 from kernreg.common.validation import is_number
-from kernreg.jobs.arrays import JobArrays, require_columns
+from kernreg.jobs.arrays import JobArrays
+from kernreg.jobs.column_names import match_columns
 from kernreg.jobs.methods.productions.columns import (
     BATCH_FEATURES,
     PRODUCTION_FEATURES,
@@ -60,7 +61,7 @@ def choose(
         node_columns: Whether what is known only of a job's node counts among the features.
     """
     features = tuple(features or ())
-    require_columns(jobs, named := (*features, *(groups or ())))
+    match_columns(named := (*features, *(groups or ())), jobs.columns, "the job table")
     method = _suitable(jobs, features, groups) if method == "auto" else method
     if method == "history" and groups:
         raise InputError("the history method takes no groups; use linear or auto")

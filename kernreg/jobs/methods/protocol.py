@@ -43,7 +43,6 @@ class Options(NamedTuple):
     search: bool = True
     random_state: int | None = 0
     n_jobs: int | None = None
-    method: str = "history"
     work_risk: float = 1.0
     features: tuple[str, ...] | None = None
     groups: tuple[str, ...] | None = None
@@ -52,6 +51,10 @@ class Options(NamedTuple):
     drift: bool = True
     forecasts: bool = False
     roles: ColumnRoles = ColumnRoles("history")
+
+    @property
+    def method(self) -> str:
+        return self.roles.method
 
     @property
     def resource(self) -> Resource:

@@ -182,12 +182,6 @@ def _flag_or_targets(value: Any, name: str) -> bool | tuple[str, ...]:
     return _flag(value, name)
 
 
-def _share(value: Any, name: str) -> float:
-    if not (is_number(value) and 0 <= value < 1):
-        raise InputError(f"{name} is a share from 0 to below 1 (10% is 0.1), not {value!r}")
-    return float(value)
-
-
 def _amount(value: Any, name: str) -> float:
     like = "requested_memory" if "memory" in name.rpartition(".")[2] else "requested_time"
     try:
@@ -205,10 +199,13 @@ def _step(value: Any, name: str) -> float:
     return seconds
 
 
-def _factor(value: Any, name: str) -> float:
-    if not (is_number(value) and 1 <= value < math.inf):
-        raise InputError(f"{name} is a factor of at least 1 (20% more is 1.2), not {value!r}")
-    return float(value)
+def _number(low: float, high: float, kind: str) -> Callable[[Any, str], float]:
+    def check(value: Any, name: str) -> float:
+        if not (is_number(value) and low <= value < high):
+            raise InputError(f"{name} is {kind}, not {value!r}")
+        return float(value)
+
+    return check
 
 
 def _names(value: Any, name: str) -> frozenset[str]:
@@ -219,9 +216,9 @@ def _names(value: Any, name: str) -> frozenset[str]:
 
 
 def _work(value: Any, name: str) -> float | None:
-    if value is not None and not (is_number(value) and 0 < value < math.inf):
-        raise InputError(f"{name} must be a number above 0, not {value!r}")
-    return None if value is None else float(value)
+    return (
+        None if value is None else _number(math.ulp(0), math.inf, "a number above 0")(value, name)
+    )
 
 
 def _queues(value: Any, name: str) -> dict[str, QueueLimits]:
@@ -239,6 +236,7 @@ def _queues(value: Any, name: str) -> dict[str, QueueLimits]:
 
 
 _NO_LIMITS = QueueLimits()
+_factor = _number(1, math.inf, "a factor of at least 1 (20% more is 1.2)")
 _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "lower_only": _flag_or_targets,
     "min_time": _amount,
@@ -246,7 +244,7 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "time_headroom": _factor,
     "memory_headroom": _factor,
     "min_history": lambda value, name: check_whole(value, name, 0),
-    "min_saving": _share,
+    "min_saving": _number(0, 1, "a share below 1 (10% is 0.1)"),
     "queues": _queues,
     "exempt_users": _names,
     "exempt_accounts": _names,

@@ -99,10 +99,10 @@ class Records:
 
     def like(self, jobs: JobArrays, submit: np.ndarray) -> Self:
         """The jobs as records, in their order, with labels from an extension of this vocabulary."""
-        further = [name for name in (*jobs.numbers, *jobs.labels) if name not in SCHEMA]
-        if taken := _OURS.intersection(further):
+        extra_columns = [name for name in (*jobs.numbers, *jobs.labels) if name not in SCHEMA]
+        if taken := _OURS.intersection(extra_columns):
             raise InputError(f"a column cannot be called {taken.pop()!r}; rename it")
-        names = [n for n in _OPTIONAL if n in jobs.numbers or n in jobs.labels] + further
+        names = [n for n in _OPTIONAL if n in jobs.numbers or n in jobs.labels] + extra_columns
         columns, vocabulary = {}, self.vocabulary
         for name in (*LABELS, *SIZES, *RESOURCES, *names):
             if self.is_label(name) or (name in jobs.labels and name not in self.columns):
@@ -135,7 +135,7 @@ class Records:
         return len(self.replaced)
 
     @property
-    def further(self) -> tuple[str, ...]:
+    def extra_columns(self) -> tuple[str, ...]:
         """The columns that are not in the schema."""
         return tuple(name for name in self.columns if name not in SCHEMA and name not in _OURS)
 
@@ -316,7 +316,7 @@ class Records:
         records = cls(columns, vocabulary, tuple(map(int, state["replaced"])))
         n, n_sorted = len(records), len(records) - records.appended
         for name, column in columns.items():
-            free = name in records.further and records.is_label(name)
+            free = name in records.extra_columns and records.is_label(name)
             kind = _COLUMNS.get(name, np.int32 if free or name in LABEL_COLUMNS else np.float64)
             if column.dtype != kind or column.shape != (n,):
                 raise ValueError(f"the history's column {name!r} has the wrong type or length")

@@ -79,8 +79,7 @@ def test_requests_hold_their_risk_through_drift(method, risk):
     noise = np.random.default_rng(0).standard_t(4, len(steps)).clip(-8, 8)
     log = series(300 * steps * np.exp(0.3 * noise), every=20 * HOUR)
     scores = replay(log, method=method, risk=risk, work_risk=1, search=False).scores
-    assert scores["killed"] <= 1.05 * risk
-    assert scores["killed"] > (0.6 if method == "history" else 0.1) * risk
+    assert 0.6 * risk < scores["killed"] <= risk
 
 
 def test_a_lower_risk_reserves_more():

@@ -42,7 +42,7 @@ def find_shifts(jobs: pd.DataFrame, target: str) -> list[Drift]:
     if target == "cpu_time":
         arrays, target = arrays.with_numbers(time_per_event=arrays.number(target)), "time_per_event"
     records = JobStore.of(arrays).records
-    options = Options(target, 0.05, method="mle", forecasts=True, roles=choose(jobs, "mle"))
+    options = Options(target, 0.05, forecasts=True, roles=choose(jobs, "mle"))
     model = ProductionModel.empty(options)
     return _shifts(*model.update(records, np.ones(len(records), bool)), records)
 

@@ -67,7 +67,7 @@ class Layout:
             name
             for name in features
             if name in _RUN_CONDITIONS
-            or (name in records.further and is_run_condition(records[name], records["run"]))
+            or (name in records.extra_columns and is_run_condition(records[name], records["run"]))
         ]
         return cls(groups, features, tuple(conditions), "events" in named)
 
