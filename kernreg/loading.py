@@ -30,6 +30,13 @@ def load(path: PathLike) -> Any:
     return model
 
 
+def load_job_model(path: PathLike) -> Any:
+    """The same where only a `JobPredictor` will do."""
+    if (model := load(path)).kind != "jobs":
+        raise InputError(f"{path} is not a job model: fit one without --target")
+    return model
+
+
 def _restore(kind: str, state: State) -> Any:
     if kind != "jobs":
         return regressor_class(kind).from_state(state)
@@ -50,9 +57,7 @@ class ModelWatcher:
         version, (known, found) = self._version(), self._read
         if version != known:
             try:
-                found = load(self._path)
-                if found.kind != "jobs":
-                    found = f"{self._path} is not a job model: fit one without --target"
+                found = load_job_model(self._path)
             except InputError as error:
                 found = str(error)
             self._read = version, found

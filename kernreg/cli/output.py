@@ -35,13 +35,13 @@ def figure(value: Any) -> str:
     return f"{value:,}" if type(value) is int else escaped(value)
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Aligned columns that are never cut or wrapped; those that hold numbers align right."""
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], words: int = 1) -> None:
+    """Columns that are never cut or wrapped. After the first `words`, numbers align right."""
     body = list(rows)
     lines = [[escaped(title) for title in header], *([figure(v) for v in row] for row in body)]
     for c in range(len(header)):
         width = max(len(line[c]) for line in lines)
-        numeric = any(line[c][:1].isdigit() for line in lines[1:]) and c > 0
+        numeric = any(line[c][:1].isdigit() for line in lines[1:]) and c >= words
         numeric = numeric or any(isinstance(row[c], int | float) for row in body)
         for line in lines:
             line[c] = line[c].rjust(width) if numeric else line[c].ljust(width)

@@ -36,7 +36,7 @@ def print_result(result: Any) -> None:
                 [cell.replace(UNBREAKABLE, " ") for cell in r] for r in content["rows"]
             )
             say()
-            print_table(header, rows)
+            print_table(header, rows, content["words"])
         else:
             say("\n" * (kind == "heading") + _plain(text))
 

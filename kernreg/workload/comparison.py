@@ -13,6 +13,7 @@ from kernreg.jobs.methods.choice import is_lhcb
 from kernreg.jobs.resources import Resource
 from kernreg.jobs.selection import as_labels, key_column
 from kernreg.jobs.table import has_values
+from kernreg.jobs.upkeep.chance import exceeds, shifted_medians
 
 _USUAL_COLUMNS = ("site", "Location", "version", "cluster", "cpu_model", "WNMODEL")
 LIKE_JOBS = (
@@ -22,9 +23,7 @@ LIKE_JOBS = (
 _PRODUCTION_WORK = ("job_type", "event_type", "version", "production", "cpus")
 _BATCH_WORK = ("user", "name", "cpus", "requested_time")
 _MAX_VALUES, _MAX_NUMBERS, _BINS = 50, 20, 10
-_MIN_JOBS = 20
 _MIN_CHANGE = np.log(1.1)
-_STANDARD_ERRORS = 4.0  # so that one of a hundred sites is seldom named by chance
 
 
 @dataclass(frozen=True)
@@ -104,12 +103,10 @@ def compare(
     grouped = pd.DataFrame({"error": error, "over": over}).groupby(labels)
     found = grouped.agg(jobs=("over", "size"), error=("error", "median"), over=("over", "mean"))
     centre, total = float(np.median(error)), float(over.mean())
-    # The standard error of a median, from the median absolute deviation within the values.
-    spread = 1.86 * np.median(np.abs(error - grouped["error"].transform("median")))
-    noise, offset = _STANDARD_ERRORS / np.sqrt(found["jobs"]), (found["error"] - centre).abs()
-    shifted = offset > np.maximum(_MIN_CHANGE, noise * spread)
-    exposed = found["over"] > total + np.maximum(total, noise * np.sqrt(total * (1 - total)))
-    found["odd"] = (shifted | exposed) & (found["jobs"] >= _MIN_JOBS)
+    offset = (found["error"] - centre).abs()
+    shifted = shifted_medians(grouped["error"], centre, _MIN_CHANGE)
+    exposed = (found["over"] > 2 * total) & exceeds(found["over"], found["jobs"], total, len(found))
+    found["odd"] = shifted | exposed
     found["rank"] = (offset + found["over"]).where(found["odd"], 0)
     found = found.sort_values(["rank", "jobs"], ascending=False, kind="stable")
     values = [

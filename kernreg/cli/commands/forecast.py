@@ -7,7 +7,6 @@ import typer
 
 from kernreg.cli.inputs import Reading, reads_tables
 from kernreg.cli.output import AsJson, print_json, print_table, progress_bar, say
-from kernreg.common.errors import InputError
 from kernreg.common.text import counted
 
 _TOTALS = {"cpu_work": "CPU work (HS06 s)", "core_hours": "core-hours"}
@@ -25,13 +24,10 @@ def forecast(
     reading: Reading,
 ) -> None:
     """Estimate the CPU work and core-hours that jobs will take together, with an interval."""
-    from kernreg.jobs.predictor import JobPredictor
-    from kernreg.loading import load
+    from kernreg.loading import load_job_model
 
     with progress_bar():
-        predictor = load(model)
-        if not isinstance(predictor, JobPredictor):
-            raise InputError(f"{model} is a model of a table; a forecast needs one of a job log")
+        predictor = load_job_model(model)
         totals = predictor.forecast(reading.jobs(jobs), coverage)
     if as_json:
         print_json(totals | {"synthetic": predictor.synthetic_})

@@ -3,9 +3,8 @@
 import numpy as np
 
 from kernreg.compute.requests.baselines import rules_of_thumb
-from kernreg.compute.requests.codes import MEASURED
 from kernreg.jobs.evaluation.memory_time import MemoryTime
-from kernreg.jobs.requests.kills import kill_shares
+from kernreg.jobs.requests.kills import Needs, kill_shares
 from kernreg.jobs.resources import RESOURCES
 from kernreg.jobs.store.records import Records
 
@@ -20,13 +19,10 @@ class Scorer:
     """
 
     def __init__(self, records: Records, by_submit: np.ndarray, target: str) -> None:
-        resource, (values, outcomes) = RESOURCES[target], records.evidence(target)
+        resource, needs = RESOURCES[target], Needs.of(records, target).take(by_submit)
         self._is_time = resource.grows_while_running
-        known = (records[target] > 0) & np.isfinite(records["end"])
-        if resource.per_event:  # a job that stopped early has not read all its events
-            known &= outcomes == MEASURED
-        known, values, limits = (a[by_submit] for a in (known, values, records.limits(target)))
-        self.actual = np.where(known, values, np.nan)
+        values, limits, known = needs.values, needs.own, needs.values > 0
+        self.actual = values
         # Where stating a limit is the rule, the few jobs without one give nothing to compare with.
         if self._is_time and 2 * (known & (limits > 0)).sum() > known.sum():
             known &= limits > 0
@@ -39,10 +35,8 @@ class Scorer:
         self._cpus = np.nan_to_num(records["cpus"][by_submit[self.scored]], nan=1)
         self._users = records["user"][by_submit[self.scored]]
         self._runtimes = records["runtime"][by_submit[self.scored]]
-        # A scheduler enforces the time limit, so no more time than that is ever needed.
-        ceiling = self._limits if self._is_time else np.nan
-        self._needed = np.fmin(self._values, ceiling)
-        self._rerun = np.fmax(self._limits, self._needed)
+        self._needs, ceiling = needs.take(self.scored), self._limits if self._is_time else np.nan
+        self._needed = self._needs.needed
         self._last_two, self._percentile = (
             np.where(np.isnan(rule[warm_up:]), self._limits, np.fmin(rule[warm_up:], ceiling))
             for rule in rules
@@ -65,9 +59,8 @@ class Scorer:
             return mean(error), 1 - mean(error / np.maximum(guess, self._values))
 
         def costs(asked: np.ndarray) -> tuple[float, np.ndarray]:
-            asked = np.where(np.isnan(asked), request, asked)
-            killed = asked < self._needed
-            return mean(killed), asked + killed * self._rerun
+            killed, reserved = self._needs.verdicts(np.where(np.isnan(asked), request, asked))
+            return mean(killed), reserved
 
         mae, accuracy = errors(estimate)
         mae_last_two, accuracy_last_two = errors(self._last_two)
@@ -88,7 +81,7 @@ class Scorer:
             "reserved_vs_percentile_rule": _ratio(mean(reserved), mean(reserved_by_rule)),
         }
         runtimes = self._needed if self._is_time else self._runtimes
-        about = (request < self._needed, runtimes, self._cpus, self._users)
+        about = (self._needs.verdicts(request)[0], runtimes, self._cpus, self._users)
         scores = kill_shares(*(column[answered] for column in about)) | scores
         if 2 * (self._limits > 0).sum() > len(self._limits):
             scores["mae_users"], scores["accuracy_users"] = errors(self._limits)

@@ -1,14 +1,56 @@
 """Who is killed by too small a request: by jobs, by core-hours, by length and by user."""
 
+from typing import NamedTuple, Self
+
 import numpy as np
 
 from kernreg.common.units import HOUR
-from kernreg.compute.requests.codes import KILLED, NO_LABEL
+from kernreg.compute.requests.codes import KILLED, MEASURED, NO_LABEL
+from kernreg.jobs.resources import RESOURCES
 from kernreg.jobs.store.records import Records
 
 LENGTHS = {"short": (0, HOUR), "medium": (HOUR, 12 * HOUR), "long": (12 * HOUR, np.inf)}
 MIN_USER_JOBS = 100  # a user with fewer has no share to speak of
 _RECENT = 20_000  # a store keeps all of its newest jobs up to here, and then a selection
+
+
+class Needs(NamedTuple):
+    """What requests are scored against, for each record; NaN where it has no result.
+
+    Attributes:
+        needed: A scheduler enforces the time limit, so no more time than that is ever needed.
+        own: The job's own request.
+        cut_short: It was killed at a lower limit than that, so it needs more than `needed`.
+    """
+
+    values: np.ndarray
+    needed: np.ndarray
+    own: np.ndarray
+    cut_short: np.ndarray
+
+    @classmethod
+    def of(cls, records: Records, target: str) -> Self:
+        resource, own = RESOURCES[target], records.limits(target)
+        values, outcomes = records.evidence(target)
+        known = (records[target] > 0) & np.isfinite(records["end"])
+        if resource.per_event:  # a job that stopped early has not read all its events
+            known &= outcomes == MEASURED
+        values = np.where(known, values, np.nan)
+        needed = np.where(own < values, own, values) if resource.grows_while_running else values
+        return cls(values, needed, own, (outcomes == KILLED) & (needed < own))
+
+    def take(self, rows: np.ndarray) -> Self:
+        return type(self)(*(column[rows] for column in self))
+
+    def verdicts(self, requests: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Whether each request kills, and what it reserves with a rerun under the job's own."""
+        killed = (requests < self.needed) | (self.cut_short & (requests == self.needed))
+        return killed, requests + killed * np.fmax(self.own, self.needed)
+
+
+def recent(records: Records) -> np.ndarray:
+    """The positions of the latest finished jobs, of which none has been dropped."""
+    return np.flatnonzero(records["end"] < np.inf)[-_RECENT:]
 
 
 def kill_shares(
@@ -39,11 +81,11 @@ def recent_kills(records: Records, target: str, cap: bool) -> dict[str, dict[str
     """
     values, outcomes = records.evidence(target)
     own, limits = records.limits(target), records[f"{target}_limit"]
-    recent = np.zeros(len(records), bool)
-    recent[np.flatnonzero(records["end"] < np.inf)[-_RECENT:]] = True
+    latest = np.zeros(len(records), bool)
+    latest[recent(records)] = True
 
     def shares(requests: np.ndarray, ceiling: np.ndarray | float) -> dict[str, float]:
-        rows = recent & (requests > 0) & (values > 0)
+        rows = latest & (requests > 0) & (values > 0)
         at_limit = (outcomes == KILLED) & (requests <= values) & (requests != ceiling)
         killed = ((requests < np.fmin(values, ceiling)) | at_limit)[rows]
         about = (records[name][rows] for name in ("runtime", "cpus", "user"))

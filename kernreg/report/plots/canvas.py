@@ -41,22 +41,32 @@ def needing_plot_extra() -> Iterator[None]:
         raise
 
 
-def blank(height: float = 3.6) -> Any:
-    """The axes of a new figure of this height in inches, with plain numbers for ticks."""
+def panels(count: int, height: float = 1.9, dates: bool = False) -> list[Any]:
+    """A new figure's axes, one above the other, each of this height in inches."""
     with needing_plot_extra():
+        from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
         from matplotlib.figure import Figure
 
-    figure: Any = Figure((8.0, height), layout="constrained", facecolor="white")
+    figure: Any = Figure((8.0, count * height), layout="constrained", facecolor="white")
     figure._repr_png_ = partial(png, figure)  # or notebooks show it only if pyplot is set up
-    axes = figure.add_subplot(facecolor="white", axisbelow=True)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.spines[["left", "bottom"]].set_color(GREY)
-    axes.tick_params(color=GREY, labelcolor=INK, labelsize=9.5)
-    axes.grid(True, color="#e5e7eb", linewidth=0.7)
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(plain_number)
-        axis.label.set(color=INK, fontsize=10)
-    return axes
+    for axes in figure.subplots(count, sharex=True, squeeze=False)[:, 0]:
+        axes.set(facecolor="white", axisbelow=True)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.spines[["left", "bottom"]].set_color(GREY)
+        axes.tick_params(color=GREY, labelcolor=INK, labelsize=9.5)
+        axes.grid(True, color="#e5e7eb", linewidth=0.7)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter(plain_number)
+            axis.label.set(color=INK, fontsize=10)
+    if dates:
+        ticks = AutoDateLocator()
+        axes.xaxis.set(major_locator=ticks, major_formatter=ConciseDateFormatter(ticks))
+    return list(figure.axes)
+
+
+def blank(height: float = 3.6) -> Any:
+    """The one axes of a new figure."""
+    return panels(1, height)[0]
 
 
 def bar_chart(names: Sequence[object], row: float = 0.27) -> Any:

@@ -1,0 +1,1 @@
+"""Keeping a deployed model: scoring it, and taking jobs out of it."""
