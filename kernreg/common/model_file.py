@@ -45,7 +45,15 @@ class Storable:
 
     def save(self, path: PathLike) -> None:
         """Write the model for `kernreg.load`. An old file stays whole until the new one is."""
-        write_model(path, self.kind, self.to_state(), dict(self.notes))
+        state = self.to_state()
+        try:
+            with np.errstate(all="ignore"):
+                self.from_state(state)
+        except (ValueError, ArithmeticError) as error:
+            raise InputError(
+                f"{path} is left as it was, since the new model would not open: {error}"
+            ) from error
+        write_model(path, self.kind, state, dict(self.notes))
 
 
 def write_model(path: PathLike, kind: str, state: State, notes: State) -> None:

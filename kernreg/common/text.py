@@ -24,6 +24,11 @@ def escaped(value: object) -> str:
     return CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(value))
 
 
+def well_formed(text: str) -> str:
+    """Storable text: lone surrogates, which stand for undecodable bytes, are read as Latin-1."""
+    return re.sub("[\ud800-\udfff]", lambda found: chr(ord(found[0]) & 0xFF), text)
+
+
 def readable(value: object, longest: int) -> str:
     """One line with all that is invisible spelt out. A long one keeps both of its ends."""
     line = str(value)

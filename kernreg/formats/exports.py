@@ -6,7 +6,6 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from kernreg.common import progress
@@ -17,10 +16,7 @@ from kernreg.formats.containers.source import Source, open_source
 from kernreg.formats.detection import Opened, meaning, open_file
 from kernreg.formats.logs import pbs, snakemake
 from kernreg.formats.logs.bookkeeping_xml import report_sheet
-from kernreg.jobs.schema import OUTCOME_COLUMNS
-from kernreg.jobs.states import UNFINISHED_STATES
-from kernreg.jobs.store.keys import job_keys
-from kernreg.jobs.table import as_job_table
+from kernreg.jobs.store.overlap import one_row_a_job
 
 
 class Export(NamedTuple):
@@ -72,27 +68,12 @@ def files_in(path: Path) -> list[Path]:
 
 
 def merged(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """One job table. Of a job's records, the finished, latest and fullest one is kept."""
-    jobs = pd.concat(tables, ignore_index=True)
-    mixed = {name: "str" for name in jobs if jobs[name].dtype == object}
-    jobs = as_job_table(jobs.astype(mixed))
-    known = jobs.reindex(columns=["submit", "record_id", "name", *OUTCOME_COLUMNS])
-    records = pd.DataFrame(
-        {
-            "key": np.concatenate([job_keys(table) for table in tables]),
-            "finished": ~known["state"].isin(UNFINISHED_STATES),
-            "end": known["end"],
-            "fullness": known.notna().sum(axis="columns"),
-        }
-    ).sort_values(["finished", "end", "fullness"], na_position="first", kind="stable")
-    # An id alone may come again in another run, so there the results must agree too.
-    by_id_alone = known["submit"].isna() & known["record_id"].isna() & records["finished"]
-    results = known[["name", "runtime"]].where(by_id_alone)
-    other_job = by_id_alone & ~records.join(results).duplicated(["key", *results], keep="last")
-    jobs = jobs[(other_job | ~records["key"].duplicated(keep="last")).sort_index()]
+    """One job table, with one row for each job."""
+    jobs = one_row_a_job(tables)
     unlisted = dict.fromkeys(name for table in tables for name in table.attrs.get("unlisted", ()))
     jobs.attrs = tables[-1].attrs | {"unlisted": tuple(unlisted)}
-    return jobs.reset_index(drop=True)
+    jobs.attrs["states_are_assumed"] = all(t.attrs.get("states_are_assumed") for t in tables)
+    return jobs
 
 
 def _is_hidden(name: str) -> bool:

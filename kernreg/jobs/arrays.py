@@ -1,7 +1,7 @@
 """Jobs as typed arrays: what a table or a mapping becomes at the door."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -28,6 +28,7 @@ class JobArrays:
     count: int
     numbers: dict[str, np.ndarray]
     labels: dict[str, Labels]
+    states_are_assumed: bool = False  # the source had none, so jobs with results count as completed
 
     def __len__(self) -> int:
         return self.count
@@ -45,14 +46,16 @@ class JobArrays:
                 labels[name] = labels_of(column, distinct=name in ("job_id", "record_id"))
             elif name not in SCHEMA or SCHEMA[name].kind != "flag" or column.any():
                 numbers[name] = numbers_of(column)
-        return cls(len(table), numbers, labels)
+        return cls(len(table), numbers, labels, bool(table.attrs.get("states_are_assumed")))
 
     @classmethod
     def of_job(cls, given: Mapping[Any, Any], extra_columns: Collection[str] = ()) -> Self:
         """The same for one mapping, without the cost of a frame."""
         job = read_job(given)
         job |= derived(job)
-        if job.get("state") is None and any(job.get(name, -1) >= 0 for name in RESULTS):
+        if (assumed := job.get("state") is None) and any(
+            job.get(name, -1) >= 0 for name in RESULTS
+        ):
             job["state"] = "completed"
         values = {name: value for name, value in job.items() if name in SCHEMA}
         for name, own in find_extra(extra_columns, job).items():
@@ -64,7 +67,7 @@ class JobArrays:
                 labels[name] = Labels(np.zeros(1, np.intp), [value])
             elif value is not None and value is not False and abs(value) < np.inf:
                 numbers[name] = np.array([value], np.float64)
-        return cls(1, numbers, labels)
+        return cls(1, numbers, labels, assumed)
 
     def number(self, name: str) -> np.ndarray:
         """A numeric column; NaN throughout if no job has it."""
@@ -85,11 +88,11 @@ class JobArrays:
         numbers = {name: values[rows] for name, values in self.numbers.items()}
         numbers = {name: values for name, values in numbers.items() if not np.isnan(values).all()}
         labels = {name: Labels(codes[rows], texts) for name, (codes, texts) in self.labels.items()}
-        return type(self)(len(rows), numbers, labels)
+        return replace(self, count=len(rows), numbers=numbers, labels=labels)
 
     def with_numbers(self, **numbers: np.ndarray) -> Self:
         """The same jobs, with these columns added or replaced."""
-        return type(self)(self.count, self.numbers | numbers, self.labels)
+        return replace(self, numbers=self.numbers | numbers)
 
 
 def labels_of(column: "pd.Series[Any]", distinct: bool = False) -> Labels:

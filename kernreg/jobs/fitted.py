@@ -1,7 +1,7 @@
 """All that a predictor has learnt, on arrays. A replay drives the same object through time."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import nullcontext
 from contextvars import copy_context
 from dataclasses import dataclass, field, replace
@@ -20,6 +20,7 @@ from kernreg.compute.threads import check_n_jobs, one_thread, run_chunks, usable
 from kernreg.jobs.arrays import JobArrays, check_inputs
 from kernreg.jobs.methods.choice import METHODS, check_targets, check_work_risk, model_class
 from kernreg.jobs.methods.protocol import ColumnRoles, Options, TargetModel
+from kernreg.jobs.methods.relearning import learnt_again
 from kernreg.jobs.new_jobs import NewJobs
 from kernreg.jobs.requests.applying import AppliedPolicy, applied_policies
 from kernreg.jobs.requests.own_past import OwnPast, family_of
@@ -141,7 +142,7 @@ class FittedState:
                 self, store=store.settled(), models=models, pasts=pasts, applied=applied
             )
             return known, observed
-        models = self._updated(records, arrived)
+        models = self._updated(records, records.source.news, records.source.stale)
         settled = store.settled()
         in_place = settled.records.columns is records.columns
         known = replace(self, applied=applied, pasts={})
@@ -150,6 +151,14 @@ class FittedState:
     def new_jobs(self, table: Any, now: float = math.nan) -> NewJobs:
         """A job table in the terms of the records."""
         return NewJobs(JobArrays.of_table(table, self.extra_columns), self.store, now)
+
+    def without(self, unwanted: np.ndarray) -> Self:
+        """Learnt again from the records `in_order`, but for those that a mask marks."""
+        store = self.store.without(unwanted)
+        if len(records := store.records) == 0:
+            return type(self)(self.setup, store)
+        models = self._updated(records, lambda _: np.ones(len(records), bool), [*self.models])
+        return replace(self, pasts={})._on(store, models, records)
 
     def forecast_job(
         self, job: NewJobs, target: str, risk: float | None = None
@@ -178,19 +187,30 @@ class FittedState:
         wanted = self.setup.risks.keys() - self.models.keys()
         return bool(self.models) and not wanted & jobs.numbers.keys()
 
-    def _updated(self, records: Records, arrived: np.ndarray) -> dict[str, TargetModel]:
+    def _updated(
+        self, records: Records, news: Callable[[str], np.ndarray], stale: Collection[str]
+    ) -> dict[str, TargetModel]:
+        """The `stale` targets start afresh, which undoes all that they were taught wrongly."""
         assert self.roles is not None
+        kept = {name: model for name, model in self.models.items() if name not in stale}
         old = {
-            name: self.models.get(name)
+            name: kept.get(name)
             or model_class(self.roles.method).empty(
                 self.setup.options(name, self.roles, self.capped)
             )
             for name in self.setup.risks
-            if name in self.models or (records.evidence(name)[1] != NO_EVIDENCE).any()
+            if name in kept or (records.evidence(name)[1] != NO_EVIDENCE).any()
         }
-        cores = usable_cores(self.setup.n_jobs) if arrived.sum() >= _MIN_JOBS_FOR_THREADS else 1
+        arrived = {name: news(name) for name in old}
+        tasks = {name: partial(model.update, records, arrived[name]) for name, model in old.items()}
+        for name in old.keys() & self.models.keys() & {*stale}:
+            before = self.store.records.in_order()
+            whole = len(before) == self.store.jobs
+            tasks[name] = partial(learnt_again, self.models[name], before, records, whole)
+        most = max(map(np.count_nonzero, arrived.values()), default=0)
+        cores = usable_cores(self.setup.n_jobs) if most >= _MIN_JOBS_FOR_THREADS else 1
         cores = 1 if self.method == "kernel" else cores  # its regressors share out the cores evenly
-        updates = _map_targets([partial(m.update, records, arrived) for m in old.values()], cores)
+        updates = _map_targets([*tasks.values()], cores)
         return {name: model for name, (model, _) in zip(old, updates, strict=True)}
 
     def _on(self, store: JobStore, models: dict[str, TargetModel], indexed: Records) -> Self:

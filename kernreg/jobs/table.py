@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from kernreg.common.errors import Count, InputError, Row, warn
-from kernreg.common.text import column_key
+from kernreg.common.text import column_key, well_formed
 from kernreg.estimators.encoding import as_frame
 from kernreg.jobs.arrays import numbers_of
 from kernreg.jobs.schema import (
@@ -137,17 +137,32 @@ def _as_pandas(jobs: Any) -> pd.DataFrame:
     if is_one_job(jobs):
         jobs = [dict(jobs)]
     elif isinstance(jobs, Mapping):
-        return pd.DataFrame(dict(jobs)).reset_index(drop=True)
+        return _frame_of(dict(jobs)).reset_index(drop=True)
     if isinstance(jobs, list | tuple) and all(isinstance(job, Mapping) for job in jobs):
         # Each may spell its names in its own way.
         rows = [dict(zip(our_names(tuple(job)), job.values(), strict=True)) for job in jobs]
-        return pd.DataFrame(rows)
+        return _frame_of(rows)
     if (frame := as_frame(jobs)) is not None:
         return frame.reset_index(drop=True)
     raise InputError(
         f"jobs must be a data frame, a mapping or a list of mappings, not {type(jobs).__name__}; "
         "kernreg.read_jobs reads a file"
     )
+
+
+def _frame_of(values: Any) -> pd.DataFrame:
+    try:
+        return pd.DataFrame(values)
+    except UnicodeEncodeError:
+        return pd.DataFrame(_well_formed(values))
+
+
+def _well_formed(value: Any) -> Any:
+    if isinstance(value, dict):
+        return dict(map(_well_formed, value.items()))
+    if isinstance(value, list | tuple):
+        return [*map(_well_formed, value)]
+    return well_formed(value) if isinstance(value, str) else value
 
 
 def _by_value(column: "pd.Series[Any]", name: str, read: Any, dtype: Any) -> "pd.Series[Any]":
@@ -230,5 +245,7 @@ def _derive(jobs: pd.DataFrame) -> None:
     if results:
         state = jobs["state"] if "state" in jobs else pd.Series(index=jobs.index, dtype=_TEXT)
         if state.hasnans:
+            if state.isna().all():
+                jobs.attrs["states_are_assumed"] = True
             state = state.mask(state.isna() & jobs[results].notna().any(axis=1), "completed")
         jobs["state"] = state

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from kernreg.common.errors import InputError
-from kernreg.common.text import category_text
+from kernreg.common.text import category_text, well_formed
 from kernreg.common.units import parse_duration, parse_size
 from kernreg.jobs.resources import RESOURCES
 from kernreg.jobs.schema import SCHEMA, our_names
@@ -38,6 +38,8 @@ def read_job(job: Mapping[Any, Any], *, outcomes: bool = True) -> dict[Any, Any]
 def read_label(name: str, value: Any) -> str | None:
     if type(value) is not str:
         value = None if value is None or _is_missing(value) else category_text(value)
+    if value and not value.isascii():
+        value = well_formed(value)
     return (production_name(value) if name == "production" else value) if value else None
 
 
@@ -107,7 +109,10 @@ def derived(job: Mapping[str, Any]) -> dict[str, Any]:
         # Local times can run backwards when the clocks change.
         found["runtime"] = np.where(elapsed >= 0, elapsed, np.nan)[()]
     if "hs06" in job and "cpu_time" in job and "events" in job:
-        cost = job["hs06"] * job["cpu_time"] / np.where(job["events"] > 0, job["events"], np.nan)
+        with np.errstate(over="ignore"):  # an infinite cost is unknown
+            cost = (
+                job["hs06"] * job["cpu_time"] / np.where(job["events"] > 0, job["events"], np.nan)
+            )
         given = job.get("time_per_event", np.nan)
         cost = np.where(is_known("time_per_event", cost), cost, np.nan)
         found["time_per_event"] = np.where(np.isnan(given), cost, given)[()]

@@ -7,10 +7,10 @@ import openpyxl
 import pandas as pd
 import pytest
 from format_examples import fields, values
+from job_logs import job_keys
 
 from kernreg import DataWarning, InputError, read_jobs
 from kernreg.formats.reading import read_job_batches, read_table
-from kernreg.jobs.store.keys import job_keys
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -3,13 +3,13 @@ import csv
 import pandas as pd
 import pytest
 from format_examples import SACCT
+from job_logs import job_keys
 
 from kernreg import read_jobs
 from kernreg.common.errors import InputError
 from kernreg.formats import writing
 from kernreg.formats.reading import read_table, read_table_and_original
 from kernreg.formats.writing import write_table
-from kernreg.jobs.store.keys import job_keys
 
 
 def test_values_survive_reading_and_writing(saved, capsys):

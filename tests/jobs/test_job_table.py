@@ -7,13 +7,13 @@ import polars as pl
 import pytest
 import typer
 from format_examples import values
+from job_logs import job_keys
 from typer.testing import CliRunner
 
 from kernreg.cli.inputs import Reading, reads_tables
 from kernreg.common.errors import DataWarning, InputError
 from kernreg.formats.reading import read_jobs, read_table
 from kernreg.jobs.states import state_name
-from kernreg.jobs.store.keys import job_keys
 from kernreg.jobs.table import as_job_table, default_features, is_job_table
 
 
@@ -72,7 +72,8 @@ def test_state_words():
 
 def test_keys_follow_a_job_across_exports():
     job = {"job_id": "1", "submit": "2024-01-01", "cluster": "a"}
-    others = [job | {"submit": "2024-01-02"}, job | {"cluster": "b"}, job | {"array_index": 2}, job]
+    others = [job | {"submit": "2024-01-02"}, job | {"cluster": "b"}, job | {"array_index": 2}]
+    others.append(job | {"runtime": 6})
     first = job_keys(as_job_table([job | {"state": "running"}]))
     second = job_keys(as_job_table([job | {"runtime": 5}, *others]))
     assert first[0] == second[0]

@@ -1,5 +1,6 @@
 """A bounded store of job records in which every job counts once. Nothing is changed in place."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
@@ -8,12 +9,16 @@ import pandas as pd
 
 from kernreg.common.errors import Count, warn
 from kernreg.common.model_file import State
+from kernreg.common.units import DAY
+from kernreg.compute.requests.codes import NO_EVIDENCE
 from kernreg.jobs.arrays import JobArrays
 from kernreg.jobs.resources import RESOURCES
-from kernreg.jobs.states import COMPLETED, RUNNING
-from kernreg.jobs.store.keys import distinct_keys, has_id, identities
+from kernreg.jobs.states import COMPLETED, PENDING, RUNNING
+from kernreg.jobs.store.identity import differ, earlier_records, possible_keys
+from kernreg.jobs.store.keys import Hashes, has_id, hashes_of
 from kernreg.jobs.store.plausibility import plausible
-from kernreg.jobs.store.records import Records, Source
+from kernreg.jobs.store.precedence import combined
+from kernreg.jobs.store.records import LACKS, Records, Source
 from kernreg.jobs.store.seen_jobs import SeenJobs
 from kernreg.jobs.store.timeline import submit_times
 
@@ -24,6 +29,8 @@ _MAX_UNFINISHED = 10_000
 _OWN_BEFORE_KINDS = 32  # so many of a user's latest jobs come before the latest of each kind
 # Rows without times follow each other at this pace; in a store with times, almost at once.
 _UNTIMED_PACE, _UNTIMED_INSTANT = 600.0, 0.002
+_MAX_STEP = 8 * DAY  # by which one job alone may move the clock
+_MAX_CLUSTERS = 8  # in which a job that names none is looked for among those long finished
 
 
 @dataclass(frozen=True)
@@ -31,7 +38,8 @@ class Observed:
     """What became of the rows of one table.
 
     Attributes:
-        replaced: A later record took the place of an unfinished or impossible one.
+        replaced: A later record took the place of an unfinished one.
+        corrected: A later or fuller record took the place of a finished one.
         unidentified: Among those added: with no id and no time, so never recognised again.
         too_old: Left out as they ended before the oldest job that is remembered, and so may have
             been counted before.
@@ -42,6 +50,7 @@ class Observed:
     known: int = 0
     unidentified: int = 0
     too_old: int = 0
+    corrected: int = 0
 
     def __add__(self, other: Self) -> Self:
         return type(self)(**{name: n + getattr(other, name) for name, n in vars(self).items()})
@@ -51,17 +60,17 @@ class _Batch(NamedTuple):
     """New records in the order of their jobs."""
 
     records: Records
-    anonymous: np.ndarray  # with no id and no time
+    keys: list[Hashes]  # as from `possible_keys`
+    due: np.ndarray  # a mask of those that are jobs by now
     clock: float
     timed: bool
 
 
 @dataclass(frozen=True)
 class JobStore:
-    """`clock` is the latest moment that the records tell of.
+    """`clock` is the latest moment that the records tell of, unless one alone is far ahead.
 
-    `seen` has the finished jobs but those that are `appended` to the records or are flawed, which
-    a corrected record may replace.
+    `seen` has the finished jobs but those that are `appended` to the records.
     """
 
     records: Records = field(default_factory=Records.empty)
@@ -78,7 +87,12 @@ class JobStore:
         batch = cls()._admit(jobs, np.nan, keyed=False)
         order = batch.records.by_end()
         records = replace(batch.records.take(order), source=Source(jobs, order))
-        return cls(records, clock=batch.clock, timed=batch.timed, jobs=len(jobs))
+        return cls(
+            records,
+            clock=_corroborated(records, -np.inf, batch.clock),
+            timed=batch.timed,
+            jobs=len(jobs),
+        )
 
     def merged(
         self,
@@ -99,49 +113,64 @@ class JobStore:
         batch = self._admit(jobs, now)
         append = append and len(jobs) == 1 and self.records.can_append(batch.records)
         store = self if append else self.in_order()
-        old, new = store.records, batch.records
+        old, new, due = store.records, batch.records, batch.due
         earlier, known = store._recognised(batch)
-        too_old = ~known & (earlier < 0) & ~batch.anonymous & (new["end"] <= horizon)
-        due = new["submit"] <= batch.clock
+        finished, relabelled = np.zeros((2, len(new)), bool)
+        if len(again := np.flatnonzero(earlier >= 0)):
+            both = combined(old.take(earlier[again]), new.take(again))
+            known[again], relabelled[again] = ~both.wins, both.relabelled
+            finished[again] = both.wins & (old["end"][earlier[again]] < np.inf)
+            if append and finished.any():
+                return self.merged(jobs, now, horizon=horizon)
+            new = new.with_rows(again, both.records)
+        too_old = ~known & (earlier < 0) & (new["id"] != 0) & (new["end"] <= horizon)
         rows = np.flatnonzero(due & ~known & ~too_old)
-        replaced = earlier[rows][earlier[rows] >= 0]
-        n_added = len(rows) - len(replaced)
-        counts = n_added, len(replaced), (due & known).sum(), batch.anonymous.sum(), too_old.sum()
-        observed = Observed(*map(int, counts))
+        replaced, corrected = earlier[rows][earlier[rows] >= 0], np.flatnonzero(finished)
+        added, anonymous = len(rows) - len(replaced), len(new) - np.count_nonzero(new["id"])
+        counts = added, len(replaced) - len(corrected), (due & known).sum(), anonymous
+        observed = Observed(*map(int, (*counts, too_old.sum(), len(corrected))))
         store._warn(jobs, observed)
-        store = replace(store, clock=batch.clock, timed=batch.timed, jobs=self.jobs + n_added)
-        if len(rows) == 0:
-            return store, observed
 
-        new["serial"][:] += old.shared("next serial", lambda: old["serial"].max(initial=-1) + 1)
-        next_serial = new["serial"][-1] + 1
-        again = np.flatnonzero(earlier >= 0)
-        for name in (
-            ("serial", *(f"{target}_request" for target in RESOURCES)) if len(again) else ()
-        ):
-            new[name][again] = old[name][earlier[again]]
-        seen = store.seen
-        if append:
+        records, seen = old, store.seen
+        if len(rows):
+            next_serial = old.shared("next serial", lambda: old["serial"].max(initial=-1) + 1)
+            new["serial"][earlier < 0] += next_serial
+        if len(rows) and append:
             records = old.with_appended(new, int(earlier[0]), Source(jobs, rows))
-            records.shared("next serial", lambda: next_serial)
-        else:
+            records.shared("next serial", lambda: next_serial + 1)
+        elif len(rows):
             kept = np.delete(np.arange(len(old)), replaced)
             new = new.take(rows) if len(rows) < len(new) else new
-            both = (old.take(kept) if len(replaced) else old).followed_by(new)
-            order = both.by_end()
+            every = (old.take(kept) if len(replaced) else old).followed_by(new)
+            order = every.by_end()
             origins = np.concatenate([np.full(len(kept), -1), rows])[order]
-            records = replace(both.reordered(order, n_jobs), source=Source(jobs, origins))
-            seen = store._seen_with(new, ~batch.anonymous[rows])
-        virtual = self.virtual_memory or "memory_is_virtual" in jobs.numbers
-        return replace(store, records=records, seen=seen, virtual_memory=virtual), observed
+            records, seen = every.reordered(order, n_jobs), store._seen_with(new)
+            source = Source(jobs, origins)
+            if len(corrected):
+                at = np.flatnonzero(finished[origins] & (origins >= 0))
+                effects = _effects(old, earlier[origins[at]], records, at, relabelled[origins[at]])
+                source = Source(jobs, origins, *effects)
+            records = replace(records, source=source)
+        virtual = self.virtual_memory or (len(rows) > 0 and "memory_is_virtual" in jobs.numbers)
+        clock = batch.clock if now == now else _corroborated(records, self.clock, batch.clock)
+        fields = records, seen, clock, batch.timed, self.jobs + added, virtual, self.synthetic
+        return type(self)(*fields), observed
 
     def in_order(self) -> Self:
         """With the jobs that were observed alone in their places."""
         if not self.records.appended:
             return self
-        last = self.records.take(slice(-self.records.appended, None))
-        seen = self._seen_with(last, last["key"] > self.jobs)  # anonymous jobs are numbered
+        seen = self._seen_with(self.records.take(slice(-self.records.appended, None)))
         return replace(self, records=self.records.in_order(), seen=seen)
+
+    def without(self, unwanted: np.ndarray) -> Self:
+        """Without the records `in_order` that a mask marks, and their texts. They stay known."""
+        store = self.in_order()
+        records = store.records
+        keys = records["key"][unwanted & (records["end"] == np.inf) & (records["id"] != 0)]
+        seen = store.seen.including(keys, np.full(len(keys), self.clock), self.timed)
+        records = records.take(np.flatnonzero(~unwanted)).without_unused_labels()
+        return replace(store, records=records, seen=seen, jobs=self.jobs - int(unwanted.sum()))
 
     def settled(self) -> Self:
         """After learning: without the jobs just observed, and within the bound on records."""
@@ -151,8 +180,8 @@ class JobStore:
         return replace(self, records=records.take(_worth_keeping(records)).without_unused_labels())
 
     def _admit(self, jobs: JobArrays, now: float, keyed: bool = True) -> _Batch:
-        hashes = identities(jobs) if keyed else None
-        jobs, flawed = plausible(jobs, self.clock if self.timed else -np.inf)
+        hashes = hashes_of(jobs) if keyed else None
+        jobs = plausible(jobs, self.clock if self.timed else -np.inf)[0]
         submit, told = submit_times(jobs), now == now
         timed = self.timed or submit is not None or told
         clock = max(self.clock, now) if told else self.clock
@@ -160,46 +189,45 @@ class JobStore:
             records = _in_file_order(jobs, self.records, clock, timed)
         else:
             records = self.records.like(jobs, submit)
-        if flawed.any():
-            records.columns["flawed"] = np.where(flawed, 1.0, np.nan)
-        anonymous = ~has_id(jobs) if submit is None else np.zeros(len(jobs), bool)
+        ranges = _array_ranges(jobs, records)
         if told and submit is not None:
             records = records.as_of(clock)
         else:
-            so_far = np.where(records["state"] == RUNNING, np.fmax(records["runtime"], 0), 0)
-            for times in (records["submit"], records["start"] + so_far, records["end"]):
-                clock = float(times.max(initial=clock, where=times < np.inf))
+            clock = float(_latest_moments(records).max(initial=clock))
+        keys = []
         if hashes is not None:
-            finished = records["end"] < np.inf
-            # Keyed apart, so that a table may hold a job's unfinished record beside its final one.
-            for part in (finished, ~finished):
-                if part.any():
-                    records["key"][part] = distinct_keys(hashes[part])
-            if anonymous.any():
-                records["key"][anonymous] = self.jobs + np.arange(anonymous.sum())
-        return _Batch(records, anonymous, clock, timed)
+            keys = possible_keys(records, hashes, self._clusters())
+            records["key"][:] = keys[0]
+            records["id"][:] = hashes.id if submit is not None else hashes.id * has_id(jobs)
+        return _Batch(records, keys, (records["submit"] <= clock) & ~ranges, clock, timed)
+
+    def _clusters(self) -> Iterator[str | None]:
+        """The commonest among the records."""
+        if "cluster" in (records := self.records).columns:
+            counts = np.bincount(records["cluster"])
+            codes = np.flatnonzero(counts[1:]) + 1
+            yield from (records.texts[c] for c in codes[np.argsort(-counts[codes])][:_MAX_CLUSTERS])
 
     def _recognised(self, batch: _Batch) -> tuple[np.ndarray, np.ndarray]:
-        """For each new record, the position of one that it may replace (or -1); and is it known?"""
-        old, new = self.records, batch.records
-        keys, finished = new["key"], new["end"] < np.inf
-        known = self.seen.has(keys)
-        if not finished.all() and finished.any():
-            known |= ~finished & np.isin(keys, keys[finished])
-        earlier = _find_open(keys, old)
-        earlier[batch.anonymous], known[batch.anonymous] = -1, False
-        if len(again := np.flatnonzero(earlier >= 0)):
-            before = old.take(earlier[again])
-            start, old_start = new["start"][again], before["start"]
-            # Of two unfinished records, only the start of a run is news.
-            restarted = (start < np.inf) & ((old_start == np.inf) | (start > old_start))
-            corrected = (before["flawed"] > 0) & ~(new["flawed"][again] > 0) & finished[again]
-            news = np.where(before["end"] < np.inf, corrected, finished[again] | restarted)
-            known[again] |= ~news
+        """For each new record, the position of its job's or -1, and whether it is known anyway."""
+        old, new, keys = self.records, batch.records, batch.keys
+        earlier, known = np.full(len(new), -1), np.zeros(len(new), bool)
+        asking, finished = batch.due & (new["id"] != 0), new["end"] < np.inf
+        if finished.any() and not finished.all():
+            rows = np.flatnonzero(asking & ~finished & (new["lacks"] & LACKS["id"] == 0))
+            known[rows] = (
+                earlier_records(new, np.flatnonzero(~finished), new, rows, keys[:1])[0] >= 0
+            )
+        if self.jobs or len(self.seen.keys):
+            rows = np.flatnonzero(asking & ~known)
+            earlier[rows], held = earlier_records(old, old.replaced, new, rows, keys)
+            # A record that has the key and is of another job knows better than the key alone.
+            for key, has_record in zip(keys, held, strict=True):
+                known[rows] |= self.seen.has(key[rows]) & ~has_record
         return earlier, known
 
-    def _seen_with(self, records: Records, named: np.ndarray) -> SeenJobs:
-        final = named & (records["end"] < np.inf) & ~(records["flawed"] > 0)
+    def _seen_with(self, records: Records) -> SeenJobs:
+        final = (records["id"] != 0) & (records["end"] < np.inf)
         return self.seen.including(records["key"][final], records["end"][final], self.timed)
 
     def _warn(self, jobs: JobArrays, observed: Observed) -> None:
@@ -232,7 +260,7 @@ class JobStore:
     @classmethod
     def from_state(cls, state: State) -> Self:
         records, clock = Records.from_state(state["records"]), float(state["clock"])
-        if not (records["submit"] <= clock).all() or not clock < 1e15:
+        if not (clock < 1e15 and (clock > -1e15 or len(records) == 0)):
             raise ValueError("the history's clock is out of order")
         return cls(
             records,
@@ -249,7 +277,9 @@ def _worth_keeping(records: Records) -> np.ndarray:
     """Positions of the newest jobs, then of the latest few of each user's kinds of job."""
     finished, completed = records["end"] < np.inf, records["state"] == COMPLETED
     own = records["user"].astype(np.int64) * 2 + completed
-    kind = own * len(records.vocabulary) + records["name"]
+    # A production stands in for a user, so that its groups can be learnt again from these.
+    own += records["production"].astype(np.int64) * 2 * len(records.vocabulary)
+    kind = pd.factorize(own)[0] * len(records.vocabulary) + records["name"]
     for name in ("requested_time", "cpus"):
         codes, sizes = pd.factorize(records[name], use_na_sentinel=False)
         kind = pd.factorize(kind)[0] * len(sizes) + codes if len(sizes) > 1 else kind
@@ -277,18 +307,42 @@ def _in_file_order(jobs: JobArrays, old: Records, clock: float, timed: bool) -> 
     return batch
 
 
-def _find_open(keys: np.ndarray, records: Records) -> np.ndarray:
-    """For each key, its latest record among those that `seen` does not cover, or -1."""
-    n_sorted = len(records) - records.appended
-    first = int(np.searchsorted(records["end"][:n_sorted], np.inf))
-    places = np.arange(first, len(records))
-    if "flawed" in records.columns:
-        places = np.append(np.flatnonzero(records["flawed"][:first] > 0), places)
-    among = records["key"][places]
-    if len(among) == 0:
-        return np.full(len(keys), -1)
-    if len(keys) == 1:
-        return np.array([places[among == keys[0]].max(initial=-1)])
-    order = np.argsort(among)
-    found = order[np.minimum(np.searchsorted(among, keys, sorter=order), len(among) - 1)]
-    return np.where(among[found] == keys, places[found], -1)
+def _array_ranges(jobs: JobArrays, records: Records) -> np.ndarray:
+    """A mask of rows such as Slurm's 99_[1-3], whose tasks come under ids of their own."""
+    ranges = records["state"] == PENDING
+    if ranges.any():
+        codes, ids = jobs.label("job_id")
+        waiting = pd.array(ids, dtype="str").take(codes[ranges], allow_fill=True)
+        ranges[ranges] = pd.Series(waiting).str.contains("_[", regex=False)
+    return ranges
+
+
+def _latest_moments(records: Records) -> np.ndarray:
+    so_far = np.where(records["state"] == RUNNING, np.fmax(records["runtime"], 0), 0)
+    begun = np.where(records["start"] < np.inf, records["start"] + so_far, records["submit"])
+    return np.where(records["end"] < np.inf, records["end"], begun)
+
+
+def _corroborated(records: Records, clock: float, latest: float) -> float:
+    """The new clock: the `latest` moment, unless no second job comes near it."""
+    if not latest - clock > _MAX_STEP or len(records := records.in_order()) < 2:
+        return latest
+    second = float(np.partition(_latest_moments(records), -2)[-2])
+    return latest if latest - second <= _MAX_STEP else max(clock, second)
+
+
+def _effects(
+    old: Records, before: np.ndarray, new: Records, after: np.ndarray, relabelled: np.ndarray
+) -> tuple[dict[str, np.ndarray], list[str]]:
+    """What corrections mean for each target, as `Source` has it, from their records' positions."""
+    unchanged, stale = {}, []
+    for target in RESOURCES:
+        (a, was), (b, now) = (
+            (column[rows] for column in records.evidence(target))
+            for records, rows in ((old, before), (new, after))
+        )
+        learnt = was != NO_EVIDENCE
+        unchanged[target] = after[learnt | (now == NO_EVIDENCE)]
+        if (learnt & (relabelled | (was != now) | differ(target, a, b))).any():
+            stale.append(target)
+    return unchanged, stale

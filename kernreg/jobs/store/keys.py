@@ -1,8 +1,8 @@
-"""Which records are of one job. Saved models hold these hashes, so they never change."""
+"""The hashes by which jobs are recognised. Saved models hold these hashes, so they never change."""
 
 from collections.abc import Iterable
-from functools import cache
-from typing import Any
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,22 +21,35 @@ _WHOLE_RECORD = (
     *("user", "group", "name", "queue", "state", "submit", "start", "end", "runtime"),
     *("cpu_time", "requested_time", "memory", "requested_memory", "cpus", "nodes", "tasks"),
     *("job_type", "production", "version", "run", "trigger", "hs06", "events", "file_size"),
-    *("event_size", "luminosity", "multiplicity", "time_per_event", "cluster"),
+    *("event_size", "luminosity", "multiplicity", "time_per_event"),
 )
 
 
-def identities(jobs: JobArrays) -> Hashes:
-    """A hash for each job that is equal for its records in different exports.
+class JobHashes(NamedTuple):
+    """For each job. They are sums, so that a part can be left out or added.
 
-    A job is its cluster, id, submit time and array index or step. Without an id, the whole
-    record stands for it.
+    Attributes:
+        id: Its id with its array index or step; without one, its user and first moment.
+        record: Its id and submit time; without an id, its whole record. Neither has the cluster.
     """
-    total, named = _sum(jobs, ("cluster", "submit", "array_index", "step")), has_id(jobs)
-    ids = np.zeros(len(jobs), np.uint64)
+
+    id: Hashes
+    record: Hashes
+    cluster: Hashes
+
+
+def hashes_of(jobs: JobArrays) -> JobHashes:
+    ids, named = np.zeros(len(jobs), np.uint64), has_id(jobs)
     for name in ("job_id", "record_id"):
         if name in jobs.labels:
             ids = np.where(jobs.has(name), _hashed_labels(jobs.labels[name], "job_id"), ids)
-    return total + ids if named.all() else np.where(named, total + ids, _sum(jobs, _WHOLE_RECORD))
+    ids, submit = ids + _sum(jobs, ("array_index", "step")), _sum(jobs, ("submit",))
+    record = ids + submit
+    if not named.all():
+        first = np.where(jobs.has("submit"), submit, _sum(jobs, ("start",)))
+        ids = np.where(named, ids, _sum(jobs, ("user",)) + first + np.uint64(1))
+        record = np.where(named, record, _sum(jobs, _WHOLE_RECORD))
+    return JobHashes(ids, record, _sum(jobs, ("cluster",)))
 
 
 def has_id(jobs: JobArrays) -> np.ndarray:
@@ -44,16 +57,25 @@ def has_id(jobs: JobArrays) -> np.ndarray:
     return jobs.has("job_id") | jobs.has("record_id")
 
 
-def distinct_keys(hashes: Hashes) -> Hashes:
-    """Keys for the identities of one table, whose rows are distinct even if nothing tells so."""
+@lru_cache(maxsize=64)
+def cluster_hash(name: str | None) -> np.uint64:
+    """As in `JobHashes`."""
+    return np.uint64(0) if name is None else _salted(_of_texts([name]), "cluster")[0]
+
+
+def with_number(hashes: Hashes, numbers: np.ndarray) -> Hashes:
+    """A hash of both, which is the first alone where the number is NaN."""
+    bits = mixed((numbers + 0.0).view(np.uint64) + np.uint64(1))
+    return np.where(np.isnan(numbers), hashes, hashes + bits)
+
+
+def ordinals(hashes: Hashes) -> np.ndarray:
+    """For each hash, how many equal ones come before it."""
+    counts = np.zeros(len(hashes), np.intp)
     if len(hashes) > 1 and (np.diff(np.sort(hashes)) == 0).any():
-        hashes = hashes + pd.Series(hashes).groupby(hashes).cumcount().to_numpy(np.uint64)
-    return mixed(hashes)
-
-
-def job_keys(table: pd.DataFrame) -> Hashes:
-    """The key of each row of a job table."""
-    return distinct_keys(identities(JobArrays.of_table(table)))
+        order = np.argsort(hashes, kind="stable")
+        counts[order] = np.arange(len(order)) - np.searchsorted(hashes[order], hashes[order])
+    return counts
 
 
 def _sum(jobs: JobArrays, columns: Iterable[str]) -> Hashes:

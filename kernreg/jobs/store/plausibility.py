@@ -1,12 +1,14 @@
 """Values that cannot be true. They are reported, and count as unknown."""
 
 import time
+from functools import reduce
 
 import numpy as np
 
 from kernreg.common.errors import Count, Row, warn
 from kernreg.common.units import DAY, GIB
 from kernreg.jobs.arrays import JobArrays
+from kernreg.jobs.schema import SCHEMA, TIME_COLUMNS
 
 _MAX_RUNTIME = 2 * 366 * DAY
 # Grace periods and raised limits let a job run past its limit, but not by this much.
@@ -16,8 +18,13 @@ _MAX_GAP = 30 * DAY  # from the present, or from the job before, to a time in th
 _MAX_NODE_MEMORY = 64 * 1024 * GIB
 # Where memory is not enforced, small requests are exceeded many times over.
 _MAX_OVER_REQUEST, _MAX_EXCESS = 50.0, 512 * GIB
+# Beyond these, a number is a counter that has wrapped, or would overflow in a sum of squares.
+_MAX_COUNT, _MAX_AMOUNT, _MIN_AMOUNT, _MAX_OTHER = 1e8, 1e18, 1e-9, 1e30
+_COUNTS = ("cpus", "nodes", "tasks", "gpus", "attempt")
+_SHOWN_IN = {"runtime": (DAY, "days"), "memory": (GIB, "GiB")}
 
 
+@np.errstate(over="ignore")  # what overflows is out of range
 def plausible(jobs: JobArrays, clock: float) -> tuple[JobArrays, np.ndarray]:
     """The jobs without impossible values, and a mask of those that had any.
 
@@ -37,21 +44,34 @@ def plausible(jobs: JobArrays, clock: float) -> tuple[JobArrays, np.ndarray]:
     wrong["end"] = (end > horizon) | too_late | (wrong["runtime"] & (end - submit > runtime / 2))
     if "memory" in jobs.numbers:
         wrong["memory"] = _too_much_memory(jobs)
-    flawed = wrong["submit"] | wrong["start"] | wrong["end"] | wrong.get("memory", False)
+    for name in jobs.numbers.keys() - TIME_COLUMNS:
+        if (absurd := _out_of_range(name, jobs.numbers[name])) is not None:
+            wrong[name] = absurd | wrong.get(name, False)
+    flawed = reduce(np.logical_or, wrong.values())
     if not flawed.any():
         return jobs, flawed
     wrong = {name: rows & jobs.has(name) for name, rows in wrong.items() if name in jobs.numbers}
     for name, rows in wrong.items():
         # Times that only follow from a wrong run time are no news.
-        news = rows if name in ("runtime", "memory") else rows & ~wrong.get("runtime", ~flawed)
+        news = rows & ~wrong.get("runtime", ~flawed) if name in TIME_COLUMNS else rows
         if news.any():
             _report(jobs, name, news)
     if "memory" in wrong and "fullest_node_memory" in jobs.numbers:
-        wrong["fullest_node_memory"] = wrong["memory"]
+        wrong["fullest_node_memory"] = wrong["memory"] | wrong.get("fullest_node_memory", False)
     if "runtime" in wrong and "cpu_time" in jobs.numbers:
-        wrong["cpu_time"] = wrong["runtime"]
+        wrong["cpu_time"] = wrong["runtime"] | wrong.get("cpu_time", False)
     blanked = {name: np.where(rows, np.nan, jobs.numbers[name]) for name, rows in wrong.items()}
     return jobs.with_numbers(**blanked), flawed
+
+
+def _out_of_range(name: str, values: np.ndarray) -> np.ndarray | None:
+    """A mask, or None if no value is."""
+    if name not in SCHEMA:
+        return np.abs(values) > _MAX_OTHER
+    most = _MAX_COUNT if name in _COUNTS else _MAX_AMOUNT
+    if len(values) == 1 and not (values[0] > most or 0 < values[0] < _MIN_AMOUNT):
+        return None
+    return (values > most) | ((values > 0) & (values < _MIN_AMOUNT))
 
 
 def _horizon(begin: np.ndarray, end: np.ndarray, clock: float) -> float:
@@ -77,10 +97,12 @@ def _too_much_memory(jobs: JobArrays) -> np.ndarray:
 def _report(jobs: JobArrays, name: str, rows: np.ndarray) -> None:
     first = int(rows.argmax())
     value, (codes, ids) = jobs.numbers[name][first], jobs.label("job_id")
-    if name in ("runtime", "memory"):
-        shown = f"{value / DAY:,.0f} days" if name == "runtime" else f"{value / GIB:,.0f} GiB"
-    else:
+    if name in TIME_COLUMNS:
         shown = str(np.datetime64(int(value), "s"))
+    elif name in _SHOWN_IN and 1 < value < _MAX_AMOUNT:
+        shown = f"{value / _SHOWN_IN[name][0]:,.0f} {_SHOWN_IN[name][1]}"
+    else:
+        shown = f"{value:g}"
     warn(
         *(
             Count(int(rows.sum()), "job"),

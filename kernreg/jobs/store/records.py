@@ -1,7 +1,7 @@
 """Job records as plain arrays: what a predictor keeps of its jobs."""
 
 import threading
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -17,16 +17,22 @@ from kernreg.jobs.resources import LIMITED, RESOURCES
 from kernreg.jobs.schema import LABEL_COLUMNS, SCHEMA, TIME_COLUMNS
 from kernreg.jobs.states import COMPLETED, PENDING, RUNNING, STATES, TIMEOUT
 from kernreg.jobs.store.evidence import evidence
+from kernreg.jobs.store.keys import has_id
 from kernreg.jobs.store.timeline import end_times
 from kernreg.jobs.table import as_job_table
 
 LABELS = ("user", "group", "name", "queue", "job_type", "production", "version")
 SIZES = ("cpus", "nodes", "tasks", *(resource.limit for resource in LIMITED), "events")
 MAX_APPENDED = 1000
+# What a job's record may not have told. The columns then hold a guess.
+LACKS = {"submit": 1, "start": 2, "end": 4, "state": 8, "id": 16}
+UNTIMED = LACKS["submit"] | LACKS["start"] | LACKS["end"]
 
 # All records have these. Any other column is a label (int32) or a number (float64).
 _COLUMNS = {
     "key": np.uint64,
+    "id": np.uint64,  # see `keys.JobHashes`; 0 for a job that cannot be recognised
+    "lacks": np.int8,  # the bits of LACKS
     "serial": np.int64,  # the order of arrival, which breaks ties: that of ends would be hindsight
     "state": np.int8,
     **dict.fromkeys(LABELS, np.int32),
@@ -35,25 +41,38 @@ _COLUMNS = {
     # What we asked for it at submission, which calibration checks when it ends.
     **{f"{target}_request": np.float64 for target in RESOURCES},
 }
-_OURS = {*_COLUMNS, *(f"{resource.name}_limit" for resource in LIMITED), "flawed"}
-_NOT_KEPT = {*(r.asked for r in LIMITED), "fullest_node_memory", "memory_is_virtual", "cluster"}
+_OURS = {*_COLUMNS, *(f"{resource.name}_limit" for resource in LIMITED)}
+_NOT_KEPT = {*(r.asked for r in LIMITED), "fullest_node_memory", "memory_is_virtual"}
 _OPTIONAL = [
     name
     for name, column in SCHEMA.items()
     if column.kind != "id" and name not in _COLUMNS and name not in _NOT_KEPT
 ]
 _MIN_ROWS_FOR_THREADS = 200_000
-_INSTANT = 1e-3  # a job's result is known no sooner than this after its submission
+INSTANT = 1e-3  # a job's result is known no sooner than this after its submission
 
 Vocabulary = dict[str | None, int]
 Value = TypeVar("Value")
 
 
 class Source(NamedTuple):
-    """The jobs just observed, and each record's position among them, or -1."""
+    """The jobs just observed, and each record's position among them, or -1.
+
+    Attributes:
+        unchanged: For a target, the positions of corrected records that tell it nothing new.
+        stale: The targets that have learnt something which was then corrected.
+    """
 
     jobs: JobArrays
     rows: np.ndarray
+    unchanged: Mapping[str, np.ndarray] = {}
+    stale: Collection[str] = ()
+
+    def news(self, target: str) -> np.ndarray:
+        """A mask of the records that this target has yet to learn."""
+        arrived = self.rows >= 0
+        arrived[self.unchanged.get(target, [])] = False
+        return arrived
 
 
 @dataclass
@@ -124,10 +143,11 @@ class Records:
         state = columns["state"]
         if "runtime" not in jobs.numbers and ((state == COMPLETED).any() or not len(self)):
             # From an export without run times, we would learn the timeouts' limits alone.
+            columns["lacks"][state == TIMEOUT] |= LACKS["state"]
             state[state == TIMEOUT] = STATES.index("failed")
         columns |= {f"{target}_request": np.full(len(jobs), np.nan) for target in RESOURCES}
-        columns |= {"key": np.zeros(len(jobs), np.uint64), "serial": np.arange(len(jobs))}
-        return type(self)(columns, vocabulary)
+        columns |= {name: np.zeros(len(jobs), np.uint64) for name in ("key", "id")}
+        return type(self)(columns | {"serial": np.arange(len(jobs))}, vocabulary)
 
     @property
     def appended(self) -> int:
@@ -148,6 +168,20 @@ class Records:
         return (
             self.columns[name].dtype == np.int32 if name in self.columns else name in LABEL_COLUMNS
         )
+
+    def told(self, name: str, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """A column as floats, with NaN for what is unknown, still to come or only a guess."""
+        values = self[name][rows]
+        if name in LACKS:
+            return np.where(
+                (self["lacks"][rows] & LACKS[name] == 0) & (values < np.inf), values, np.nan
+            )
+        return np.where(values == NO_LABEL, np.nan, values) if self.is_label(name) else values
+
+    @property
+    def facts(self) -> list[str]:
+        """The columns that come from the jobs' records, and not from us."""
+        return [name for name in self.columns if name in SCHEMA or name not in _OURS]
 
     def has_values(self, name: str) -> bool:
         """Whether some job has this label or number."""
@@ -200,6 +234,15 @@ class Records:
         }
         return type(self)(columns, later.vocabulary)
 
+    def with_rows(self, rows: np.ndarray, others: Self) -> Self:
+        """With `others`, which have all our columns, in the place of these rows."""
+        columns = {}
+        for name, column in others.columns.items():
+            own = self.columns.get(name)
+            columns[name] = _blank(len(self), column.dtype) if own is None else own.copy()
+            columns[name][rows] = column
+        return type(self)(columns, self.vocabulary)
+
     def can_append(self, record: Self) -> bool:
         return self.appended < MAX_APPENDED and self.columns.keys() >= record.columns.keys()
 
@@ -226,7 +269,7 @@ class Records:
 
     def as_of(self, now: float) -> Self:
         """Jobs that end after `now` become running or pending ones."""
-        later = np.isfinite(self["end"]) & (self["end"] > now + _INSTANT)
+        later = np.isfinite(self["end"]) & (self["end"] > now + INSTANT)
         started = self["start"] <= now
         waiting = np.where(started, RUNNING, PENDING).astype(np.int8)
         results = [name for name in (*RESOURCES, "cpu_time") if name in self.columns]
@@ -285,9 +328,9 @@ class Records:
         """The records as a job table."""
         texts = pd.array(self.texts, dtype="str")
         columns: dict[str, Any] = {
-            name: texts.take(column) if self.is_label(name) else column
-            for name, column in self.columns.items()
-            if (name in SCHEMA or name not in _OURS) and (names is None or name in names)
+            name: texts.take(self[name]) if self.is_label(name) else self[name]
+            for name in self.facts
+            if names is None or name in names
         }
         for name in columns.keys() & TIME_COLUMNS:
             columns[name] = np.where(self[name] < np.inf, self[name], np.nan)
@@ -315,6 +358,7 @@ class Records:
         columns["state"] = codes[columns["state"]]
         records = cls(columns, vocabulary, tuple(map(int, state["replaced"])))
         n, n_sorted = len(records), len(records) - records.appended
+        amounts = {*records.facts} - {*TIME_COLUMNS}
         for name, column in columns.items():
             free = name in records.extra_columns and records.is_label(name)
             kind = _COLUMNS.get(name, np.int32 if free or name in LABEL_COLUMNS else np.float64)
@@ -322,7 +366,7 @@ class Records:
                 raise ValueError(f"the history's column {name!r} has the wrong type or length")
             if kind == np.int32 and not ((column >= 0) & (column < len(vocabulary))).all():
                 raise ValueError("the history names labels that are not stored")
-            if kind == np.float64 and name not in TIME_COLUMNS and np.isinf(column).any():
+            if name in amounts and np.isinf(column).any():
                 raise ValueError("the history holds infinite amounts")
         submit, start, end = columns["submit"], columns["start"], columns["end"]
         in_order = (np.abs(submit) < 1e15) & (submit <= start) & (submit < end)
@@ -364,8 +408,12 @@ def _course(jobs: JobArrays, submit: np.ndarray) -> dict[str, np.ndarray]:
     start = jobs.number("start")
     state = np.array([*map(STATES.index, found), PENDING], np.int8)[codes]
     state[(codes < 0) & ~np.isnan(start) & np.isnan(jobs.number("end"))] = RUNNING
-    end = np.maximum(end_times(jobs, submit), submit + _INSTANT)
+    end = np.maximum(end_times(jobs, submit), submit + INSTANT)
     start = np.where(np.isnan(start), end - jobs.number("runtime"), start)
     start = np.where(np.isnan(start) | (state == PENDING), np.inf, np.maximum(start, submit))
     end = np.where(state < RUNNING, end, np.inf)
-    return {"state": state, "submit": submit, "start": start, "end": end}
+    lacks = np.where(has_id(jobs), 0, LACKS["id"]).astype(np.int8)
+    lacks += jobs.states_are_assumed * LACKS["state"]
+    for name in TIME_COLUMNS:
+        lacks[~jobs.has(name)] += LACKS[name]
+    return {"state": state, "submit": submit, "start": start, "end": end, "lacks": lacks}

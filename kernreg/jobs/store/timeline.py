@@ -3,7 +3,10 @@
 import numpy as np
 import pandas as pd
 
+from kernreg.common.units import DAY
 from kernreg.jobs.arrays import JobArrays
+
+_MAX_STAND_IN = 30 * DAY  # more CPU time than this is that of cores which the record does not count
 
 
 def submit_times(jobs: JobArrays) -> np.ndarray | None:
@@ -31,4 +34,5 @@ def end_times(jobs: JobArrays, submitted: np.ndarray) -> np.ndarray:
 def _runtimes(jobs: JobArrays) -> np.ndarray:
     """Wall time, else CPU time per core, which is no more than that, else 0."""
     wall, cpu, cores = (jobs.number(name) for name in ("runtime", "cpu_time", "cpus"))
-    return np.fmax(np.where(np.isnan(wall), cpu / np.where(cores > 0, cores, 1), wall), 0)
+    cpu = cpu / np.where(cores > 0, cores, 1)
+    return np.fmax(np.where(np.isnan(wall) & (cpu < _MAX_STAND_IN), cpu, wall), 0)

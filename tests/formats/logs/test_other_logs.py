@@ -15,10 +15,10 @@ from format_examples import (
     fields,
     values,
 )
+from job_logs import job_keys
 
 from kernreg import read_jobs
 from kernreg.common.errors import DataWarning, InputError
-from kernreg.jobs.store.keys import job_keys
 from kernreg.jobs.table import memory_is_virtual
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -3,10 +3,10 @@
 import pandas as pd
 import pytest
 from format_examples import GIB, KIB, MIB, fields, values
+from job_logs import job_keys
 
 from kernreg import read_jobs
 from kernreg.formats.reading import read_table
-from kernreg.jobs.store.keys import job_keys
 from kernreg.jobs.table import default_features, is_job_table, memory_is_virtual
 
 pytestmark = pytest.mark.filterwarnings("error")

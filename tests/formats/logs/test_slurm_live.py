@@ -97,4 +97,4 @@ def test_a_model_of_the_earlier_readings_knows_its_jobs():
     model = kernreg.load(LIVE / "largest-step.kr")
     for name, count in (("slurm-jobs.txt", 23), ("condor-history.json", 3)):
         seen = model.observe(read_jobs(LIVE / name)).last_observed_
-        assert (seen.added, seen.replaced, seen.known) == (0, 0, count)
+        assert (seen.added, seen.replaced, seen.known + seen.corrected) == (0, 0, count)

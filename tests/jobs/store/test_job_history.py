@@ -77,7 +77,7 @@ def test_the_history_is_bounded_and_still_knows_rare_users_and_old_jobs(monkeypa
     assert len(state["records"]["labels"]) <= 402
     assert len(state["seen"]["keys"]) <= 1000
     with pytest.warns(DataWarning, match="5 jobs ended before the oldest"):
-        backfill = predictor.observe(rare).last_observed_
+        backfill = predictor.observe(series(around(30, 5), 5)).last_observed_
     assert (backfill.added, backfill.known, backfill.too_old) == (0, 0, 5)
     answer = predictor.predict(JOB | {"user": "rare"})
     assert answer["basis"] == "own"
