@@ -23,6 +23,7 @@ COMMANDS = (
     "fit",
     "predict",
     "update",
+    "score",
     "analyze",
     "usage",
     "replay",

@@ -14,7 +14,15 @@ from kernreg.common import progress
 from kernreg.common.lazy import cached_property
 from kernreg.common.model_file import State
 from kernreg.common.validation import check_choice, check_risk, check_seed
-from kernreg.compute.requests.codes import ESTIMATE, NO_EVIDENCE, PLAN, REQUEST
+from kernreg.compute.requests.codes import (
+    BASIS,
+    ESTIMATE,
+    FORECAST_COLUMNS,
+    NO_BASIS,
+    NO_EVIDENCE,
+    PLAN,
+    REQUEST,
+)
 from kernreg.compute.requests.policy import KEPT
 from kernreg.compute.threads import check_n_jobs, one_thread, run_chunks, usable_cores
 from kernreg.jobs.arrays import JobArrays, check_inputs
@@ -23,7 +31,7 @@ from kernreg.jobs.methods.protocol import ColumnRoles, Options, TargetModel
 from kernreg.jobs.methods.relearning import learnt_again
 from kernreg.jobs.new_jobs import NewJobs
 from kernreg.jobs.requests.applying import AppliedPolicy, applied_policies
-from kernreg.jobs.requests.own_past import OwnPast, family_of
+from kernreg.jobs.requests.own_past import OwnPast, at_submission, family_of
 from kernreg.jobs.requests.policy import Policy, as_policy, in_force
 from kernreg.jobs.resources import RESOURCES, RUNTIME
 from kernreg.jobs.store.job_store import JobStore, Observed
@@ -182,6 +190,17 @@ class FittedState:
         self.policies[target].to_table(jobs, forecasts, pasts)
         return forecasts
 
+    def given(self, target: str) -> np.ndarray:
+        """The request of each record at its submission, after the policy. They are `in_order`."""
+        records = self.store.records.in_order()
+        forecasts = np.full((len(records), FORECAST_COLUMNS), np.nan)
+        forecasts[:, REQUEST] = records[f"{target}_request"]
+        forecasts[:, BASIS] = NO_BASIS + (forecasts[:, REQUEST] > 0)
+        self.policies[target].to_records(records, forecasts, at_submission(records, target))
+        deployed = records[f"{target}_limit"]
+        changed = (deployed > 0) & (deployed != records.limits(target))
+        return np.where(changed, deployed, forecasts[:, REQUEST])
+
     def _can_append(self, jobs: JobArrays) -> bool:
         """A job that may be the first to tell of a target takes the long way."""
         wanted = self.setup.risks.keys() - self.models.keys()
@@ -211,6 +230,9 @@ class FittedState:
         cores = usable_cores(self.setup.n_jobs) if most >= _MIN_JOBS_FOR_THREADS else 1
         cores = 1 if self.method == "kernel" else cores  # its regressors share out the cores evenly
         updates = _map_targets([*tasks.values()], cores)
+        for name, (_, forecasts) in zip(old, updates, strict=True):
+            told = records[f"{name}_estimate"]  # a job that was seen unfinished keeps its first
+            np.copyto(told, forecasts[:, ESTIMATE], where=arrived[name] & np.isnan(told))
         return {name: model for name, (model, _) in zip(old, updates, strict=True)}
 
     def _on(self, store: JobStore, models: dict[str, TargetModel], indexed: Records) -> Self:

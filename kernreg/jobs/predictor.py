@@ -4,12 +4,12 @@ import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
-from kernreg.common.errors import InputError
+from kernreg.common.errors import Count, InputError, warn
 from kernreg.common.model_file import State, Storable
 from kernreg.common.validation import check_choice
 from kernreg.compute.requests.codes import NO_LABEL
@@ -26,7 +26,11 @@ from kernreg.jobs.requests.retries import Bounds
 from kernreg.jobs.resources import MEMORY, RESOURCES, RUNTIME
 from kernreg.jobs.store.job_store import Observed
 from kernreg.jobs.table import as_job_table, is_one_job, is_synthetic
+from kernreg.jobs.upkeep.shifts import recent_shifts
 from kernreg.jobs.values import read_time
+
+if TYPE_CHECKING:
+    from kernreg.jobs.upkeep.scorecard import Scorecard
 
 _CHECKS = CHECKS | {"method": lambda method: check_choice(method, "method", METHODS)}
 # What has been learnt holds whatever these are.
@@ -206,6 +210,37 @@ class JobPredictor(Storable):
         known, risks = self._fitted, answers.risks_by_target(risk, memory_risk)
         return answers.explanation(known, self._new_job(known, job, now), job, risks)
 
+    def score(
+        self, jobs: Any = None, by: str | Sequence[str] | None = None, *, against: Any = None
+    ) -> pd.DataFrame:
+        """Finished jobs against the requests that this model gives them. Nothing is learnt.
+
+        Args:
+            jobs: Those that it has learnt are left out. None is its own latest, against the
+                requests that they were given at submission.
+            by: Any columns, "account", "year", "month" or "day".
+            against: Another JobPredictor, to score on the same jobs.
+
+        Returns:
+            A row for each `target` and group: `jobs`, the shares `exceeded` and `work_exceeded`,
+            `reserved_over_used` with reruns, and the mean absolute `error`; those four again with
+            `_users` for the jobs' own requests and with `_other`; the `risk`, whether the group is
+            `over_risk` by more than chance, and its median `actual_over_estimate`. By site alone,
+            time per event also has `claimed_over_true` and `benchmark_off`.
+        """
+        card = self.scorecard(jobs, against)
+        if card.learnt:
+            warn(Count(card.learnt, "job"), " had been learnt, and are not scored", kind="learnt")
+        return card.table(by)
+
+    def scorecard(self, jobs: Any = None, against: Any = None) -> "Scorecard":
+        """What `score` tabulates, for the commands and the service."""
+        from kernreg.jobs.upkeep.scoring import scorecard
+
+        if not isinstance(against, JobPredictor | None):
+            raise InputError(f"against must be a JobPredictor, not {type(against).__name__}")
+        return scorecard(self._fitted, jobs, against._fitted if against else None)
+
     def events_that_fit(self, job: Any, seconds: Any, *, risk: float | None = None) -> int:
         """How many events one job can take in a slot, if a share `risk` of slots may be overrun.
 
@@ -303,6 +338,7 @@ class JobPredictor(Storable):
         For each target, `exceeded` is the share of the `checked` requests that were too small.
         Requests that were deployed count as they were; the others, as they would have been.
         `recent` and `deployed` give the kills among the latest jobs by core-hours, length and user.
+        `shifts` lists the latest lasting changes in what a group of jobs needs.
         """
         known = self._fitted
         records, targets = known.store.records.in_order(), {}
@@ -323,6 +359,7 @@ class JobPredictor(Storable):
             "virtual_memory": known.store.virtual_memory,
             "policy": known.setup.policy.describe(),
             "targets": targets,
+            "shifts": recent_shifts(known),
         }
 
     def _lock(self) -> threading.Lock:

@@ -26,6 +26,7 @@ _KINDS = {
     "analysis": "an analysis",
     "replay": "a replay",
     "usage": "a usage report",
+    "score": "a score",
     "jobs": "a JobPredictor",
 }
 

@@ -7,7 +7,7 @@ from kernreg import __version__
 from kernreg.common.files import PathLike, check_destination, replacing
 from kernreg.common.text import readable
 from kernreg.report.page import Page
-from kernreg.report.pages import analysis, jobs, model, replay, usage
+from kernreg.report.pages import analysis, jobs, model, replay, score, usage
 from kernreg.report.plots.canvas import needing_plot_extra
 from kernreg.report.results import Subject
 
@@ -15,6 +15,7 @@ _PAGES = {
     "analysis": ("Workload analysis", analysis.describe),
     "replay": ("Replay", replay.describe),
     "jobs": ("Job model", jobs.describe),
+    "score": ("Score", score.describe),
     "usage": ("Usage", usage.describe),
 }
 _REGRESSOR = ("Fitted model", model.describe)

@@ -1,6 +1,8 @@
-"""What the service counts, for Prometheus. No label holds a user's text."""
+"""What the service counts, for Prometheus. No label holds a user's name."""
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from kernreg.service.model_metrics import ModelMetrics
 
 _BUCKETS = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.05, 0.3, 2.0)  # seconds
 
@@ -11,6 +13,8 @@ class Metrics:
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
+        self.watch = ModelMetrics()
+        registry.register(self.watch)
 
         def counter(name: str, text: str, *labels: str) -> Counter:
             return Counter(f"kernreg_{name}", text, labels, registry=registry)

@@ -122,6 +122,7 @@ async def _slurm_follower(service: Service, body: bytes, _: str | None) -> web.R
 
 
 async def _metrics(service: Service, *_: Any) -> web.Response:
+    await service.in_learner(service.metrics.watch.refresh, service.model.predictor)
     text = generate_latest(service.metrics.registry)
     return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_LATEST})
 

@@ -79,6 +79,16 @@ def test_posted_jobs_are_learnt_once(serve, records):
     assert metric(address, "kernreg_jobs_learnt_total") == 30
 
 
+def test_metrics_tell_the_kills_of_the_last_day(serve, records):
+    address, exceeded = serve(), 'kernreg_exceeded_ratio{target="runtime"}'
+    assert metric(address, exceeded) == 0
+    for number in range(2):
+        call(address, "/v1/jobs", records(1, 200 + number, runtime=1500.0 * 4**number, end=None))
+    jobs = metric(address, 'kernreg_scored_jobs{target="runtime"}')
+    assert jobs == 6 and metric(address, exceeded) == 2 / jobs
+    assert metric(address, 'kernreg_shifts{target="memory"}') == 0
+
+
 def test_bad_input_is_named_and_changes_nothing(serve, records):
     address = serve()
     before = call(address, "/v1/request", JOB)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from kernreg.common.errors import InputError
 from kernreg.common.model_file import State
-from kernreg.compute.requests.codes import NO_LABEL
+from kernreg.compute.requests.codes import ESTIMATE, NO_LABEL
 from kernreg.compute.threads import run_chunks
 from kernreg.jobs.arrays import JobArrays
 from kernreg.jobs.resources import LIMITED, RESOURCES
@@ -23,6 +23,7 @@ from kernreg.jobs.table import as_job_table
 
 LABELS = ("user", "group", "name", "queue", "job_type", "production", "version")
 SIZES = ("cpus", "nodes", "tasks", *(resource.limit for resource in LIMITED), "events")
+FORECASTS = tuple(f"{target}_{what}" for target in RESOURCES for what in ("request", "estimate"))
 MAX_APPENDED = 1000
 # What a job's record may not have told. The columns then hold a guess.
 LACKS = {"submit": 1, "start": 2, "end": 4, "state": 8, "id": 16}
@@ -38,8 +39,8 @@ _COLUMNS = {
     **dict.fromkeys(LABELS, np.int32),
     # A job that has not started or ended has an infinite time there.
     **dict.fromkeys(("submit", "start", "end", *SIZES, *RESOURCES), np.float64),
-    # What we asked for it at submission, which calibration checks when it ends.
-    **{f"{target}_request": np.float64 for target in RESOURCES},
+    # What we said of it at submission, which calibration and scores check when it ends.
+    **dict.fromkeys(FORECASTS, np.float64),
 }
 _OURS = {*_COLUMNS, *(f"{resource.name}_limit" for resource in LIMITED)}
 _NOT_KEPT = {*(r.asked for r in LIMITED), "fullest_node_memory", "memory_is_virtual"}
@@ -145,7 +146,7 @@ class Records:
             # From an export without run times, we would learn the timeouts' limits alone.
             columns["lacks"][state == TIMEOUT] |= LACKS["state"]
             state[state == TIMEOUT] = STATES.index("failed")
-        columns |= {f"{target}_request": np.full(len(jobs), np.nan) for target in RESOURCES}
+        columns |= {name: np.full(len(jobs), np.nan) for name in FORECASTS}
         columns |= {name: np.zeros(len(jobs), np.uint64) for name in ("key", "id")}
         return type(self)(columns | {"serial": np.arange(len(jobs))}, vocabulary)
 
@@ -305,6 +306,12 @@ class Records:
     def by_end(self) -> np.ndarray:
         order = self.by_submit()
         return order[np.argsort(self["end"][order], kind="stable")]
+
+    def note_last_estimate(self, target: str, forecasts: np.ndarray) -> None:
+        """Keep what the last record was told at submission, unless it was told before."""
+        kept = self.columns[f"{target}_estimate"]
+        if len(forecasts) and kept[-1] != kept[-1]:
+            kept[-1] = forecasts[0, ESTIMATE]
 
     def limits(self, target: str) -> np.ndarray:
         """Each job's own request for the target, or NaN."""

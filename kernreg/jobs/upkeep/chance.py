@@ -6,7 +6,6 @@ import numpy as np
 
 _FALSE_ALARMS = 0.01  # the chance of any, among all groups that are tested together
 _STANDARD_ERRORS = 4.0  # so that one of a hundred sites is seldom named by chance
-_MIN_JOBS = 20
 
 
 def exceeds(share: Any, jobs: Any, risk: float, groups: int = 1) -> Any:
@@ -16,11 +15,11 @@ def exceeds(share: Any, jobs: Any, risk: float, groups: int = 1) -> Any:
     return (share > risk) & (jobs * divergence > np.log(groups / _FALSE_ALARMS))
 
 
-def shifted_medians(residuals: Any, centre: float, at_least: float) -> Any:
+def shifted_medians(residuals: Any, centre: float, at_least: float, min_jobs: int = 20) -> Any:
     """Whether the median of each group of residuals surely lies that far from `centre`."""
     counts = residuals.count()
     # The standard error of a median, from the median absolute deviation within the groups.
     spread = 1.86 * (residuals.obj - residuals.transform("median")).abs().median()
     noise = _STANDARD_ERRORS * spread / np.sqrt(counts)
     far = (residuals.median() - centre).abs() > np.maximum(at_least, noise)
-    return far & (counts >= _MIN_JOBS)
+    return far & (counts >= min_jobs)

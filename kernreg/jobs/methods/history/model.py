@@ -94,7 +94,8 @@ class HistoryModel:
         requests = records[f"{self.options.target}_request"]
         last = len(records) - 1
         events = [last] * int(np.isnan(requests[last])) + [~last] * int(index.end[last] < np.inf)
-        index.scan(np.array(events, np.int64), self.settings, calibration, requests)
+        made = index.scan(np.array(events, np.int64), self.settings, calibration, requests)
+        records.note_last_estimate(self.options.target, made)
         results = self.results + int(index.outcomes[-1] in (MEASURED, KILLED))
         model = replace(self, index=index, calibration=calibration, results=results)
         if len(self._searches_due(results - self.results)):

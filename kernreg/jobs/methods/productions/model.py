@@ -118,7 +118,10 @@ class ProductionModel:
     def append(self, records: Records) -> Self:
         """`update` for the last record alone, at a cost that the others do not add to."""
         requests = records[f"{self.options.target}_request"][-1:]
-        return self._learn(records.last(), *records.last_evidence(self.options.target), requests)[0]
+        evidence = records.last_evidence(self.options.target)
+        model, forecasts = self._learn(records.last(), *evidence, requests)
+        records.note_last_estimate(self.options.target, forecasts)
+        return model
 
     def reindexed(self, records: Records) -> Self:
         """The groups do not depend on the records."""

@@ -97,7 +97,9 @@ class WorkflowModel:
             for name, times in self._running_in(records.take(slice(at, at + 1))).items():
                 same = (running[name] == times).all(axis=0)
                 running[name] = np.delete(running[name], same.argmax(), axis=1)
-        learnt, _, asked = self._learn(last, *records.last_evidence(self.options.target), running)
+        evidence = records.last_evidence(self.options.target)
+        learnt, made, asked = self._learn(last, *evidence, running)
+        records.note_last_estimate(self.options.target, made)
         records[f"{self.options.target}_request"][-1] = asked[0]
         for name, times in self._running_in(last).items():
             running[name] = _merged(times, running.get(name))
