@@ -338,7 +338,7 @@ def _effects(
     unchanged, stale = {}, []
     for target in RESOURCES:
         (a, was), (b, now) = (
-            (column[rows] for column in records.evidence(target))
+            [column[rows] for column in records.evidence(target)]
             for records, rows in ((old, before), (new, after))
         )
         learnt = was != NO_EVIDENCE
