@@ -22,18 +22,21 @@ from kernreg.common.errors import (
 )
 from kernreg.common.files import PathLike
 from kernreg.common.text import counted
-from kernreg.formats.containers.parquet import ParquetSheet, parquet_sheet
+from kernreg.formats.cells.collecting import collect
+from kernreg.formats.cells.dates import times
+from kernreg.formats.containers.parquet import ParquetSheet, parquet_sheet, partition
 from kernreg.formats.containers.source import open_source
-from kernreg.formats.detection import meaning, open_file
+from kernreg.formats.detection import ROW_BY_ROW, meaning, open_file
 from kernreg.formats.exports import exports, files_in, merged
 from kernreg.formats.interpreting import Options, Paths, Tables, read_opened
 from kernreg.formats.joining import join_table
 from kernreg.formats.logs import bookkeeping, job_sheets
-from kernreg.jobs.column_names import match_columns
-from kernreg.jobs.schema import CORE_COLUMNS, names_jobs
-from kernreg.jobs.table import as_job_table, has_values, with_columns
+from kernreg.jobs.column_names import find_column, match_columns
+from kernreg.jobs.schema import CORE_COLUMNS, TIME_COLUMNS, names_jobs
+from kernreg.jobs.streams import BATCH_ROWS
+from kernreg.jobs.table import as_job_table, filled_columns, has_values, with_columns
 
-BATCH_ROWS = 2**19  # with twice as many, a fit takes over 2 GB
+_OUT_OF_PLACE = 0.02  # of the rows: so few are not worth reading a file twice
 
 PartReader = Callable[[], Iterator[pd.DataFrame]]
 
@@ -81,15 +84,36 @@ def read_job_batches(
 def job_log_parts(
     path: Paths, format: str | None = None, *, n_rows: int = BATCH_ROWS, **options: Any
 ) -> list[PartReader]:
-    """Functions that give a Parquet log's batches, in any process; none for another format."""
+    """Functions that give a Parquet log's batches by time, in any process; none for other logs."""
     files = [file for one in _listed_paths(path) for file in files_in(Path(one).expanduser())]
     if (sheet := parquet_sheet(_name_of(path), list(dict.fromkeys(files)))) is None:
         return []
-    kind = meaning(sheet, format)
-    read = partial(_batches_of, path, kind, Options(format, **options, as_jobs=True))
-    if kind == "bookkeeping" and bookkeeping.has_steps(sheet.header):  # several rows make a job
+    kind, chosen = meaning(sheet, format), Options(format, **options, as_jobs=True)
+    read = partial(_batches_of, path, kind, chosen)
+    if kind not in ROW_BY_ROW and (kind != "bookkeeping" or bookkeeping.has_steps(sheet.header)):
         return [partial(read, sheet, None)]
-    return [partial(read, rows, n_rows) for rows in sheet.split(n_rows) or [sheet]]
+    parts = _by_time(sheet, kind, chosen, n_rows) or sheet.split(n_rows) or [sheet]
+    return [partial(read, rows, n_rows) for rows in parts]
+
+
+def _by_time(sheet: ParquetSheet, kind: str, options: Options, n_rows: int) -> list[ParquetSheet]:
+    """Batches in time order, if the files' own order, such as by production, does not give them."""
+    names = job_sheets.our_names(sheet.header, options.choices.renamed(sheet.header, sheet), kind)
+    timed = [name for ours in TIME_COLUMNS for name in names if names[name] == ours]
+    if sheet.n_rows <= n_rows or not timed:
+        return []
+    sheet.date_order = options.date_order
+    moments = np.full(sheet.n_rows, np.datetime64("NaT", "us"))
+    for name in timed:
+        if (unknown := np.isnat(moments)).mean() > _OUT_OF_PLACE:
+            with collected_warnings():  # reading the jobs gives them
+                cells = collect(sheet, [name], [name])
+                moments = np.where(unknown, times({name: cells.peek(name)})[name], moments)
+    if not (moments[1:] < moments[:-1]).any():
+        return []
+    order = np.split(np.argsort(moments, kind="stable"), range(n_rows, sheet.n_rows, n_rows))
+    moved = sum(np.count_nonzero(rows // n_rows != n) for n, rows in enumerate(order))
+    return list(map(sheet.taking, order)) if moved > _OUT_OF_PLACE * sheet.n_rows else []
 
 
 def _batches_of(
@@ -154,7 +178,8 @@ def _read_all(path: Paths, options: Options) -> Tables:
         return read_opened(options.opened, name, options)
     if len(paths) == 1 and (name == "-" or not Path(name).expanduser().is_dir()):
         with open_source(name) as source:
-            return read_opened(open_file(source, options.format), name, options)
+            result = read_opened(open_file(source, options.format), name, options)
+        return _with_partition(result, name)
     named, found = set(map(Path, paths)), exports(paths, name, options.format)
     results, problems = [], []
     for export in found:
@@ -171,7 +196,7 @@ def _read_all(path: Paths, options: Options) -> Tables:
                 raise
             problems.append(problem)
         else:
-            results.append(result)
+            results.append(result if export.files[1:] else _with_partition(result, export.files[0]))
             for warning in warnings:
                 reissue(warning)
     if not results:
@@ -185,6 +210,15 @@ def _read_all(path: Paths, options: Options) -> Tables:
     if len(results) > 1 and not all(table.attrs.get("job_table") for table, _ in results):
         raise InputError(f"{name} has both job logs and other tables; name the files")
     return results[0] if len(results) == 1 else (merged([table for table, _ in results]), None)
+
+
+def _with_partition(tables: Tables, file: str | Path) -> Tables:
+    """Jobs in any format get the columns that their folders name."""
+    table, original = tables
+    named = {k: v for k, v in partition(file).items() if not find_column(k, filled_columns(table))}
+    if named and table.attrs.get("job_table"):
+        table = as_job_table(table.assign(**named))
+    return table, original
 
 
 def _holds_jobs(table: pd.DataFrame) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -15,6 +15,7 @@ from kernreg.common.validation import check_choice
 from kernreg.compute.requests.codes import NO_LABEL
 from kernreg.jobs import answers
 from kernreg.jobs.arrays import JobArrays
+from kernreg.jobs.batches import TimeOrder, batches_of
 from kernreg.jobs.fitted import CHECKS, FittedState, Setup
 from kernreg.jobs.listing import recurring, standing_requests
 from kernreg.jobs.methods.choice import METHODS, choose
@@ -144,7 +145,8 @@ class JobPredictor(Storable):
         `last_observed_` has the counts.
 
         Args:
-            jobs: Also an iterator of tables, which are learnt in turn and never held together.
+            jobs: Also an Arrow stream, a DB-API cursor or an iterator of tables, in time order.
+                Their batches are learnt in turn and never held together.
             now: Running jobs have run until then, and what the records say of later times is left
                 for a later call. Default: the latest time in the records.
         """
@@ -152,9 +154,11 @@ class JobPredictor(Storable):
         with self._lock():
             known, total = self._fitted, Observed()
             horizon = known.store.seen.horizon
-            for batch in jobs if isinstance(jobs, Iterator) else [jobs]:
+            order = TimeOrder()
+            for batch in batches_of(jobs):
                 known, arrays = self._admitted(known, batch)
                 known, observed = known.learn(arrays, until, horizon)
+                order.check(arrays, observed.added + observed.too_old)
                 total += observed
                 if not len(known.store.records):
                     known = replace(known, roles=None, capped=False)

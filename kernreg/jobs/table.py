@@ -4,7 +4,7 @@ Text columns have pandas' ``str`` dtype, numbers are float64 (seconds, bytes, co
 are ``datetime64[us]`` without a zone: UTC where the source says which zone it means.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -26,6 +26,7 @@ from kernreg.jobs.schema import (
     names_jobs,
     our_names,
 )
+from kernreg.jobs.streams import as_mapping, frames_of
 from kernreg.jobs.values import (
     MAX_EPOCH_SECONDS,
     READERS,
@@ -37,6 +38,7 @@ from kernreg.jobs.values import (
 )
 
 _TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
+_SPARSE_CELLS = 1_000_000
 _TIME = "datetime64[us]"
 _SEQUENCES = (list, tuple, range, np.ndarray, pd.Series, pd.Index, pd.api.extensions.ExtensionArray)
 
@@ -86,7 +88,7 @@ def default_features(jobs: pd.DataFrame, *, node: bool = True) -> list[str]:
 
 
 def as_job_table(jobs: Any) -> pd.DataFrame:
-    """A pandas or polars frame, one mapping or a list of mappings, as a job table.
+    """A frame, an Arrow stream, a cursor, one mapping or a list of them, as a job table.
 
     Names, dtypes and states are normalised, and `runtime`, `state` and `time_per_event` are
     derived where they follow from other columns. The input is not changed, rows keep their
@@ -138,16 +140,29 @@ def _as_pandas(jobs: Any) -> pd.DataFrame:
         jobs = [dict(jobs)]
     elif isinstance(jobs, Mapping):
         return _frame_of(dict(jobs)).reset_index(drop=True)
-    if isinstance(jobs, list | tuple) and all(isinstance(job, Mapping) for job in jobs):
-        # Each may spell its names in its own way.
-        rows = [dict(zip(our_names(tuple(job)), job.values(), strict=True)) for job in jobs]
-        return _frame_of(rows)
+    if isinstance(jobs, Sequence) and not isinstance(jobs, str | bytes):
+        return _from_rows([jobs] if as_mapping(jobs) else jobs)
+    if (frames := frames_of(jobs)) is not None:
+        return pd.concat(frames, ignore_index=True)
     if (frame := as_frame(jobs)) is not None:
         return frame.reset_index(drop=True)
     raise InputError(
-        f"jobs must be a data frame, a mapping or a list of mappings, not {type(jobs).__name__}; "
-        "kernreg.read_jobs reads a file"
+        "jobs must be a data frame, an Arrow stream, a cursor, a mapping or a list of mappings, "
+        f"not {type(jobs).__name__}; kernreg.read_jobs reads a file"
     )
+
+
+def _from_rows(rows: Sequence[Any]) -> pd.DataFrame:
+    jobs = [job for job in map(as_mapping, rows) if job is not None]
+    if len(jobs) < len(rows):
+        raise InputError(
+            "the jobs of a list must be mappings, or rows that know their columns; "
+            "pass a cursor itself, and not its tuples"
+        )
+    if len(jobs) * len(set().union(*jobs)) > max(_SPARSE_CELLS, 50 * sum(map(len, jobs))):
+        raise InputError("the jobs share too few keys to form a table; keep only the shared ones")
+    # Each may spell its names in its own way.
+    return _frame_of([dict(zip(our_names(tuple(j)), j.values(), strict=True)) for j in jobs])
 
 
 def _frame_of(values: Any) -> pd.DataFrame:
