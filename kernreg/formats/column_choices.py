@@ -5,30 +5,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from kernreg.common.errors import InputError
-from kernreg.common.text import column_key, quoted
+from kernreg.common.text import quoted
 from kernreg.common.units import BYTES_IN, SECONDS_IN
 from kernreg.formats.cells.sheet import Sheet
-from kernreg.jobs.column_names import find_column, match_columns, split_unit
+from kernreg.jobs.column_names import find_column, match_columns
 from kernreg.jobs.schema import SCHEMA, our_name
-
-# Names that often mean a column of ours, but not surely enough to read them so unasked.
-_LIKELY = {
-    "job_id": "job id jobnumber jobnum jobno jid",
-    "user": "username userid owner uid login",
-    "group": "project account groupid groupname projectname",
-    "name": "jobname application app executable command tool",
-    "queue": "partition queuename",
-    "submit": "submitted submittedat submissiontime submitdate queued queuedtimestamp created",
-    "start": "started startedat startdate starttimestamp",
-    "end": "ended endedat enddate endtimestamp finished finishtime completiontime",
-    "runtime": "elapsed elapsedtime duration executiontime wallclock walltimeused walltime",
-    "requested_time": "timelimit reqtime requestedwalltime walltimelimit walltimereq walltime",
-    "memory": "maxrss peakrss peakmemory maxmemory maxmem memused usedmemory mem",
-    "requested_memory": "reqmem memreq memrequested memoryrequested memorylimit",
-    "cpus": "cpunum ncpus numcpus cores ncores numcores processors nprocs",
-    "nodes": "nodenum nnodes numnodes nodecount",
-    "gpus": "gpunum ngpus numgpus",
-}
 
 
 @dataclass(frozen=True)
@@ -57,23 +38,6 @@ class ColumnChoices:
             if ours not in self.found:
                 name = theirs.rpartition(":")[0] or theirs
                 match_columns([name], [other for other in header if other != name], source)
-
-
-def suggested(names: Mapping[str, str]) -> dict[str, str]:
-    """Our columns that the table lacks -> the one of its columns that may hold each.
-
-    `names` maps the table's columns to their names in the job table.
-    """
-    unused = {column_key(split_unit(n)[0]): n for n, ours in names.items() if ours not in SCHEMA}
-    present = set(names.values())
-    if {"start", "end"} <= present:
-        present.add("runtime")
-    found = {}
-    for ours, keys in _LIKELY.items():
-        key = next((key for key in keys.split() if key in unused), None)
-        if key and ours not in present:
-            found[ours] = unused.pop(key)
-    return found
 
 
 def as_options(columns: Mapping[str, str]) -> str:

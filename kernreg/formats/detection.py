@@ -18,8 +18,10 @@ from kernreg.formats.containers.source import Source
 from kernreg.formats.logs import bookkeeping, htcondor, nextflow, pbs, snakemake, swf
 from kernreg.formats.logs.bookkeeping_xml import report_sheet
 from kernreg.formats.logs.job_sheets import is_eagle, is_panda
+from kernreg.formats.logs.slurm import server_records
 from kernreg.formats.logs.slurm.fields import is_sacct, mend, sacct_layout
 from kernreg.formats.logs.slurm.json_jobs import is_slurm_job, sacct_rows
+from kernreg.jobs.schema import names_jobs
 
 FORMATS = (
     *("csv", "parquet", "jsonl", "sacct", "htcondor", "pbs", "swf"),
@@ -28,7 +30,11 @@ FORMATS = (
 # These say how rows are stored, not what their columns mean.
 CONTAINERS = ("csv", "parquet", "jsonl")
 ROW_BY_ROW = ("table", "eagle", "panda")  # in other formats, several rows can make one job
-# Listings for people, which round or leave out what we need: their start, and what to do instead.
+_NOT_READ = (
+    "which kernreg does not read; make a CSV file of it, with the columns job_id, user, name, "
+    "state, submit, start, end, requested_time and cpus (docs/scheduler-logs.md has an example)"
+)
+# Other logs, and listings that round or leave out what we need: their start, and the way in.
 _LISTINGS = {
     r"ID +OWNER +(SUBMITTED +RUN_TIME|HOST\(S\))|OWNER +BATCH_NAME +SUBMITTED": "the default "
     "listing of condor_history or condor_q, without years or requests; add -long or -json",
@@ -39,6 +45,13 @@ _LISTINGS = {
     "use sacct --parsable2",
     r"TIMESTAMP\s+DURATION\s+RUN NAME": "the list of `nextflow log`; pass a run's trace file, "
     "from -with-trace",
+    r"\w{3}-\d\d [\d:.]+ \[main\] ": "Nextflow's own log; pass a trace file, from -with-trace",
+    r"Building DAG of jobs": "Snakemake's own log; pass the folder of its benchmark files",
+    r"\d{3} \(\d+\.\d+\.\d+\) \d": "HTCondor's event log; use condor_history -userlog FILE -long",
+    r"\[\d{4}-[\d-]+T[\d:.]+\] .*JobId=": "slurmctld's log; use sacct or the completion log",
+    r"[^:\s]+:[^:\s]+:(?:[^:\n]*:){3}\d+:[^:\n]*:-?\d+(?::\d+){4}:|={20,}\nqname ": "Grid Engine's "
+    f"accounting, {_NOT_READ}",
+    r'"JOB_\w+" "\d|JOBID +USER +STAT |Job <\d+': f"LSF's accounting, {_NOT_READ}",
 }
 
 Opened = tuple[str, Sheet | pd.DataFrame]
@@ -63,8 +76,12 @@ def open_file(source: Source, format: str | None) -> Opened:
         return "bookkeeping", report_sheet(source.name, [source])
     if format == "jsonl" or (format != "csv" and is_json(head)):
         return _open_json(source, format)
-    if format == "htcondor" or (format is None and htcondor.is_long_listing(head)):
+    if format in (None, "htcondor") and htcondor.is_long_listing(head):
         return "htcondor", record_sheet(source.name, htcondor.long_ads(source), ignore_case=True)
+    if format in (None, "sacct") and server_records.is_completion_log(head):
+        return "sacct", record_sheet(source.name, server_records.completions(source))
+    if format in (None, "nextflow") and (trace := nextflow.sheet_with_scripts(source)):
+        return "nextflow", trace
     slurm = format == "sacct" or (format is None and not snakemake.begins_benchmark(head))
     if slurm and (layout := sacct_layout(head)):
         mender = None if layout.quoted else partial(mend, layout.header, separator=layout.separator)
@@ -86,6 +103,10 @@ def meaning(sheet: Sheet, format: str | None) -> str:
         return "eagle"
     if is_panda(sheet.header):
         return "panda"
+    if server_records.is_job_table(sheet.header):
+        return "slurmdbd"
+    if format is None and htcondor.is_table_of_ads(sheet.header) and not names_jobs(sheet.header):
+        return "htcondor"
     if format is None and sheet.cells_are_text:
         if nextflow.is_trace(sheet.header):
             return "nextflow"

@@ -13,13 +13,15 @@ from kernreg.formats.cells.arrays import matches
 from kernreg.formats.cells.collecting import collect
 from kernreg.formats.cells.plain import frame_of, original_table, typed_columns
 from kernreg.formats.cells.sheet import Cells, Column, Sheet
-from kernreg.formats.column_choices import ColumnChoices, as_options, suggested
+from kernreg.formats.column_choices import ColumnChoices, as_options
+from kernreg.formats.containers.record_sheet import record_sheet
 from kernreg.formats.detection import FORMATS, Opened
 from kernreg.formats.logs import htcondor, job_sheets, nextflow, pbs, snakemake
 from kernreg.formats.logs.job_columns import StateError, job_columns, kept_name
 from kernreg.formats.logs.slurm import sacct
+from kernreg.formats.logs.slurm.server_records import database_rows
 from kernreg.formats.logs.unit_checks import check_units
-from kernreg.jobs.column_names import find_column, match_columns, split_unit
+from kernreg.jobs.column_names import MATTERING, find_column, match_columns, split_unit, suggested
 from kernreg.jobs.schema import COLUMNS, CORE_COLUMNS, TEXT_COLUMNS, names_jobs
 from kernreg.jobs.table import as_job_table, has_values
 
@@ -30,6 +32,7 @@ Tables = tuple[pd.DataFrame, pd.DataFrame | None]
 _DECIMAL_MARKS = {"point": ".", ".": ".", "comma": ",", ",": ","}
 _LOGS = {
     "sacct": sacct.read_sacct,
+    "slurmdbd": lambda sheet: sacct.read_sacct(record_sheet(sheet.name, database_rows(sheet))),
     "htcondor": htcondor.read_htcondor,
     "pbs": pbs.read_pbs,
     "nextflow": nextflow.read_trace,
@@ -102,7 +105,9 @@ def _from_sheet(sheet: Sheet, kind: str, options: Options) -> Tables:
     original = original_table(cells, text) if options.with_original else None
     if not jobs:
         read = {name: names[name] for name in cells.columns}
-        return frame_of(typed_columns(cells, read, text, numeric), cells.rows), original
+        return frame_of(
+            typed_columns(cells, read, text, numeric, strict=True), cells.rows
+        ), original
     kind = "table" if options.is_side else kind
     try:
         table = job_sheets.job_table(cells, names, kind, text, numeric)
@@ -136,6 +141,9 @@ def _check_job_columns(jobs: pd.DataFrame, names: Mapping[str, str], cells: Cell
         )
     if "runtime" in choices and ("state" in jobs or column_key(choices["runtime"]) != "walltime"):
         warn(f"{sheet.name} has no column 'runtime'. Try {as_options(choices)}")
+    elif lacking := [name for name in choices if name in MATTERING]:
+        hint = f"{sheet.name} has no column {listed(lacking)}. Try {as_options(choices)}"
+        warn(hint, kind="unused_columns", place=sheet.name)
     stated = {*sheet.scales, *sheet.units, *(n for n in names if split_unit(n)[1])}
     bare = {names[n]: n for n, c in cells.columns.items() if n not in stated and _is_bare(c)}
     check_units(jobs, bare, sheet.name)

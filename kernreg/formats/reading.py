@@ -31,6 +31,7 @@ from kernreg.formats.exports import exports, files_in, merged
 from kernreg.formats.interpreting import Options, Paths, Tables, read_opened
 from kernreg.formats.joining import join_table
 from kernreg.formats.logs import bookkeeping, job_sheets
+from kernreg.formats.logs.slurm.attempts import whole_jobs
 from kernreg.jobs.column_names import find_column, match_columns
 from kernreg.jobs.schema import CORE_COLUMNS, TIME_COLUMNS, names_jobs
 from kernreg.jobs.streams import BATCH_ROWS
@@ -172,14 +173,19 @@ def _read(path: Paths, options: Options) -> Tables:
 
 
 def _read_all(path: Paths, options: Options) -> Tables:
-    """One table of all the files. Those of a folder that are no job log are counted."""
+    tables, originals = zip(*_read_each(path, options), strict=True)
+    return whole_jobs(tables, merged), None if originals[1:] else originals[0]
+
+
+def _read_each(path: Paths, options: Options) -> list[Tables]:
+    """The table of each export. The files of a folder that are no job log are counted."""
     paths, name = _listed_paths(path), _name_of(path)
     if options.opened and not options.is_side:
-        return read_opened(options.opened, name, options)
+        return [read_opened(options.opened, name, options)]
     if len(paths) == 1 and (name == "-" or not Path(name).expanduser().is_dir()):
         with open_source(name) as source:
             result = read_opened(open_file(source, options.format), name, options)
-        return _with_partition(result, name)
+        return [_with_partition(result, name)]
     named, found = set(map(Path, paths)), exports(paths, name, options.format)
     results, problems = [], []
     for export in found:
@@ -209,7 +215,7 @@ def _read_all(path: Paths, options: Options) -> Tables:
         )
     if len(results) > 1 and not all(table.attrs.get("job_table") for table, _ in results):
         raise InputError(f"{name} has both job logs and other tables; name the files")
-    return results[0] if len(results) == 1 else (merged([table for table, _ in results]), None)
+    return results
 
 
 def _with_partition(tables: Tables, file: str | Path) -> Tables:

@@ -16,6 +16,7 @@ from kernreg.compute.requests.codes import NO_LABEL
 from kernreg.jobs import answers
 from kernreg.jobs.arrays import JobArrays
 from kernreg.jobs.batches import TimeOrder, batches_of
+from kernreg.jobs.column_names import warn_of_unused
 from kernreg.jobs.fitted import CHECKS, FittedState, Setup
 from kernreg.jobs.listing import recurring, standing_requests
 from kernreg.jobs.methods.choice import METHODS, choose
@@ -382,6 +383,8 @@ class JobPredictor(Storable):
             table = as_job_table(jobs)
             if known.method is None and len(table):
                 known = known.using(choose(table, self.method, self.features, self.groups))
+                if not getattr(jobs, "attrs", {}).get("job_table"):
+                    warn_of_unused(table.columns, known.extra_columns)
             arrays, synthetic = JobArrays.of_table(table, known.extra_columns), is_synthetic(table)
         if synthetic and not known.store.synthetic:
             known = replace(known, store=replace(known.store, synthetic=True))

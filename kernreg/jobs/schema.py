@@ -77,6 +77,9 @@ SCHEMA = _CORE | {
     "attempt": Column("number", positive=True),  # from 1
     "retry_reason": Column("label"),  # the state in which the attempt before ended
     "gpus": Column("number"),
+    # Core-seconds that were held: by a job whose size changed, and by its earlier attempts.
+    "core_time": Column("number", known="end"),
+    "earlier_core_time": Column("number", known="end"),
     "fullest_node_memory": Column("number", "B", known="end", positive=True),
     "memory_is_virtual": Column("flag", known="end"),
     "memory_is_bound": Column("flag", known="end"),

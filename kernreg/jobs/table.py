@@ -58,6 +58,12 @@ def filled_columns(table: pd.DataFrame) -> list[str]:
     return [name for name in table.columns if has_values(table, name)]
 
 
+def core_time(jobs: pd.DataFrame) -> "pd.Series[float]":
+    """The core-seconds that each job's last attempt held."""
+    known = jobs.reindex(columns=["core_time", "runtime", "cpus"])
+    return known["core_time"].fillna(known["runtime"] * known["cpus"])
+
+
 def memory_is_virtual(jobs: pd.DataFrame) -> bool:
     """Whether any job's `memory` is address space rather than resident memory."""
     return "memory_is_virtual" in jobs.columns and bool(jobs["memory_is_virtual"].any())

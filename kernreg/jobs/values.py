@@ -19,6 +19,7 @@ from kernreg.jobs.states import STATES, state_name
 
 RESULTS = (*RESOURCES, "cpu_time")  # a job with one has completed
 MAX_EPOCH_SECONDS = 2.5e11  # beyond the year 9999, a number is not in seconds
+_NO_LIMIT = 2**32 - 2  # Slurm's marks for a time limit that is unset or infinite
 _EPOCH = datetime(1970, 1, 1)
 _WITH_UNIT: dict[str | None, Callable[[str], float]] = {"s": parse_duration, "B": parse_size}
 
@@ -74,12 +75,13 @@ def read_amount(name: str, value: Any) -> float:
 
 def is_known(name: str, amounts: Any) -> Any:
     """Sources write 0, -1 or infinity for what they do not know. For a number or an array."""
-    return (amounts > 0 if SCHEMA[name].positive else amounts >= 0) & (amounts < math.inf)
+    most = _NO_LIMIT if SCHEMA[name].positive and SCHEMA[name].unit == "s" else math.inf
+    return (amounts > 0 if SCHEMA[name].positive else amounts >= 0) & (amounts < most)
 
 
 def read_number(name: str, value: Any) -> float:
     amount = value if type(value) is float else read_amount(name, value)
-    return amount if 0 < amount < math.inf or is_known(name, amount) else math.nan
+    return amount if 0 < amount < _NO_LIMIT or is_known(name, amount) else math.nan
 
 
 def read_time(name: str, value: Any) -> float:

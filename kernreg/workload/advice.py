@@ -56,5 +56,7 @@ def advise(jobs: pd.DataFrame, scripts: "pd.Series[int]", model: Any = None) -> 
     busy = busy.where(recent["runtime"] >= MINUTE).groupby(of_recent)
     cores = np.maximum(np.ceil(busy.max() / _BUSY_ENOUGH - 0.25), 1).where(busy.count() >= MIN_RUNS)
     advice["most_cpus"] = busy.max()
-    advice["suggested_cpus"] = cores.mask(2 * cores > advice["cpus"], advice["cpus"])
+    advice["suggested_cpus"] = cores.mask(
+        ~(2 * cores <= advice["cpus"]) & cores.notna(), advice["cpus"]
+    )
     return advice

@@ -18,6 +18,7 @@ from kernreg.jobs.states import FINAL_STATES, UNFINISHED_STATES
 from kernreg.jobs.store.plausibility import plausible
 from kernreg.jobs.table import (
     as_job_table,
+    core_time,
     has_values,
     is_synthetic,
     memory_is_virtual,
@@ -25,11 +26,18 @@ from kernreg.jobs.table import (
 )
 from kernreg.workload import advice
 
-_NEEDED = (*CORE_COLUMNS, "gpus", "asked_time", "asked_memory", "fullest_node_memory")
+_NEEDED = (
+    *CORE_COLUMNS,
+    "gpus",
+    "earlier_core_time",
+    "asked_time",
+    "asked_memory",
+    "fullest_node_memory",
+)
 _LISTED = (
     *("job_id", "user", "name", "state", "end", "wait", "runtime", "requested_time"),
     *("time_efficiency", "cpus", "nodes", "gpus", "cpu_time", "cpu_efficiency", "memory"),
-    *("requested_memory", "memory_efficiency"),
+    *("requested_memory", "memory_efficiency", "core_hours", "earlier_core_hours"),
 )
 _SUGGESTED = ("suggested_time", "suggested_cpus", "suggested_memory")
 # For each resource: the sums of what was given, used and wasted, over the jobs that tell both.
@@ -38,6 +46,7 @@ RESOURCES = {
     "cpu": ("measured_core_hours", "cpu_hours", "idle_core_hours"),
     "memory": ("requested_gib_hours", "used_gib_hours", "unused_gib_hours"),
 }
+_COUNTS = ("jobs", *FINAL_STATES, *(f"{name}_jobs" for name in ("core_hours", *RESOURCES)))
 _MIN_STATED_LIMITS = 20
 
 
@@ -143,15 +152,15 @@ def usage(
     scripts = advice.script_numbers(theirs)
     amounts = _amounts(finished := shown[shown["finished"]])
     tips = advice.advise(past, scripts[past.index], model)
-    spent = amounts["core_hours"].groupby(scripts).agg(["size", "sum"])
-    tips = tips.loc[spent.index].assign(jobs=spent["size"], core_hours=spent["sum"])
+    spent = amounts[["jobs", "core_hours", "hours"]].groupby(scripts).sum(min_count=1)
+    tips = tips.loc[spent.index].join(spent)
 
     rows = shown[list(_LISTED)].join(
         tips[list(_SUGGESTED)].reindex(scripts).set_axis(scripts.index)
     )
     rows = rows.assign(**{str(column.name): column for column in extra if column.name not in rows})
     totals = _with_efficiencies(amounts.sum(min_count=1).to_frame().T).iloc[0].to_dict()
-    counts = {name: int(np.nan_to_num(totals[name])) for name in ("jobs", *FINAL_STATES)}
+    counts = {name: int(np.nan_to_num(totals[name])) for name in totals if name in _COUNTS}
     times = shown["end"].dropna()
     return Usage(
         since=first or (times.min() if len(times) else None),
@@ -185,6 +194,9 @@ def _possible(jobs: pd.DataFrame) -> pd.DataFrame:
 def _measured(table: pd.DataFrame, memory_is_request: bool) -> pd.DataFrame:
     """The jobs in the order of their end, with every column that is needed, and efficiencies."""
     jobs = with_columns(table, _NEEDED)
+    jobs["cpu_time"] = jobs["cpu_time"].where(jobs["cpu_time"] > 0)  # 0 is "not measured"
+    held, earlier = core_time(jobs) / HOUR, jobs["earlier_core_time"] / HOUR
+    never_ran = (jobs["state"] == "cancelled") & jobs["runtime"].isna() & jobs["start"].isna()
     finished = ~jobs["state"].isin(UNFINISHED_STATES)
     memory = jobs["memory"] * (np.nan if memory_is_request else 1)
     # A job that ended between two samples has no measured peak; one killed for memory used it all.
@@ -198,18 +210,18 @@ def _measured(table: pd.DataFrame, memory_is_request: bool) -> pd.DataFrame:
         asked_time=jobs["asked_time"].fillna(jobs["requested_time"]),
         asked_memory=jobs["asked_memory"].fillna(jobs["requested_memory"]),
         time_efficiency=jobs["runtime"] / jobs["requested_time"],
-        cpu_efficiency=(jobs["cpu_time"] / (jobs["runtime"] * jobs["cpus"].fillna(1))).where(
-            finished & (jobs["runtime"] > 0)
-        ),
+        last_core_hours=held,
+        core_hours=held.mask(never_ran & held.notna().any(), 0).add(earlier, fill_value=0),
+        earlier_core_hours=earlier,
+        cpu_efficiency=(jobs["cpu_time"] / HOUR / held).where(finished & (held > 0)),
         memory_efficiency=share.mask(killed & (share < 1), 1).where(finished & ~bound),
     )
     return jobs.sort_values(["finished", "end"], ascending=[False, True], kind="stable")
 
 
 def _amounts(jobs: pd.DataFrame) -> pd.DataFrame:
-    """What adds up over jobs."""
-    hours, cpus = jobs["runtime"] / HOUR, jobs["cpus"].fillna(1)
-    held = hours * cpus
+    """What adds up over jobs; null where a job does not tell."""
+    hours, held, cpus = jobs["runtime"] / HOUR, jobs["last_core_hours"], jobs["cpus"]
     given = {
         "time": jobs["requested_time"] / HOUR * cpus,
         "cpu": held,
@@ -217,25 +229,30 @@ def _amounts(jobs: pd.DataFrame) -> pd.DataFrame:
     }
     columns = {"jobs": pd.Series(1, jobs.index)}
     columns |= {state: jobs["state"] == state for state in FINAL_STATES}
-    columns |= {"core_hours": held, "gpu_hours": hours * jobs["gpus"]}
+    columns |= {"hours": hours, "core_hours": jobs["core_hours"]}
+    columns["core_hours_jobs"] = jobs["core_hours"].notna()
+    columns["earlier_core_hours"] = earlier = jobs["earlier_core_hours"]
+    columns["gpu_hours"] = hours.add(earlier / cpus, fill_value=0) * jobs["gpus"]
     columns["lost_core_hours"] = held * jobs["state"].isin(("failed", "timeout", "out_of_memory"))
     for resource, (whole, used, wasted) in RESOURCES.items():
         share = jobs[f"{resource}_efficiency"]
-        columns[whole], columns[used] = (
-            given[resource].where(share.notna()),
-            given[resource] * share,
-        )
-        columns[wasted] = given[resource] * (1 - share).clip(lower=0)
-    return pd.DataFrame(columns | {"wait": jobs["wait"], "waited": jobs["wait"].notna()})
+        amount = given[resource].where(share.notna())
+        columns[whole], columns[used] = amount, amount * share
+        columns[wasted] = amount * (1 - share).clip(lower=0)
+        columns[f"{resource}_jobs"] = amount.notna()
+    limited = jobs["time_efficiency"].notna()
+    if cpus.isna().all():  # then each job weighs as much as its limit
+        columns["time_jobs"] = limited
+    weight = (jobs["requested_time"] if cpus.isna().all() else given["time"]).where(limited)
+    columns |= {"_limit": weight, "_elapsed": weight * jobs["time_efficiency"]}
+    return pd.DataFrame(columns | {"_wait": jobs["wait"], "_waited": jobs["wait"].notna()})
 
 
 def _with_efficiencies(sums: pd.DataFrame) -> pd.DataFrame:
-    shares = {
-        f"{resource}_efficiency": sums[used] / sums[whole].where(sums[whole] > 0)
-        for resource, (whole, used, _) in RESOURCES.items()
-    }
-    wait = sums["wait"] / sums["waited"].where(sums["waited"] > 0)
-    return sums.drop(columns=["wait", "waited"]).assign(**shares, mean_wait=wait)
+    ratios = {f"{name}_efficiency": columns[:2] for name, columns in RESOURCES.items()}
+    ratios |= {"time_efficiency": ("_limit", "_elapsed"), "mean_wait": ("_waited", "_wait")}
+    shares = {n: sums[part] / sums[of].where(sums[of] > 0) for n, (of, part) in ratios.items()}
+    return sums.filter(regex="^[^_]").assign(**shares)
 
 
 def _groups(
@@ -251,7 +268,8 @@ def _groups(
     sums = _with_efficiencies(grouped.sum(min_count=1))
     # A group's main script is the one with most core-hours of those that there is advice for.
     advised = scripts[amounts.index].isin(tips.dropna(subset=_SUGGESTED, how="all").index)
-    spent = amounts["core_hours"][advised].groupby([grouped.ngroup(), scripts]).sum()
+    spent = amounts["core_hours"].fillna(amounts["hours"])[advised]
+    spent = spent.groupby([grouped.ngroup(), scripts]).sum()
     main = spent.sort_values(kind="stable").groupby(level=0).tail(1).index
     script = pd.Series(main.get_level_values(1), main.get_level_values(0)).reindex(range(len(sums)))
     asked = ["name", "asked_time", "cpus", "asked_memory", *_SUGGESTED]
@@ -262,7 +280,7 @@ def _groups(
 
 
 def _by_core_hours(frame: pd.DataFrame) -> pd.DataFrame:
-    return frame.sort_values("core_hours", ascending=False, kind="stable", ignore_index=True)
+    return frame.sort_values(["core_hours", "hours"], ascending=False, ignore_index=True)
 
 
 def _plain_rows(frame: pd.DataFrame) -> list[dict[str, Any]]:

@@ -33,12 +33,13 @@ def _label(value: Any) -> str:
 _size, _count = Quantity("memory", "B").show, "{:,.0f}".format
 # For each column its heading, and how a value is written.
 _CELLS: dict[str, tuple[str, Callable[[Any], str]]] = {
-    "job_id": ("job", str),
+    "job_id": ("job", _label),
     "end": ("ended", "{:%Y-%m-%d %H:%M}".format),
     "jobs": ("jobs", _count),
     "timeout": ("timeouts", _count),
     "out_of_memory": ("out of memory", _count),
     "core_hours": ("core-hours", _amount),
+    "earlier_core_hours": ("in earlier attempts", _amount),
     "gpu_hours": ("GPU-hours", _amount),
     "idle_core_hours": ("idle core-hours", _amount),
     "unused_gib_hours": ("unused GiB-hours", _amount),
@@ -64,7 +65,8 @@ _CELLS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "suggested_memory": ("ask memory", _size),
 }
 _GROUP_COLUMNS = (
-    *("jobs", "timeout", "out_of_memory", "core_hours", "gpu_hours", "time_efficiency"),
+    *("jobs", "timeout", "out_of_memory", "core_hours", "earlier_core_hours", "gpu_hours"),
+    "time_efficiency",
     *("cpu_efficiency", "idle_core_hours", "memory_efficiency", "unused_gib_hours"),
 )
 _JOB_COLUMNS = (
@@ -75,7 +77,7 @@ _ADVICE_COLUMNS = (
     *("user", "name", "jobs", "asked_time", "most_time", "suggested_time", "cpus", "most_cpus"),
     *("suggested_cpus", "asked_memory", "most_memory", "suggested_memory"),
 )
-_RARE = ("timeout", "out_of_memory", "gpus", "gpu_hours")
+_RARE = ("timeout", "out_of_memory", "gpus", "gpu_hours", "earlier_core_hours")
 _PRESENT = {
     "suggested_time": "asked_time",
     "suggested_cpus": "cpus",
@@ -95,46 +97,50 @@ ADVICE_LEGEND = (
 def findings(usage: Usage) -> list[str]:
     """The period and its totals in sentences, the headline first."""
     totals, known = usage.totals, {name for name, value in usage.totals.items() if value == value}
-    jobs = counted(totals["jobs"], "synthetic job" if usage.synthetic else "job")
-    users = usage.jobs["user"].dropna().unique()
-    whose = (
-        f" of {users[0] if len(users) == 1 else counted(len(users), 'user')}" if len(users) else ""
-    )
-    period = (
-        ""
-        if usage.since is None or usage.until is None
-        else f" {period_text(usage.since, usage.until)}"
-    )
-    held = f", and held {_amount(totals['core_hours'])} core-hours" if "core_hours" in known else ""
+
+    def covering(name: str) -> str:
+        count = totals[f"{name}_jobs"]
+        return f" (known for {count:,} of {totals['jobs']:,} jobs)" * (count < totals["jobs"])
+
+    headline = counted(totals["jobs"], "synthetic job" if usage.synthetic else "job")
+    if len(users := usage.jobs["user"].dropna().unique()):
+        headline += f" of {_label(users[0]) if len(users) == 1 else counted(len(users), 'user')}"
+    headline += " ended"
+    if usage.since is not None and usage.until is not None:
+        headline += f" {period_text(usage.since, usage.until)}"
+    if "core_hours" in known:
+        headline += f", and held {_amount(totals['core_hours'])} core-hours{covering('core_hours')}"
+    elif "hours" in known:
+        headline += f", and ran for {_amount(totals['hours'])} hours on an unknown number of cores"
     if totals["gpu_hours"] > 0:
-        held += f" and {_amount(totals['gpu_hours'])} GPU-hours"
-    lines = [f"{jobs}{whose} ended{period}{held}."]
-    if "cpu_efficiency" in known:
-        share = totals["measured_core_hours"] / totals["core_hours"]
-        partly = (
-            f" CPU time is known for {percent(share)} of the core-hours." if share < 0.95 else ""
-        )
+        headline += f" and {_amount(totals['gpu_hours'])} GPU-hours"
+    lines = [f"{headline}."]
+    if totals["earlier_core_hours"] > 0:
         lines.append(
-            f"They kept their cores {percent(totals['cpu_efficiency'])} busy: "
-            f"{_amount(totals['idle_core_hours'])} core-hours were held and idle.{partly}"
+            f"Of those, {_amount(totals['earlier_core_hours'])} core-hours went into earlier "
+            "attempts, which were interrupted and run again."
+        )
+    if "cpu_efficiency" in known:
+        lines.append(
+            f"They kept their cores {percent(totals['cpu_efficiency'])} busy{covering('cpu')}: "
+            f"{_amount(totals['idle_core_hours'])} core-hours were held and idle."
         )
     if "memory_efficiency" in known:
         lines.append(
             f"At their peaks they used {percent(totals['memory_efficiency'])} of the memory that "
-            f"they held: {_amount(totals['unused_gib_hours'])} GiB-hours were never used."
+            f"they held{covering('memory')}: {_amount(totals['unused_gib_hours'])} GiB-hours were "
+            "never used."
         )
     if "time_efficiency" in known:
         lines.append(
-            f"They ran for {percent(totals['time_efficiency'])} of their time limits. The rest is "
-            "handed back, but long limits keep the scheduler from filling gaps."
+            f"They ran for {percent(totals['time_efficiency'])} of their time limits"
+            f"{covering('time')}. The rest is handed back, but long limits keep the scheduler from "
+            "filling gaps."
         )
     if ended := [f"{totals[state]:,} {how}" for state, how in _ENDINGS.items() if totals[state]]:
-        lost = (
-            f", after {_amount(totals['lost_core_hours'])} core-hours"
-            if "core_hours" in known
-            else ""
-        )
-        lines.append(f"{in_words(ended)}{lost}.")
+        lost = totals["lost_core_hours"]
+        after = f", after {_amount(lost)} core-hours" if lost > 0 else ""
+        lines.append(f"{in_words(ended)}{after}.")
     if totals["unfinished"]:
         lines.append(
             f"Not counted: {counted(totals['unfinished'], 'job')} still running or pending."

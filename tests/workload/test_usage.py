@@ -233,5 +233,50 @@ def test_the_groups_of_a_real_log_add_up(real_data, name):
     found = usage(jobs)
     assert found.groups["jobs"].sum() == found.totals["jobs"] == len(jobs)
     assert found.groups["core_hours"].sum() == pytest.approx(
-        (jobs["runtime"] * jobs["cpus"]).sum() / 3600
+        ((jobs["runtime"] * jobs["cpus"]).sum() + np.nansum(jobs.get("earlier_core_time", 0)))
+        / 3600
     )
+
+
+def test_unknown_cores_count_as_nothing_and_shares_say_what_they_cover(run_cli, saved):
+    rows = "job_id,runtime,cpu_time,requested_time,cpus\n1,1h,2h,2h,4\n2,1h,24h,4h,\n3,1h,,,2\n"
+    totals = kernreg.usage(kernreg.read_jobs(saved(rows))).totals
+    assert (totals["core_hours"], totals["core_hours_jobs"], totals["hours"]) == (6, 2, 3)
+    assert (totals["cpu_efficiency"], totals["cpu_jobs"], totals["time_efficiency"]) == (
+        0.5,
+        1,
+        0.5,
+    )
+    text = run_cli("usage", saved(rows)).stdout
+    assert "6 core-hours (known for 2 of 3 jobs)" in text
+    assert "50% busy (known for 1 of 3 jobs)" in text
+
+
+def test_a_log_without_cores_has_hours_and_no_core_hours():
+    job = {"name": "a", "runtime": "1h", "cpu_time": "24h", "requested_time": "4h"}
+    found = kernreg.usage([job] * 5)
+    totals = found.to_dict()["totals"]
+    assert (totals["core_hours"], totals["cpu_efficiency"], totals["gpu_hours"]) == (None,) * 3
+    assert (totals["hours"], totals["time_efficiency"], totals["time_jobs"]) == (5, 0.25, 5)
+    assert found.advice[["core_hours", "suggested_cpus"]].isna().all(axis=None)
+
+
+def test_a_cpu_time_of_zero_was_not_measured(saved):
+    benchmark = (
+        "s\th:m:s\tmax_rss\tcpu_time\tthreads\n" + "93600\t1 day, 2:00:00\t900\t0.00\t16\n" * 4
+    )
+    read = kernreg.read_jobs(saved(benchmark))
+    assert read.cpu_time.isna().all()
+    for jobs in (read, read.assign(cpu_time=0)):
+        found = kernreg.usage(jobs)
+        assert found.jobs[["suggested_cpus", "cpu_efficiency"]].isna().all(axis=None)
+
+
+def test_a_line_break_in_a_name_starts_no_line(run_cli, saved):
+    forged = '"x\nFORGED"'
+    rows = (
+        "job_id,user,name,queue,runtime,requested_time\n"
+        + f"{','.join([forged] * 4)},60,9000\n" * 5
+    )
+    for by in ("user", "job", "queue"):
+        assert "\nFORGED" not in run_cli("usage", saved(rows), "--by", by).stdout

@@ -173,17 +173,17 @@ def _print(result: "Usage", more: list[str], most: int, latest: bool) -> None:
 
     say("\n".join(usage_text.findings(result)))
     table, advice = result.table, usage_text.worth_changing(result)
+    if len(advice):
+        shown = advice.head(most or len(advice))
+        say(f"\n{fill(usage_text.ADVICE_LEGEND, 100)}\n")
+        print_table(*usage_text.advice_table(result, shown))
+        _left_out(len(advice) - len(shown), "more")
     shown = table if not most else table.tail(most) if latest else table.head(most)
     if len(shown):
         say()
         print_table(*usage_text.main_table(result, shown, more))
         _left_out(len(table) - len(shown), "earlier" if latest else "more")
         say(f"\n{fill(usage_text.LEGEND, 100)}")
-    if len(advice):
-        shown = advice.head(most or len(advice))
-        say(f"\n{fill(usage_text.ADVICE_LEGEND, 100)}\n")
-        print_table(*usage_text.advice_table(result, shown))
-        _left_out(len(advice) - len(shown), "more")
 
 
 def _left_out(count: int, which: str) -> None:

@@ -8,9 +8,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kernreg.common.errors import Count, warn
+from kernreg.common.errors import Count, InputError, warn
+from kernreg.common.units import SECONDS_IN
 from kernreg.estimators.encoding import holds_dates
-from kernreg.formats.cells.arrays import blanked, floats, mask, matches
+from kernreg.formats.cells.arrays import among, blanked, floats, mask, matches
+from kernreg.formats.cells.dates import times
 from kernreg.formats.cells.numbers import Parsed, parse_numbers, plain_numbers
 from kernreg.formats.cells.quantities import parse_durations, parse_sizes
 from kernreg.formats.cells.sheet import Cells, Column, is_unnamed
@@ -20,22 +22,37 @@ _SAMPLE = 500
 _MAX_STRAYS = 0.05
 _PADDED = r"^\s*[+-]?0\d+\s*$"
 _WITH_A_UNIT = r"^\p{Sc} ?[\d.,]+$|^[\d.,]+ (\pL{1,3}|\p{Sc})$"
-_QUANTITIES = (
-    (r"^\s*(\d+(-| days?,? ))?\d+:\d\d:\d\d(\.\d+)?\s*$", parse_durations, "seconds"),
-    (r"^\s*(\d+(\.\d+)? ?(ms|s|sec|min|h|d) ?|\d+m )+\s*$", parse_durations, "seconds"),
-    (r"^\s*\d+(\.\d+)? ?[KMGT]i?B\s*$", parse_sizes, "bytes"),
+_AMOUNT, _DAY, _YEAR = r"\d[\d.,]* ?", r"([0-2]?\d|3[01])", r"(19|20)\d\d"
+# Alone, `5m` could be metres and `7B` billions.
+_TIME_UNITS = "|".join(unit for unit in SECONDS_IN if unit != "m")
+_CLOCK = r"(\d+(-| days?,? ))?\d+:\d\d:\d\d(\.\d+)?"
+_DURATION = rf"{_CLOCK}|(?i:{_AMOUNT}({_TIME_UNITS})|({_AMOUNT}({_TIME_UNITS}|m) ?){{2,5}})"
+_SIZE = rf"{_AMOUNT}((?i:[kmgtp]i?b|bytes)|[KMGT]i?)|\d+ B"
+_QUANTITIES = ((_DURATION, parse_durations, "seconds"), (_SIZE, parse_sizes, "bytes"))
+# ISO dates stay text, which models know. Without a clock, 22.05.11 could as well be a version.
+_DATE = (
+    rf"^(\pL+,? )?({_DAY}[-/.]{_DAY}[-/.]{_YEAR}|{_DAY}/{_DAY}/\d\d|{_YEAR}[/.]{_DAY}[/.]{_DAY}|"
+    rf"{_DAY}\.?[- ]\pL{{3,9}}[- ](19|20)?\d\d|\pL{{3,9}} +{_DAY},? ([\d:]+ )?{_YEAR})(,? .*)?$|"
+    rf"^{_DAY}[-.]{_DAY}[-.]\d\d \d+:\d\d"
 )
 
 
 def typed_columns(
-    cells: Cells, names: Mapping[str, str], text: Collection[str], numeric: Collection[str]
+    cells: Cells,
+    names: Mapping[str, str],
+    text: Collection[str],
+    numeric: Collection[str],
+    strict: bool = False,
 ) -> dict[str, Any]:
     """These columns of the cells under their new names. Each is released as it is read."""
     columns = {}
+    dates = _dates({n: cells.columns[n] for n in names if n not in (*text, *numeric)}, strict)
     for name, new_name in names.items():
-        values = typed(cells.columns.pop(name), text=name in text, numeric=name in numeric)
+        column = cells.columns.pop(name)
+        values = dates[name] if name in dates else typed(column, name in text, name in numeric)
         if name in text and holds_dates(values):  # a model would take plain text for the dates
             values = values.astype("category")
+        del column
         pa.default_memory_pool().release_unused()
         if (
             is_unnamed(name)
@@ -66,7 +83,7 @@ def frame_of(columns: Mapping[str, Any], rows: int) -> pd.DataFrame:
     return pd.DataFrame(columns, index=pd.RangeIndex(rows), copy=False)
 
 
-def typed(column: Column, *, text: bool = False, numeric: bool = False) -> "pd.Series[Any]":
+def typed(column: Column, text: bool, numeric: bool) -> "pd.Series[Any]":
     """The column as numbers or text, with a warning wherever that is a matter of judgement."""
     if text:
         return series(categories(column))
@@ -76,10 +93,10 @@ def typed(column: Column, *, text: bool = False, numeric: bool = False) -> "pd.S
         return _from_arrow(column.values)
     sample = _sample(column)
     for pattern, parse, unit in _QUANTITIES:
-        if len(sample) and matches(sample, pattern).mean() > 0.9:
+        if _mostly(sample.filter(~among(sample, ["0"])), f"^({pattern})$"):
             warn(f"{column.sheet.name}, column {column.name!r}: read in {unit}")
             return pd.Series(parse(column).checked(f"an amount of {unit}", _advice(column)))
-    if not numeric and len(sample) and matches(sample, _WITH_A_UNIT).mean() > 0.9:
+    if not numeric and _mostly(sample, _WITH_A_UNIT):
         warn(f"{column.sheet.name}, column {column.name!r}: read as categories, for its units")
     if numeric or (column.sheet.cells_are_text and _could_be_numbers(sample)):
         parsed = parse_numbers(column)
@@ -114,6 +131,22 @@ def as_written(column: Column, *, text: bool = False) -> "pd.Series[Any]":
         if whole_cells and parsed.understood and not _is_code(parsed, 0):
             return _number_series(parsed)
     return series(tidy(column.values))
+
+
+def _mostly(sample: Any, pattern: str) -> bool:
+    return bool(len(sample) and matches(sample, pattern).mean() > 0.9)
+
+
+def _dates(columns: Mapping[str, Column], strict: bool) -> dict[str, Any]:
+    """Those that hold dates. Where the order of day and month is open, `strict` raises."""
+    dated = {n: c for n, c in columns.items() if c.is_text and _mostly(_sample(c), _DATE)}
+    try:
+        return {name: pd.Series(values) for name, values in times(dated).items()}
+    except InputError as error:
+        if strict:
+            raise
+        warn(f"read as categories: {error}")
+        return {}
 
 
 def _advice(column: Column) -> str:

@@ -17,7 +17,7 @@ from kernreg.formats.cells.shortcuts import first_bytes
 from kernreg.formats.containers import cut_short
 from kernreg.formats.containers.source import Source
 
-_DASHES = re.compile(r"^(?P<names>[^\n]*)\n(?P<dashes>-{2,}+(?: -++)*+) *$", re.MULTILINE)
+_DASHES = re.compile(r"^(?P<names>[^\n]*)\n(?P<dashes>-{2,}+(?>(?: -++)*)) *$", re.MULTILINE)
 _HEADER_WITHIN = 20_000  # characters
 
 

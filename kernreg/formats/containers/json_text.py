@@ -1,5 +1,6 @@
 """The records of a JSON file, one at a time: JSON Lines, an array, or an object with `jobs`."""
 
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -7,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from kernreg.common.errors import InputError, warn
-from kernreg.common.text import quoted
+from kernreg.common.text import counted, quoted
 from kernreg.common.units import MIB
 from kernreg.formats import limits
 from kernreg.formats.cells.sheet import Skipped
@@ -15,8 +16,10 @@ from kernreg.formats.containers.record_sheet import Record
 from kernreg.formats.containers.source import Source
 
 # Besides blanks: code fences and comments, which come along when JSON is pasted.
-_FILLER = r"(?:[ \t\n,]+|(?:```|//)[^\n]*\n)*+"
+_FILLER = r"(?>(?:[ \t\n,]+|(?:```|//)[^\n]*\n)*)"
 _START = re.compile(_FILLER + r'(\{\s*["}]|\[\s*[{\[\]])')
+# Below a login's banner, a prompt or a warning, the first key must be seen as well.
+_BELOW_BANNER = re.compile(r'(?:[^\n\t]*+\n){1,60}? *((?:\[\s*+)?\{\s*+"[^"\n]*+"\s*+:)')
 _BETWEEN = re.compile(_FILLER)
 _WITH_JOBS = re.compile(r'"jobs"\s*:\s*\[\s*[{\]]|"meta"\s*:\s*\{\s*"(?i:plugin|slurm|client)"')
 _SACCT_ERRORS = re.compile(r'"errors"\s*:\s*\[\s*(\{[^\]]*)')
@@ -26,23 +29,26 @@ _DECODER = json.JSONDecoder()
 
 def is_json(head: str) -> bool:
     """Whether the text begins like JSON records."""
-    return _START.match(head) is not None
+    return bool(_START.match(head) or _BELOW_BANNER.match(head))
 
 
 def json_records(source: Source) -> Iterator[Record]:
     """Each object with the line on which it begins."""
-    start = _START.match(source.head)
+    start, above = _START.match(source.head), ""
+    if not start and (start := _BELOW_BANNER.match(source.head)):
+        above = source.head[: start.start(1)]
+        warn(f"{source.name}: skipped {counted(above.count(chr(10)), 'line')} above the JSON")
     first = source.head[start.start(1) if start else 0 :].partition("\n")[0].rstrip(", ")
     if first.startswith("["):
-        return _streamed(source, r"\[")
+        return _streamed(source, r"\[", above)
     if _WITH_JOBS.search(source.head):
-        return _streamed(source, r'"jobs"\s*:\s*\[')
-    return _json_lines(source) if first.endswith("}") else _streamed(source, "")
+        return _streamed(source, r'"jobs"\s*:\s*\[', above)
+    return _json_lines(source, above) if first.endswith("}") else _streamed(source, "", above)
 
 
-def _json_lines(source: Source) -> Iterator[Record]:
+def _json_lines(source: Source, above: str) -> Iterator[Record]:
     skipped = Skipped(source.name)
-    for number, line in source.lines():
+    for number, line in itertools.islice(source.lines(), above.count("\n"), None):
         text = line.strip().removesuffix(",")
         if not text or text.startswith(("```", "//")):
             continue
@@ -60,13 +66,14 @@ def _json_lines(source: Source) -> Iterator[Record]:
     skipped.report()
 
 
-def _streamed(source: Source, opening: str) -> Iterator[Record]:
+def _streamed(source: Source, opening: str, above: str) -> Iterator[Record]:
     """The objects of each array that begins with the pattern `opening`; without one, all.
 
     Not ijson: it made reading `sacct --json` 1.6 times slower, and refuses Python's NaN.
     """
     text, line, nesting, inside, problem = "", 1, (0, 0), not opening, ""
     for piece in source.texts(MIB):
+        piece, line, above = piece[len(above) :], line + above.count("\n"), ""
         text, at = text + piece, 0
         nesting = _nesting_after(piece, nesting, source.name)
         if "jobs" in opening and (errors := _SACCT_ERRORS.search(piece)):

@@ -14,6 +14,7 @@ from kernreg.formats.cells.arrays import TEXT, matches
 from kernreg.formats.cells.numbers import decimal_evidence
 from kernreg.formats.cells.quantities import is_unit
 from kernreg.formats.cells.text import MISSING_VALUE, tidy_word
+from kernreg.jobs.schema import names_jobs
 
 BLANKS = " "
 # In order of preference: a comma is the likeliest to occur inside a cell.
@@ -124,12 +125,16 @@ def _is_banner(rows: list[Row], upper: int, lower: int) -> bool:
     below = rows[lower + 1][1] if lower + 1 < len(rows) else []
     if _has_number(names) or any(name.lower() in MISSING_VALUE for name in names if name):
         return False
-    if _is_row_of_units([names, below]) or len(set(filter(None, names))) < len(_filled(names)):
+    if len(set(_filled(names))) < len(_filled(names)):
         return False
-    fuller = len(_filled(names[1:])) > len(set(_filled(above[1:])))
+    numbers_below = sum(re.match(r"[+-]?\d", cell) is not None for cell in below)
+    # The titles of groups leave gaps or repeat; and pandas leaves the first column unnamed.
+    first = int(not numbers_below or lower > upper + 1)
+    fuller = len(_filled(names[first:])) > len(set(_filled(above[first:])))
+    if _is_row_of_units([names, below]) and not fuller:
+        return False
     set_apart = not any(rows[lower - 1][1]) and lower > upper + 1
-    numbers_below = sum(map(_is_number, below))
-    if fuller or (lower == upper + 1 and numbers_below > 1):
+    if fuller or (lower == upper + 1 and (numbers_below > 1 or names_jobs(names))):
         return True
     return set_apart and numbers_below > 0 and not _has_data_between(rows, upper, lower)
 

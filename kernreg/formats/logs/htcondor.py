@@ -1,7 +1,7 @@
 """HTCondor job ads, from `condor_history -long`, `-json` or the history file."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from kernreg.formats.cells.arrays import (
 )
 from kernreg.formats.cells.numbers import parse_numbers
 from kernreg.formats.cells.sheet import Cells, Sheet, Skipped
-from kernreg.formats.cells.text import as_text, relabel
+from kernreg.formats.cells.text import as_text, relabel, tidy
 from kernreg.formats.containers.record_sheet import Record
 from kernreg.formats.containers.source import Source
 from kernreg.formats.logs.job_columns import log_frame, text_or_null, virtual_where, with_state
@@ -50,6 +50,12 @@ _DAG_RUN = r"\.dag\+\d+$"
 def is_job_ad(record: Mapping[str, Any]) -> bool:
     """Whether a record has HTCondor's attributes, in HTCondor's spelling or another case."""
     return any(name.lower() in _TELLING for name in record)
+
+
+def is_table_of_ads(header: Sequence[str]) -> bool:
+    """Whether these are attributes, as `-af:h` prints them. `JobStatus` alone is anybody's."""
+    names = {name.lower() for name in header}
+    return len(names & {*_TELLING, "procid", "qdate", "requestmemory", "requestcpus"}) > 1
 
 
 def is_long_listing(head: str) -> bool:
@@ -97,6 +103,9 @@ def _value(text: str) -> str | None:
 def read_htcondor(sheet: Sheet) -> pd.DataFrame:
     """One row for each ad."""
     cells = Cells.of(sheet)
+    for name, column in cells.columns.items() if not sheet.held else ():  # as `-af` prints them
+        text = tidy(as_text(column.values))
+        cells.columns[name] = column.holding(blanked(text, among(text, ["undefined"])))
     status = _number(cells, "JobStatus")
     start = _moment(cells, "JobCurrentStartDate", "JobStartDate")
     state = _state(cells, status)
@@ -109,7 +118,14 @@ def read_htcondor(sheet: Sheet) -> pd.DataFrame:
     changed = _moment(cells, "EnteredCurrentStatus")
     changed[unfinished] = np.nan
     schedd = relabel(cells.peek("GlobalJobId").values, lambda text: text.partition("#")[0])
-    limit = _first_positive(cells, "RequestMemory", "MemoryProvisioned") * MIB
+    # A slot may be larger than was asked for, and a request is often an expression.
+    limit, cpus, gpus = (
+        np.fmax(_first_positive(cells, f"Request{n}"), _first_positive(cells, f"{n}Provisioned"))
+        for n in ("Memory", "Cpus", "GPUs")
+    )
+    limit *= MIB
+    no_gpus = ~_says(cells, "RequestGPUs", "[A-Za-z]") & np.isnan(gpus)
+    evicted = positive(_number(cells, "RemoteWallClockTime") - runtime)
     allowed = np.fmin(*(_first_positive(cells, f"Allowed{n}Duration") for n in ("Execute", "Job")))
     columns = {
         "job_id": _job_id(cells),
@@ -125,9 +141,10 @@ def read_htcondor(sheet: Sheet) -> pd.DataFrame:
         "requested_time": first_known(allowed, _first_positive(cells, "MaxRuntime")),
         **_memory(cells, ran, state, runtime, limit),
         "requested_memory": limit,
-        "cpus": _first_positive(cells, "RequestCpus"),
+        "cpus": cpus,
         "cluster": schedd,
-        "gpus": np.nan_to_num(_first_positive(cells, "RequestGPUs")),
+        "gpus": np.where(no_gpus, 0, gpus),
+        "earlier_core_time": np.where(_number(cells, "NumJobStarts") < 2, np.nan, evicted * cpus),
     }
     # A job that waits is before its next start.
     if ((attempt := _number(cells, "NumJobStarts") + among(state, ["pending"])) > 1).any():

@@ -1,5 +1,6 @@
 """Nextflow's trace file, raw or readable."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,13 +8,16 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
+from kernreg.common.errors import InputError
 from kernreg.common.text import column_key
 from kernreg.formats.cells.arrays import among, first_known, floats, positive
 from kernreg.formats.cells.dates import times
 from kernreg.formats.cells.numbers import numbers, parse_numbers
 from kernreg.formats.cells.quantities import durations, sizes
-from kernreg.formats.cells.sheet import Cells, Sheet
+from kernreg.formats.cells.sheet import Cells, Sheet, Skipped
 from kernreg.formats.cells.text import words
+from kernreg.formats.containers.record_sheet import record_sheet
+from kernreg.formats.containers.source import Source
 from kernreg.formats.logs.job_columns import (
     log_frame,
     states,
@@ -27,6 +31,8 @@ _MISSING = ("", "-")
 _MILLISECOND = 1e-3
 # 128 plus the signal: SIGKILL from the kernel, and SIGUSR2, a scheduler's notice of the time limit.
 _KILLED, _OUT_OF_TIME = 137, 140
+_OF_MANY_LINES = ("script", "env")
+_SHAPES = {"task_id": r"\d+", "hash": r"\w\w/\w+|-", "status": "[A-Z]+", "attempt": r"\d+"}
 
 
 def is_trace(header: Sequence[str]) -> bool:
@@ -35,6 +41,43 @@ def is_trace(header: Sequence[str]) -> bool:
     measures, names = {"realtime", "peakrss", "%cpu"}, {"taskid", "nativeid", "hash", "process"}
     is_task = bool(keys & names) or {"name", "status"} <= keys
     return is_task and "runtime" not in keys and bool(keys & measures or "nativeid" in keys)
+
+
+def sheet_with_scripts(source: Source) -> Sheet | None:
+    """The trace, if it has fields whose line breaks and tabs Nextflow does not escape."""
+    top = source.head.partition("\n")[0]
+    separator = max("\t,;|", key=top.count)
+    header = top.split(separator)
+    free = [at for at, name in enumerate(header) if name in _OF_MANY_LINES]
+    if not (free and is_trace(header)):
+        return None
+    before, after = header[: free[0]], header[free[-1] + 1 :]
+    if not _SHAPES.keys() & before:
+        raise InputError(
+            f"{source.name}: a task's {header[free[0]]} spans lines, and nothing tells where the "
+            "next task begins; put task_id first in trace.fields"
+        )
+    mark = re.escape(separator)
+    start = re.compile("".join(f"(?:{_SHAPES.get(n, f'[^{mark}]*')}){mark}" for n in before))
+    tasks: list[tuple[int, list[str]]] = []
+    for number, line in source.lines():
+        if start.match(line):
+            tasks.append((number, []))
+        if tasks and line != top:
+            tasks[-1][1].append(line)
+    skipped, rows = Skipped(source.name), []
+    for number, lines in tasks:
+        cells = "\n".join(lines).rstrip().split(separator)
+        if len(cells) < len(header) - (not after):
+            skipped.add(number, "it has too few fields")
+            continue
+        # What lies between a script and an environment is known only if neither has a separator.
+        middle = zip(header, cells, strict=True) if len(cells) == len(header) else ()
+        ends = *zip(before, cells, strict=False), *zip(after[::-1], cells[::-1], strict=False)
+        rows.append((number, {n: v for n, v in (*middle, *ends) if n not in _OF_MANY_LINES}))
+        skipped.kept += 1
+    skipped.report()
+    return record_sheet(source.name, rows)
 
 
 def read_trace(sheet: Sheet) -> pd.DataFrame:
@@ -57,7 +100,7 @@ def read_trace(sheet: Sheet) -> pd.DataFrame:
         "state": _with_kills(cells, state, runtime >= time_limit),
         **times({ours: cells.use(theirs) for ours, theirs in fields.items()}),
         "runtime": runtime,
-        "cpu_time": runtime * numbers(cells.use("%cpu")) / 100,
+        "cpu_time": runtime * positive(numbers(cells.use("%cpu"))) / 100,
         "requested_time": time_limit,
         "requested_memory": first_known(adapted, own),
         "cpus": numbers(cells.use("cpus")),

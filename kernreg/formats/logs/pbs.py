@@ -11,19 +11,22 @@ from kernreg.formats.cells.arrays import Floats, among, distinct, first_known, p
 from kernreg.formats.cells.numbers import numbers
 from kernreg.formats.cells.quantities import durations, sizes
 from kernreg.formats.cells.sheet import Cells, Sheet, Skipped
+from kernreg.formats.cells.text import series
 from kernreg.formats.containers.record_sheet import Record, record_sheet
 from kernreg.formats.containers.source import Source
 from kernreg.formats.logs.job_columns import log_frame, text_or_null, with_state
 from kernreg.formats.logs.polling import is_at_limit, is_unsampled, trusted_memory
 from kernreg.jobs.table import from_seconds
 
-_RECORD = re.compile(r"\s*\d\d/\d\d/\d{4} \d\d:\d\d:\d\d(?:\.\d+)?;(\w);([^;]*);(.*)")
+_RECORD = re.compile(r"\s*(\d\d/\d\d/\d{4} \d\d:\d\d:\d\d)(?:\.\d+)?;(\w);([^;]*);(.*)")
 # A value is quoted, or runs up to the next word with an equals sign.
 _ATTRIBUTE = re.compile(
-    r"""(?<!\S)([\w.-]++)=(?:"([^"]*+)"|'([^']*+)'|(\S*+(?: ++[^\s=]++(?!=))*+))"""
+    r"""(?<!\S)([\w.-]++)=(?:"([^"]*+)"|'([^']*+)'|(\S*+(?>(?: ++[^\s=]++(?!=))*)))"""
 )
 _JOB_ID = re.compile(r"(\d+(?:\[\d+\]|-\d+)?)(?:\.(.+))?")  # not `7[]`, an array as a whole
 _STATE_AFTER = {"S": "running", "R": "pending", "E": "completed"}
+# The times of those records, since Torque's R record says nothing else.
+_STARTED, _REQUEUED = "S record", "R record"
 _POLL_SECONDS = 45  # Torque's default
 
 # JOB_EXEC_* in Torque's pbs_job.h and OpenPBS's job.h. To OpenPBS, Torque's two codes mean an
@@ -48,7 +51,7 @@ def accounting_sheet(name: str, sources: Iterable[Source]) -> Sheet:
 def _jobs(sources: Iterable[Source]) -> Iterator[Record]:
     unfinished: dict[str, tuple[int, dict[str, Any]]] = {}
     ended = set()
-    for line, kind, job_id, message in _records(sources):
+    for line, (stamp, kind, job_id, message) in _records(sources):
         if kind in "DA" and job_id in unfinished:
             unfinished[job_id][1]["state"] = "cancelled" if kind == "D" else "failed"
         if kind not in _STATE_AFTER or not (parts := _JOB_ID.fullmatch(job_id)):
@@ -56,11 +59,15 @@ def _jobs(sources: Iterable[Source]) -> Iterator[Record]:
         job: dict[str, Any] = {key: a or b or c for key, a, b, c in _ATTRIBUTE.findall(message)}
         before = unfinished.pop(job_id, (line, {}))[1]
         if kind == "R":
-            job = before | job
+            job = before | job | {_REQUEUED: stamp}
+        elif kind == "S":
+            job[_STARTED] = stamp
         if before.get("ctime") != job.get("ctime"):  # the id has been reused
             before = {}
         if (run := (job_id, job.get("ctime"), job.get("start"))) in ended:  # files overlap
             continue
+        if before.get("state") == "pending" and before.get("start") != job.get("start"):
+            yield line, before
         deleted = kind == "E" and before.get("state") == "cancelled"
         job |= {
             "job_id": parts[1],
@@ -76,14 +83,14 @@ def _jobs(sources: Iterable[Source]) -> Iterator[Record]:
     yield from unfinished.values()
 
 
-def _records(sources: Iterable[Source]) -> Iterator[tuple[int, str, str, str]]:
+def _records(sources: Iterable[Source]) -> Iterator[tuple[int, tuple[str, ...]]]:
     for source in sources:
         skipped = Skipped(source.name)
         for number, line in source.lines():
             record = _RECORD.match(line)
-            if record and not (line == source.unterminated and _is_cut(record[1], record[3])):
+            if record and not (line == source.unterminated and _is_cut(record[2], record[4])):
                 skipped.kept += 1
-                yield number, record[1], record[2], record[3]
+                yield number, record.groups()
             elif line.strip():
                 skipped.add(number, "not a whole accounting record")
         skipped.report()
@@ -106,7 +113,7 @@ def read_pbs(sheet: Sheet) -> pd.DataFrame:
         + [_count(cells, "total_execution_slots"), _from_nodes(cells, "ppn", 1)]
     )
     time_limit = positive(_seconds(cells, "Resource_List.walltime"))
-    memory, virtual = (_bytes(cells, f"resources_used.{name}") for name in ("mem", "vmem"))
+    memory, virtual = (positive(sizes(cells.peek(f"resources_used.{n}"))) for n in ("mem", "vmem"))
     limit, virtual_limit = (
         first_known(
             _bytes(cells, f"Resource_List.{name}"), _bytes(cells, f"Resource_List.p{name}") * cpus
@@ -115,9 +122,14 @@ def read_pbs(sheet: Sheet) -> pd.DataFrame:
     )
     over_memory = is_at_limit(memory, limit) | (memory > limit) | (virtual >= virtual_limit)
     state = _state(cells, runtime >= time_limit, over_memory)
+    is_virtual = np.isnan(limit) & (virtual_limit > 0) & (virtual > 0)  # what is limited counts
+    resident, memory = memory, np.where(is_virtual, virtual, memory)
+    stamps = (series(cells.use(name).values) for name in (_STARTED, _REQUEUED))
+    began, stopped = (pd.to_datetime(at, "coerce", format="%m/%d/%Y %H:%M:%S") for at in stamps)
+    held = cpus * first_known(runtime, positive((stopped - began).dt.total_seconds().to_numpy()))
     waiting = among(state, ["pending"])  # to be run again: these figures are of the last attempt
     start[waiting] = end[waiting] = runtime[waiting] = memory[waiting] = np.nan
-    unsampled = is_unsampled(memory, runtime, _POLL_SECONDS)
+    unsampled = is_unsampled(resident, runtime, _POLL_SECONDS)
     gpus = first_known(_count(cells, "Resource_List.ngpus"), _from_nodes(cells, "gpus"))
     columns = {
         "job_id": text_or_null(cells, "job_id"),
@@ -133,6 +145,7 @@ def read_pbs(sheet: Sheet) -> pd.DataFrame:
         "cpu_time": np.where(waiting, np.nan, _seconds(cells, "resources_used.cput")),
         "requested_time": time_limit,
         **trusted_memory(memory, state, unsampled, is_at_limit(memory, limit)),
+        "memory_is_virtual": is_virtual & (memory > 0),
         "requested_memory": first_known(limit, virtual_limit),
         "cpus": cpus,
         "nodes": first_known(
@@ -145,8 +158,13 @@ def read_pbs(sheet: Sheet) -> pd.DataFrame:
     if (attempt > 1).any():
         columns["attempt"] = attempt
     jobs = log_frame(cells, columns)
-    # A server can write an end record for an attempt that it then runs again.
-    rerun = jobs.duplicated(["cluster", "job_id", "submit"], keep="last")
+    # An attempt that is run again has an R record, and some servers write an end record too.
+    keys = [name for name in ("cluster", "job_id", "submit") if name in jobs]
+    job = jobs.groupby(keys, dropna=False, sort=False).ngroup()
+    if (rerun := job.duplicated(keep="last")).any():
+        runs = pd.DataFrame({"job": job, "start": _count(cells, "start")})
+        earlier = pd.Series(held).where(~runs.duplicated(keep="last") & rerun)
+        jobs["earlier_core_time"] = earlier.groupby(job).transform("sum", min_count=1)
     return jobs[~rerun].sort_values("submit", kind="stable")
 
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 from kernreg.common.errors import InputError, warn
 from kernreg.common.text import column_key, listed
 from kernreg.common.units import MIB, MINUTE
-from kernreg.formats.cells.arrays import TEXT, Floats, first_known
+from kernreg.formats.cells.arrays import TEXT, Floats, first_known, positive
 from kernreg.formats.cells.numbers import numbers
 from kernreg.formats.cells.quantities import durations, sizes
 from kernreg.formats.cells.sheet import Cells, Sheet
@@ -102,7 +102,7 @@ def read_benchmarks(sheet: Sheet) -> pd.DataFrame:
         "job_id": pa.array(paths, TEXT),
         "name": pa.array([rule or guessed[p] for p, rule in zip(paths, rules, strict=True)], TEXT),
         "runtime": runtime,
-        "cpu_time": numbers(cells.use("cpu_time")),
+        "cpu_time": positive(numbers(cells.use("cpu_time"))),  # 0 if no sample caught the job
         "requested_time": _total(cells, "resources", "runtime") * MINUTE,
         "memory": memory,
         "memory_is_bound": (runtime < _MIN_SAMPLED_SECONDS) & (memory > 0),

@@ -49,7 +49,7 @@ def read_swf(source: Source) -> pd.DataFrame:
     submit = field["submit"] + (int(zero[1]) if zero else 0)
     cpus = first_known(positive(field["processors"]), positive(field["requested_processors"]))
     asked = first_known(positive(field["requested_processors"]), cpus)
-    memory = field["used_kb"] * 1024 * np.nan_to_num(cpus, nan=1)
+    memory = field["used_kb"] * 1024 * cpus
     virtual = re.search(r"(?m)^\s*;.{0,80}'mem_used'.{0,80}type=virtual", source.head)
     status = np.where(np.isin(field["status"], range(len(_STATES))), field["status"], np.nan)
     columns = {
@@ -62,10 +62,10 @@ def read_swf(source: Source) -> pd.DataFrame:
         "start": from_seconds(submit + field["wait"]),
         "end": from_seconds(submit + field["wait"] + field["run"]),
         "runtime": field["run"],
-        "cpu_time": field["cpu"] * np.nan_to_num(cpus, nan=1),
+        "cpu_time": field["cpu"] * cpus,
         "requested_time": field["requested_time"],
         **({"memory": memory} | (virtual_where(memory) if virtual else {})),
-        "requested_memory": field["requested_kb"] * 1024 * np.nan_to_num(asked, nan=1),
+        "requested_memory": field["requested_kb"] * 1024 * asked,
         "cpus": cpus,
         **{name: field[name] for name in _KEPT},
     }

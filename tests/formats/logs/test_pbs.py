@@ -149,7 +149,8 @@ def test_a_published_torque_log(real_data):
     jobs = read_jobs(real_data / "more-logs" / "iu-mason-2017-pbs.log.gz")
     assert len(jobs) == 16_221
     job = jobs[jobs.job_id == "520888"]
-    assert fields(job, 0, "runtime", "requested_time", "memory") == [6, 28_800, 249_172 * KIB]
+    assert fields(job, 0, "runtime", "requested_time", "memory") == [6, 28_800, 7_044_824 * KIB]
+    assert fields(job, 0, "memory_is_virtual", "resources_used.mem") == [True, "249172kb"]
     timeouts = jobs[jobs.state == "timeout"]
     assert len(timeouts) == 391
     assert (timeouts.runtime >= timeouts.requested_time).all()

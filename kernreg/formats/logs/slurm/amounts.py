@@ -1,15 +1,16 @@
 """Counts, durations and lists of trackable resources (TRES), as Slurm prints them."""
 
+import re
 from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 
 from kernreg.common.units import DAY
-from kernreg.formats.cells.arrays import Floats, distinct, positive
+from kernreg.formats.cells.arrays import Floats, distinct, matches, positive
 from kernreg.formats.cells.numbers import parse_cells
 from kernreg.formats.cells.quantities import durations, sizes_of
-from kernreg.formats.cells.sheet import Cells
+from kernreg.formats.cells.sheet import Cells, Column
 from kernreg.formats.cells.shortcuts import last_bytes
 from kernreg.formats.cells.text import as_text
 
@@ -50,3 +51,18 @@ def or_resource(
             amounts = amounts.copy()
             amounts[unknown] = positive(np.append(listed, np.nan)[codes])
     return amounts
+
+
+def gpus_in(column: Column) -> Floats:
+    """0 for a list without any. A site may track only types, such as `gres/gpu:a100`."""
+
+    def total(listed: str) -> float:
+        found = re.findall(r"(?:^|,)gres/gpu(:[^=,]+)?=(\d{1,9})(?=,|$)", listed)
+        untyped = [int(count) for kind, count in found if not kind]
+        return untyped[0] if untyped else sum(int(count) for _, count in found) or np.nan
+
+    lists, codes = distinct(as_text(column.values))
+    counts = np.where(last_bytes(lists) == ord("+"), np.nan, 0)  # cut short
+    if (some := matches(lists, "gres/gpu[:=]")).any():
+        counts[some] = [total(listed) for listed in lists.filter(some).to_pylist()]
+    return np.append(counts, np.nan)[codes]

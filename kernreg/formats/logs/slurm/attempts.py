@@ -1,20 +1,24 @@
 """Which of sacct's records are one job: repeats, attempts and the parts of a resized job."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from kernreg.common.errors import warn
-from kernreg.common.text import counted
-from kernreg.formats.cells.arrays import matches
-from kernreg.formats.cells.sheet import Cells
-from kernreg.formats.cells.shortcuts import last_bytes, may_repeat
+from kernreg.common.errors import Count, warn
+from kernreg.common.units import DAY
+from kernreg.formats.cells.arrays import TEXT, matches
+from kernreg.formats.cells.sheet import Column
+from kernreg.formats.cells.shortcuts import first_bytes, last_bytes, may_repeat
 from kernreg.formats.cells.text import as_text
 from kernreg.jobs.states import FINAL_STATES
+from kernreg.jobs.table import as_job_table, core_time
 
-_RESIZED = r"(?i)^\s*(RESIZ|RS\b)"
-_MAY_RETURN = r"(?i)^\s*(REQUEUE|PREEMPT|NODE_FAIL|BOOT_FAIL|(RQ|PR|NF|BF)\b)"
+ENDING = "how the record ended"  # a column that the records have until they are whole jobs
+_RESIZED, _MAY_RETURN = 1, 2
+_WORDS = r"(?i)^\s*(RESIZ|RS\b)", r"(?i)^\s*(REQUEUE|PREEMPT|NODE_FAIL|BOOT_FAIL|(RQ|PR|NF|BF)\b)"
 # Slurm sets Submit anew as it requeues a job, so an id that returns much later has been reused.
 _MAX_PAUSE = pd.Timedelta(days=1)
 _MAX_WAIT = pd.Timedelta(days=30)  # where the export does not tell when the attempt began
@@ -22,18 +26,71 @@ _PEAKS = ("memory", "fullest_node_memory", "memory_is_bound", "tasks")
 _AT_SUBMISSION = ("start", "cpus", "nodes", "gpus", "requested_memory", "asked_memory")
 
 
-def whole_jobs(jobs: pd.DataFrame, ids: Any, cells: Cells) -> pd.DataFrame:
-    """One row for each job: its last attempt, under the last submit time, which identifies it."""
-    endings = last_bytes(ids)
-    if count := np.count_nonzero(endings == ord("+")):
-        warn(f"{cells.sheet.name}: {counted(count, 'job id')} cut short; export with --parsable2")
-    repeated = may_repeat(ids) & (endings != ord("+")) & (endings != 0)
-    if not repeated.any():
+def endings(states: Column) -> np.ndarray:
+    """Which records another of the same job may follow, and why; else 0."""
+    written = as_text(states.values)
+    found = np.zeros(len(written), np.int8)
+    if (rows := ~np.isin(first_bytes(written), list(b"CFT\0"), kind="table")).any():
+        some = written.filter(rows)
+        found[rows] = np.select([matches(some, word) for word in _WORDS], [_RESIZED, _MAY_RETURN])
+    return found
+
+
+def whole_jobs(tables: Sequence[pd.DataFrame], merged: Callable[..., pd.DataFrame]) -> pd.DataFrame:
+    """The tables as one. A job's attempts and parts are joined, whichever exports hold them."""
+    tables = _with_true_starts(tables)
+    if len(tables) == 1:
+        return _folded(tables[0]) if ENDING in tables[0] else tables[0]
+    jobs = merged([_folded(t[t[ENDING] == 0]) if ENDING in t else t for t in tables])
+    if not (apart := [t[t[ENDING] > 0] for t in tables if ENDING in t and t[ENDING].any()]):
         return jobs
-    rows = _in_order(jobs, repeated, cells)
+    both = as_job_table(pd.concat([*apart, jobs.assign(**{ENDING: 0})], ignore_index=True))
+    both.attrs = jobs.attrs
+    return _folded(both, both["job_id"].isin(pd.concat(apart)["job_id"]).to_numpy())
+
+
+def _with_true_starts(tables: Sequence[pd.DataFrame]) -> list[pd.DataFrame]:
+    """`sacct --truncate` starts a job at the export's first midnight, if it was running by then."""
+    tables = list(tables)
+    timed = [n for n, t in enumerate(tables) if {ENDING, "submit", "start"} <= set(t)]
+    firsts = [tables[n]["start"].min() for n in timed]
+    for n in timed:
+        jobs, keys = tables[n], ["job_id", "submit"]
+        start = jobs["start"]
+        at_midnight = start.to_numpy().view(np.int64) % (DAY * 10**6) == 0
+        if not (rows := at_midnight & (jobs["submit"] < start)).any():
+            continue
+        others = pd.concat(tables[k][[*keys, "start"]] for k in timed)
+        others = others[others["job_id"].isin(jobs["job_id"][rows])]
+        true = jobs.loc[rows, keys].join(others.groupby(keys)["start"].min(), on=keys)["start"]
+        true = true.fillna(start[rows])
+        # The earlier record was cut too, if it begins with its export and with a month.
+        cut = (true == start[rows]) | (true == true.dt.to_period("M").dt.start_time)
+        cut &= true.isin(firsts) & (jobs["state"][rows] != "running")
+        true = true.mask(cut)
+        jobs.loc[rows, "runtime"] += (start[rows] - true).dt.total_seconds()
+        jobs.loc[rows, "start"] = true
+        if cut.any():
+            warn(
+                *(Count(int(cut.sum()), "job"), " began with the export, at midnight, as under "),
+                "sacct's -T, so the run time is unknown; export without -T, or add the prior file",
+                kind="truncated_runs",
+            )
+    return tables
+
+
+def _folded(jobs: pd.DataFrame, among: Any = True) -> pd.DataFrame:
+    """One row for each job: its last attempt, under the last submit time, which identifies it."""
+    ids = pa.table({"": jobs["job_id"]})[0].cast(TEXT)
+    repeated = among & may_repeat(ids) & ~np.isin(last_bytes(ids), [0, ord("+")], kind="table")
+    if not repeated.any():
+        return jobs.drop(columns=ENDING)
+    rows = _in_order(jobs, repeated)
     following = rows.groupby("id").shift(-1)
     replaced = _is_replaced(rows, following)
     rows["job"] = (~replaced).shift(fill_value=True).cumsum()
+    if (goes_on := rows["resized"] & replaced).any():
+        _join_parts(jobs, rows, goes_on, following)
     interrupted = rows["may_return"] & replaced & (rows["start"] != following["start"])
     last = rows.index[~replaced]
     if interrupted.any():
@@ -41,21 +98,21 @@ def whole_jobs(jobs: pd.DataFrame, ids: Any, cells: Cells) -> pd.DataFrame:
         found = interrupted.groupby(rows["job"]).transform("sum")[last] + 1.0
         attempt[last] = np.fmax(attempt[last], found)
         jobs["attempt"] = attempt
-    if (goes_on := rows["resized"] & replaced).any():
-        _join_parts(jobs, rows, goes_on, following)
-    keep = ~repeated
-    keep[last] = True
-    return jobs[keep]
+        held = core_time(jobs.loc[rows.index]).where(interrupted).groupby(rows["job"])
+        jobs["earlier_core_time"] = held.transform("sum", min_count=1)[last]
+    keep = ~repeated | jobs.index.isin(last)
+    return jobs[keep].drop(columns=ENDING).reset_index(drop=True)
 
 
-def _in_order(jobs: pd.DataFrame, repeated: Any, cells: Cells) -> pd.DataFrame:
+def _in_order(jobs: pd.DataFrame, repeated: Any) -> pd.DataFrame:
     """The repeated rows without exact copies, by id and then as they happened."""
     names = ("cluster", "job_id", "user", "name", "state", "submit", "start", "end", "runtime")
     rows = jobs.loc[repeated, [name for name in names if name in jobs]]
     rows = rows.assign(**{name: pd.NaT for name in names if name not in jobs})
+    if rows["cluster"].nunique() < 2:  # some exports may not name it
+        rows["cluster"] = ""
     rows["id"] = rows.groupby(["cluster", "job_id", "user"], dropna=False, sort=False).ngroup()
-    written = as_text(cells.peek("State", "ST").values).filter(repeated)
-    rows["resized"], rows["may_return"] = matches(written, _RESIZED), matches(written, _MAY_RETURN)
+    rows["resized"], rows["may_return"] = (jobs[ENDING] == n for n in (_RESIZED, _MAY_RETURN))
     # A record is open while its job may still add to it.
     rows["closed"] = rows["state"].isin(FINAL_STATES) | rows["resized"] | rows["may_return"]
     rows = rows.drop_duplicates(keep="last")
@@ -92,6 +149,7 @@ def _join_parts(
     last = run.drop_duplicates(keep="last").index
     parts["runtime"] = parts["runtime"].mask(restated)
     by_run = parts.groupby(run)
+    jobs.loc[last, "core_time"] = core_time(parts).groupby(run).sum(min_count=1).to_numpy()
     for name in jobs.columns.intersection(_AT_SUBMISSION):
         jobs.loc[last, name] = by_run[name].first().to_numpy()
     for name in jobs.columns.intersection(["runtime", "cpu_time"]):

@@ -57,7 +57,7 @@ _ONLY_SLURM = {
     *("maxvmsize", "reqmem", "alloccpus", "reqcpus", "jobidraw", "reqtres", "alloctres", "jobname"),
 }
 # Not what spreadsheets use, as they also quote.
-_CHOSEN_DELIMITER = re.compile(r"^\w++([^\w\s\"]{2,8}|[^\w\s\",;])(?:\w++\1)*+\w*$", re.M | re.A)
+_CHOSEN_DELIMITER = re.compile(r"(?ma)^\w++([^\w\s\"]{2,8}|[^\w\s\",;])(?>(?:\w++\1)*)\w*$")
 _HEADER_WITHIN = 10_000  # characters
 _MAX_PIECES = 200  # of one record: lines, or surplus fields
 

@@ -20,8 +20,8 @@ from kernreg.formats.cells.shortcuts import last_bytes
 from kernreg.formats.cells.text import as_text, words
 from kernreg.formats.logs.job_columns import log_frame, states, text_or_null, with_state
 from kernreg.formats.logs.slurm.altered import check_times
-from kernreg.formats.logs.slurm.amounts import counts, or_resource, seconds
-from kernreg.formats.logs.slurm.attempts import whole_jobs
+from kernreg.formats.logs.slurm.amounts import counts, gpus_in, or_resource, seconds
+from kernreg.formats.logs.slurm.attempts import ENDING, endings
 from kernreg.formats.logs.slurm.memory import memory_columns, read_usage
 from kernreg.formats.logs.slurm.steps import Steps, split_steps
 from kernreg.formats.logs.slurm.timeline import Timeline
@@ -32,7 +32,6 @@ _PER_CPU_FLAG = 2**31 * MIB
 _CPUS = ("AllocCPUS", "NCPUS", "ReqCPUS", "CPUS")
 _NODES = ("NNodes", "AllocNodes", "ReqNodes", "NODES")
 _RESOURCES = ("AllocTRES", "ReqTRES", "TRES_ALLOC")
-_REQUESTED_RESOURCES = ("ReqTRES", "AllocTRES", "TRES_ALLOC")
 _LABELS = {
     "job_id": ("JobID", "JobIDRaw"),
     "user": ("User", "UID"),
@@ -44,7 +43,7 @@ _LABELS = {
 
 
 def read_sacct(sheet: Sheet) -> pd.DataFrame:
-    """One row for each job: its last attempt, with the memory of its steps added up."""
+    """A row for each record, with the memory of its steps added up. `whole_jobs` makes jobs."""
     cells, steps = split_steps(sheet)
     check_times(cells)
     parts = (_times_and_state, _usage, _allocation, _labels, _limit_and_cpu_time)
@@ -57,7 +56,10 @@ def read_sacct(sheet: Sheet) -> pd.DataFrame:
     if sheet.cut_line:  # the steps that are there need not include the job's largest
         cut = jobs["job_id"].isin(re.findall(r"(?<![\w.:-])(\d[\d_+]*)\.\w", sheet.cut_line))
         jobs.loc[cut, jobs.columns.intersection(["memory", "fullest_node_memory"])] = np.nan
-    return whole_jobs(jobs, columns["job_id"], cells)
+    if count := np.count_nonzero(last_bytes(columns["job_id"]) == ord("+")):
+        warn(f"{sheet.name}: {counted(count, 'job id')} cut short; export with --parsable2")
+    jobs[ENDING] = endings(cells.peek("State", "ST"))
+    return jobs
 
 
 def _usage(cells: Cells, steps: Steps) -> dict[str, Any]:
@@ -157,9 +159,7 @@ def _allocation(cells: Cells, _: Steps) -> dict[str, Any]:
     if asked := _asked(cells, "asked_memory", r"\d+M[nc]?"):
         columns["asked_memory"] = _for_whole_job(asked, cpus, nodes)[1]
     if cells.peek(*_RESOURCES):
-        gpus = or_resource(np.full(cells.rows, np.nan), cells, _RESOURCES, "gres/gpu")
-        gpus = or_resource(gpus, cells, _RESOURCES, "gres/gpu:[^=,]+")  # tracked by type only
-        columns["gpus"] = np.nan_to_num(gpus)
+        columns["gpus"] = first_known(*(gpus_in(cells.peek(name)) for name in _RESOURCES))
     return columns
 
 
@@ -182,10 +182,12 @@ def _asked(cells: Cells, key: str, pattern: str) -> Column | None:
 
 
 def _requested_memory(cells: Cells, cpus: Floats, nodes: Floats) -> Floats:
-    total = np.full(cells.rows, np.nan)
+    """What the job was given, which is more than it asked for where a core has two threads."""
+    total = or_resource(np.full(cells.rows, np.nan), cells, ("AllocTRES",), "mem", MIB)
     if column := cells.use("ReqMem"):
-        amount, total = _for_whole_job(column, cpus, nodes)
-    total = or_resource(total, cells, _REQUESTED_RESOURCES, "mem", MIB)
+        amount, asked = _for_whole_job(column, cpus, nodes)
+        total = first_known(total, asked)
+    total = or_resource(total, cells, ("ReqTRES", "TRES_ALLOC"), "mem", MIB)
     if column and (lost := np.isnan(total) & (amount > 0)).any():
         warn(
             f"{column.at(int(lost.argmax()))} is for each CPU or node, so the request of "
