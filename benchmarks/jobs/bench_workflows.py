@@ -108,10 +108,8 @@ def test_configuration(benchmark, path_of):
             for process in with_formulas(plain, listed, predictor, engine.can_read, {}):
                 if formula := process.formulas.get("memory"):
                     sizes = month.loc[month["name"] == process.name, SIZES]
-                    firsts = [
-                        max(formula.first(row), 256 << 20) for row in sizes.to_dict("records")
-                    ]
-                    requests[sizes.index] = firsts
+                    firsts = np.array([*map(formula.first, sizes.to_dict("records"))])
+                    requests[sizes.index] = np.maximum(firsts + (128 << 20), 256 << 20)
 
     best_of(benchmark, run, 1, warm=False)
     served = jobs[jobs["submit"] > cuts[0]]

@@ -7,26 +7,27 @@
             mem_mb=mem_mb("workflow.kr", default=8000),
             runtime=runtime("workflow.kr", default="2h"),
 
-Importing this loads nothing heavy, and whatever fails later, the rule gets its default.
+Importing this loads nothing heavy, and whatever fails with the model, the rule gets its default.
 """
 
+import hashlib
 import inspect
 import math
 import os
-import re
 import sys
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
+from kernreg.common.errors import InputError
 from kernreg.common.units import MINUTE, parse_duration, parse_size
+from kernreg.jobs.resources import MEMORY, RUNTIME
 
-# For each resource: the target, the job's column for its own request, and the unit.
-_RESOURCES = {
-    "mem_mb": ("memory", "requested_memory", 10**6),
-    "runtime": ("runtime", "requested_time", MINUTE),
-}
+_RESOURCES = {"mem_mb": (MEMORY, 10**6, parse_size), "runtime": (RUNTIME, MINUTE, parse_duration)}
 _RETRY_FACTOR = 2  # of a default, when there is no policy to ask
+# A cluster job reads the Snakefile again, and learns from here what it was submitted with.
+_GRANTS = Path(".snakemake", "kernreg")
 
 
 def mem_mb(model: Any, default: Any, *, name: str | None = None, **features: Any) -> Callable:
@@ -50,31 +51,37 @@ def runtime(model: Any, default: Any, *, name: str | None = None, **features: An
 def _resource(
     resource: str, model: Any, default: Any, name: str | None, features: dict[str, Any]
 ) -> Callable:
-    target, own, unit = _RESOURCES[resource]
     if not callable(default):
         default = _amount(resource, default)  # A mistake here shows when the Snakefile is read.
 
     def evaluate(wildcards: Any, input: Any = (), attempt: int = 1, **context: Any) -> Any:
         context |= {"input": input, "attempt": attempt}
-        if (granted := _granted(resource)) is not None:
-            return granted
         preset = _called(default, wildcards, context)
         fallback = preset if callable(default) else preset * _RETRY_FACTOR ** (attempt - 1)
-        if _is_spawned() or not all(map(os.path.exists, input)):
-            return fallback  # Snakemake asks again once the inputs exist.
+        key = repr([context.get("rulename"), sorted(dict(wildcards).items()), resource, attempt])
+        grant = _GRANTS / hashlib.sha256(key.encode()).hexdigest()[:32]
+        if "--target-jobs" in sys.argv:  # A cluster job's limit leaves no room for a model.
+            if not _GRANTS.is_dir():
+                raise InputError(
+                    f"kernreg: this job cannot tell its {resource}, since it does not share the "
+                    "workflow's folder; use a profile from `kernreg request` in place of callables"
+                )
+            return int(grant.read_text()) if grant.exists() else fallback
         try:
+            _GRANTS.mkdir(parents=True, exist_ok=True)
+            grant.unlink(missing_ok=True)
+            if not all(map(os.path.exists, input)):
+                return fallback  # Snakemake asks again once the inputs exist.
             job = {
                 "name": name or context["rulename"],
                 "file_size": sum(map(os.path.getsize, input)),
                 "cpus": context.get("threads"),
-                "attempt": attempt,
-                own: _amount(resource, preset) * unit,
                 **{key: _called(value, wildcards, context) for key, value in features.items()},
             }
             predictor = _watcher(os.fspath(model)).current()
-            answer = predictor.explain(job)["targets"].get(target, {"basis": "none"})
-            if answer["basis"] == "own" and answer["request"] > 0:
-                return math.ceil(answer["request"] / unit)
+            if amount := _request(predictor, job, resource, _amount(resource, preset), attempt):
+                grant.write_text(str(amount))
+                return amount
             _say(f"{job['name']} has too little history, so it keeps its default {resource}")
         except Exception as error:
             _say(f"rules keep their defaults: {error}")
@@ -83,11 +90,26 @@ def _resource(
     return evaluate
 
 
+def _request(predictor: Any, job: dict[str, Any], name: str, preset: int, attempt: int) -> int:
+    """In Snakemake's units, as a profile would have it; 0 without enough history."""
+    from kernreg.formats.requests.snakemake import RESOURCES
+
+    resource = _RESOURCES[name][0]
+    unit = RESOURCES[resource][1]
+    job = job | {resource.limit: preset * unit.size}
+    answer = predictor.explain(job)["targets"].get(resource.name, {"basis": "none"})
+    if answer["basis"] != "own":
+        return 0
+    bounds = predictor.bounds(job, resource.name)._replace(retries=attempt - 1)
+    first = unit.first(answer["request"], bounds)
+    return math.ceil(max([first, *bounds.ladder(first)]) / unit.size)
+
+
 def _amount(resource: str, value: Any) -> int:
     if not isinstance(value, str) or value.strip().isdigit():
         return math.ceil(float(value))
-    parse = parse_size if resource == "mem_mb" else parse_duration
-    return math.ceil(parse(value) / _RESOURCES[resource][2])
+    _, unit, parse = _RESOURCES[resource]
+    return math.ceil(parse(value) / unit)
 
 
 def _called(value: Any, wildcards: Any, context: dict[str, Any]) -> Any:
@@ -97,22 +119,6 @@ def _called(value: Any, wildcards: Any, context: dict[str, Any]) -> Any:
     names = inspect.signature(value).parameters
     takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in names.values())
     return value(wildcards, **{k: v for k, v in context.items() if takes_all or k in names})
-
-
-def _is_spawned() -> bool:
-    """A cluster job reads the Snakefile again, inside a limit that leaves no room for a model."""
-    return "--target-jobs" in sys.argv
-
-
-def _granted(resource: str) -> int | None:
-    """What the main process gave such a job, which it passes on in `--resources`."""
-    found = (re.fullmatch(rf"{resource}=(\d+)", word) for word in _values_of("--resources"))
-    return next((int(match[1]) for match in found if match and _is_spawned()), None)
-
-
-def _values_of(option: str) -> list[str]:
-    words = sys.argv[sys.argv.index(option) + 1 :] if option in sys.argv else []
-    return words[: next((at for at, word in enumerate(words) if word.startswith("--")), None)]
 
 
 @cache

@@ -118,6 +118,9 @@ def read_benchmarks(sheet: Sheet) -> pd.DataFrame:
         "gpus": _total(cells, "resources", "gpus?"),
         "queue": pa.array([found[0] if found else None for found in queues], TEXT),
     }
+    for name, key, unit in (("time", "runtime", MINUTE), ("memory", "mem_mb", 1e6)):
+        # The rule's own request, which our profile has replaced.
+        columns[f"asked_{name}"] = _total(cells, "resources", f"asked_{key}") * unit
     jobs = log_frame(cells, columns)
     jobs.attrs["workflow"] = True
     return jobs

@@ -7,11 +7,17 @@ from kernreg.common.units import MIB
 from kernreg.formats.requests.common import comment, paragraphs, printable
 from kernreg.jobs.requests.making import Request, Scheduler, round_up
 from kernreg.jobs.requests.retries import Bounds
+from kernreg.jobs.resources import MEMORY
 
 SCHEDULER = Scheduler()
 
 # A node hands out no less by default, so asking for less only lowers the limit.
 _MIN_MEBIBYTES = 128
+# By a cgroup, unless it was the disk; or by the node's policy HOLD_IF_MEMORY_EXCEEDED.
+_HELD_FOR_MEMORY = (
+    "HoldReasonCode == 34 && HoldReasonSubCode != 104 || "
+    "HoldReasonCode == 21 && HoldReasonSubCode == 102"
+)
 
 
 def settings(request: Request) -> dict[str, int | str]:
@@ -24,7 +30,7 @@ def settings(request: Request) -> dict[str, int | str]:
     if request.memory is not None:
         mebibytes = max(round_up(request.memory, MIB), _MIN_MEBIBYTES)
         commands["request_memory"] = mebibytes
-        ladder = request.bounds.get("memory", Bounds()).ladder(request.memory)
+        ladder = request.bounds.get(MEMORY.name, Bounds()).ladder(request.memory)
         later = sorted({round_up(amount, MIB) for amount in ladder})
         if sizes := [f"{n}MB" for n in later if n > mebibytes]:
             commands["retry_request_memory"] = ", ".join(sizes)
@@ -44,6 +50,18 @@ def document(requests: Sequence[Request]) -> str:
 
 def _lines(request: Request) -> Iterator[str]:
     yield f"# {comment(request)}"
-    for command, value in settings(request).items():
+    commands = settings(request)
+    later = commands.pop("retry_request_memory", None)
+    for command, value in commands.items():
         # Some pools refuse a size without a unit. HTCondor's MB is binary.
         yield f"{command} = {value}{'MB' if command == 'request_memory' else ''}"
+    if later is not None:
+        sizes, count = f"{commands['request_memory']}, {later}", str(later).count("MB")
+        yield from (
+            "if version >= 25.2.0",
+            f"  retry_request_memory = {later}",
+            "else",  # Older releases hold the job.
+            f"  request_memory = {{{sizes.replace('MB', '')}}}[min({{NumHolds ?: 0, {count}}})]",
+            f"  periodic_release = NumHolds <= {count} && ({_HELD_FOR_MEMORY})",
+            "endif",
+        )

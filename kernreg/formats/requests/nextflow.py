@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from kernreg.common.units import MIB, MINUTE
 from kernreg.formats.requests.common import by_name, comment, formulas, printable, retries
-from kernreg.jobs.methods.workflows.formula import Formula, Term, number
+from kernreg.jobs.methods.workflows.formula import Formula, Term, Unit, number
 from kernreg.jobs.requests.making import Request, Scheduler, round_up
 from kernreg.jobs.requests.retries import Bounds
 from kernreg.jobs.resources import MEMORY, RUNTIME
@@ -19,27 +19,26 @@ SCHEDULER = Scheduler(can_read=lambda feature: bool(re.fullmatch(r"[A-Za-z_]\w*"
 
 class _Directive(NamedTuple):
     name: str
-    unit: int
+    unit: Unit
     unit_name: str
     spared_by: int  # the exit status which says that the other resource ran out
-    floor: float
-    room: float = 0.0
 
 
 _DIRECTIVES = {
     # `realtime` leaves out staging and the container's start. Slurm signals up to a minute early.
-    RUNTIME: _Directive("time", MINUTE, "m", 137, floor=5 * MINUTE, room=2 * MINUTE),
+    RUNTIME: _Directive("time", Unit(MINUTE, room=2 * MINUTE, floor=5 * MINUTE), "m", 137),
     # `peak_rss` leaves out the wrapper, the container and slurmstepd. Nextflow's MB is binary.
-    MEMORY: _Directive("memory", MIB, " MB", 140, floor=256 * MIB),
+    MEMORY: _Directive("memory", Unit(MIB, room=128 * MIB, floor=256 * MIB), " MB", 140),
 }
-# Deaths by a signal, and by a reset connection, which nf-core's pipelines also retry.
-_ERROR_STRATEGY = "{ task.exitStatus in ((130..145) + 104) ? 'retry' : 'finish' }"
+# What nf-core's pipelines retry: a signal, a reset connection, a fault of the storage, and a task
+# that was killed before it could write its exit status.
+_RETRIED = "((130..145) + (175..177) + [104, 2147483647, null])"
 
 
 def settings(request: Request) -> dict[str, int | str]:
     """A process's first attempt, in whole minutes and MiB, before the room and the floors."""
     directives: dict[str, int | str] = {
-        directive.name: f"{round_up(amount, directive.unit)}{directive.unit_name}"
+        directive.name: f"{round_up(amount, directive.unit.size)}{directive.unit_name}"
         for resource, directive in _DIRECTIVES.items()
         if (amount := getattr(request, resource.name)) is not None
     }
@@ -49,6 +48,10 @@ def settings(request: Request) -> dict[str, int | str]:
 def document(requests: Sequence[Request]) -> str:
     """A selector for each process name; jobs without a name set the default of all processes."""
     lines: list[str] = []
+    if count := retries(requests):
+        # For all processes, since then a process's or a selector's own strategy prevails.
+        lines.append(f"errorStrategy = {{ task.exitStatus in {_RETRIED} ? 'retry' : 'finish' }}")
+        lines.append(f"maxRetries = {count}")
     params: dict[str, float] = {}
     for process, jobs in by_name(requests):
         lines += [f"// {comment(job)}" for job in jobs]
@@ -69,23 +72,18 @@ def document(requests: Sequence[Request]) -> str:
 def _directives(process: Request) -> Iterator[str]:
     for resource, formula, bounds in formulas(process):
         yield from _closure(_DIRECTIVES[resource], formula, bounds)
-    if count := retries([process]):
-        yield from (f"errorStrategy = {_ERROR_STRATEGY}", f"maxRetries = {count}")
     if process.queue is not None:
         yield f"queue = {_string(process.queue)}"
 
 
 def _closure(directive: _Directive, formula: Formula, bounds: Bounds) -> list[str]:
-    name, unit, unit_name, spared_by, floor, room = directive
-    room = min(room, max(bounds.ceiling - unit, 0))
+    name, unit, unit_name, spared_by = directive
     amount = formula.expression(
-        bounds._replace(floor=max(bounds.floor, floor - room), ceiling=bounds.ceiling - room),
+        bounds,
         unit,
-        "attempt",
         lambda term: (f"size{formula.terms.index(term) + 1}", _size_unit(term)),
         lambda function, arguments: f"[{', '.join(arguments)}].{function}()",
     )
-    amount += f" + {int(room // unit)}" if room >= unit else ""
     body = [
         # On a retry, exitStatus is still that of the attempt before.
         f"def attempt = [1, task.attempt - (task.exitStatus == {spared_by} ? 1 : 0)].max()",
@@ -98,7 +96,7 @@ def _closure(directive: _Directive, formula: Formula, bounds: Bounds) -> list[st
 def _size(term: Term) -> str:
     given = f"params.{term.feature}"
     if term.feature == "file_size":
-        given = f"(task.ext.input_size ?: {number(term.largest)})"
+        given = f"(task.ext?.input_size ?: {number(term.largest)})"  # an array's job has no ext
     return f"({given} as double) / 1e6" if _size_unit(term) > 1 else f"{given} as double"
 
 

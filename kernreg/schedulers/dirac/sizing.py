@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from kernreg.common.errors import InputError, collected_warnings
 from kernreg.common.files import PathLike
-from kernreg.common.units import MIB
+from kernreg.common.units import GIB, MIB
 from kernreg.jobs.resources import MEMORY, TIME_PER_EVENT
 from kernreg.loading import ModelWatcher
 
@@ -53,6 +53,7 @@ class TaskSizer:
         *,
         files: Files | None = None,
         bulk: bool = False,
+        max_ram: bool = False,
     ) -> None:
         """Change the tasks in place. A failure is logged, and leaves its tasks as they were.
 
@@ -61,13 +62,19 @@ class TaskSizer:
             tasks: As DIRAC passes them to `prepareTransformationTasks`.
             files: Gives Bookkeeping's metadata for each of a list of LFNs.
             bulk: Whether the tasks are submitted as one, so that all need the same keys.
+            max_ram: Whether memory is `MaxRAM` in GiB, as before DIRAC 9.0.16.
         """
         problems: dict[str, list[Any]] = {}
         try:
+            from kernreg.formats.requests.dirac8 import with_max_ram
+
+            if max_ram:
+                own = (_positive(production.get("MaxRAM")) or 0) * GIB / MIB
+                production = {**production, "MinRAM": own, "MaxRAM": None}
             with collected_warnings() as warnings:
                 settings = self._settings(production, tasks, files, problems)
             for task_id, values in (_uniform(settings, production) if bulk else settings).items():
-                tasks[task_id].update(values)
+                tasks[task_id].update(with_max_ram(values) if max_ram else values)
             for message in dict.fromkeys(map(str, warnings)):
                 self._log(f"kernreg: {message}")
         except Exception as error:  # our failure must never stop a production

@@ -81,7 +81,13 @@ def test_every_format_covers_the_prediction_within_one_unit(seconds, size):
                 "allowed_execute_duration = 5341",
                 "+MaxRuntime = 5341",
                 "request_memory = 2048MB",
-                "retry_request_memory = 4096MB, 8192MB",
+                "if version >= 25.2.0",
+                "  retry_request_memory = 4096MB, 8192MB",
+                "else",
+                "  request_memory = {2048, 4096, 8192}[min({NumHolds ?: 0, 2})]",
+                "  periodic_release = NumHolds <= 2 && (HoldReasonCode == 34 && "
+                "HoldReasonSubCode != 104 || HoldReasonCode == 21 && HoldReasonSubCode == 102)",
+                "endif",
             ],
         ),
         (dirac, ['KernregJob = "17";', "CPUTime = 18000;", "MinRAM = 2048;"]),
@@ -90,8 +96,8 @@ def test_every_format_covers_the_prediction_within_one_unit(seconds, size):
             snakemake,
             [
                 *["retries: 3", "set-resources:", "  # job 17", "  align:"],
-                '    runtime: "90 * 2 ** (attempt - 1)"',
-                '    mem_mb: "2148 * 2 ** (attempt - 1)"',
+                '    runtime: "92 * 2 ** (attempt - 1)"',
+                '    mem_mb: "2548 * 2 ** (attempt - 1)"',
             ],
         ),
     ],
@@ -170,9 +176,9 @@ def test_jobs_of_one_rule_share_their_largest_request():
         Request("3", runtime=120.0),
     ]
     assert snakemake.document(jobs).split("\n") == [
-        *["retries: 3", "# job 3", "default-resources:", '  runtime: "2 * 2 ** (attempt - 1)"'],
+        *["retries: 3", "# job 3", "default-resources:", '  runtime: "5 * 2 ** (attempt - 1)"'],
         *["set-resources:", "  # job 1", "  # job 2", "  sort:"],
-        *['    runtime: "10 * 2 ** (attempt - 1)"', '    mem_mb: "5 * 2 ** (attempt - 1)"'],
+        *['    runtime: "12 * 2 ** (attempt - 1)"', '    mem_mb: "500 * 2 ** (attempt - 1)"'],
     ]
 
 

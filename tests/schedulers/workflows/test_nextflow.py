@@ -30,7 +30,7 @@ def text = new File('resources.config').text.replaceAll(/withName: (.*) \\{/, 's
 new GroovyShell(new Binding(blocks)).evaluate(text)
 println JsonOutput.toJson(new JsonSlurper().parse(new File('tasks.json')).collect { task ->
     def found = scopes.process.selectors.find { task.name ==~ it.key }?.value ?: [:]
-    found.collectEntries { name, value ->
+    (scopes.process.values + found).collectEntries { name, value ->
         if (value instanceof Closure) {
             value.delegate = [task: task, params: scopes.params.values + task.params]
             value.resolveStrategy = Closure.DELEGATE_ONLY
@@ -59,13 +59,15 @@ def test_groovy_evaluates_the_closures(tmp_path, run_cli):
     cases = [
         align,
         align | {"ext": {"input_size": 2700 * MB}},
-        align | {"ext": {}},
+        align | {"ext": None},
         align | {"attempt": 2, "exitStatus": 137},
         align | {"attempt": 2, "exitStatus": 140},
         align | {"attempt": 3, "exitStatus": 140},
         {"name": "INDEX", "params": {"genome": "2000000000"}},
         {"name": "INDEX"},
         {"name": odd, "exitStatus": 1},
+        {"name": odd, "exitStatus": 176},
+        {"name": odd, "exitStatus": 2**31 - 1},
         {"name": "ONCE"},
     ]
     blank = {"attempt": 1, "exitStatus": None, "ext": {}, "params": {}}
@@ -77,15 +79,18 @@ def test_groovy_evaluates_the_closures(tmp_path, run_cli):
     minutes = [int(each["time"].removesuffix("m")) for each in found]
 
     for case, size in {0: 200, 1: 2700, 2: 900, 6: 200, 7: 900}.items():
-        assert 1 <= memory[case] / need(size * MB) < 1.25
+        assert 1 <= (memory[case] - 128 * MIB) / need(size * MB) < 1.25
     assert 2 <= minutes[0] - 2030 / 60 < 6
     assert memory[3] >= 64e9 and minutes[3] == minutes[0]
     assert memory[4] == memory[0] and minutes[4] >= 1440
     assert memory[5] == memory[3] and minutes[5] >= 2880
     assert (memory[8], minutes[8]) == (256 * MIB, 5)
-    assert [found[case]["errorStrategy"] for case in (3, 4, 8)] == ["retry", "retry", "finish"]
+    strategies = [found[case]["errorStrategy"] for case in (3, 4, 9, 10, 8)]
+    assert strategies == [*["retry"] * 4, "finish"]
+    # Outside the selectors, where a process's own strategy prevails.
+    assert config.count("errorStrategy") == 1 and "\n    errorStrategy" in config
     assert found[0]["maxRetries"] == "3"
-    assert once == {}
+    assert once.keys() == {"errorStrategy", "maxRetries"}
     assert "name=ONCE, no history, keeps its presets after 1 result" in config
 
 

@@ -16,9 +16,10 @@ from kernreg import JobPredictor
 from kernreg.schedulers.snakemake import mem_mb, runtime
 
 MIB = 1 << 20
+ROOM = 400  # MB, for Snakemake itself
 real = pytest.mark.skipif(not shutil.which("snakemake"), reason="needs Snakemake on the PATH")
 
-# The task needs 20 times its input, or 70 times if it is odd, and dies above its limit.
+# The task needs 20 times its input, or 100 times if it is odd, and dies above its limit.
 SNAKEFILE = """
 from kernreg.schedulers.snakemake import mem_mb, runtime
 
@@ -33,7 +34,7 @@ rule fold:
     input: "in/{s}"
     output: "out/{s}"
     benchmark: "benchmarks/{s}.tsv"
-    params: times=lambda wildcards: 70 if "odd" in wildcards.s else 20
+    params: times=lambda wildcards: 100 if "odd" in wildcards.s else 20
     resources: RESOURCES
     shell:
         "echo {wildcards.s} {resources.mem_mb} {resources.runtime} >> attempts; "
@@ -42,8 +43,8 @@ rule fold:
         "x = b\\"x\\" * {params.times} * os.path.getsize(\\"{input}\\")"
         "; time.sleep(1.6)'; touch {output}"
 """
-OWN = "mem_mb=lambda wildcards, input, attempt: 60 + 40 * input.size_mb * attempt, runtime=30"
-OURS = 'mem_mb=mem_mb("model", default=250), runtime=runtime("model", default="30m")'
+OWN = "mem_mb=lambda wildcards, input, attempt: 2000 + 40 * input.size_mb * attempt, runtime=30"
+OURS = 'mem_mb=mem_mb("model", default=2000), runtime=runtime("model", default="30m")'
 
 
 def run_snakemake(folder, resources, samples, *options):
@@ -80,19 +81,23 @@ def test_larger_inputs_succeed_and_a_failure_is_recovered(way, learnt, tmp_path,
     resources, *options = (OWN, "--profile", ".") if way == "profile" else (OURS, "--retries", "3")
     limits, _ = run_snakemake(tmp_path, resources, "s3_s18_odd6", *options)
     assert len(limits["s3"]) == len(limits["s18"]) == 1
-    assert 60 < limits["s3"][0] < 150
-    assert 360 < limits["s18"][0] < 700
-    first, *later = limits["odd6"]
-    assert first < 420 < later[-1]
-    assert later[0] >= max(2 * first - 2, 250)
+    assert 500 <= limits["s3"][0] < 550
+    assert 360 < limits["s18"][0] - ROOM < 700
+    first, second = limits["odd6"]
+    assert first < 600 and second >= 2000
+    if way == "profile":  # A model of this run alone still knows the rule's own request.
+        run_cli("fit", tmp_path / "benchmarks", "-o", tmp_path / "anew")
+        again = run_cli("request", tmp_path / "anew", "--by", "name", "--format", "snakemake")
+        rule = yaml.safe_load(again.stdout)["set-resources"]["fold"]
+        assert evaluated(rule["mem_mb"], MB, attempt=2) >= 2000 and rule["asked_runtime"] == 30
 
 
 @pytest.mark.system
 @real
 def test_a_damaged_model_stops_no_workflow(tmp_path):
     (tmp_path / "model").write_text("not a model")
-    limits, said = run_snakemake(tmp_path, OURS, "s1_odd4", "--retries", "1")
-    assert limits == {"s1": [250], "odd4": [250, 500]}
+    limits, said = run_snakemake(tmp_path, OURS, "s1", "--retries", "1")
+    assert limits == {"s1": [2000]}
     assert said.count("kernreg: rules keep their defaults") == 1
 
 
@@ -105,7 +110,7 @@ def test_snakemake_reads_odd_names(tmp_path, run_cli):
     profile = run_cli("request", tmp_path / "model", "--by", "name", "--format", "snakemake").stdout
     (tmp_path / "config.yaml").write_text(profile)
     limits, _ = run_snakemake(tmp_path, OWN, "s2", "--profile", ".")
-    assert 51 <= limits["s2"][0] < 70
+    assert limits["s2"] == [500]
 
 
 def profile_of(log, tmp_path, run_cli, *options):
@@ -123,27 +128,36 @@ def evaluated(expression, size, attempt=1):
     "needed", [need, lambda size: 1e5 * size**0.5, lambda size: 3e8 + 0 * size]
 )
 def test_an_expression_follows_size_and_attempt(needed, options, tmp_path, run_cli):
-    sizes = np.geomspace(MB, 20 * MB, 30)
+    sizes = np.geomspace(10 * MB, 200 * MB, 30)
     profile, _ = profile_of(tasks(sizes, memory=needed(sizes)), tmp_path, run_cli, *options)
     rule = profile["set-resources"]["align"]
-    for size in (MB, 4 * MB, 20 * MB, 60 * MB):
+    for size in (10 * MB, 40 * MB, 200 * MB, 600 * MB):
         first = evaluated(rule["mem_mb"], size)
         assert isinstance(first, int)
-        assert 1 <= first * MB / needed(size) < 1.35
+        assert 1 <= (first - ROOM) * MB / needed(size) < 1.35
         assert evaluated(rule["mem_mb"], size, 3) == pytest.approx(4 * first, abs=4)
-        assert 0 <= evaluated(rule["runtime"], size) - (30 + 10 * size / MB) / 60 < 3
+        minutes = (30 + 10 * size / MB) / 60
+        assert 2 <= evaluated(rule["runtime"], size) - minutes < 4 + minutes / 10
+
+
+def test_beyond_the_sizes_seen_a_request_grows_at_most_in_proportion(tmp_path, run_cli):
+    sizes = np.linspace(4100 * MB, 5700 * MB, 30)
+    log = tasks(sizes, runtime=3600 * (sizes / sizes[-1]) ** 3)
+    rule = profile_of(log, tmp_path, run_cli, "--by", "name")[0]["set-resources"]["align"]
+    low, top, far = (evaluated(rule["runtime"], s) for s in (*sizes[[0, -1]], 10 * sizes[-1]))
+    assert low < top / 2 and 60 <= top < 75 and 9 * 60 < far <= 10 * top
 
 
 def test_a_profile_obeys_the_policy_and_retries_reach_the_preset(tmp_path, run_cli):
     policy = tmp_path / "policy.toml"
-    policy.write_text('retries = 5\nmin_memory = 1e8\n[queues."*"]\nmax_memory = 3e9\n')
-    log = tasks(np.linspace(MB, 20 * MB, 30), requested_memory=1000 * MB)
+    policy.write_text('retries = 5\nmin_memory = 6e8\n[queues."*"]\nmax_memory = 6e9\n')
+    log = tasks(np.linspace(MB, 20 * MB, 30), requested_memory=2400 * MB)
     profile, _ = profile_of(log, tmp_path, run_cli, "--by", "name", "--policy", policy)
     expression = profile["set-resources"]["align"]["mem_mb"]
     assert profile["retries"] == 5
-    assert 100 <= evaluated(expression, 0) < 130
-    assert [evaluated(expression, MB, attempt) for attempt in (2, 3, 4)] == [1000, 2000, 3000]
-    assert evaluated(expression, 500 * MB) == 1000  # The policy lowers only.
+    assert 600 <= evaluated(expression, 0) < 1100
+    assert [evaluated(expression, MB, attempt) for attempt in (2, 3, 4)] == [2400, 4800, 6000]
+    assert evaluated(expression, 500 * MB) == 2400  # The policy lowers only.
 
 
 def test_rules_with_little_history_or_no_name_are_left_alone(tmp_path, run_cli):
@@ -156,7 +170,8 @@ def test_rules_with_little_history_or_no_name_are_left_alone(tmp_path, run_cli):
 
 
 @pytest.fixture
-def model(tmp_path):
+def model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     log = pd.concat([tasks(np.linspace(MB, 20 * MB, 30)), tasks([MB], "report")])
     JobPredictor().observe(log).save(tmp_path / "model")
     (tmp_path / "reads").write_bytes(bytes(5 * MB))
@@ -165,10 +180,10 @@ def model(tmp_path):
 
 def test_a_callable_follows_size_and_attempt(model):
     job = {"input": [model.with_name("reads")] * 2, "rulename": "align", "threads": 1}
-    assert 211 <= mem_mb(model, "1G")({}, **job) < 230
-    assert mem_mb(model, "1G")({}, **job, attempt=2) == 1074
-    assert runtime(model, "2h")({}, **job) == 3
-    assert mem_mb(model, 999, name="align")({}, **job | {"rulename": "renamed"}) < 230
+    assert 211 <= mem_mb(model, "2G")({}, **job) - ROOM < 230
+    assert mem_mb(model, "2G")({}, **job, attempt=2) == 2148
+    assert runtime(model, "2h")({}, **job) == 5
+    assert mem_mb(model, 999, name="align")({}, **job | {"rulename": "renamed"}) < 230 + ROOM
 
 
 def test_a_callable_falls_back_on_its_default(model, capsys):
@@ -185,8 +200,10 @@ def test_a_callable_falls_back_on_its_default(model, capsys):
 def test_a_cluster_job_takes_its_grant_and_loads_no_model(model):
     code = (
         "import sys; from kernreg.schedulers.snakemake import *; m = sys.argv[1]\n"
-        "print(mem_mb(m, 9)({}, rulename='align'), runtime(m, 9)({}), 'numpy' in sys.modules)"
+        "print([mem_mb(m, 9)({'s': s}, rulename='align') for s in 'ab'], 'numpy' in sys.modules)"
     )
-    spawned = ["--target-jobs", "align:", "--resources", "disk_mb=5", "mem_mb=77", "--cores", "1"]
-    printed = subprocess.check_output([sys.executable, "-c", code, model, *spawned], text=True)
-    assert printed == "77 9 False\n"
+    spawned = [sys.executable, "-c", code, model, "--target-jobs", "align:"]
+    assert "does not share" in subprocess.run(spawned, text=True, capture_output=True).stderr
+    granted = mem_mb(model, 2000)({"s": "a"}, rulename="align")
+    assert granted < 2000
+    assert subprocess.check_output(spawned, text=True) == f"[{granted}, 9] False\n"

@@ -22,8 +22,8 @@ Sizes = Mapping[str, float]
 class Term(NamedTuple):
     """How a request follows one feature x, of which values from `smallest` to `largest` were seen.
 
-    It gains `slope` × x, and the factors max(1, x / smallest) ** `power` and
-    max(1, x / largest) ** `growth`.
+    Up to `largest` it gains `slope` × x, and the factor max(1, x / smallest) ** `power`. Beyond, it
+    grows as x ** `growth`, which is at most 1: a steep trend in a narrow range tells little there.
     """
 
     feature: str
@@ -32,6 +32,23 @@ class Term(NamedTuple):
     slope: float = 0.0
     power: float = 0.0
     growth: float = 0.0
+
+
+class Unit(NamedTuple):
+    """How an engine counts a resource, in seconds or bytes.
+
+    Attributes:
+        room: What a job needs beside the task that was measured, for the engine and the scheduler.
+        floor: The least with which a job can be trusted to start.
+    """
+
+    size: int
+    room: float
+    floor: float
+
+    def first(self, amount: float, bounds: Bounds) -> float:
+        """What a first attempt asks for, if its task needs `amount`."""
+        return bounds.first(max(amount + self.room, self.floor))
 
 
 @dataclass(frozen=True)
@@ -44,11 +61,14 @@ class Formula:
 
     def first(self, sizes: Sizes) -> float:
         """The request of the first attempt."""
-        request = self.base + sum(term.slope * sizes[term.feature] for term in self.terms)
-        for feature, smallest, largest, _, power, growth in self.terms:
-            request *= max(1, sizes[feature] / smallest) ** power
-            request *= max(1, sizes[feature] / largest) ** growth
-        return max(request, self.floor)
+        request, factor, beyond = self.base, 1.0, 1.0
+        for feature, smallest, largest, slope, power, growth in self.terms:
+            inside = min(sizes[feature], largest)
+            request += slope * inside
+            factor *= max(1, inside / smallest) ** power
+            # Sizes tend to grow together, so the product of their growths would be too steep.
+            beyond = max(beyond, (sizes[feature] / largest) ** growth if inside == largest else 1)
+        return max(request * factor * beyond, self.floor)
 
     def scaled(self, scale: float) -> Self:
         """So many times the first attempt."""
@@ -58,45 +78,55 @@ class Formula:
     def expression(
         self,
         bounds: Bounds,
-        unit: float,
-        attempt: str,
+        unit: Unit,
         variable: Callable[[Term], tuple[str, float]],
         call: Callable[[str, Sequence[str]], str],
     ) -> str:
-        """Code for the request in `unit`s, whole ones if it has no terms, in Python or Groovy.
+        """Code for the request at an `attempt`, in Python or Groovy. Without terms it is whole.
 
         Args:
             bounds: The policy's, whose `ladder` the code climbs.
-            attempt: Code for the attempt's number.
             variable: Gives code for a feature, and the unit of that code's value.
             call: Gives code for "max" or "min" of some arguments.
         """
 
         def amount(value: float) -> str:
-            return str(math.ceil(value / unit))
+            return str(math.ceil(value / unit.size))
 
-        line, factors = number(self.base / unit) if self.terms else amount(self.base), []
+        least = unit.first(max(self.base, self.floor), bounds)
+        options = [amount(least)]
+        if self.terms:
+            first = f"{self._first(unit.size, variable, call)} + {amount(unit.room)}"
+            first = call("min", [first, amount(bounds.cap)]) if bounds.cap < math.inf else first
+            options = [first, amount(least)]
+        if bounds.preset > least * bounds.factor:
+            options.append(
+                f"{amount(bounds.preset / bounds.factor)} * {call('min', ['1', 'attempt - 1'])}"
+            )
+        request = call("max", options) if len(options) > 1 else options[0]
+        request += f" * {bounds.factor:g} ** (attempt - 1)"
+        if bounds.ceiling < math.inf:
+            return call("min", [request, str(max(math.floor(bounds.ceiling / unit.size), 1))])
+        return request
+
+    def _first(
+        self,
+        unit: float,
+        variable: Callable[[Term], tuple[str, float]],
+        call: Callable[[str, Sequence[str]], str],
+    ) -> str:
+        line, factors, beyond = number(self.base / unit), [], []
         for term in self.terms:
             code, size = variable(term)
-            line += f" + {number(term.slope * size / unit)} * {code}" if term.slope else ""
-            for start, exponent in ((term.smallest, term.power), (term.largest, term.growth)):
-                if exponent:
-                    ratio = call("max", ["1", f"{code} / {number(start / size)}"])
-                    factors.append(f"{ratio} ** {exponent:g}")
-        first = " * ".join([f"({line})" if factors and "+" in line else line, *factors])
-        if self.terms and bounds.cap < math.inf:
-            first = call("min", [first, amount(bounds.cap)])
-        floor = bounds.first(self.floor)
-        options = [first, *[amount(floor)] * (floor > self.base)]
-        if bounds.preset > max(self.base, floor) * bounds.factor:
-            step = call("min", ["1", f"{attempt} - 1"])
-            options.append(f"{amount(bounds.preset / bounds.factor)} * {step}")
-        request = call("max", options) if len(options) > 1 else first
-        request = f"({request})" if request == line and "+" in line else request
-        request += f" * {bounds.factor:g} ** ({attempt} - 1)"
-        if bounds.ceiling < math.inf:
-            return call("min", [request, str(max(math.floor(bounds.ceiling / unit), 1))])
-        return request
+            smallest, largest = number(term.smallest / size), number(term.largest / size)
+            inside = call("min", [code, largest])
+            line += f" + {number(term.slope * size / unit)} * {inside}" if term.slope else ""
+            if term.power:
+                factors.append(f"{call('max', ['1', f'{inside} / {smallest}'])} ** {term.power:g}")
+            if term.growth:
+                beyond.append(f"{call('max', ['1', f'{code} / {largest}'])} ** {term.growth:g}")
+        factors += [call("max", beyond)] if len(beyond) > 1 else beyond
+        return " * ".join([f"({line})" if "+" in line else line, *factors])
 
 
 def number(value: float) -> str:
@@ -142,7 +172,7 @@ def fit_formula(
             beyond = {**top, term.feature: times * term.largest}
             missing = uncapped(beyond) / uncapped(top) * formula.first(top) / formula.first(beyond)
             growth = max(growth, math.log(missing) / math.log(times))
-        grown.append(term._replace(growth=math.ceil(100 * growth) / 100))
+        grown.append(term._replace(growth=min(math.ceil(100 * growth) / 100, 1.0)))
     return replace(formula, terms=tuple(t for t in grown if t.slope or t.power or t.growth))
 
 

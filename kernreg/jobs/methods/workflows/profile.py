@@ -27,7 +27,8 @@ def processes(predictor: "JobPredictor") -> pd.DataFrame:
     """A job for each process, to be submitted in a later run, with its largest first presets."""
     tasks = predictor.records().dropna(subset="name")
     later = tasks["attempt"] > 1 if "attempt" in tasks else pd.Series(False, tasks.index)
-    presets = tasks[_LIMITS].mask(later, axis="index").groupby(tasks["name"]).max()
+    own = {r.limit: tasks.get(r.asked, tasks[r.limit]) for r in LIMITED}
+    presets = pd.DataFrame(own).mask(later, axis="index").groupby(tasks["name"]).max()
     latest = tasks.groupby("name")[["queue", "cpus"]].last()
     table = presets.join(latest).assign(jobs=tasks["name"].value_counts(), nodes=1)
     table["submit"] = tasks["submit"].max() + pd.Timedelta(days=28)  # no task of now runs then
