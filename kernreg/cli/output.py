@@ -13,6 +13,8 @@ from typer import Option
 from kernreg.common import progress
 from kernreg.common.text import escaped
 
+_WARNINGS_A_MINUTE = 30  # in a daemon's log
+
 AsJson = Annotated[bool, Option("--json", help="Print everything as JSON.")]
 
 
@@ -97,9 +99,17 @@ def log_to_stderr() -> None:
     """For the commands that run as daemons, whose supervisor adds the time."""
 
     class Notes(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            note(f"{record.levelname.lower()}: {record.getMessage()}")
+        minute = lines = 0
 
-    logger = logging.getLogger("kernreg")
-    logger.setLevel(logging.INFO)
-    logger.addHandler(Notes())
+        def emit(self, record: logging.LogRecord) -> None:
+            if (minute := int(record.created // 60)) != self.minute:
+                self.minute, self.lines = minute, 0
+            self.lines += record.levelno > logging.INFO
+            if record.levelno <= logging.INFO or self.lines <= _WARNINGS_A_MINUTE:
+                cause = f": {record.exc_info[1]!r}"[:300] if record.exc_info else ""
+                note(f"{record.levelname.lower()}: {record.getMessage()}{cause}")
+            elif self.lines == _WARNINGS_A_MINUTE + 1:
+                note("warning: further warnings in this minute are left out")
+
+    logging.getLogger("kernreg").setLevel(logging.INFO)
+    logging.getLogger().addHandler(Notes())  # libraries too, which clients can make complain

@@ -1,5 +1,6 @@
 """Changing a file so that a crash, a full disk or a second writer loses nothing."""
 
+import hashlib
 import os
 import re
 import secrets
@@ -45,7 +46,7 @@ def replacing(path: PathLike, mode: int = 0o666) -> Iterator[BinaryIO]:
             yield device
         return
     target = Path(os.path.realpath(path))  # write through a link, and keep the link
-    draft = _beside(target, f"{secrets.token_hex(4)}.tmp")
+    draft = beside(target, f"{secrets.token_hex(4)}.tmp")
     _drafts.add(draft)
     try:
         with open(draft, "xb", opener=partial(os.open, mode=mode)) as file:
@@ -84,7 +85,7 @@ def locked(path: PathLike, *, wait: bool = True) -> Iterator[None]:
         return
     target = Path(os.path.realpath(path))
     # Whoever may write in the folder may replace the file, and so must be able to lock it.
-    lock = FileLock(_beside(target, "lock"), mode=target.parent.stat().st_mode & 0o666 | 0o600)
+    lock = FileLock(beside(target, "lock"), mode=target.parent.stat().st_mode & 0o666 | 0o600)
     try:
         held = lock.acquire(timeout=_SILENT_WAIT if wait else 0)
     except Timeout:
@@ -101,9 +102,12 @@ def _is_device(path: PathLike) -> bool:
     return os.path.exists(path) and not os.path.isfile(path)
 
 
-def _beside(target: Path, ending: str) -> Path:
-    """A hidden file's path, whose name stays within 255 bytes in any script."""
-    return target.with_name(f".{target.name[:55]}.{ending}")
+def beside(target: Path, ending: str) -> Path:
+    """The path of a hidden file of its own, whose name stays within 255 bytes in any script."""
+    name = target.name
+    if len(name) > 55:
+        name = f"{name[:52]}-{hashlib.blake2b(os.fsencode(name), digest_size=8).hexdigest()}"
+    return target.with_name(f".{name}.{ending}")
 
 
 def _copy_access(old: Path, new: Path) -> None:
@@ -118,7 +122,7 @@ def _copy_access(old: Path, new: Path) -> None:
 
 def _remove_abandoned_drafts(target: Path) -> None:
     """Those of killed writers. A recent one may belong to a `save`, which takes no lock."""
-    draft_name = re.compile(re.escape(_beside(target, "").name) + r"[0-9a-f]{8}\.tmp")
+    draft_name = re.compile(re.escape(beside(target, "").name) + r"[0-9a-f]{8}\.tmp")
     with suppress(OSError):
         for name in filter(draft_name.fullmatch, os.listdir(target.parent)):
             draft = target.with_name(name)

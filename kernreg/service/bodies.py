@@ -2,7 +2,7 @@
 
 import codecs
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,8 @@ import pandas as pd
 from kernreg.common.errors import InputError, Row
 from kernreg.common.text import quoted
 from kernreg.common.units import MIB
-from kernreg.jobs.schema import our_name
+from kernreg.jobs.arrays import find_extra
+from kernreg.jobs.schema import SCHEMA, our_name, our_names
 from kernreg.jobs.table import as_job_table
 
 MAX_QUESTION_BYTES = MIB
@@ -40,8 +41,8 @@ def check_job(job: Any) -> Job:
     return job
 
 
-def read_records(body: bytes) -> list[Job]:
-    """The one or more records of a post."""
+def read_records(body: bytes, extra_columns: Collection[str] = ()) -> list[Job]:
+    """The one or more records of a post, with our columns and these: a table has all for each."""
     # The hook is Python code, at which requests get their turn; a parser alone would hold them up.
     value = read_json(body, partial(json.loads, object_hook=lambda job: job))
     records = value if isinstance(value, list) else [value]
@@ -50,7 +51,13 @@ def read_records(body: bytes) -> list[Job]:
             raise InputError(f"job {number} has none of a job's columns, such as job_id or runtime")
     if not records:
         raise InputError("the list has no job")
-    return records
+    return [_wanted(record, extra_columns) for record in records]
+
+
+def _wanted(record: Job, extra_columns: Collection[str]) -> Job:
+    job = dict(zip(our_names(tuple(record)), record.values(), strict=True))
+    extra = {name: job[own] for name, own in find_extra(extra_columns, job).items()}
+    return {name: job[name] for name in job if name in SCHEMA or name == "origin"} | extra
 
 
 def as_table(records: list[Job]) -> pd.DataFrame:

@@ -4,25 +4,26 @@ import logging
 import os
 import time
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from kernreg.common.errors import InputError, collected_warnings
+from kernreg.common.errors import collected_warnings
 from kernreg.common.files import check_destination, locked
-from kernreg.common.text import escaped
+from kernreg.common.text import counted, escaped
 from kernreg.common.units import DAY, MINUTE
 from kernreg.common.validation import is_number
 from kernreg.jobs.predictor import JobPredictor
 from kernreg.jobs.requests.policy import Policy
+from kernreg.jobs.store.forgetting import FORGOTTEN
 from kernreg.loading import ModelWatcher
-from kernreg.service.bodies import as_table, read_records
+from kernreg.service.bodies import Job, as_table, read_records
 from kernreg.service.journal import Journal
 
 # Notes in the model's file say what it holds, and `kernreg update` passes them on.
-_LAST_POST, _ACCOUNTING_UNTIL = "last_post", "accounting_until"
+_JOURNAL, _LAST_POST, _ACCOUNTING_UNTIL = "journal", "last_post", "accounting_until"
 _OVERLAP = 15 * MINUTE  # records reach the accounting database late
 _MAX_CATCHING_UP = 30 * DAY
 
@@ -35,6 +36,9 @@ class LiveModel:
     Args:
         policy: Takes the place of the model's own.
         on_jobs: Is shown the job tables that the model gains, if they have `asked_memory`.
+
+    Attributes:
+        problems: Why the `journal` took no post the last time, and what a `replay` of it missed.
     """
 
     def __init__(
@@ -45,20 +49,33 @@ class LiveModel:
     ) -> None:
         self._path, self._policy, self._on_jobs = path, policy, on_jobs
         self._unsaved = False
+        self.problems: dict[str, str] = {}
         self._file = ModelWatcher(path)
         self.predictor = self._file.current()  # before a wrong path can leave a journal
         check_destination(path)
-        real = path.resolve()
-        self._journal = Journal(real.with_name(f".{real.name[:55]}.journal"))
+        self._journal = Journal(path)
         self._adopt(self.predictor)
 
     def learn_posted(self, body: bytes) -> dict[str, Any]:
         """Learn the records of a post, which is on disk before this returns their counts."""
-        with collected_warnings() as warnings:
-            self._observe(self.predictor, body)  # first, as a post that it refuses must not stay
+        records = _read(self.predictor, body)
+        try:
+            number = self._journal.append(body, _noted(self.predictor, _LAST_POST))
+        except OSError as error:
+            self._report("journal", str(error))
+            self._unsaved = True  # the next save shows whether there is room again
+            raise
+        self.problems.pop("journal", None)
+        try:
+            with collected_warnings() as warnings:
+                self.predictor.observe(_as_jobs(records))
+        except Exception:
+            self._journal.remove(number)
+            raise
         self._unsaved = True
-        number = self._journal.append(body, _noted(self.predictor, _LAST_POST))
         _note(self.predictor, _LAST_POST, number)
+        if lowered := [record for record in records if record.get("asked_memory")]:
+            self._on_jobs(as_table(lowered))
         return asdict(self.predictor.last_observed_) | {"warnings": [*map(escaped, warnings)]}
 
     def accounting_start(self) -> int:
@@ -80,7 +97,7 @@ class LiveModel:
         if len(jobs):
             seen = self.predictor.observe(jobs).last_observed_
             self._on_jobs(jobs)
-            news = seen.added + seen.replaced
+            news = seen.added + seen.replaced + seen.corrected
         self._unsaved |= news > 0
         if start <= self.accounting_start():  # or an older model has taken over meanwhile
             _note(self.predictor, _ACCOUNTING_UNTIL, until)
@@ -111,7 +128,8 @@ class LiveModel:
             return False
         _sync_folder(self._path.resolve().parent)  # the new name must outlast a power cut
         self._unsaved = False
-        self._journal.discard_until(_noted(self.predictor, _LAST_POST))
+        self._journal.saved_until(_noted(self.predictor, _LAST_POST))
+        self.problems.pop("journal", None)
         return True
 
     def close(self) -> None:
@@ -122,23 +140,60 @@ class LiveModel:
         predictor.n_jobs = 1  # the other cores are for answering, and for the scheduler
         if self._policy is not None:
             predictor.policy = self._policy
-        for number, body in self._journal.after(_noted(predictor, _LAST_POST)):
-            try:
-                with collected_warnings():
-                    self._observe(predictor, body)
-            except InputError as error:
-                _log.warning("this model refuses a post that the one before it took: %s", error)
-            _note(predictor, _LAST_POST, number)
-            self._unsaved = True
+        notes, journal = predictor.notes, self._journal.about
+        self._unsaved |= FORGOTTEN in notes or notes.get(_JOURNAL) != journal.id
+        predictor.notes = self._journal.forget(notes)
+        missed = self._replay(predictor)
         self._on_jobs(predictor.records())
         predictor.predict({"cpus": 1})  # loads the machine code, which no request must wait for
         self.predictor = predictor
+        self.problems.pop("replay", None)
+        if missed:
+            remedy = "put the earlier model back, or restart the service to go on without them"
+            self._report("replay", f"{self._path} lacks acknowledged posts: {missed}; {remedy}")
 
-    def _observe(self, predictor: JobPredictor, body: bytes) -> None:
-        records = read_records(body)
-        predictor.observe(records[0] if len(records) == 1 else as_table(records))
-        if lowered := [record for record in records if record.get("asked_memory")]:
-            self._on_jobs(as_table(lowered))
+    def _replay(self, predictor: JobPredictor) -> str | None:
+        """Teach it the posts that it lacks, and say which it could not be taught."""
+        journal, last = self._journal.about, _noted(predictor, _LAST_POST)
+        last = last if predictor.notes.get(_JOURNAL, journal.id) == journal.id else 0
+        # A new fit has the better record of a job that was posted to the model before it.
+        is_new = not last and predictor.notes.get(_JOURNAL) != journal.id
+        protected = predictor._fitted.store.records["serial"].max(initial=-1) + 1
+        gone, refused, reason = not is_new and last < journal.discarded, 0, None
+        for number, body in self._journal.after(last):
+            _protect(predictor, protected if is_new and number <= journal.saved else 0)
+            try:
+                with collected_warnings():
+                    predictor.observe(_as_jobs(_read(predictor, body)))
+            except (ValueError, OverflowError) as error:
+                refused, reason = refused + 1, reason or error
+            last, self._unsaved = number, True
+        _protect(predictor, 0)
+        last = max(last, journal.discarded)
+        predictor.notes = {**predictor.notes, _JOURNAL: journal.id, _LAST_POST: last}
+        self._unsaved |= gone
+        if refused:
+            return f"it refuses {counted(refused, 'post')} ({reason})"
+        return "it is older than the oldest that the journal has" if gone else None
+
+    def _report(self, task: str, problem: str) -> None:
+        if self.problems.get(task) != problem:
+            _log.warning("%s failed: %s", task, problem)
+        self.problems[task] = problem
+
+
+def _read(predictor: JobPredictor, body: bytes) -> list[Job]:
+    named = (*(predictor.features or ()), *(predictor.groups or ()))
+    return read_records(body, (*predictor._fitted.extra_columns, *named))
+
+
+def _as_jobs(records: list[Job]) -> Any:
+    return records[0] if len(records) == 1 else as_table(records)
+
+
+def _protect(predictor: JobPredictor, serial: int) -> None:
+    if (fitted := predictor._fitted).store.protected != serial:
+        predictor._fitted = replace(fitted, store=replace(fitted.store, protected=serial))
 
 
 def _noted(predictor: JobPredictor, key: str) -> Any:

@@ -6,19 +6,20 @@ import logging
 import signal
 import socket
 import sys
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from aiohttp import web
 
 from kernreg.common.errors import InputError
+from kernreg.service.connections import Connections
 from kernreg.service.state import Service
 
 # A request hands the interpreter to the learning thread at every system call and kernel, and by
 # default would wait 5 ms each time to get it back.
 _SWITCH_INTERVAL = 0.0001
-_IDLE_SECONDS = 60.0
 
 _log = logging.getLogger(__name__)
 
@@ -45,29 +46,34 @@ def serve(
 async def _serve(
     service: Service, app: web.Application, address: Path | Port, sacct_every: float | None
 ) -> None:
-    runner = web.AppRunner(
-        app,
-        access_log=None,
-        shutdown_timeout=10,
-        keepalive_timeout=_IDLE_SECONDS,
-        auto_decompress=False,
-    )
-    await runner.setup()
-    if isinstance(address, Port):
-        await web.TCPSite(runner, *address).start()
-        _log.info("listening on %s port %d", *runner.addresses[0][:2])
-    else:
-        _require_unused(address)
-        await web.UnixSite(runner, address, backlog=1024).start()
-        address.chmod(0o666)  # anyone may connect, and is then told apart by `Access`
-        _log.info("listening on %s", address)
-    maintaining = asyncio.create_task(service.maintain(sacct_every))
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, maintaining.cancel)
-    try:
+    async with listening(app, address):
+        maintaining = asyncio.create_task(service.maintain(sacct_every))
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, maintaining.cancel)
         with suppress(asyncio.CancelledError):
             await maintaining
+
+
+@asynccontextmanager
+async def listening(app: web.Application, address: Path | Port) -> AsyncIterator[Path | Port]:
+    """Serve the application during the block, which is told the address that it got."""
+    runner, loop = web.AppRunner(app, shutdown_timeout=10), asyncio.get_running_loop()
+    await runner.setup()
+    assert runner.server is not None
+    connections = Connections(runner.server)
+    if isinstance(address, Port):
+        server = await loop.create_server(connections, *address, backlog=connections.bound)
+        address = Port(*server.sockets[0].getsockname()[:2])
+        _log.info("listening on %s port %d", *address)
+    else:
+        _require_unused(address)
+        server = await loop.create_unix_server(connections, address, backlog=connections.bound)
+        address.chmod(0o666)  # anyone may connect, and is then told apart by `Access`
+        _log.info("listening on %s", address)
+    try:
+        yield address
     finally:
+        server.close()
         if isinstance(address, Path):
             address.unlink(missing_ok=True)
         await runner.cleanup()

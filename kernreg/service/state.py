@@ -30,14 +30,14 @@ class Service:
     """Answers come from the event loop, and one other thread does all that changes the model.
 
     Attributes:
-        problems: For each task in the background that failed the last time, why.
+        problems: For each task that failed the last time, why.
     """
 
     def __init__(self, path: Path, policy: Policy | None = None) -> None:
         self.metrics, self.adviser = Metrics(), Adviser()
         self.metrics.followed.set_function(lambda: self.adviser.followed)
         self.model = LiveModel(path, policy, self._note_kills)
-        self.problems: dict[str, str] = {}
+        self.problems = self.model.problems
         self._learner = ThreadPoolExecutor(1, "kernreg-learner")
 
     def in_learner(self, function: Callable[..., Any], *arguments: Any) -> Awaitable[Any]:

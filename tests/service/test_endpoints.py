@@ -1,16 +1,17 @@
 import asyncio
+import logging
 import threading
 import time
 from contextlib import ExitStack, contextmanager
 from urllib.parse import urlencode
 
 import pytest
-from aiohttp import web
 from job_logs import GIB, HOUR
-from service_client import call, metric
+from service_client import call, connect, metric
 
 import kernreg
-from kernreg.service import access, state
+from kernreg.cli.output import log_to_stderr
+from kernreg.service import access, connections, server, state
 from kernreg.service.routes import build_app
 
 JOB = {"user": "ada", "name": "fit", "cpus": 1, "requested_time": "12h", "requested_memory": "8G"}
@@ -21,20 +22,18 @@ TOKEN = "0123456789abcdef"
 @contextmanager
 def _serving(model, policy=None, token=None):
     service, loop = state.Service(model, policy), asyncio.new_event_loop()
-    runner = web.AppRunner(build_app(service, token))
-    loop.run_until_complete(runner.setup())
-    path = model.with_name("socket")
-    site = web.TCPSite(runner, "127.0.0.1", 0) if token else web.UnixSite(runner, path)
-    loop.run_until_complete(site.start())
+    address = server.Port("127.0.0.1", 0) if token else model.with_name("socket")
+    listening = server.listening(build_app(service, token), address)
+    address = loop.run_until_complete(listening.__aenter__())
     maintaining = loop.create_task(service.maintain())
     thread = threading.Thread(target=loop.run_until_complete, args=[asyncio.wait([maintaining])])
     thread.start()
     try:
-        yield runner.addresses[0][1] if token else path
+        yield address.number if token else address
     finally:
         loop.call_soon_threadsafe(maintaining.cancel)
         thread.join()
-        loop.run_until_complete(runner.cleanup())
+        loop.run_until_complete(listening.__aexit__(None, None, None))
         loop.close()
         service.close()
 
@@ -131,6 +130,44 @@ def test_an_ordinary_user_asks_only_about_their_own_jobs(serve, records, monkeyp
     for path in ("/v1/jobs", "/v1/slurm/submit", "/v1/slurm/follower"):
         assert call(address, path, records(1, 200))[0] == 403
     assert "ada" not in call(address, "/metrics")[1]
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [b"", b"POST /v1/req", b"POST /v1/jobs HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n{"],
+)
+def test_a_client_that_stalls_is_closed(serve, monkeypatch, sent):
+    monkeypatch.setattr(connections, "DEADLINE", 0.2)
+    with connect(serve()).sock as client:
+        client.sendall(sent)
+        assert client.recv(100) == b""
+
+
+def test_a_client_that_waits_for_us_is_not_closed(serve, monkeypatch, records):
+    learn = state.LiveModel.learn_posted
+    monkeypatch.setattr(state.LiveModel, "learn_posted", lambda *a: time.sleep(1.5) or learn(*a))
+    monkeypatch.setattr(connections, "DEADLINE", 1.0)
+    assert call(serve(), "/v1/jobs", records(1, 200))[0] == 200
+
+
+def test_stalled_clients_make_room_for_a_new_one(serve, monkeypatch):
+    monkeypatch.setattr(connections, "MAX_CONNECTIONS", 20)
+    address = serve()
+    with ExitStack() as stack:
+        stalled = []
+        for _ in range(60):
+            stalled.append(stack.enter_context(connect(address).sock))
+            assert call(address, "/healthz")[0] == 200
+        assert [client.recv(1) for client in stalled[:40]] == [b""] * 40
+
+
+def test_the_log_has_a_rate(monkeypatch, capsys):
+    monkeypatch.setattr(logging.getLogger(), "handlers", [])
+    log_to_stderr()
+    for _ in range(1000):
+        logging.getLogger("asyncio").error("out of files")
+    lines = capsys.readouterr().err.splitlines()
+    assert 30 < len(lines) < 70 and "left out" in lines[-1]
 
 
 def test_a_port_needs_its_token(serve):

@@ -70,7 +70,8 @@ class _Batch(NamedTuple):
 class JobStore:
     """`clock` is the latest moment that the records tell of, unless one alone is far ahead.
 
-    `seen` has the finished jobs but those that are `appended` to the records.
+    `seen` has the finished jobs but those that are `appended` to the records. Finished records
+    with a serial below `protected` are not corrected.
     """
 
     records: Records = field(default_factory=Records.empty)
@@ -80,6 +81,7 @@ class JobStore:
     jobs: int = 0
     virtual_memory: bool = False
     synthetic: bool = False
+    protected: int = 0
 
     @classmethod
     def of(cls, jobs: JobArrays) -> Self:
@@ -118,8 +120,9 @@ class JobStore:
         finished, relabelled = np.zeros((2, len(new)), bool)
         if len(again := np.flatnonzero(earlier >= 0)):
             both = combined(old.take(earlier[again]), new.take(again))
-            known[again], relabelled[again] = ~both.wins, both.relabelled
-            finished[again] = both.wins & (old["end"][earlier[again]] < np.inf)
+            ended = old["end"][earlier[again]] < np.inf
+            wins = both.wins & ~(ended & (both.records["serial"] < self.protected))
+            known[again], finished[again], relabelled[again] = ~wins, wins & ended, both.relabelled
             if append and finished.any():
                 return self.merged(jobs, now, horizon=horizon)
             new = new.with_rows(again, both.records)
@@ -153,8 +156,8 @@ class JobStore:
             records = replace(records, source=source)
         virtual = self.virtual_memory or (len(rows) > 0 and "memory_is_virtual" in jobs.numbers)
         clock = batch.clock if now == now else _corroborated(records, self.clock, batch.clock)
-        fields = records, seen, clock, batch.timed, self.jobs + added, virtual, self.synthetic
-        return type(self)(*fields), observed
+        fields = records, seen, clock, batch.timed, self.jobs + added, virtual
+        return type(self)(*fields, self.synthetic, self.protected), observed
 
     def in_order(self) -> Self:
         """With the jobs that were observed alone in their places."""
