@@ -18,12 +18,10 @@ from kernreg.compute.requests.codes import (
     BASIS,
     ESTIMATE,
     FORECAST_COLUMNS,
-    NO_BASIS,
     NO_EVIDENCE,
-    PLAN,
+    OWN_BASIS,
     REQUEST,
 )
-from kernreg.compute.requests.policy import KEPT
 from kernreg.compute.threads import check_n_jobs, one_thread, run_chunks, usable_cores
 from kernreg.jobs.arrays import JobArrays, check_inputs
 from kernreg.jobs.methods.choice import METHODS, check_targets, check_work_risk, model_class
@@ -83,7 +81,9 @@ class Setup(NamedTuple):
         resource, risk = RESOURCES[target], self.risks[target]
         work_risk = 1.0 if resource.per_node else self.work_risk or risk
         shared = {name: value for name, value in self._asdict().items() if name in Options._fields}
-        options = Options(target, risk, capped and resource.grows_while_running, **shared)
+        # History weighs the rerun that a lower limit may cost, and leaves any raise to the policy.
+        cap = resource.grows_while_running and (capped or roles.method == "history")
+        options = Options(target, risk, cap, **shared)
         return options._replace(work_risk=work_risk, roles=roles)
 
 
@@ -119,7 +119,7 @@ class FittedState:
 
     @cached_property
     def policies(self) -> dict[str, AppliedPolicy]:
-        return applied_policies(self.setup.policy, self.method)
+        return applied_policies(self.setup.policy, self.roles)
 
     @cached_property
     def leading(self) -> str | None:
@@ -172,15 +172,11 @@ class FittedState:
         self, job: NewJobs, target: str, risk: float | None = None
     ) -> tuple[list[float], int]:
         """One job's forecast after the policy, and the rules that shaped it."""
-        model = self.models[target]
-        row = model.predict(job, risk)[0].tolist()
-        past = self.pasts[target].get(family_of(job.fields))
-        row[REQUEST], rules = self.policies[target].to_job(job, row, past)
-        if rules & KEPT:
-            row[PLAN] = row[REQUEST]
-        if row[REQUEST] < row[ESTIMATE]:
-            row[ESTIMATE] = row[REQUEST]
-        return row, rules
+        row = self.models[target].predict(job, risk)[0]
+        rules = self.policies[target].to_job(
+            job, row, self.pasts[target].get(family_of(job.fields))
+        )
+        return row.tolist(), rules
 
     def forecast_table(self, jobs: NewJobs, target: str, risk: float | None = None) -> np.ndarray:
         """The same for a table: an array of shape (jobs, FORECAST_COLUMNS)."""
@@ -190,16 +186,18 @@ class FittedState:
         self.policies[target].to_table(jobs, forecasts, pasts)
         return forecasts
 
-    def given(self, target: str) -> np.ndarray:
-        """The request of each record at its submission, after the policy. They are `in_order`."""
-        records = self.store.records.in_order()
+    def given(self, target: str) -> tuple[np.ndarray, np.ndarray]:
+        """Each record's request at its submission after the policy, `in_order`; and whether that
+        became its limit, as `asked_*` tells or as it seems to have been pasted."""
+        records, policy = self.store.records.in_order(), self.policies[target]
         forecasts = np.full((len(records), FORECAST_COLUMNS), np.nan)
         forecasts[:, REQUEST] = records[f"{target}_request"]
-        forecasts[:, BASIS] = NO_BASIS + (forecasts[:, REQUEST] > 0)
-        self.policies[target].to_records(records, forecasts, at_submission(records, target))
-        deployed = records[f"{target}_limit"]
-        changed = (deployed > 0) & (deployed != records.limits(target))
-        return np.where(changed, deployed, forecasts[:, REQUEST])
+        forecasts[:, ESTIMATE] = records[f"{target}_estimate"]
+        forecasts[:, BASIS] = OWN_BASIS * (forecasts[:, REQUEST] > 0)
+        policy.to_records(records, forecasts, past := at_submission(records, target))
+        limits, own = records.enforced_limits(target), records.limits(target)
+        deployed = ((limits > 0) & (limits != own)) | policy.pasted(records, past)
+        return np.where(deployed, limits, forecasts[:, REQUEST]), deployed
 
     def _can_append(self, jobs: JobArrays) -> bool:
         """A job that may be the first to tell of a target takes the long way."""

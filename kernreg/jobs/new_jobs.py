@@ -27,14 +27,15 @@ class NewJobs:
             code, and all that the records lack share the next free one. `requested_*` are the
             users' own requests, and `submit` is NaN if it is not given.
         source: The typed arrays, or the mapping with typed values.
+        records: Those of the store.
         now: Running jobs are taken to have run until this time.
     """
 
-    __slots__ = ("count", "fields", "now", "source", "vocabulary")
+    __slots__ = ("count", "fields", "now", "records", "source", "vocabulary")
 
     def __init__(self, jobs: JobArrays | Mapping[Any, Any], store: JobStore, now: float) -> None:
         """`now` is in seconds since 1970, or NaN."""
-        records = store.records
+        self.records = records = store.records
         self.vocabulary = vocabulary = records.vocabulary
         # The clock is never wound back, and a store without times has no use for `now`.
         self.now = now if now > store.clock and store.timed else store.clock

@@ -21,7 +21,7 @@ from kernreg.jobs.fitted import CHECKS, FittedState, Setup
 from kernreg.jobs.listing import recurring, standing_requests
 from kernreg.jobs.methods.choice import METHODS, choose
 from kernreg.jobs.new_jobs import NewJobs
-from kernreg.jobs.requests.kills import recent_kills
+from kernreg.jobs.requests.kills import kill_counts
 from kernreg.jobs.requests.nodes import share_of_fullest_node
 from kernreg.jobs.requests.policy import Policy
 from kernreg.jobs.requests.retries import Bounds
@@ -349,12 +349,16 @@ class JobPredictor(Storable):
         records, targets = known.store.records.in_order(), {}
         for target, model in known.models.items():
             checked, exceeded = model.calibration[["checked", "exceeded"]].item()
+            kills = kill_counts(records, target, *known.given(target))
+            if "deployed" in kills and f"{target}_limit" not in records.columns:
+                # The calibration takes a pasted request for the user's own, and misses its kills.
+                exceeded = checked * kills["recent"].get("killed", 0)
             targets[target] = {
                 "risk": model.options.risk,
                 "work_risk": model.options.work_risk,
                 "checked": int(checked),
                 "exceeded": exceeded / checked if checked else None,
-                **recent_kills(records, target, model.options.cap),
+                **kills,
             }
         return {
             "method": known.method,

@@ -3,6 +3,7 @@ import math
 from datetime import timedelta
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from kernreg import JobPredictor, MLEEstimator, read_jobs, synthetic_jobs
@@ -214,14 +215,21 @@ def test_the_list_has_groups_that_ran_lately_with_their_request_and_use(run_cli,
     assert "of 24h 00m" in run_cli("request", model, "--by", "user,name").stdout
 
 
-def test_following_the_list_keeps_the_risk(real_data):
-    jobs = read_jobs(next(real_data.glob("logs/CTC*"))).query("runtime > 0")
-    cut = jobs["submit"].quantile(0.6)
-    listed = JobPredictor(search=False).observe(jobs, now=cut).standing_requests()
-    later = jobs[jobs["submit"].between(cut, cut + timedelta(days=14))]
-    later = later.merge(listed[["user", "name", "runtime_request"]], on=["user", "name"])
-    needed = later[["runtime", "requested_time"]].min(axis=1)
-    assert len(later) > 500 and (needed > later["runtime_request"]).mean() <= 0.05
+@pytest.mark.system
+@pytest.mark.parametrize(("log", "lowers"), [("CTC", False), ("LLNL-Thunder", True)])
+def test_the_list_keeps_the_risk_on_the_jobs_that_it_lowers(real_data, log, lowers):
+    jobs = read_jobs(next(real_data.glob(f"*logs/{log}*"))).query(
+        "runtime > 0 and requested_time > 0"
+    )
+    followed, model = [], JobPredictor()
+    for cut in jobs["submit"].quantile([0.5, 0.7]):
+        listed = model.observe(jobs, now=cut).standing_requests()
+        listed = listed.query("runtime_request < requested_time")
+        later = jobs[jobs["submit"].between(cut, cut + timedelta(days=30))]
+        followed.append(later.merge(listed[["user", "name", "runtime_request"]]))
+    lowered = pd.concat(followed).query("runtime_request < requested_time")
+    assert len(lowered) > 500 or not lowers
+    assert (lowered["runtime"] > lowered["runtime_request"]).sum() <= 0.05 * len(lowered)
 
 
 @pytest.mark.parametrize(

@@ -53,9 +53,7 @@ def replay(
     policy: PolicyFile = None,
     cap: Annotated[
         bool | None,
-        typer.Option(
-            help="Never ask for more time than the job itself did. On, or as the policy says."
-        ),
+        typer.Option(help="Never ask for more time than the job itself did."),
     ] = None,
     refresh: Annotated[
         str | None,
@@ -135,7 +133,7 @@ def replay(
         features=features,
         groups=groups,
         policy=policy,
-        cap=policy is None if cap is None else cap,
+        cap=cap,
         no_search=not search,
         seed=seed or None,
     )

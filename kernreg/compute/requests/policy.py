@@ -2,41 +2,72 @@
 
 import numpy as np
 
-from kernreg.compute.jit import compiled
+from kernreg.compute.jit import compiled, inlined
+from kernreg.compute.requests.codes import BASIS, ESTIMATE, NO_BASIS, OWN_BASIS, PLAN, REQUEST
+from kernreg.compute.requests.floors import AFTER_A_KILL
 
 # What the earlier jobs of one user and name have shown, as a float64 vector.
-RESULTS = 0  # how many completed or were killed
-LARGEST, LARGEST_BEFORE = 1, 2  # own request, in this block of results and in the one before
-LATEST, STEADY = 3, 4  # the latest own request; 1 if the one before it was the same
-MEASURED_ONCE = 5
-SUFFICED = 6  # the limit of the latest completed job if its use is unknown (inf: no limit), or 0
-PAST_SIZE = 7
-_BLOCK = 16
+RESULTS, NAMED = 0, 1  # how many completed or were killed; whether they have a name
+FIRST, LATEST, STEADY = 2, 3, 4  # own requests; 1 if the latest was the same as the one before
+EVER_ODD, EVER_TOLD = 5, 6  # a changed request was not round; `asked_*` told the user's own
+MEASURED_ONCE = 7
+SUFFICED = 8  # the limit of the latest completed job if its use is unknown (inf: no limit), or 0
+LATEST_NEED, LATEST_KILL = 9, 10  # of the latest result, the one that applies; the other is 0
+PEAK = 11  # the largest need, which fades far more slowly than those below
+# Each of these is the most in this block of results, and is followed by that of the block before.
+MOST_ASKED, MOST_NEEDED, MOST_INVERSE_NEED, MOST_FATAL = 12, 14, 16, 18
+PAST_SIZE = 20
+_BLOCK, _FADING = 16, 0.998
 
 # What a finished job adds to that.
 OTHER, VALUE, KILL, UNMEASURED, AT_LIMIT = range(5)
+# A job as `note_result` takes it. The limits are NaN where unknown.
+KIND, OWN_LIMIT, ENFORCED, NEED, HAS_NAME, IS_ODD, IS_TOLD = range(7)
+
+# A policy's terms for one resource. A person's request is a multiple of one of the two steps.
+(FLOOR_TERM, HEADROOM_TERM, MIN_RESULTS, MIN_SAVING, LOWER_ONLY, STEP, OTHER_STEP, PRESETS) = range(
+    8
+)
 
 # The rules that shaped a request, as bits.
-NO_HISTORY, EXEMPT, FEW_RESULTS, HEADROOM, FLOOR, RAISED, UNKNOWN_USE, OWN, QUEUE, SMALL_SAVING = (
-    1 << bit for bit in range(10)
+NO_HISTORY, EXEMPT, FEW_RESULTS, HEADROOM, FLOOR, RAISED, UNKNOWN_USE, OWN = (
+    1 << bit for bit in range(8)
 )
-KEPT = NO_HISTORY | EXEMPT | FEW_RESULTS | RAISED  # the job is to run as its user asked
+SMALL_SAVING, NO_EVIDENCE, EVIDENCE, PASTED, QUEUE, CEILING, RETRY = (
+    1 << bit for bit in range(8, 15)
+)
+LEFT_ALONE = NO_HISTORY | EXEMPT | FEW_RESULTS
+
+_MAX_STEP = 2.0  # a raise goes at most this far above its evidence
+_GRACE, _ABOVE_A_NEED = 1.1, 1.2  # jobs run a little beyond their limit before they are killed
+_ALIKE_WITHIN, _MIN_ALIKE = 3.0, 5
+_PASTED_WITHIN, _PASTED_SAVING, _PASTED_MARGIN = 3.0, 0.2, 1.1
 
 
 @compiled
-def note_result(past: np.ndarray, own: float, enforced: float, kind: int) -> None:
-    """Add one finished job to the past of its user and name. Limits are NaN where unknown."""
+def note_result(past: np.ndarray, job: np.ndarray) -> None:
+    """Add one finished job to the past of its user and name."""
+    kind, own, enforced, need = job[KIND], job[OWN_LIMIT], job[ENFORCED], job[NEED]
     if kind == OTHER:
         return
-    if past[RESULTS] % _BLOCK == 0:
-        past[LARGEST_BEFORE], past[LARGEST] = past[LARGEST], 0.0
+    for most in range(MOST_ASKED, PAST_SIZE if past[RESULTS] % _BLOCK == 0 else 0, 2):
+        past[most + 1], past[most] = past[most], 0.0
     past[RESULTS] += 1
+    past[NAMED], past[LATEST_NEED], past[LATEST_KILL] = job[HAS_NAME], 0.0, 0.0
     if own > 0:
-        past[LARGEST] = max(past[LARGEST], own)
+        past[MOST_ASKED], past[FIRST] = max(past[MOST_ASKED], own), past[FIRST] or own
         past[STEADY], past[LATEST] = own == past[LATEST], own
+        past[EVER_ODD] = past[EVER_ODD] or job[IS_ODD] * (own != past[FIRST])
+        past[EVER_TOLD] = past[EVER_TOLD] or job[IS_TOLD]
     if kind == VALUE:
-        past[MEASURED_ONCE], past[SUFFICED] = 1.0, 0.0
-    elif kind == AT_LIMIT or (kind == UNMEASURED and not past[MEASURED_ONCE]):
+        past[MEASURED_ONCE], past[SUFFICED], past[LATEST_NEED] = 1.0, 0.0, need
+        past[MOST_NEEDED] = max(past[MOST_NEEDED], need)
+        past[PEAK] = min(max(_FADING * past[PEAK], need), 2 * _recent(past, MOST_NEEDED))
+        past[MOST_INVERSE_NEED] = max(past[MOST_INVERSE_NEED], 1 / need)
+    elif kind == KILL:
+        past[LATEST_KILL] = enforced if enforced > 0 else need
+        past[MOST_FATAL] = max(past[MOST_FATAL], past[LATEST_KILL])
+    elif kind == AT_LIMIT or not past[MEASURED_ONCE]:
         past[SUFFICED] = enforced if enforced > 0 else np.inf
 
 
@@ -44,9 +75,7 @@ def note_result(past: np.ndarray, own: float, enforced: float, kind: int) -> Non
 def pasts(
     families: np.ndarray,
     n_families: int,
-    own: np.ndarray,
-    enforced: np.ndarray,
-    kinds: np.ndarray,
+    jobs: np.ndarray,
     n_known: np.ndarray,
     by_submit: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -58,64 +87,170 @@ def pasts(
     j = 0
     for k in range(len(by_submit) + 1):
         while j < (n_known[k] if k < len(by_submit) else len(families)):
-            note_result(final[families[j]], own[j], enforced[j], kinds[j])
+            note_result(final[families[j]], jobs[j])
             j += 1
         for column in range(PAST_SIZE if k < len(by_submit) else 0):
             then[by_submit[k], column] = final[families[by_submit[k]], column]
     return final, then
 
 
+@inlined
+def _recent(past: np.ndarray, most: int) -> float:
+    return float(max(past[most], past[most + 1]))
+
+
+@inlined
+def _recent_kill(past: np.ndarray) -> float:
+    """One far above all that has completed counts only until the next result."""
+    kill = _recent(past, MOST_FATAL)
+    return kill if kill <= _ALIKE_WITHIN * _recent(past, MOST_NEEDED) else float(past[LATEST_KILL])
+
+
+@inlined
+def _steady_needs(past: np.ndarray, min_results: int) -> bool:
+    spread = _recent(past, MOST_NEEDED) * _recent(past, MOST_INVERSE_NEED)
+    return bool(past[RESULTS] >= min_results and 0 < spread <= _ALIKE_WITHIN)
+
+
+@inlined
+def _may_be_pasted(own: float, past: np.ndarray, terms: np.ndarray) -> bool:
+    """Whether a script's request has changed, and is close to its needs."""
+    close = own <= _PASTED_WITHIN * max(_recent(past, MOST_NEEDED), _recent_kill(past))
+    return bool(close and 0 < past[FIRST] != own and not terms[PRESETS])
+
+
+@inlined
+def _is_pasted(own: float, past: np.ndarray, terms: np.ndarray) -> bool:
+    """People write round numbers, and we seldom do."""
+    odd = past[EVER_ODD] or (own % terms[STEP] != 0 and own % terms[OTHER_STEP] != 0)
+    return bool(
+        odd
+        and _may_be_pasted(own, past, terms)
+        and (past[NAMED] or _steady_needs(past, _MIN_ALIKE))
+    )
+
+
+@inlined
+def _evidence(own: float, estimate: float, pasted: bool, past: np.ndarray) -> tuple[float, float]:
+    """What shows the `own` request to be too small, and the least to ask for then; else zeros.
+
+    A name, or steady needs under the same request, make jobs alike. A script's other runs may
+    have had other limits, so its kill speaks for a smaller limit only if its needs are steady.
+    """
+    steady, same = _steady_needs(past, _MIN_ALIKE), own == past[LATEST]
+    if not (past[NAMED] or (steady and (same or pasted))):
+        return 0.0, 0.0
+    kill = _recent_kill(past) if pasted else past[LATEST_KILL]
+    if own <= kill and (steady or pasted or kill <= _GRACE * own):
+        return max(kill, estimate), AFTER_A_KILL * kill
+    if past[LATEST_NEED] > _GRACE * own and (steady or same):
+        need = _recent(past, MOST_NEEDED) if steady else past[LATEST_NEED]
+        return max(need, estimate), _ABOVE_A_NEED * need
+    return (estimate, estimate) if estimate > own else (0.0, 0.0)
+
+
 @compiled
 def decide(
-    request: float, own: float, known: bool, ceiling: float, past: np.ndarray, terms: np.ndarray
-) -> tuple[float, int]:
-    """The number that a scheduler gets (NaN: none), and the rules that shaped it.
+    forecast: np.ndarray,
+    own: float,
+    told: bool,
+    ceiling: float,
+    past: np.ndarray,
+    terms: np.ndarray,
+) -> int:
+    """Make a forecast's request what a scheduler gets (NaN: none); return the rules that did.
 
     Args:
-        known: Whether any history applies to the job.
+        told: Whether the job's `own` request is certainly its user's.
         ceiling: The queue's limit, or inf; negative for a job that is to be left alone.
-        terms: The floor, the headroom, the least results, the least saving, and as 0 or 1: whether
-            to lower only, and whether the jobs' own requests are certainly their users'.
     """
-    floor, headroom, min_results, min_saving, lower_only, users_own = terms
+    request, rules = forecast[REQUEST], 0
     if ceiling < 0:
-        return own, EXEMPT
-    if past[RESULTS] < min_results:
-        return own, FEW_RESULTS
-    if not known and (own > 0 or not request > 0):
-        return own, NO_HISTORY
-    rules = 0
-    if headroom > 1:
-        request, rules = request * headroom, HEADROOM
-    if floor > request:
-        request, rules = floor, rules | FLOOR
-    # Requests that vary from job to job may be our own earlier ones, which say nothing.
-    largest = max(past[LARGEST], past[LARGEST_BEFORE])
-    if own > largest > 0 and own > request and (users_own or past[STEADY]):
+        request, rules = own, EXEMPT
+    elif past[RESULTS] < terms[MIN_RESULTS]:
+        request, rules = own, FEW_RESULTS
+    elif forecast[BASIS] == NO_BASIS and (own > 0 or not request > 0):
+        request, rules = own, NO_HISTORY
+    else:
+        request, rules = _shaped(forecast, own, told, past, terms)
+        if ceiling < request:
+            request, rules = ceiling, rules | QUEUE
+    if rules & (LEFT_ALONE | RAISED):  # the job is to run as its user asked
+        forecast[PLAN] = request
+    if rules & EVIDENCE and forecast[ESTIMATE] <= own < past[LATEST_NEED]:
+        forecast[ESTIMATE] = past[LATEST_NEED]  # the method's estimate stopped at the limit
+    if request < forecast[ESTIMATE]:
+        forecast[ESTIMATE] = request
+    forecast[REQUEST] = request
+    return rules
+
+
+@inlined
+def _shaped(
+    forecast: np.ndarray, own: float, told: bool, past: np.ndarray, terms: np.ndarray
+) -> tuple[float, int]:
+    request = forecast[REQUEST] * terms[HEADROOM_TERM]
+    rules, saving = HEADROOM * (terms[HEADROOM_TERM] > 1), terms[MIN_SAVING]
+    # A workflow's presets rise with size and attempt, which says nothing that we lack.
+    # Others that vary from job to job may be ours, beside which the user's own is no raise.
+    users_own = not terms[PRESETS] and (told or terms[LOWER_ONLY] or past[STEADY])
+    if users_own and own > _recent(past, MOST_ASKED) > 0 and own > request:
         request, rules = own, rules | RAISED
+    elif (
+        not users_own and own > _recent(past, MOST_ASKED) and _is_pasted(past[LATEST], past, terms)
+    ):
+        request = min(request, _ABOVE_A_NEED * _recent(past, MOST_ASKED))
     sufficed = own if past[SUFFICED] == np.inf else past[SUFFICED]
     if sufficed > request:
         request, rules = sufficed, rules | UNKNOWN_USE
-    if lower_only and own < request:
+    # Lowering our own request whenever a forecast dips would keep the lowest of them all.
+    pasted = not (told or past[EVER_TOLD]) and _is_pasted(own, past, terms)
+    steady = not (told or past[EVER_TOLD] or terms[PRESETS]) and _steady_needs(past, 1)
+    tight = (
+        pasted or (steady and _may_be_pasted(own, past, terms))
+    ) and own <= _PASTED_WITHIN * request
+    # What may only fall cannot be taken back once it has been pasted.
+    if request < own and (tight or (steady and terms[LOWER_ONLY])):
+        margin = max(_PASTED_MARGIN, 1 + 2 / past[RESULTS]) * terms[HEADROOM_TERM]
+        request = min(max(request, margin * max(past[PEAK], _recent_kill(past))), own)
+        saving, rules = max(saving, _PASTED_SAVING * tight), rules | PASTED
+    # The workflow method itself exceeds a preset only after a kill, or for a larger input.
+    if own > 0 and not (terms[LOWER_ONLY] or terms[PRESETS]):
+        estimate = forecast[ESTIMATE] if forecast[BASIS] == OWN_BASIS else 0.0
+        evidence, least = _evidence(own, estimate, pasted, past)
+        if evidence:
+            request, rules = min(max(request, least), _MAX_STEP * evidence), rules | EVIDENCE
+        elif request > own:
+            request, rules = own, rules | NO_EVIDENCE
+    if terms[FLOOR_TERM] > request:
+        request, rules = terms[FLOOR_TERM], rules | FLOOR
+    if terms[LOWER_ONLY] and own < request:
         request, rules = own, rules | OWN
-    if (1 - min_saving) * own < request < own:
+    if (1 - saving) * own < request < own:
         request, rules = own, rules | SMALL_SAVING
-    if ceiling < request:
-        request, rules = ceiling, rules | QUEUE
     return request, rules
 
 
 @compiled
 def decide_all(
-    requests: np.ndarray,
+    forecasts: np.ndarray,
     own: np.ndarray,
-    known: np.ndarray,
+    told: np.ndarray,
     ceilings: np.ndarray,
     past: np.ndarray,
     terms: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
+) -> np.ndarray:
     """`decide` for n jobs; `past` has the shape (n, PAST_SIZE)."""
-    out, rules = np.empty(len(requests)), np.empty(len(requests))
-    for i in range(len(out)):
-        out[i], rules[i] = decide(requests[i], own[i], known[i], ceilings[i], past[i], terms)
-    return out, rules
+    rules = np.empty(len(own), np.int64)
+    for i in range(len(own)):
+        rules[i] = decide(forecasts[i], own[i], told[i], ceilings[i], past[i], terms)
+    return rules
+
+
+@compiled
+def are_pasted(own: np.ndarray, past: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    """For n jobs, whether their request is one of ours."""
+    pasted = np.empty(len(own), np.bool_)
+    for i in range(len(own)):
+        pasted[i] = _is_pasted(own[i], past[i], terms)
+    return pasted

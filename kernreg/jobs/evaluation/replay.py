@@ -162,7 +162,7 @@ def replay(
         queue, processors: With either, simulate backfilling as `Replay.queue`, and add `plan` to
             the predictions. By default the machine is as large as the log shows it to be.
         every: "mle", "linear" and "kernel" learn in blocks of this many jobs, as in the paper.
-        cap: Never ask for more time than the job itself did. Default: yes, or as the policy says.
+        cap: Never ask for more time than the job itself did. Default: as the policy says.
         node_columns: Let "mle", "linear" and "kernel" see hs06 and site, unknown at submission.
         drift: Let "mle", "linear" and "kernel" forget what came before a lasting shift.
         features, groups, work_risk, policy, search, random_state, n_jobs: As for JobPredictor.
@@ -177,7 +177,7 @@ def replay(
     setup = Setup.of(
         targets=target,
         work_risk=work_risk,
-        cap=policy is None if cap is None else cap,
+        cap=cap,
         policy=policy,
         features=features,
         groups=groups,

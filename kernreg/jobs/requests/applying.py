@@ -10,27 +10,32 @@ import numpy as np
 from kernreg.common.units import DAY
 from kernreg.compute.jit import read_only
 from kernreg.compute.requests import policy as rules
-from kernreg.compute.requests.codes import BASIS, ESTIMATE, NO_BASIS, PLAN, REQUEST
+from kernreg.compute.requests.codes import BASIS, ESTIMATE, FORECAST_COLUMNS, OWN_BASIS, REQUEST
 from kernreg.jobs.arrays import Labels
+from kernreg.jobs.methods.protocol import ColumnRoles
 from kernreg.jobs.new_jobs import NewJobs
+from kernreg.jobs.requests.ceilings import Ceilings
+from kernreg.jobs.requests.own_past import round_steps
 from kernreg.jobs.requests.policy import Policy
 from kernreg.jobs.requests.retries import Bounds, attempts_behind, for_attempt
 from kernreg.jobs.resources import RESOURCES, Resource
 from kernreg.jobs.store.records import Records
 
-_WITHOUT_OWN_REQUESTS = ~np.isin(range(rules.PAST_SIZE), (rules.LARGEST, rules.LARGEST_BEFORE))
-_RETRY = 1 << 30
 _WORDS = {
-    _RETRY: "a later attempt gets more, and at least the job's own request",
+    rules.RETRY: "a later attempt gets more, and at least the job's own request",
     rules.NO_HISTORY: "no history applies, so the job keeps its own request",
     rules.EXEMPT: "the policy leaves this user or account alone",
     rules.FEW_RESULTS: "fewer jobs like it have ended than the policy asks for",
     rules.HEADROOM: "the policy's headroom was added",
     rules.FLOOR: "raised to the policy's floor",
-    rules.RAISED: "the user asks for more than for their recent jobs like it, and keeps that",
+    rules.RAISED: "the user asks for more than for recent jobs like it, and keeps that",
     rules.UNKNOWN_USE: "the use of jobs like it could not be measured, so it gets what sufficed",
     rules.OWN: "no more than the job's own request",
-    rules.SMALL_SAVING: "the saving is less than the policy finds worth a change",
+    rules.PASTED: "a request that may be pasted and stay is lowered only with a margin",
+    rules.SMALL_SAVING: "the saving is too small to be worth a change",
+    rules.NO_EVIDENCE: "no more than the job's own request, as nothing shows that to be too small",
+    rules.EVIDENCE: "a like job was killed at this request or needed more, or its input is larger",
+    rules.CEILING: "no more than the log's largest limit, or else twice its largest need",
     rules.QUEUE: "no more than the queue's limit",
 }
 
@@ -38,17 +43,17 @@ _WORDS = {
 class AppliedPolicy:
     """A policy as it bears on one resource, for the forecasts of one method."""
 
-    def __init__(self, policy: Policy, resource: Resource, method: str | None = None) -> None:
+    def __init__(self, policy: Policy, resource: Resource, roles: ColumnRoles | None) -> None:
         self.policy, self.resource, self.target = policy, resource, resource.name
-        self._workflow = method == "workflow"
+        self._workflow = roles is not None and roles.method == "workflow"
         self._limit, self._asked = resource.limit, resource.asked
         self._floor, self.headroom = policy.floor(resource), policy.headroom(resource)
+        steps = round_steps(resource)
         terms = self._floor, self.headroom, policy.min_history, policy.min_saving
-        # Under a cap, our own requests cannot be what jobs come with, or they could only fall.
-        self._terms, self._asked_terms = (
-            np.array([*terms, policy.lowers_only(resource), users_own], float)
-            for users_own in (bool(policy.lower_only), True)
+        self._terms = np.array(
+            [*terms, policy.lowers_only(resource), *steps, self._workflow], float
         )
+        self._shown = Ceilings(resource, roles.features if roles else (), self._workflow)
         self._by_job = bool(policy.queues or policy.exempt_users or policy.exempt_accounts)
 
     def bounds(self, job: NewJobs, own: float = math.nan) -> Bounds:
@@ -65,35 +70,54 @@ class AppliedPolicy:
             retries=policy.retries,
         )
 
-    def to_job(self, job: NewJobs, forecast: list[float], past: np.ndarray) -> tuple[float, int]:
-        """One job's request, and the rules that shaped it."""
-        own = job.fields[self._limit] if self._limit else math.nan
-        ceiling = float(self._ceilings(job.fields, job.text)) if self._by_job else math.inf
-        terms = self._asked_terms if job.source.get(self._asked, 0) > 0 else self._terms
-        request, past = forecast[REQUEST], self._heard(past)
-        if job.source.get("attempt", 0) > 1:
-            request = float(self._retried(request, job.fields, job.text))
-        known = forecast[BASIS] != NO_BASIS
-        decided, bits = rules.decide(request, own, known, ceiling, past, terms)
-        return decided, bits | _RETRY * (known and request > forecast[REQUEST])
+    def to_job(self, job: NewJobs, forecast: np.ndarray, past: np.ndarray) -> int:
+        """Change one job's forecast in place, and return the rules that shaped it."""
+        own, told = job.fields[self._limit], job.source.get(self._asked, 0) > 0
+        limit = float(self._ceilings(job.fields, job.text)) if self._by_job else math.inf
+        bits = rules.decide(forecast, own, told, limit, past, self._terms)
+        if bits & rules.LEFT_ALONE:
+            return bits
+        request = decided = forecast.item(REQUEST)
+        retried, stranger = job.source.get("attempt", 0) > 1, forecast.item(BASIS) != OWN_BASIS
+        ceiling, strict = math.nan, False
+        if limit == math.inf and (retried or stranger or not request <= own):
+            amount = math.inf if retried else max(request, own)
+            ceiling, strict = self._shown.of_job(job.records, job.fields, job.now, amount)
+        if stranger and request < own > ceiling:
+            request, bits = own, bits | rules.RAISED
+        if request > (ceiling := max(ceiling, self._floor, own)):
+            request, bits = ceiling, bits | rules.CEILING
+        if retried:
+            later = self._retried(request, job.fields, job.text, ceiling if strict else limit)
+            request, bits = float(later), bits | rules.RETRY * bool(later > request)
+        if request != decided:
+            forecast[REQUEST], forecast[ESTIMATE] = request, min(forecast[ESTIMATE], request)
+        return bits
 
     def to_table(self, jobs: NewJobs, forecasts: np.ndarray, past: np.ndarray) -> None:
         """Change the forecasts for a table in place."""
-        asked = jobs.source.has(self._asked)
-        self._apply(forecasts, jobs.fields, jobs.text, asked, past)
+        told, now = jobs.source.has(self._asked), np.full(len(jobs), jobs.now)
+        self._apply(forecasts, jobs.fields, jobs.text, told, past, jobs.records, now)
 
     def to_advice(self, jobs: NewJobs, requests: Any, results: Any) -> np.ndarray:
-        """Standing requests (NaN: no change), which have weighed their group's past already."""
-        forecasts, past = np.zeros((len(jobs), PLAN + 1)), np.zeros((len(jobs), rules.PAST_SIZE))
-        forecasts[:, REQUEST], forecasts[:, BASIS] = requests, requests > 0
-        past[:, rules.RESULTS] = results
+        """Standing requests (NaN: no change), which are their own evidence."""
+        forecasts = np.zeros((len(jobs), FORECAST_COLUMNS))
+        forecasts[:, REQUEST] = forecasts[:, ESTIMATE] = requests
+        forecasts[:, BASIS] = OWN_BASIS * (requests > 0)
+        past = np.zeros((len(jobs), rules.PAST_SIZE))
+        past[:, rules.RESULTS], past[:, rules.NAMED] = results, True
         self.to_table(jobs, forecasts, past)
         return forecasts[:, REQUEST]
 
     def to_records(self, records: Records, forecasts: np.ndarray, past: np.ndarray) -> None:
         """The same for the forecasts of records at their submission."""
-        asked = records[f"{self.target}_limit"] > 0
-        self._apply(forecasts, records, lambda name: _labels(records, name), asked, past)
+        told, text = records[f"{self.target}_limit"] > 0, partial(_labels, records)
+        self._apply(forecasts, records, text, told, past, records, records["submit"])
+
+    def pasted(self, records: Records, past: np.ndarray) -> np.ndarray:
+        """Which records seem to have a request of ours as their own, given their `past`."""
+        pasted = rules.are_pasted(read_only(records[self._limit]), past, self._terms)
+        return pasted & ~(records[f"{self.target}_limit"] > 0)
 
     def note_deployed(self, records: Records, arrived: np.ndarray | slice, applied: float) -> float:
         """Where a limit was set by us, make it the request by which calibration is judged.
@@ -127,40 +151,44 @@ class AppliedPolicy:
         forecasts: np.ndarray,
         columns: Any,
         text: Callable[[str], Any],
-        asked: np.ndarray,
+        told: np.ndarray,
         past: np.ndarray,
+        records: Records,
+        times: np.ndarray,
     ) -> None:
-        ceilings = self._ceilings(columns, text) if self._by_job else np.inf
-        retried = (columns["attempt"] > 1).any()
-        first = forecasts[:, REQUEST]
-        arguments = (
-            read_only(self._retried(first, columns, text) if retried else first),
-            read_only(columns[self._limit]),
-            forecasts[:, BASIS] != NO_BASIS,
-            read_only(np.broadcast_to(ceilings, len(forecasts))),
-            self._heard(past),
+        """Each job's ceiling follows the `records` that had ended by its time."""
+        own, requests = read_only(columns[self._limit]), forecasts[:, REQUEST]
+        limits = self._ceilings(columns, text) if self._by_job else np.inf
+        limits = read_only(np.broadcast_to(limits, len(own)))
+        ours = (
+            rules.decide_all(forecasts, own, told, limits, past, self._terms) & rules.LEFT_ALONE
+            == 0
         )
-        requests, applied = rules.decide_all(*arguments, self._terms)
-        if asked.any():
-            told = rules.decide_all(*arguments, self._asked_terms)
-            requests, applied = np.where(asked, told, (requests, applied))
-        forecasts[:, REQUEST] = requests
-        np.copyto(forecasts[:, PLAN], requests, where=applied.astype(int) & rules.KEPT > 0)
+        retried, stranger = columns["attempt"] > 1, forecasts[:, BASIS] != OWN_BASIS
+        open_ended = ours & (limits == np.inf) & (retried | stranger | ~(requests <= own))
+        if len(rows := np.flatnonzero(open_ended)) and len(records):
+            shown, strict = self._shown.of_jobs(records, columns, rows, times[rows])
+            # A stranger who asks for more than any job has is like none of them.
+            least = np.where(stranger[rows] & (own[rows] > shown), own[rows], 0)
+            shown = np.maximum(shown, np.fmax(own[rows], self._floor))
+            requests[rows] = np.fmin(np.maximum(requests[rows], least), shown)
+            limits = limits.copy()
+            limits[rows] = np.where(strict, shown, np.inf)
+        if retried.any():
+            requests[:] = np.where(ours, self._retried(requests, columns, text, limits), requests)
         np.copyto(forecasts[:, ESTIMATE], requests, where=requests < forecasts[:, ESTIMATE])
 
-    def _heard(self, past: np.ndarray) -> np.ndarray:
-        """A workflow's presets rise with size and attempt, which says nothing that we lack."""
-        return past * _WITHOUT_OWN_REQUESTS if self._workflow else past
-
-    def _retried(self, request: Any, columns: Any, text: Callable[[str], Any]) -> Any:
-        """The request for each job's `attempt`, before the headroom."""
+    def _retried(self, first: Any, columns: Any, text: Callable[[str], Any], limit: Any) -> Any:
+        """The request for each job's `attempt`, within the queue's `limit`."""
         if not self._limit:
-            return request
-        lag = partial(attempts_behind, self.resource, by_default=self._workflow)
+            return first
+        lag, own = (
+            partial(attempts_behind, self.resource, by_default=self._workflow),
+            columns[self._limit],
+        )
         attempt = columns["attempt"] - _each(text("retry_reason"), lag)
-        first = np.maximum(request * self.headroom, self._floor)
-        later = for_attempt(first, attempt, columns[self._limit], self.policy.retry_factor)
-        return np.where(attempt > 1, later / self.headroom, request)
+        later = np.minimum(for_attempt(first, attempt, own, self.policy.retry_factor), limit)
+        return np.fmin(later, own) if self.policy.lowers_only(self.resource) else later
 
     def _ceilings(self, columns: Any, text: Callable[[str], Any]) -> Any:
         """The queue's limit for the whole job, or -1 for a job that is left alone."""
@@ -181,9 +209,9 @@ class AppliedPolicy:
 
 
 @lru_cache(maxsize=16)
-def applied_policies(policy: Policy, method: str | None) -> dict[str, AppliedPolicy]:
+def applied_policies(policy: Policy, roles: ColumnRoles | None) -> dict[str, AppliedPolicy]:
     """By target."""
-    return {name: AppliedPolicy(policy, resource, method) for name, resource in RESOURCES.items()}
+    return {name: AppliedPolicy(policy, resource, roles) for name, resource in RESOURCES.items()}
 
 
 def planned(policy: Policy, plan: Any, estimate: Any, request: Any) -> Any:

@@ -75,24 +75,26 @@ def kill_shares(
     return {name: float(share) for name, share in shares.items()}
 
 
-def recent_kills(records: Records, target: str, cap: bool) -> dict[str, dict[str, float]]:
-    """Among the latest results: what our `requests` did or would have done, and, where records
-    tell the user's own request from the limit, what the `deployed` limits did.
+def kill_counts(
+    records: Records, target: str, requests: np.ndarray, deployed: np.ndarray
+) -> dict[str, dict[str, float]]:
+    """Among the latest results: what the `requests` did or would have done, and what the limits
+    did since we set the first of them. A job that died at a limit of its user's is not our kill.
+
+    Args:
+        deployed: Which records ran under a limit that we had set.
     """
-    values, outcomes = records.evidence(target)
-    own, limits = records.limits(target), records[f"{target}_limit"]
-    latest = np.zeros(len(records), bool)
-    latest[recent(records)] = True
+    needs, latest = Needs.of(records, target), recent(records)
+    died = (records.evidence(target)[1] == KILLED) & deployed
 
-    def shares(requests: np.ndarray, ceiling: np.ndarray | float) -> dict[str, float]:
-        rows = latest & (requests > 0) & (values > 0)
-        at_limit = (outcomes == KILLED) & (requests <= values) & (requests != ceiling)
-        killed = ((requests < np.fmin(values, ceiling)) | at_limit)[rows]
+    def shares(requests: np.ndarray) -> dict[str, float]:
+        killed = (needs.verdicts(requests)[0] & (requests != needs.own)) | died
+        rows = latest[((requests > 0) & ((needs.values > 0) | died))[latest]]
         about = (records[name][rows] for name in ("runtime", "cpus", "user"))
-        return {"jobs": int(rows.sum()), **kill_shares(killed, *about)}
+        return {"jobs": len(rows), **kill_shares(killed[rows], *about)}
 
-    found = {"recent": shares(records[f"{target}_request"], own if cap else np.nan)}
-    if (changed := (limits > 0) & (limits != own)).any():
-        since = records["submit"] >= records["submit"][changed].min()
-        found["deployed"] = shares(np.where(since, limits, np.nan), own)
+    found = {"recent": shares(requests)}
+    if deployed.any():
+        since = records["submit"] >= records["submit"][deployed].min()
+        found["deployed"] = shares(np.where(since, records.enforced_limits(target), np.nan))
     return found

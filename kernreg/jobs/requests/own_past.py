@@ -6,10 +6,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from kernreg.common.units import MIB, MINUTE
 from kernreg.compute.jit import read_only
 from kernreg.compute.requests import policy
 from kernreg.compute.requests.codes import KILLED, MEASURED, NO_LABEL
-from kernreg.jobs.resources import RESOURCES
+from kernreg.jobs.resources import RESOURCES, Resource
 from kernreg.jobs.states import COMPLETED
 from kernreg.jobs.store.records import Records
 
@@ -37,11 +38,11 @@ class OwnPast:
     def with_last(self, records: Records) -> Self:
         """After one more record."""
         last = records.last()
-        (kind,) = _kinds(last, self.target, records.last_evidence(self.target)[1])
         family = int(family_of(last)[0])
         past = self.get(family).copy()
-        limits = last.limits(self.target)[0], last.enforced_limits(self.target)[0]
-        policy.note_result(past, *limits, kind)
+        policy.note_result(
+            past, _results(last, self.target, *records.last_evidence(self.target))[0]
+        )
         return type(self)(self.target, self.rows, self.table, self.appended | {family: past})
 
     def get(self, family: int) -> np.ndarray:
@@ -60,6 +61,16 @@ def family_of(jobs: Any) -> Any:
     return (user << 32) + (name + jobs["job_type"] * (name == NO_LABEL))
 
 
+def round_steps(resource: Resource) -> tuple[float, float]:
+    """A person's request is a multiple of one of these."""
+    return (50.0 * MIB, 128.0 * MIB) if resource.unit == "B" else (5.0 * MINUTE, 5.0 * MINUTE)
+
+
+def is_round(resource: Resource, amounts: Any) -> Any:
+    first, second = round_steps(resource)
+    return (amounts % first == 0) | (amounts % second == 0)
+
+
 def at_submission(records: Records, target: str) -> np.ndarray:
     """The past of each record's family when it was submitted: (n, PAST_SIZE)."""
     return _scan(records, target, records.by_submit())[2]
@@ -70,16 +81,15 @@ def _scan(records: Records, target: str, by_submit: np.ndarray) -> tuple[np.ndar
     table, then = policy.pasts(
         read_only(families, np.int64),
         len(keys) + 1,
-        read_only(records.limits(target)),
-        read_only(records.enforced_limits(target)),
-        _kinds(records, target, records.evidence(target)[1]),
+        _results(records, target, *records.evidence(target)),
         np.searchsorted(records["end"], records["submit"][by_submit], side="right"),
         read_only(by_submit, np.int64),
     )
     return keys, table, then
 
 
-def _kinds(records: Records, target: str, outcomes: np.ndarray) -> np.ndarray:
+def _results(records: Records, target: str, values: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+    """The records as `note_result` takes them."""
     kinds = np.where(outcomes == MEASURED, policy.VALUE, policy.OTHER)
     kinds[outcomes == KILLED] = policy.KILL  # a result, but no measurement of what suffices
     if RESOURCES[target].per_node:
@@ -89,4 +99,7 @@ def _kinds(records: Records, target: str, outcomes: np.ndarray) -> np.ndarray:
         unknown &= records["name"] != NO_LABEL
         kinds[unknown] = policy.UNMEASURED
         kinds[unknown & (records["memory_is_bound"] > 0)] = policy.AT_LIMIT
-    return kinds
+    named = (records["name"] | records["job_type"]) != NO_LABEL
+    limits = records.limits(target), records.enforced_limits(target)
+    odd = ~is_round(RESOURCES[target], limits[0])
+    return np.column_stack([kinds, *limits, values, named, odd, records[f"{target}_limit"] > 0])

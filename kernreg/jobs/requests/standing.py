@@ -13,7 +13,7 @@ import pandas as pd
 from kernreg.common.units import DAY, MIB, MINUTE
 from kernreg.compute.requests.codes import KILLED, MEASURED
 from kernreg.jobs.resources import Resource
-from kernreg.jobs.states import COMPLETED
+from kernreg.jobs.states import COMPLETED, STATES
 from kernreg.jobs.store.records import Records
 
 IN_FORCE = 30 * DAY  # and a group that has not run for longer gets no place in a list
@@ -27,7 +27,6 @@ _TAIL = 1 / 40  # of the risk, for a normal quantile: real tails are far heavier
 _PRIOR_SPREAD = {False: 0.3, True: 0.1}  # of the log of a day's largest need; by `per_node`
 _MIN_MARGIN, _HEADROOM, _AFTER_A_KILL, _MAX_MARGIN_WITHOUT_OWN = 1.1, 1.2, 2.0, 2.0
 _WORTH_A_CHANGE = 0.8  # of the present request
-_HANGING = 0.02  # of one core
 _ROUND_MINUTES = np.array([10, 12, 15, 20, 25, 30, 40, 50, 60, 75, 90, 120, 150])
 
 
@@ -59,13 +58,14 @@ def figures(
     every = recent.groupby("group")
     without_name = _DAYS_WITHOUT_NAME if least_days == _FEW_DAYS else np.inf
     named = every["named"].any()
+    needed_days = named.map({True: least_days, False: without_name})
     # A kill counts until a run has completed.
     completed = recent["measured"].notna()
     later = completed[::-1].groupby(recent["group"]).cumsum()[::-1] - completed
-    latest = recent[later == 0].groupby("group")[["kill", "measured"]].max()
+    latest = recent[later == 0].groupby("group")[["kill", "measured", "died"]].max()
     return found[["largest", "most_asked", "bound"]].assign(
         results=every["measured"].count(),
-        may_fall=found["days"] >= named.map({True: least_days, False: without_name}),
+        may_fall=(found["days"] >= needed_days) & ~latest["died"],
         mixed=~named & (every["own"].min() < found["most_asked"]),
         usual=every["measured"].median(),
         # Where limits are not enforced, jobs live on beyond them.
@@ -92,12 +92,9 @@ def _jobs(records: Records, groups: np.ndarray, resource: Resource) -> pd.DataFr
     values, outcomes = records.evidence(resource.name)
     limits, killed = records.enforced_limits(resource.name), outcomes == KILLED
     nodes = np.fmax(records["nodes"], 1) if resource.per_node else 1
-    if resource.per_node:  # full of page cache, so known only to have sufficed
-        full = (records[f"{resource.name}_is_bound"] > 0) & (records["state"] == COMPLETED)
-        needs = np.where(full, np.fmax(values, limits), values)
-    else:  # more time does not help a job that hangs
-        killed &= ~(records["cpu_time"] < _HANGING * records["runtime"]) | (records["nodes"] > 1)
-        needs = values
+    # Full of page cache, a job shows only that its limit sufficed.
+    full = (records[f"{resource.name}_is_bound"] > 0) & (records["state"] == COMPLETED)
+    needs = np.where(full, np.fmax(values, limits), values)
     jobs = {
         "group": groups,
         "named": (records["name"] | records["job_type"] | records["production"]) > 0,
@@ -107,6 +104,7 @@ def _jobs(records: Records, groups: np.ndarray, resource: Resource) -> pd.DataFr
         "value": needs / nodes,  # a job that failed may have stopped early, but needed this much
         "measured": np.where(outcomes == MEASURED, values, np.nan) / nodes,
         "kill": np.where(killed, np.where(limits > 0, limits, values), np.nan) / nodes,
+        "died": records["state"] == STATES.index(resource.killed_as),  # also of a hang
         "own": records.limits(resource.name) / nodes,
         "work": np.fmax(records["runtime"], 0) * np.fmax(records["cpus"], 1),
     }

@@ -5,12 +5,19 @@ from typing import Protocol
 import numpy as np
 import pandas as pd
 
-from kernreg.compute.requests.codes import FAILED, KILLED, MEASURED, NO_EVIDENCE
+from kernreg.compute.requests.codes import FAILED, KILLED, MEASURED, NO_EVIDENCE, NO_LABEL
 from kernreg.jobs.resources import RESOURCES
-from kernreg.jobs.states import COMPLETED, RUNNING, STATES
+from kernreg.jobs.states import COMPLETED, RUNNING, STATES, TIMEOUT
 
 _CLOCK_TICK = 1.0  # a completed job of 0 s took less than this
 _ABSURD = 1e30  # no job measures this, and a margin on top of such a value could overflow
+# A job hangs if it keeps less than this share of one core busy, for this many seconds.
+_IDLE, _LONG_ENOUGH = 0.02, 600.0
+# So does one that times out this far beyond all of a script's completed runs, or twice as far if it
+# was busy; less far, once that script has hung. Many timeouts in a row show that its needs have
+# changed; it takes more of them for a script that has hung and then completed again.
+_FAR_BEYOND, _BEYOND, _MIN_COMPLETED = 8.0, 1.5, 5
+_MAX_IN_A_ROW, _MAX_IN_A_ROW_AGAIN = 3, 10
 
 
 class Columns(Protocol):
@@ -34,6 +41,12 @@ def evidence(records: Columns, target: str, earlier: Columns) -> tuple[np.ndarra
         # Many logs record a timeout as a failure that happened to use all its time.
         killed |= ~completed & (values >= limit)
         values = np.where(killed & np.isnan(values), limit, values)
+        # Slurm may count the CPU time of a job's first node only, and 0 is often not measured.
+        hung = (records["cpu_time"] < _IDLE * values) & (values >= _LONG_ENOUGH) & ~completed
+        hung &= ~(records["nodes"] > 1) & (records["cpu_time"] > 0)
+        if (killed & (records["name"] != NO_LABEL)).any():
+            hung |= killed & _far_beyond_like_jobs(earlier, target)[-len(state) :]
+        values[hung], killed[hung] = np.nan, False
     elif resource.limit:
         # Sampling misses the last peak, which was the limit at least.
         values = np.where(killed, np.fmax(values, limit), values)
@@ -47,6 +60,29 @@ def evidence(records: Columns, target: str, earlier: Columns) -> tuple[np.ndarra
     silent = ~((values > 0) & (values < _ABSURD))
     outcomes[silent], values[silent] = NO_EVIDENCE, np.nan
     return values, outcomes
+
+
+def _far_beyond_like_jobs(records: Columns, target: str) -> np.ndarray:
+    """Which timeouts are hangs, by the earlier runs of their user and name."""
+    state, limit = records["state"], records.enforced_limits(target)
+    timeouts = (state == TIMEOUT) | (records[target] >= limit) & (state != COMPLETED)
+    scripts = records["user"].astype(np.int64) << 32 | records["name"]
+    suspects = scripts[timeouts & (records["name"] != NO_LABEL)]
+    results = np.isin(scripts, suspects) & (state < RUNNING) & (timeouts | (state == COMPLETED))
+    order = (order := records.by_end())[results[order]]
+    scripts, completed = scripts[order], pd.Series(state[order] == COMPLETED)
+    values = pd.Series(records[target][order]).fillna(pd.Series(limit[order]))
+    n_completed = completed.groupby(scripts).cumsum()
+    longest = values.where(completed, _CLOCK_TICK).groupby(scripts).cummax()
+    busy = records["cpu_time"][order] > values / 2
+    has_hung = values.groupby(scripts).cummax() > _FAR_BEYOND * (1 + busy) * longest
+    has_hung &= n_completed >= _MIN_COMPLETED
+    again = (has_hung & completed).groupby(scripts).cummax()
+    in_a_row = (~completed).groupby([scripts, n_completed]).cumsum()
+    few = in_a_row <= np.where(again, _MAX_IN_A_ROW_AGAIN, _MAX_IN_A_ROW)
+    hangs = np.zeros(len(state), bool)
+    hangs[order] = has_hung & (values > _BEYOND * longest) & few
+    return hangs
 
 
 def _last_alike(records: Columns, target: str) -> np.ndarray:

@@ -89,7 +89,7 @@ def _latest(
     records = known.store.records.in_order()
     rows = recent(records)
     answers = {
-        target: {OURS: Answers(records[f"{target}_estimate"][rows], known.given(target)[rows])}
+        target: {OURS: Answers(records[f"{target}_estimate"][rows], known.given(target)[0][rows])}
         for target in targets
     }
     records, learnt = records.take(rows), np.zeros(len(rows), bool)

@@ -14,7 +14,7 @@ OWN = {"runtime": ("requested_time", "asked_time"), "memory": ("requested_memory
 
 
 def driven_from_outside(log, target, method, period, feedback):
-    model, jobs = JobPredictor(method, [target], RISK, RISK, cap=True), log.copy()
+    model, jobs = JobPredictor(method, [target], RISK, RISK), log.copy()
     limit, asked = OWN[target]
     requests = pd.Series(np.nan, log.index)
     for now, today in log.groupby(log["submit"] // period * period if period else "submit"):
@@ -88,4 +88,4 @@ def test_the_command_that_a_replay_prints_deploys_what_it_scored(run_cli, tmp_pa
     model = load("site.model")
     assert (model.policy, model.risk, model.work_risk) == (Policy(min_time=600), 0.1, 0.2)
     assert model.summary()["jobs"] == 300
-    assert "--cap" in run_cli("replay", "new.csv", options[0]).stdout.splitlines()[-1]
+    assert "--cap" not in run_cli("replay", "new.csv", options[0]).stdout.splitlines()[-1]

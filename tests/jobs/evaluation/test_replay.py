@@ -36,7 +36,7 @@ def test_the_order_of_rows_does_not_matter_when_times_tell_it():
 
 def test_scores_match_plain_loops():
     log = busy_log(2000)
-    result = replay(log, search=False)
+    result = replay(log, cap=True, search=False)
     run, limit = log["runtime"].to_numpy(), log["requested_time"].to_numpy()
     by_end = log.sort_values("end", kind="stable")
     users, ends, runs = (by_end[name].to_numpy() for name in ("user", "end", "runtime"))

@@ -44,7 +44,7 @@ def new_jobs(kind):
 @on_both_targets
 def test_a_replay_is_what_a_live_predictor_answers(method, kind, target):
     log = log_of(kind)
-    replayed, live = replay(log, target, method), JobPredictor(method, [target], cap=True)
+    replayed, live = replay(log, target, method), JobPredictor(method, [target])
     for row in range(5, len(log), 29):
         now = log["submit"][row]
         answer = live.observe(log[:row], now=now).predict(at_submission(log).iloc[row], now=now)

@@ -62,7 +62,7 @@ def test_the_scores_are_those_of_predict_and_nothing_is_learnt(method):
 def test_with_no_jobs_it_scores_the_requests_of_a_replay(method, alone, tmp_path):
     log = steady(300, requested_memory=4 * GIB)
     log.loc[[100, 200, 290], ["runtime", "memory"]] *= 3
-    model = JobPredictor(method, cap=True).observe(log[: 300 - alone])
+    model = JobPredictor(method).observe(log[: 300 - alone])
     for job in log[300 - alone :].to_dict("records"):
         model.observe(job)
     model.save(tmp_path / "model")

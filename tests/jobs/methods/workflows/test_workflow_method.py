@@ -102,8 +102,9 @@ def test_the_early_tasks_of_a_long_scatter_are_remembered():
 def test_tasks_that_outlast_the_finished_ones_widen_the_margin():
     quick = tasks([MB] * 5, submit=T0, runtime=60.0)
     slow = tasks([MB] * 20, first=5, submit=T0, runtime=9000.0)
-    predictor = JobPredictor().observe(pd.concat([quick, slow]), now=T0 + 61)
-    alone = JobPredictor().observe(quick)
+    roomy = Policy(lower_only=False, queues={"*": {"max_memory": "1T"}})
+    predictor = JobPredictor(policy=roomy).observe(pd.concat([quick, slow]), now=T0 + 61)
+    alone = JobPredictor(policy=roomy).observe(quick)
     assert memory(predictor, T0 + 600, file_size=MB) > 3 * memory(alone, T0 + 600, file_size=MB)
     abandoned = T0 + 1e7
     assert memory(predictor, abandoned, file_size=MB) == memory(alone, abandoned, file_size=MB)
