@@ -24,6 +24,7 @@ COMMANDS = (
     "predict",
     "update",
     "score",
+    "forget",
     "analyze",
     "usage",
     "replay",

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from kernreg.cli.inputs import Reading
+from kernreg.common.errors import InputError
 
 
 def names_option(text: str, metavar: str = "A,B") -> Any:
@@ -36,6 +37,17 @@ def split_names(values: Names) -> list[str] | None:
     if values is None:
         return None
     return [name.strip() for value in values for name in value.split(",") if name.strip()]
+
+
+def conditions(where: Names, given: dict[str, list[str]]) -> dict[str, list[str]]:
+    """The values of each column in `--where COLUMN=A,B`, beside those of other options."""
+    wanted = dict(given)
+    for condition in where or ():
+        name, _, text = condition.partition("=")
+        if not name or name in wanted or not (values := split_names([text])):
+            raise InputError(f"--where takes COLUMN=VALUE,... once for a column, not {condition!r}")
+        wanted[name] = values
+    return wanted
 
 
 def fit_command(paths: Sequence[Path], reading: Reading, **options: Any) -> str:

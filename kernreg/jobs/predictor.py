@@ -26,8 +26,10 @@ from kernreg.jobs.requests.nodes import share_of_fullest_node
 from kernreg.jobs.requests.policy import Policy
 from kernreg.jobs.requests.retries import Bounds
 from kernreg.jobs.resources import MEMORY, RESOURCES, RUNTIME
+from kernreg.jobs.store.forgetting import noted
 from kernreg.jobs.store.job_store import Observed
 from kernreg.jobs.table import as_job_table, is_one_job, is_synthetic
+from kernreg.jobs.upkeep.forgetting import without_labels
 from kernreg.jobs.upkeep.shifts import recent_shifts
 from kernreg.jobs.values import read_time
 
@@ -164,6 +166,17 @@ class JobPredictor(Storable):
                 if not len(known.store.records):
                     known = replace(known, roles=None, capped=False)
             self._fitted, self.last_observed_ = known, total
+        return self
+
+    def forget(self, /, **labels: Any) -> Self:
+        """Take out the jobs that have all of these labels, as in `forget(user="ada")`.
+
+        A label may be a list of values. The other records are learnt again, so these
+        jobs leave the pooled statistics too. They are still known if they come again.
+        """
+        with self._lock():
+            self._fitted, where = without_labels(self._fitted, labels)
+            self.notes, self.last_observed_ = noted(self.notes, where), Observed()
         return self
 
     def predict(

@@ -21,7 +21,7 @@ from kernreg.jobs.table import filled_columns, from_seconds, has_values
 from kernreg.jobs.values import read_time
 
 # What Slurm calls two of our columns.
-_SYNONYMS = {"account": "group", "partition": "queue"}
+SYNONYMS = {"account": "group", "partition": "queue"}
 _CALENDAR = {"year": "Y", "month": "M", "day": "D"}
 # In the name of an output file, such as slurm-123_4.out.
 _ID_IN_NAME = re.compile(r"(?:(\d+)_)?(\d+)\D*$")
@@ -32,8 +32,8 @@ def key_column(jobs: pd.DataFrame, name: str, purpose: str) -> "pd.Series[Any]":
     key = column_key(name)
     if (column := find_column(name, jobs.columns)) and has_values(jobs, column):
         return jobs[column]
-    if has_values(jobs, _SYNONYMS.get(key, "")):
-        return jobs[_SYNONYMS[key]].rename(key)
+    if has_values(jobs, SYNONYMS.get(key, "")):
+        return jobs[SYNONYMS[key]].rename(key)
     if key in _CALENDAR and (ended := end_dates(jobs)).notna().any():
         return ended.dt.to_period(_CALENDAR[key]).astype("str").where(ended.notna()).rename(key)
     raise InputError(f"cannot {purpose} {name!r}; these jobs have {listed(filled_columns(jobs))}")

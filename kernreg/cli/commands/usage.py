@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from kernreg.cli.inputs import Reading, reads_tables
-from kernreg.cli.job_options import Names, names_option, split_names
+from kernreg.cli.job_options import Names, conditions, names_option, split_names
 from kernreg.cli.output import AsJson, note, print_json, print_table, progress_bar, say
 from kernreg.cli.reporting import ReportPath, check_report, save_report
 from kernreg.common.errors import InputError
@@ -141,12 +141,7 @@ def _conditions(ids: list[str] | None, *options: list[str] | None) -> dict[str, 
         ]
         if not wanted["state"]:
             raise InputError("--state and --not-state leave no state")
-    for condition in where or ():
-        name, _, values = condition.partition("=")
-        if not (name and values) or wanted.get(name):
-            raise InputError(f"--where takes COLUMN=VALUE,... once for a column, not {condition!r}")
-        wanted[name] = _split([values])
-    return {name: values for name, values in wanted.items() if values}
+    return conditions(where, {name: values for name, values in wanted.items() if values})
 
 
 def _ask_slurm(wanted: dict[str, list[str]], since: str | None, columns: list[str]) -> Any:
