@@ -1,22 +1,25 @@
 """The `kernreg` program: its commands, and how they end."""
 
+import functools
 import gc
 import io
 import logging
 import os
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 from kernreg import __version__
 from kernreg.cli.interrupts import ending_promptly
 from kernreg.cli.output import note
-from kernreg.common.errors import DataWarning
+from kernreg.common.errors import DataWarning, InputError
+from kernreg.common.files import check_destination
 
 COMMANDS = (
     "demo",
@@ -37,6 +40,7 @@ COMMANDS = (
     "generate",
     "compile",
 )
+_OUTPUTS = ("output", "predictions", "report")  # the commands' parameters for files to write
 
 
 def _print_version(asked: bool) -> None:
@@ -67,8 +71,27 @@ def build_app() -> typer.Typer:
         if isinstance(command := getattr(module, name), typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command(name, context_settings=getattr(module, "CONTEXT_SETTINGS", None))(command)
+            settings = getattr(module, "CONTEXT_SETTINGS", None)
+            app.command(name, context_settings=settings)(_checking_outputs(command))
     return app
+
+
+def _checking_outputs(command: Callable[..., None]) -> Callable[..., None]:
+    """Before any work: each output can be written, and is no other file that the command names."""
+
+    @functools.wraps(command)
+    def checked(**arguments: Any) -> None:
+        given = {name: v if isinstance(v, list) else [v] for name, v in arguments.items()}
+        outputs = [path for name in _OUTPUTS for path in given.pop(name, ()) if path]
+        inputs = [path for paths in given.values() for path in paths if isinstance(path, Path)]
+        for path in outputs:
+            if str(path) != "-":
+                check_destination(path, *inputs)
+        if len({path.resolve() for path in outputs}) < len(outputs):
+            raise InputError(f"two outputs are named {outputs[-1]}: give the report another name")
+        command(**arguments)
+
+    return checked
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -16,8 +16,12 @@ from kernreg.common.errors import InputError, warn
 
 PathLike = str | os.PathLike[str]
 
+PRIVATE = 0o640  # the mode of models, tables and reports, which may tell who ran what
+
 _SILENT_WAIT = 5.0  # seconds
 _ABANDONED_AFTER = 3600.0
+# How a model and a report begin. Among the logs of a folder, they are passed over.
+_OUR_OUTPUT = re.compile(rb"(?is)PK.{28}model\.json|<!doctype html")
 
 _drafts: set[Path] = set()
 
@@ -31,8 +35,22 @@ def check_destination(path: PathLike, *inputs: PathLike) -> None:
         raise InputError(f"cannot write {path}: there is no folder {Path(path).parent}")
     if not _is_device(path) and not os.access(target.parent, os.W_OK | os.X_OK):
         raise InputError(f"cannot write {path}: the folder {target.parent} is not writable")
-    if any(target == Path(os.path.realpath(source)) for source in inputs):
+    if any(_is_read_from(target, Path(source).expanduser()) for source in inputs):
         raise InputError(f"{path} is also an input, which would be lost: choose another name")
+
+
+def _is_read_from(file: Path, source: Path) -> bool:
+    """Whether reading `source`, which may be a folder or `-`, reads this file."""
+    if not file.is_file():
+        return file == source.resolve() and not file.exists()
+    if not source.is_dir():
+        with suppress(OSError):
+            return os.path.samestat(file.stat(), os.stat(0 if str(source) == "-" else source))
+        return False
+    with open(file, "rb") as content:
+        if _OUR_OUTPUT.match(content.read(64)):
+            return False
+    return any(found.is_file() and found.samefile(file) for found in source.rglob("*"))
 
 
 @contextmanager

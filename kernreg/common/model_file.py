@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from kernreg.common.errors import InputError
-from kernreg.common.files import PathLike, replacing
+from kernreg.common.files import PRIVATE, PathLike, replacing
 
 State = dict[str, Any]
 
@@ -68,8 +68,7 @@ def write_model(path: PathLike, kind: str, state: State, notes: State) -> None:
     text = json.dumps(document, allow_nan=False).encode()
     if len(arrays) > MAX_ARRAYS or len(text) > MAX_DOCUMENT_BYTES:
         raise InputError(f"{path}: the model has too many groups or categories for one file")
-    mode = 0o640 if kind == "jobs" else 0o666  # a job model tells who ran what
-    with replacing(path, mode) as file, zipfile.ZipFile(file, "w") as archive:
+    with replacing(path, PRIVATE) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_DOCUMENT), text)
         for number, array in enumerate(arrays):
             with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as member:

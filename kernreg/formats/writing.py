@@ -14,7 +14,7 @@ from xopen import xopen
 
 from kernreg.common import progress
 from kernreg.common.errors import InputError
-from kernreg.common.files import PathLike, replacing
+from kernreg.common.files import PRIVATE, PathLike, replacing
 from kernreg.common.text import CONTROL_CHARACTERS
 from kernreg.formats.cells.text import FORMULA, as_text
 from kernreg.jobs.schema import NUMBER_COLUMNS
@@ -46,7 +46,7 @@ def write_chunks(chunks: Iterable[pd.DataFrame], path: PathLike | None, total: i
     separator = "\t" if name.endswith(".tsv") else ","
     with ExitStack() as stack:
         printing = str(path or "-") == "-"
-        file: Any = None if printing else stack.enter_context(replacing(str(path)))
+        file: Any = None if printing else stack.enter_context(replacing(str(path), PRIVATE))
         if compression:
             file = stack.enter_context(xopen(file, "wb", threads=0, format=compression))
         parquet, done = None, 0

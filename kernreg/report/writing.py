@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kernreg import __version__
-from kernreg.common.files import PathLike, check_destination, replacing
+from kernreg.common.files import PRIVATE, PathLike, check_destination, replacing
 from kernreg.common.text import readable
 from kernreg.report.page import Page
 from kernreg.report.pages import analysis, jobs, model, replay, score, usage
@@ -58,5 +58,5 @@ def write_report(
     html = pages.get_template("page.html").render(
         page=describe(subject, full=True), title=readable(heading, 200), version=__version__
     )
-    with replacing(path) as file:
+    with replacing(path, PRIVATE) as file:
         file.write(html.encode())

@@ -7,7 +7,6 @@ import typer
 
 from kernreg.cli.inputs import Reading, reads_tables
 from kernreg.cli.output import AsJson, print_json, print_table, progress_bar, say
-from kernreg.common.files import check_destination
 from kernreg.common.units import readable_duration
 
 
@@ -26,9 +25,6 @@ def place(
     reading: Reading,
 ) -> None:
     """Assign tasks to machines so that the last one ends early."""
-    if output is not None:
-        check_destination(output, model, tasks, machines)
-
     from kernreg.formats.model_columns import Columns
     from kernreg.formats.writing import write_table
     from kernreg.loading import load

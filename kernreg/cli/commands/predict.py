@@ -10,7 +10,6 @@ from kernreg.cli.inputs import Reading, reads_tables
 from kernreg.cli.on_dask import Scheduler, cluster, file_of
 from kernreg.cli.output import progress_bar
 from kernreg.common.errors import InputError, warn
-from kernreg.common.files import check_destination
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,8 +36,6 @@ def predict(
         raise InputError("name a table of rows to estimate, or give --here")
     if scheduler is not None and not isinstance(table, Path):
         raise InputError("--scheduler shares out a table's rows, so name a table, and only one")
-    if output:
-        check_destination(output, model)
     # Sampled first: loading the libraries would count as load on the machine.
     machine = dict(kernreg.machine_state()) if here else {}
 

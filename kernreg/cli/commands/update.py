@@ -17,7 +17,7 @@ from kernreg.cli.job_options import PolicyFile
 from kernreg.cli.on_dask import Scheduler, cluster, file_of, job_batches
 from kernreg.cli.output import AsJson, print_json, progress_bar, say
 from kernreg.common.errors import InputError, collected_warnings, warn
-from kernreg.common.files import check_destination, locked
+from kernreg.common.files import locked
 from kernreg.common.text import escaped
 
 _MAX_SCORED = 100_000  # the last jobs of a long log
@@ -51,8 +51,6 @@ def update(
     from kernreg.loading import load
 
     model.stat()  # a wrong path must not leave a lock file
-    if output is not None:
-        check_destination(output, model, *tables)
     # Held from reading to writing, so that two updates at once both count.
     with locked(output or model), progress_bar():
         fitted = load(model)

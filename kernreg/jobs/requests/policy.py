@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import re
 import tomllib
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
@@ -82,7 +83,9 @@ class Policy:
     def read(cls, path: PathLike) -> Self:
         """The policy in a TOML file whose keys are this class's arguments."""
         try:
-            return cls.from_state(tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
+            settings = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+            _refuse_other_units(settings)
+            return cls.from_state(settings)
         except (InputError, tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
             raise InputError(f"{path}: {error}") from None
 
@@ -158,6 +161,20 @@ def in_force(policy: Policy | None, cap: bool = False) -> Policy:
     policy = policy or DEFAULT_POLICY
     capped = [r.name for r in RESOURCES.values() if policy.lowers_only(r) or r is RUNTIME]
     return replace(policy, lower_only=capped) if cap and not policy.lowers_only(RUNTIME) else policy
+
+
+def _refuse_other_units(settings: Mapping[str, Any]) -> None:
+    """Schedulers' own files count in minutes and megabytes, and ours in seconds and bytes."""
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            _refuse_other_units(value)
+        elif is_number(value) or (isinstance(value, str) and value.isdecimal()):
+            n, is_size = float(value), re.fullmatch(r"(min|max)_memory(_per_cpu)?|memory_room", key)
+            if is_size and 0 < n < 1e7:
+                raise InputError(f'{key} = {value} would be bytes; write "{value}M" for megabytes')
+            # 1440 is a day in minutes, and an odd number of minutes in seconds.
+            if key == "max_time" and (0 < n < 600 or (n % 60 == 0 and n % 300 != 0)):
+                raise InputError(f'{key} = {value} is unclear; write "{value}m" or "{value}s"')
 
 
 def _check_keys(given: Any, known: Collection[str], what: str) -> None:
