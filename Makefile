@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-quick test-dirac test-htcondor test-slurm test-workflows lint bench
+.PHONY: demo test test-quick test-dirac test-htcondor test-slurm test-slurm-own test-slurm-newer \
+	test-workflows lint bench
 
 demo: .venv/has-plot
 	$(BIN)/kernreg demo
@@ -32,19 +33,33 @@ test-htcondor: .venv/has-dev .venv/htcondor/bin/condor_submit
 .venv/htcondor/bin/condor_submit: | $(BIN)/python
 	micromamba create -y -q -p $(CURDIR)/.venv/htcondor -c conda-forge 'htcondor-utils>=25.2'
 
-# Needs Debian or Ubuntu, and root or sudo: it installs Slurm, and runs it in namespaces of its own.
-test-slurm: .venv/has-dev
-	tests/slurm/run $(BIN)/pytest -q -p no:cacheprovider
+# Needs Debian, and root or sudo. It installs this machine's Slurm and that of Debian 13, and runs
+# each in namespaces of its own. Both mostly wait, so they run side by side.
+test-slurm: .venv/has-dev .venv/trixie/installed .venv/snakemake/installed
+	$(MAKE) -o .venv/has-dev --jobs=2 --keep-going --output-sync test-slurm-own test-slurm-newer
+
+LIVE := tests/slurm/run $(BIN)/python -m pytest -q -p no:cacheprovider
+
+test-slurm-own:
+	$(LIVE) tests/slurm/live_slurm.py
+
+test-slurm-newer:
+	SLURM_ROOT=.venv/trixie $(LIVE) tests/slurm/live_slurm.py tests/slurm/live_condor.py
+
+.venv/trixie/installed: | $(BIN)/python
+	tests/slurm/install .venv/trixie
 
 # Snakemake gets an environment of its own. Groovy comes from conda-forge, so this needs micromamba.
-test-workflows: .venv/has-dev .venv/snakemake/bin/snakemake .venv/groovy/bin/groovy
+test-workflows: .venv/has-dev .venv/snakemake/installed .venv/groovy/bin/groovy
 	JAVA_HOME=$(CURDIR)/.venv/groovy/lib/jvm \
 	PATH="$$PATH:$(CURDIR)/.venv/snakemake/bin:$(CURDIR)/.venv/groovy/libexec/groovy/bin" \
 		$(BIN)/pytest -q tests/schedulers/workflows
 
-.venv/snakemake/bin/snakemake: | $(BIN)/python
+.venv/snakemake/installed: | $(BIN)/python
 	$(BIN)/python -m venv .venv/snakemake
-	.venv/snakemake/bin/python -m pip install --quiet 'snakemake>=9,<10'
+	.venv/snakemake/bin/python -m pip install --quiet 'snakemake>=9,<10' \
+		'snakemake-executor-plugin-slurm>=2,<3'
+	touch $@
 
 .venv/groovy/bin/groovy: | $(BIN)/python
 	micromamba create -y -q -p $(CURDIR)/.venv/groovy -c conda-forge 'groovy=4' 'openjdk=17'

@@ -76,6 +76,7 @@ SCHEMA = _CORE | {
     "step": Column("id"),
     "attempt": Column("number", positive=True),  # from 1
     "retry_reason": Column("label"),  # the state in which the attempt before ended
+    "script": Column("label"),  # tells apart the scripts of one name, as a digest does
     "gpus": Column("number"),
     # Core-seconds that were held: by a job whose size changed, and by its earlier attempts.
     "core_time": Column("number", known="end"),

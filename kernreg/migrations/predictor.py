@@ -12,6 +12,8 @@ def from_2(state: State) -> State:
     """Several keys were optional, and `as_stored` marked a model that kept format 1's answers."""
     state.pop("as_stored", None)
     state["history"]["records"].setdefault("replaced", np.empty(0, np.int64))
+    if state.get("policy"):
+        state["policy"]["requeue"] = True  # false was the default, and so nobody's choice
     arguments = state["arguments"]
     roles = {name: list(arguments.get(name) or ()) for name in ("groups", "features")}
     roles["extra_columns"] = [name for name in state.pop("further", ()) if name not in SCHEMA]

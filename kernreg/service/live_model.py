@@ -3,7 +3,6 @@
 import logging
 import os
 import time
-from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -35,19 +34,13 @@ class LiveModel:
 
     Args:
         policy: Takes the place of the model's own.
-        on_jobs: Is shown the job tables that the model gains, if they have `asked_memory`.
 
     Attributes:
         problems: Why the `journal` took no post the last time, and what a `replay` of it missed.
     """
 
-    def __init__(
-        self,
-        path: Path,
-        policy: Policy | None = None,
-        on_jobs: Callable[[pd.DataFrame], object] = lambda jobs: None,
-    ) -> None:
-        self._path, self._policy, self._on_jobs = path, policy, on_jobs
+    def __init__(self, path: Path, policy: Policy | None = None) -> None:
+        self._path, self._policy = path, policy
         self._unsaved = False
         self.problems: dict[str, str] = {}
         self._file = ModelWatcher(path)
@@ -74,8 +67,6 @@ class LiveModel:
             raise
         self._unsaved = True
         _note(self.predictor, _LAST_POST, number)
-        if lowered := [record for record in records if record.get("asked_memory")]:
-            self._on_jobs(as_table(lowered))
         return asdict(self.predictor.last_observed_) | {"warnings": [*map(escaped, warnings)]}
 
     def accounting_start(self) -> int:
@@ -96,7 +87,6 @@ class LiveModel:
         news = 0
         if len(jobs):
             seen = self.predictor.observe(jobs).last_observed_
-            self._on_jobs(jobs)
             news = seen.added + seen.replaced + seen.corrected
         self._unsaved |= news > 0
         if start <= self.accounting_start():  # or an older model has taken over meanwhile
@@ -144,7 +134,6 @@ class LiveModel:
         self._unsaved |= FORGOTTEN in notes or notes.get(_JOURNAL) != journal.id
         predictor.notes = self._journal.forget(notes)
         missed = self._replay(predictor)
-        self._on_jobs(predictor.records())
         predictor.predict({"cpus": 1})  # loads the machine code, which no request must wait for
         self.predictor = predictor
         self.problems.pop("replay", None)

@@ -27,6 +27,6 @@ class Metrics:
         self.saves = counter("saves", "Times that the model was written.")
         self.reloads = counter("reloads", "Times that a replaced model was picked up.")
         self.failures = counter("failures", "Failures in the background.", "task")
-        self.offers = counter("slurm_offers", "Lower requests that the hook may set.", "resource")
-        self.kills = counter("slurm_memory_kills", "Jobs that died of a memory request of ours.")
+        self.offers = counter("slurm_offers", "Lower requests proposed by the hook.", "resource")
+        self.kills = counter("slurm_memory_kills", "Jobs that failed under our memory request.")
         self.followed = Gauge("kernreg_slurm_follower_up", "1 while it reports.", registry=registry)

@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
-from urllib.parse import parse_qsl
 
 import orjson
 from aiohttp import web
@@ -16,10 +15,12 @@ from kernreg.common.errors import InputError
 from kernreg.common.text import escaped
 from kernreg.common.units import HOUR, readable_size
 from kernreg.common.validation import is_number
-from kernreg.jobs.requests.policy import Policy
-from kernreg.schedulers.slurm.site import SiteLimits
+from kernreg.schedulers.slurm.advice import advise
+from kernreg.schedulers.slurm.commands import SlurmError
+from kernreg.schedulers.slurm.why import why
 from kernreg.service.access import Access, Refusal, as_own
 from kernreg.service.bodies import MAX_QUESTION_BYTES, MAX_RECORDS_BYTES, check_job, read_json
+from kernreg.service.own_jobs import own_model
 from kernreg.service.state import Service
 
 # Takes the service, the body, and the caller's name if that is an ordinary user.
@@ -69,13 +70,17 @@ def build_app(service: Service, token: str | None = None) -> web.Application:
     add("POST", "/v1/jobs", _jobs, trusted=True, limit=MAX_RECORDS_BYTES)
     add("POST", "/v1/slurm/submit", _slurm_submit, trusted=True)
     add("POST", "/v1/slurm/follower", _slurm_follower, trusted=True)
+    add("POST", "/v1/slurm/why", _slurm_why, trusted=False)
     add("GET", "/metrics", _metrics, trusted=False)
     app.router.add_get("/healthz", health)
     return app
 
 
 async def _request(service: Service, body: bytes, user: str | None) -> web.Response:
-    jobs, predict = read_json(body), service.model.predictor.predict
+    jobs, predictor = read_json(body), service.model.predictor
+    if user is not None:
+        predictor = await service.for_user(own_model, predictor, user)
+    predict = predictor.predict
     if not isinstance(jobs, list):
         return _json(predict(as_own(check_job(jobs), user)))
     answers = []
@@ -99,26 +104,29 @@ async def _jobs(service: Service, body: bytes, _: str | None) -> web.Response:
 
 
 async def _slurm_submit(service: Service, body: bytes, _: str | None) -> web.Response:
-    form = dict(parse_qsl(body.decode(errors="replace")))
-    advice = service.adviser.advise(service.model.predictor, form)
+    advice = advise(service.model.predictor, body, service.followed)
     service.metrics.offers.labels("time").inc(advice.time > 0)
     service.metrics.offers.labels("memory").inc(advice.memory > 0)
     return web.Response(text=str(advice))
 
 
 async def _slurm_follower(service: Service, body: bytes, _: str | None) -> web.Response:
-    report = read_json(body)
-    try:
-        lease, site = report["lease"], SiteLimits(**report["site"])
-        numbers = [lease, site.maintenance or 0, *site.qos.values(), *site.users.values()]
-    except (TypeError, LookupError, AttributeError):
-        numbers = [None]
-    if not all(is_number(n) and 0 <= n < math.inf for n in numbers) or lease > HOUR:
+    report = check_job(read_json(body))
+    lease, kills = report.get("lease", -1), report.get("kills", 0)
+    if not all(is_number(n) and 0 <= n < math.inf for n in (lease, kills)) or lease > HOUR:
         raise InputError("this is not a report of `kernreg slurm follow`")
-    service.adviser.hear_follower(lease, site)
-    policy = service.model.predictor.policy or Policy()
-    rules = {key: getattr(policy, key) for key in ("raise_factor", "raise_at_least", "requeue")}
-    return _json({"policy": rules, "kills": service.adviser.kills})
+    service.lease_end = time.monotonic() + lease
+    service.metrics.kills.inc(kills)
+    policy = service.model.predictor.policy_
+    return _json({"factor": policy.raise_factor, "at_least": policy.raise_at_least})
+
+
+async def _slurm_why(service: Service, body: bytes, user: str | None) -> web.Response:
+    job, records = check_job(read_json(body)).get("job"), service.model.predictor.records
+    try:
+        return _json(await service.for_user(lambda: why(job, user, records())))
+    except SlurmError as error:
+        raise Refusal(503, str(error)) from None
 
 
 async def _metrics(service: Service, *_: Any) -> web.Response:

@@ -8,12 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from kernreg.common.errors import collected_warnings
 from kernreg.jobs.requests.policy import Policy
 from kernreg.schedulers.slurm.accounting import jobs_to_learn
-from kernreg.schedulers.slurm.advice import Adviser
 from kernreg.schedulers.slurm.queue import restore
 from kernreg.service.live_model import LiveModel
 from kernreg.service.metrics import Metrics
@@ -31,14 +28,25 @@ class Service:
 
     Attributes:
         problems: For each task that failed the last time, why.
+        lease_end: When Slurm's follower counts as lost, by `time.monotonic`; None if there is none.
     """
 
     def __init__(self, path: Path, policy: Policy | None = None) -> None:
-        self.metrics, self.adviser = Metrics(), Adviser()
-        self.metrics.followed.set_function(lambda: self.adviser.followed)
-        self.model = LiveModel(path, policy, self._note_kills)
+        self.metrics, self.model = Metrics(), LiveModel(path, policy)
+        self.metrics.followed.set_function(lambda: self.followed)
+        self.lease_end: float | None = None
         self.problems = self.model.problems
         self._learner = ThreadPoolExecutor(1, "kernreg-learner")
+        self._for_users = ThreadPoolExecutor(1, "kernreg-users")
+
+    @property
+    def followed(self) -> bool:
+        """Whether a follower has lately shown that it watches the queue."""
+        return self.lease_end is not None and time.monotonic() < self.lease_end
+
+    def for_user(self, function: Callable[..., Any], *arguments: Any) -> Awaitable[Any]:
+        """Do slow work for an ordinary user, where it can hold up nothing but its like."""
+        return asyncio.get_running_loop().run_in_executor(self._for_users, function, *arguments)
 
     def in_learner(self, function: Callable[..., Any], *arguments: Any) -> Awaitable[Any]:
         """Call a method of `model` when its turn comes."""
@@ -55,6 +63,7 @@ class Service:
 
     def close(self) -> None:
         """Finish the learning that is under way, and save."""
+        self._for_users.shutdown(wait=False, cancel_futures=True)
         self._learner.shutdown()
         try:
             self.model.save()
@@ -83,13 +92,13 @@ class Service:
 
     async def _rescue(self) -> None:
         """A follower that is dead or hung cannot give the jobs their limits back, so we do."""
-        lease_end = self.adviser.lease_end
+        lease_end = self.lease_end
         # A second later, when the last job that the hook has lowered is in the queue.
         if lease_end is not None and time.monotonic() > lease_end + 1:
             count = await asyncio.to_thread(restore)
             _log.warning("the follower is gone; gave %d jobs their own limits back", count)
-            if self.adviser.lease_end == lease_end:
-                self.adviser.lease_end = None
+            if self.lease_end == lease_end:
+                self.lease_end = None
 
     async def _follow_accounting(self) -> None:
         start, now = await self.in_learner(self.model.accounting_start), int(time.time())
@@ -98,6 +107,3 @@ class Service:
             jobs = await asyncio.to_thread(jobs_to_learn, f"--starttime=now-{now - start}")
         news = await self.in_learner(self.model.learn_accounting, jobs, start, now)
         self.metrics.learnt.inc(news)
-
-    def _note_kills(self, jobs: pd.DataFrame) -> None:
-        self.metrics.kills.inc(self.adviser.note_kills(jobs))

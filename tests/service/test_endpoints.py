@@ -11,7 +11,7 @@ from service_client import call, connect, metric
 
 import kernreg
 from kernreg.cli.output import log_to_stderr
-from kernreg.service import access, connections, server, state
+from kernreg.service import access, connections, own_jobs, server, state
 from kernreg.service.routes import build_app
 
 JOB = {"user": "ada", "name": "fit", "cpus": 1, "requested_time": "12h", "requested_memory": "8G"}
@@ -44,16 +44,26 @@ def serve(model):
         yield lambda **options: stack.enter_context(_serving(model, **options))
 
 
-def advice(address, **changes):
-    """What is advised and what may be set, each as minutes and MiB."""
+def advice(address, script=b"#!/bin/sh", **changes):
+    """What is advised and what is proposed, each as minutes and MiB."""
+    return [[*map(int, pair.split(","))] for pair in hook_answer(address, script, **changes)[:2]]
+
+
+def hook_answer(address, script, **changes):
     form = {name: value for name, value in (FORM | changes).items() if value is not None}
-    status, text = call(address, "/v1/slurm/submit", urlencode(form).encode())
+    status, text = call(address, "/v1/slurm/submit", urlencode(form).encode() + b"\n" + script)
     assert status == 200, text
-    return [[int(n) for n in pair.split("=")[1].split(",")] for pair in text.split()[1:]]
+    return [pair.partition("=")[2] for pair in text.split()[1:]]
 
 
-def follow(address, lease=600, **site):
-    assert call(address, "/v1/slurm/follower", {"lease": lease, "site": site})[0] == 200
+def run_script(address, records, script=b"#!/bin/sh", **changes):
+    """Post these runs as those of the script."""
+    digest = hook_answer(address, script, **changes)[3].split(",")[0].removeprefix("script=")
+    assert call(address, "/v1/jobs", [run | {"script": digest} for run in records])[0] == 200
+
+
+def follow(address, lease=600):
+    assert call(address, "/v1/slurm/follower", {"lease": lease, "kills": 1})[0] == 200
 
 
 def test_answers_are_those_of_predict_after_the_policy(serve, model):
@@ -109,7 +119,8 @@ def test_bad_input_is_named_and_changes_nothing(serve, records):
         ("/v1/jobs", [*records(2, 200), {"job_id": 1, "state": "odd"}], 400, "state must be"),
         ("/v1/slurm/submit", b"cpus=four", 400, "not a whole number"),
         ("/v1/slurm/submit", b"cpus=0", 400, "at least 1"),
-        ("/v1/slurm/follower", {"lease": "long", "site": {}}, 400, "not a report"),
+        ("/v1/slurm/why", {"job": "1 --help"}, 400, "such as 1234"),
+        ("/v1/slurm/follower", {"lease": "long"}, 400, "not a report"),
     ]
     for path, body, expected, cause in cases:
         status, answer = call(address, path, body)
@@ -170,6 +181,24 @@ def test_the_log_has_a_rate(monkeypatch, capsys):
     assert 30 < len(lines) < 70 and "left out" in lines[-1]
 
 
+def test_an_ordinary_users_answers_do_not_depend_on_other_users_jobs(serve, records, monkeypatch):
+    address, job = serve(), JOB | {"user": "bob", "name": "secret"}
+    call(address, "/v1/jobs", records(3, 200, user="bob", name="secret"))
+
+    def as_user(name):
+        own_jobs._own_model.cache_clear()
+        with monkeypatch.context() as patch:
+            patch.setattr(access, "_caller", lambda request: 54321)
+            patch.setattr(access, "_name_of", lambda uid: name)
+            return call(address, "/v1/request", job | {"user": name})[1]
+
+    before = [as_user("bob"), as_user("eve"), call(address, "/v1/request", job)]
+    assert [answer["basis"] for answer in before[:2]] == ["own", "none"]
+    call(address, "/v1/jobs", records(50, 203, name="secret", runtime=30_000.0, end=None))
+    assert [as_user("bob"), as_user("eve")] == before[:2]
+    assert call(address, "/v1/request", job) != before[2]
+
+
 def test_a_port_needs_its_token(serve):
     port = serve(token=TOKEN)
     for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": "Bearer \xe9"}):
@@ -179,57 +208,58 @@ def test_a_port_needs_its_token(serve):
     assert call(port, "/healthz")[0] == 200
 
 
-def test_the_hook_may_lower_only_while_a_follower_reports(serve, monkeypatch):
+def test_the_hook_proposes_only_while_a_follower_reports(serve, records, monkeypatch):
     restored = threading.Event()
     monkeypatch.setattr(state, "restore", lambda: restored.set() or 0)
     address = serve()
-    (minutes, mib), allowed = advice(address)
-    assert 11 <= minutes <= 30 and 1100 <= mib <= 2000 and allowed == [0, 0]
+    run_script(address, records(5, 200))
+    (minutes, mib), proposed = advice(address)
+    assert 11 <= minutes <= 30 and 1400 <= mib <= 2000 and proposed == [0, 0]
     follow(address)
     planned, memory = advice(address)[1]
     assert 5 <= planned <= minutes and memory == mib  # the plan is half of 10 minutes
+    assert metric(address, "kernreg_slurm_memory_kills_total") == 1
     follow(address, lease=0)
     assert advice(address)[1] == [0, 0]
     assert restored.wait(60)
 
 
-def test_a_limit_that_slurm_would_hold_against_a_job_is_not_got_round(serve):
-    policy = kernreg.Policy(queues={"short": {"max_time": "1h", "max_memory": "4G"}})
-    address = serve(policy=policy)
-    follow(address, qos={"debug": HOUR}, users={"bob": HOUR}, maintenance=time.time() + 13 * HOUR)
-    assert advice(address, qos="normal")[1][0] > 0
-    for change in ({"qos": "normal,debug"}, {"user": "bob"}, {"minutes": 14 * 60}):
-        assert advice(address, **change)[1][0] == 0
-    assert advice(address, partition="short") == [[0, 0], [0, 0]]
+def test_a_job_above_its_queues_limits_is_left_alone(serve):
+    address = serve(policy=kernreg.Policy(queues={"short": {"max_time": "1h", "max_memory": "4G"}}))
+    follow(address)
+    assert advice(address, b"", partition="short") == [[0, 0], [0, 0]]
+    assert all(advice(address, b"", partition="long")[0])
 
 
 def test_exempt_jobs_and_small_savings_are_left_alone(serve):
     address = serve(policy=kernreg.Policy(exempt_accounts=["theory"]))
     follow(address)
-    assert advice(address, account="theory") == [[0, 0], [0, 0]]
-    minutes, mib = advice(address)[0]
-    assert advice(address, minutes=minutes, mib_per_node=mib + 1)[0] == [0, 0]
-    assert advice(address, user="bob")[1][1] == 0
+    assert advice(address, b"", account="theory") == [[0, 0], [0, 0]]
+    minutes, mib = advice(address, b"")[0]
+    assert advice(address, b"", minutes=minutes, mib_per_node=mib + 1)[0] == [0, 0]
+    assert advice(address, b"", user="bob") == [[0, 0], [0, 0]]
 
 
 def test_memory_keeps_its_form(serve, records):
     address, wide = serve(), {"name": "wide", "cpus": 4}
     call(address, "/v1/jobs", records(100, 200, **wide))
-    on_node = advice(address, nodes=1, **wide)[0][1]
+    on_node = advice(address, b"", nodes=1, **wide)[0][1]
     per_cpu = wide | {"nodes": 1, "mib_per_node": None, "mib_per_cpu": 2048}
-    assert advice(address, **per_cpu)[0][1] == -(-on_node // 4)
-    assert advice(address, **per_cpu, step_cpus=1)[0][1] == on_node
+    assert advice(address, b"", **per_cpu)[0][1] == -(-on_node // 4)
+    assert advice(address, b"", **per_cpu, step_cpus=1)[0][1] == on_node
 
 
-def test_after_a_kill_its_like_keep_their_memory_also_after_a_restart(model, records):
-    now = time.time()
-    times = {"submit": now - 60, "start": now - 60, "end": now, "runtime": 60}
-    kill = records(1, 200)[0] | times | {"state": "out_of_memory", "memory": None}
-    kill |= {"requested_memory": GIB, "asked_memory": 8 * GIB}
+def test_memory_is_proposed_on_five_runs_of_one_script_until_one_fails(model, records):
     with _serving(model) as address:
-        assert advice(address)[0][1] > 0
-        call(address, "/v1/jobs", kill)
-        assert advice(address)[0][1] == 0
-        assert metric(address, "kernreg_slurm_memory_kills_total") == 1
+        follow(address)
+        run_script(address, records(4, 200))
+        assert advice(address)[1][1] == 0
+        run_script(address, records(1, 204))
+        assert advice(address)[1][1] > 0
+        for other in ({"script": b"#!/bin/sh\0big"}, {"script": b""}, {"user": "bob"}, {"cpus": 2}):
+            assert advice(address, **other)[1][1] == 0
+        lowered = {"requested_memory": 2 * GIB, "asked_memory": 8 * GIB}
+        run_script(address, records(1, 205, state="failed", **lowered) + records(9, 206))
+        assert advice(address)[1][1] == 0
     with _serving(model) as address:
-        assert advice(address)[0][1] == 0
+        assert advice(address)[0][1] == 0 and advice(address, b"")[0][1] > 0

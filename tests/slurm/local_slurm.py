@@ -1,6 +1,7 @@
-"""A real Slurm of two nodes with accounting, in a folder. `tests/slurm/run` isolates it."""
+"""A real Slurm of three nodes with accounting, in a folder. `tests/slurm/run` isolates it."""
 
-import os
+import pwd
+import shutil
 import socket
 import subprocess
 import time
@@ -9,19 +10,26 @@ from contextlib import ExitStack, contextmanager
 _SLURM = """
 ClusterName=test
 SlurmctldHost={host}(127.0.0.1)
-SlurmUser=root
-AuthInfo=socket={folder}/munge.socket,cred_expire=10
+SlurmUser=slurm
+AuthInfo=socket={folder}/munge.socket,cred_expire=20
 StateSaveLocation={folder}/state
 SlurmdSpoolDir={folder}/spool-%n
 SlurmctldPidFile={folder}/slurmctld.pid
 SlurmdPidFile={folder}/%n.pid
-MailProg=/bin/true
+MailProg={folder}/mail
+EpilogSlurmctld={folder}/kernreg-epilog.sh
 JobSubmitPlugins=lua
-SchedulerParameters=batch_sched_delay=0,sched_interval=1,bf_interval=1
+SchedulerParameters=batch_sched_delay=0,sched_interval=1,bf_interval=2
+DependencyParameters=kill_invalid_depend
+PreemptType=preempt/partition_prio
+PreemptMode=CANCEL
+MinJobAge=3600
+MessageTimeout=60
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU_Memory
 DefMemPerCPU=100
 KillWait=1
+PrologFlags=Contain
 
 # Containers seldom have cgroups, so memory is enforced by polling.
 ProctrackType=proctrack/linuxproc
@@ -34,14 +42,17 @@ AccountingStorageHost=127.0.0.1
 AccountingStoragePass={folder}/munge.socket
 
 SlurmdParameters=config_overrides
-NodeName=n1 Port=7001 NodeHostname={host} NodeAddr=127.0.0.1 CPUs=64 RealMemory=64000
-NodeName=n2 Port=7002 NodeHostname={host} NodeAddr=127.0.0.1 CPUs=64 RealMemory=64000
-PartitionName=main Nodes=ALL MaxTime=120 Default=YES
-PartitionName=short Nodes=ALL MaxTime=15 MaxMemPerNode=500
+NodeName=n1 Port=7001 NodeHostname={host} NodeAddr=127.0.0.1 CPUs=400 RealMemory=400000
+NodeName=n2 Port=7002 NodeHostname={host} NodeAddr=127.0.0.1 CPUs=400 RealMemory=400000
+NodeName=n3 Port=7003 NodeHostname={host} NodeAddr=127.0.0.1 CPUs=1 RealMemory=4000
+PartitionName=main Nodes=n1,n2 MaxTime=300 Default=YES
+PartitionName=short Nodes=n1,n2 MaxTime=15 MaxMemPerNode=500
+PartitionName=spare Nodes=n3 MaxTime=300 GraceTime=150
+PartitionName=urgent Nodes=n3 MaxTime=300 PriorityTier=9
 """
 _SLURMDBD = """
 DbdHost=localhost
-SlurmUser=root
+SlurmUser=slurm
 AuthInfo=socket={folder}/munge.socket
 PidFile={folder}/slurmdbd.pid
 StorageType=accounting_storage/mysql
@@ -50,31 +61,36 @@ StorageUser=root
 """
 
 
-def run(*command, user=None, **options):
+def as_user(name):
+    """The arguments with which `subprocess` drops root's rights."""
+    return {"user": name, "group": pwd.getpwnam(name).pw_gid, "extra_groups": []} if name else {}
+
+
+def run(*command, user=None, check=True, **options):
     """The finished command, which must succeed unless `check=False`."""
-    check = options.pop("check", True)
     done = subprocess.run(
         [str(word) for word in command],
-        **{"user": user, "cwd": "/", "text": True, "capture_output": True, **options},
+        **{**as_user(user), "cwd": "/", "text": True, "capture_output": True, **options},
     )
-    assert not (check and done.returncode), f"{command}: {done.stderr}"
+    assert not (check and done.returncode), f"{command}: {done.stderr or done.stdout}"
     return done
 
 
-def until(condition, seconds=90):
+def until(condition, seconds=300):
     """The first true value of `condition()`."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"waited {seconds} s in vain"
-        time.sleep(0.5)
+        time.sleep(1)
     return value
 
 
 @contextmanager
-def daemon(log, *command):
+def daemon(log, *command, user=None):
     """A process that is stopped, by its id, when the block ends."""
     with open(log, "ab") as file:
-        process = subprocess.Popen([str(word) for word in command], stdout=file, stderr=file)
+        words = [str(word) for word in command]
+        process = subprocess.Popen(words, stdout=file, stderr=file, cwd="/", **as_user(user))
     try:
         yield process
     finally:
@@ -86,28 +102,38 @@ def daemon(log, *command):
             process.wait()
 
 
-@contextmanager
-def cluster(folder):
-    """Run the daemons, and point Slurm's commands at them. `folder` must hold job_submit.lua."""
+def loopback():
+    """Bring up the one interface that these tests may have."""
     interfaces = [name for _, name in socket.if_nameindex()]
-    assert interfaces == ["lo"], "Slurm listens on every address: start this with tests/slurm/run"
+    assert interfaces == ["lo"], "the daemons listen on every address: use tests/slurm/run"
     run("ip", "link", "set", "lo", "up")
     # getaddrinfo takes a machine that has only 127.0.0.1 for one without IPv4.
     run("ip", "address", "replace", "127.0.0.2/8", "dev", "lo")
+
+
+@contextmanager
+def cluster(folder):
+    """Run the daemons, and point Slurm's commands at them. `folder` must hold what we install."""
+    loopback()
     folder.chmod(0o755)
     for name, text in (("slurm.conf", _SLURM), ("slurmdbd.conf", _SLURMDBD)):
         (folder / name).write_text(text.format(folder=folder, host=socket.gethostname()))
     (folder / "slurm.conf").chmod(0o644)
     (folder / "slurmdbd.conf").chmod(0o600)
-    os.environ["SLURM_CONF"] = str(folder / "slurm.conf")
+    (folder / "mail").write_text(f'#!/bin/sh\necho "$@" >> {folder}/mail.log\n')
+    (folder / "mail").chmod(0o755)
+    for path in (folder, folder / "slurmdbd.conf"):
+        shutil.chown(path, "slurm")
+    run("mount", "--bind", folder, "/etc/slurm")  # Snakemake drops SLURM_CONF
     database = ["--no-defaults", "--user=root", f"--datadir={folder}/database"]
     run("mariadb-install-db", *database, "--auth-root-authentication-method=normal")
     run("mungekey", "--create", f"--keyfile={folder}/munge.key")
 
     with ExitStack() as stack:
+        stack.callback(run, "umount", "--lazy", "/etc/slurm")
 
-        def start(name, *command):
-            stack.enter_context(daemon(folder / f"{name}.log", *command))
+        def start(name, *command, user=None):
+            stack.enter_context(daemon(folder / f"{name}.log", *command, user=user))
 
         files = (
             ("key-file", "key"),
@@ -119,10 +145,12 @@ def cluster(folder):
         database += [f"--socket={folder}/database.socket", "--innodb-flush-log-at-trx-commit=0"]
         start("database", "mariadbd", *database)
         until((folder / "database.socket").exists)
-        start("slurmdbd", "slurmdbd", "-D")
+        start("slurmdbd", "slurmdbd", "-D", user="slurm")
         until(lambda: run("sacctmgr", "show", "cluster", check=False).returncode == 0)
-        start("slurmctld", "slurmctld", "-D")
-        for node in ("n1", "n2"):
+        start("slurmctld", "slurmctld", "-D", user="slurm")
+        for node in ("n1", "n2", "n3"):
             start(node, "slurmd", "-D", "-N", node)
-        until(lambda: run("sinfo", "-hN", "-pmain", "-o%t", check=False).stdout == "idle\nidle\n")
+        until(
+            lambda: run("sinfo", "-hN", "-pmain,spare", "-o%t", check=False).stdout == "idle\n" * 3
+        )
         yield

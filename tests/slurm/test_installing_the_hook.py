@@ -21,6 +21,15 @@ def test_the_default_only_advises_and_our_own_files_are_replaced(install, tmp_pa
     assert '/a \\"50%%\\" $$ite.model"' in (tmp_path / "etc" / "kernreg.service").read_text()
 
 
+def test_memory_is_lowered_only_on_demand(install, tmp_path):
+    hook = tmp_path / "etc" / "job_submit.lua"
+    for options in ([], ["--keep-memory"]):
+        install("--mode", "apply", *options)
+        assert "LOWER_MEMORY = false" in hook.read_text()
+    assert "EpilogSlurmctld=" in install("--mode", "apply", "--lower-memory").stdout
+    assert "LOWER_MEMORY = true" in hook.read_text()
+
+
 def test_a_sites_own_hook_is_left_alone(install, saved):
     hook = saved("-- ours\n", "etc/job_submit.lua")
     outcome = install()
@@ -33,6 +42,7 @@ def test_a_sites_own_hook_is_left_alone(install, saved):
     [
         (["--mode", "lower"], "advise, apply, time-min"),
         (["--socket", "/" + "s" * 200], "at most 107 bytes"),
+        (["--lower-memory"], "needs --mode apply"),
         (["--user", "a\nb"], "not a user's name"),
     ],
 )

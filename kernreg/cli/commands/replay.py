@@ -51,6 +51,9 @@ def replay(
     ] = None,
     groups: Groups = None,
     policy: PolicyFile = None,
+    slurm: Annotated[
+        bool, typer.Option("--slurm", help="Add the rules of the Slurm hook to the policy.")
+    ] = False,
     cap: Annotated[
         bool | None,
         typer.Option(help="Never ask for more time than the job itself did."),
@@ -109,7 +112,7 @@ def replay(
             features=split_names(features),
             groups=split_names(groups),
             work_risk=work_risk,
-            policy=policy,
+            policy=_hook_policy(policy) if slurm else policy,
             refresh=refresh,
             feedback=feedback,
             queue=queue,
@@ -143,6 +146,13 @@ def replay(
         print_result(result)
         say(f"\nTo deploy what was scored:\n  {deploy}")
     save_report(report, result, jobs[0], compare=split_names(compare))
+
+
+def _hook_policy(path: Path | None) -> Any:
+    from kernreg.jobs.requests.policy import as_policy
+    from kernreg.schedulers.slurm.advice import hook_policy
+
+    return hook_policy(as_policy(path))
 
 
 def _as_json(result: "Replay") -> dict[str, Any]:

@@ -18,10 +18,13 @@ from kernreg.jobs.requests.ceilings import Ceilings
 from kernreg.jobs.requests.own_past import round_steps
 from kernreg.jobs.requests.policy import Policy
 from kernreg.jobs.requests.retries import Bounds, attempts_behind, for_attempt
+from kernreg.jobs.requests.scripts import least_for, least_for_all
 from kernreg.jobs.resources import RESOURCES, Resource
 from kernreg.jobs.store.records import Records
 
+_SCRIPT = 1 << 30  # beside the bits of the compiled rules
 _WORDS = {
+    _SCRIPT: "it is lowered only as far as steady runs of this very script allow",
     rules.RETRY: "a later attempt gets more, and at least the job's own request",
     rules.NO_HISTORY: "no history applies, so the job keeps its own request",
     rules.EXEMPT: "the policy leaves this user or account alone",
@@ -54,6 +57,7 @@ class AppliedPolicy:
             [*terms, policy.lowers_only(resource), *steps, self._workflow], float
         )
         self._shown = Ceilings(resource, roles.features if roles else (), self._workflow)
+        self._min_runs = policy.min_memory_runs * resource.per_node
         self._by_job = bool(policy.queues or policy.exempt_users or policy.exempt_accounts)
 
     def bounds(self, job: NewJobs, own: float = math.nan) -> Bounds:
@@ -78,6 +82,10 @@ class AppliedPolicy:
         if bits & rules.LEFT_ALONE:
             return bits
         request = decided = forecast.item(REQUEST)
+        if self._min_runs and request < own:
+            least = least_for(job.fields, job.records, self.resource, self._min_runs)
+            request = float(self._at_least(least, request, own, limit))
+            bits |= _SCRIPT * (request > decided)
         retried, stranger = job.source.get("attempt", 0) > 1, forecast.item(BASIS) != OWN_BASIS
         ceiling, strict = math.nan, False
         if limit == math.inf and (retried or stranger or not request <= own):
@@ -164,6 +172,10 @@ class AppliedPolicy:
             rules.decide_all(forecasts, own, told, limits, past, self._terms) & rules.LEFT_ALONE
             == 0
         )
+        if self._min_runs:
+            least = least_for_all(columns, times, records, self.resource, self._min_runs)
+            lowered = ours & (requests < own)
+            np.copyto(requests, self._at_least(least, requests, own, limits), where=lowered)
         retried, stranger = columns["attempt"] > 1, forecasts[:, BASIS] != OWN_BASIS
         open_ended = ours & (limits == np.inf) & (retried | stranger | ~(requests <= own))
         if len(rows := np.flatnonzero(open_ended)) and len(records):
@@ -177,6 +189,13 @@ class AppliedPolicy:
         if retried.any():
             requests[:] = np.where(ours, self._retried(requests, columns, text, limits), requests)
         np.copyto(forecasts[:, ESTIMATE], requests, where=requests < forecasts[:, ESTIMATE])
+
+    def _at_least(self, least: Any, request: Any, own: Any, limit: Any) -> Any:
+        """A lowered request with a floor, or the job's own if that leaves too small a saving."""
+        request = np.maximum(request, least)
+        return np.minimum(
+            np.where(request > (1 - self.policy.min_saving) * own, own, request), limit
+        )
 
     def _retried(self, first: Any, columns: Any, text: Callable[[str], Any], limit: Any) -> Any:
         """The request for each job's `attempt`, within the queue's `limit`."""

@@ -45,6 +45,8 @@ class Policy:
         time_headroom, memory_headroom: Factors of at least 1 on the calibrated requests.
         min_history: A job keeps its own request until this many of its user and name have ended.
         min_saving: A job keeps its own request unless ours is lower by this share of it.
+        min_memory_runs: If not 0, memory is lowered only on so many steady runs of the user's own
+            script, and stays well above their peaks.
         queues: For each queue's name, its `max_time`, `max_memory` and `max_memory_per_cpu`.
             "*" stands for all others, and for jobs that name no queue.
         exempt_users, exempt_accounts: Their jobs keep their own requests. An account is a `group`.
@@ -62,12 +64,13 @@ class Policy:
     memory_headroom: float = 1.0
     min_history: int = 0
     min_saving: float = 0.0
+    min_memory_runs: int = 0
     queues: Mapping[str, Any] = field(default_factory=dict, hash=False)
     exempt_users: Collection[str] = ()
     exempt_accounts: Collection[str] = ()
     min_cpu_work: float | None = None
     max_cpu_work: float | None = None
-    requeue: bool = False
+    requeue: bool = True
     retry_factor: float = 2.0
     retries: int = 3
     raise_factor: float = 4.0
@@ -106,10 +109,6 @@ class Policy:
         if queue in self.queues or not queue or "," not in queue:
             return self.queues.get(queue or ANY_QUEUE) or self.queues.get(ANY_QUEUE, _NO_LIMITS)
         return QueueLimits(*map(max, zip(*map(self.limits_of, queue.split(",")), strict=True)))
-
-    def raised_limit(self, limit: float, own: float) -> float:
-        """The next step of a lowered time limit, up to the user's `own`; all in seconds."""
-        return float(min(own, max(self.raise_factor * limit, limit + self.raise_at_least)))
 
     def describe(self) -> str:
         """The rules in words, such as `lower only; at least 10m 00s`."""
@@ -262,6 +261,7 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "memory_headroom": _factor,
     "min_history": lambda value, name: check_whole(value, name, 0),
     "min_saving": _number(0, 1, "a share below 1 (10% is 0.1)"),
+    "min_memory_runs": lambda value, name: check_whole(value, name, 0),
     "queues": _queues,
     "exempt_users": _names,
     "exempt_accounts": _names,

@@ -1,7 +1,6 @@
 """Slurm's accounting records as a job table, straight from `sacct`."""
 
 import csv
-import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +13,7 @@ from kernreg.jobs.table import as_job_table
 from kernreg.schedulers.slurm.commands import run, sacct
 
 _LEARNING_TIMEOUT = 600.0  # seconds
-_ID, _STATE, _NOTE = map(FIELDS.index, ("JobID", "State", "AdminComment"))
+_ID, _STATE = map(FIELDS.index, ("JobID", "State"))
 
 
 def read_accounting(*options: str, more: Sequence[str] = ()) -> pd.DataFrame:
@@ -34,25 +33,7 @@ def jobs_to_learn(*options: str) -> pd.DataFrame:
     unsettled = {_job_of(row) for row in rows if "." in row[_ID] and row[_STATE] == "RUNNING"}
     unsettled -= {row[_ID] for row in rows if row[_STATE] == "RUNNING"}
     rows = [row for row in rows if row[_STATE] != "PENDING" and _job_of(row) not in unsettled]
-    jobs = _table(rows)
-    # A limit that is raised as needed kills only at the user's own, and calibrates nothing.
-    if raised := [row[_ID] for row in rows if re.search(r"kernreg:\S*set_time=", row[_NOTE])]:
-        own = jobs["asked_time"].where(jobs["job_id"].isin(raised))
-        jobs["requested_time"] = own.fillna(jobs["requested_time"])
-    return jobs
-
-
-def killed_by_us(jobs: pd.DataFrame) -> pd.DataFrame:
-    """The jobs that ran out of a memory limit which was lower than their user's own."""
-    if not {"asked_memory", "requested_memory", "state"} <= {*jobs.columns}:
-        return jobs.iloc[:0]
-    lowered = jobs["requested_memory"] < jobs["asked_memory"]
-    return jobs[lowered & (jobs["state"] == "out_of_memory")]
-
-
-def recorded_name(name: str) -> str:
-    """A job's name as the accounting stores it."""
-    return name.replace('"', "`")
+    return _table(rows)
 
 
 def _job_of(row: list[str]) -> str:

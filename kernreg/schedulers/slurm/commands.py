@@ -4,12 +4,14 @@ import os
 import re
 import secrets
 import subprocess
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from kernreg.common.text import escaped
 
 TIMEOUT = 20.0  # seconds
-_IDS_PER_CALL = 500
+_LIST_LENGTH = 4000  # characters of ids in one call
+_RANGES_PER_ID = 5000  # an argument can have at most 128 KiB
 # These would change which jobs are listed, or how.
 _SETTINGS = ("SQUEUE_", "SACCT_", "SCONTROL_", "SLURM_TIME_FORMAT", "SLURM_CLUSTERS")
 
@@ -36,11 +38,11 @@ def run(*command: str, timeout: float | None = TIMEOUT, **settings: str) -> str:
     return done.stdout.decode(errors="replace")
 
 
-def squeue(fields: Sequence[str]) -> list[list[str]]:
-    """Those fields of every job that the controller still holds, ended ones too."""
+def squeue(fields: Sequence[str], *options: str) -> list[list[str]]:
+    """Those fields of the jobs that the controller still holds, ended ones too."""
     mark = _new_mark()
     layout = ",".join(f"{field}:0{mark}" for field in fields)
-    options = "--all", "--local", "--states=all", "--noheader", "--noconvert"
+    options += "--all", "--local", "--states=all", "--noheader", "--noconvert"
     return _rows(run("squeue", *options, f"--Format={layout}"), mark, len(fields))
 
 
@@ -51,18 +53,26 @@ def sacct(fields: Sequence[str], *options: str, timeout: float | None = TIMEOUT)
     return _rows(run("sacct", *layout, *options, timeout=timeout), mark, len(fields))
 
 
-def update_jobs(ids: Sequence[str], settings: Iterable[str]) -> None:
-    """Give the jobs the same settings. Each is tried, and the first failure is raised."""
+def update_jobs(ids: Sequence[str], settings: Sequence[str]) -> list[SlurmError]:
+    """Give the jobs the same settings, and return Slurm's refusals. None affects another job."""
+    lists: list[list[str]] = []
+    room = 0
+    for job_id in ids:
+        if room < len(job_id):
+            lists, room = [*lists, []], _LIST_LENGTH
+        lists[-1].append(job_id)
+        room -= len(job_id) + 1
     failures = []
-    for start in range(0, len(ids), _IDS_PER_CALL):
-        # scontrol does not take an array's throttle, as in 7_[1-9%2].
-        listed = re.sub(r"%\d+", "", ",".join(ids[start : start + _IDS_PER_CALL]))
+    while lists:
+        listed = lists.pop(0)
         try:
-            run("scontrol", "update", f"JobId={listed}", *settings)
+            run("scontrol", "update", f"JobId={','.join(listed)}", *settings)
         except SlurmError as error:
-            failures.append(error)
-    if failures:
-        raise failures[0]
+            if len(listed) > 1 and not re.search("no answer|Unable to contact", str(error)):
+                lists += listed[::2], listed[1::2]
+            else:
+                failures.append(SlurmError(f"job {listed[0]}: {error}"))
+    return failures
 
 
 def seconds(text: str) -> int | None:
@@ -70,6 +80,25 @@ def seconds(text: str) -> int | None:
     found = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", text)
     units = (86400, 3600, 60, 1)
     return found and sum(int(n or 0) * unit for n, unit in zip(found.groups(), units, strict=True))
+
+
+def recorded_name(name: str) -> str:
+    """A job's name as the accounting stores it."""
+    return name.replace('"', "`")
+
+
+def as_ranges(ids: Sequence[str]) -> Iterator[str]:
+    """A job's id, or those of one array's tasks, in few words such as 7_[1-9,20] for scontrol."""
+    if len(ids) == 1:
+        yield ids[0]
+        return
+    tasks = sorted(int(job_id.partition("_")[2]) for job_id in ids)
+    runs = (
+        [task for _, task in run] for _, run in groupby(enumerate(tasks), lambda p: p[1] - p[0])
+    )
+    ranges = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
+    for start in range(0, len(ranges), _RANGES_PER_ID):
+        yield f"{ids[0].partition('_')[0]}_[{','.join(ranges[start : start + _RANGES_PER_ID])}]"
 
 
 def _new_mark() -> str:

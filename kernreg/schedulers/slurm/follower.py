@@ -1,37 +1,34 @@
-"""Following the queue, so that no request of ours kills a job."""
+"""Following the queue: lowering what the hook has proposed, so that it harms no job."""
 
-import http.client
-import json
 import logging
 import re
-import socket
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import asdict
 from typing import Any
 
-from kernreg.common.errors import collected_warnings
 from kernreg.common.files import PathLike
-from kernreg.jobs.requests.policy import Policy
 from kernreg.schedulers.slurm import queue
-from kernreg.schedulers.slurm.accounting import jobs_to_learn, killed_by_us, recorded_name
+from kernreg.schedulers.slurm.client import post
 from kernreg.schedulers.slurm.commands import run, sacct, update_jobs
-from kernreg.schedulers.slurm.queue import QueuedJob, Settings
-from kernreg.schedulers.slurm.site import SiteLimits, require_administrator
+from kernreg.schedulers.slurm.queue import QueuedJob, Settings, Steps
+from kernreg.schedulers.slurm.site import Site, require_administrator
 
-# All in seconds.
-_SITE_EVERY = 60.0
-_SERVICE_TIMEOUT = 2.0
-_RESCUE_TIME = 55.0  # left to the service to restore the limits, once it has missed us
-_MAX_IDS = 500
+_SERVICE_TIMEOUT = 2.0  # seconds
+_RESCUE_TIME = 55.0  # seconds left to the service to restore the limits, once it has missed us
+_IDS_PER_CALL = 500
+_LOOKS_PER_SITE = 6  # at the queue, for each one at the site's settings
+
+# Options that the hook cannot see, as far as sbatch lets them be shortened.
+_TIMED_OPTIONS = {"signal": r"\s--si", "stepmgr": r"\s--ste"}
+_WAIT_OPTION = r"\s(--wait(?!\S)|-[HQv]*W)"
 
 _log = logging.getLogger(__name__)
 
 
 class Follower:
-    """Raises the limits that the hook has lowered, and makes up for memory kills.
+    """Lowers a job's limits once all that could forbid it is known, and raises its time again.
 
     Raising needs only the controller. Whatever needs the accounting database, which may be slow
     or down, happens on a second thread.
@@ -42,23 +39,19 @@ class Follower:
     """
 
     def __init__(self, service: PathLike, every: float = 10.0) -> None:
-        self._service, self._every = str(service), every
-        self._lease = 3 * every + 5
-        self._margin = self._lease + _RESCUE_TIME
-        self._policy = Policy()
-        self._site: SiteLimits | None = None
+        self._service, self._every = service, every
+        self._lease = 3 * max(every, 10) + 5
+        self._steps = Steps(self._lease + _RESCUE_TIME)
+        self._site: Site | None = None
         self._site_due = 0.0
-        self._raises: set[tuple[str, int | None]] = set()
-        self._killed: dict[tuple[str, str], str] = {}  # by user and name: the job that died
-        self._learnt_kills: set[tuple[str, ...]] = set()  # the service's, of steps too
-        self._examined: set[str] = set()
-        self._signalled: dict[str, bool] = {}  # by job or array
+        self._submit_lines: dict[str, str] = {}  # by job or array
+        self._reported_kills: set[str] = set()
         self._problems: dict[str, str] = {}
 
     def run(self, stop: threading.Event) -> None:
         """Follow until `stop` is set, and then give every job its own limits back."""
         require_administrator()
-        _log.info("following the queue; limits are raised %.0f s before they end", self._margin)
+        _log.info("following; limits are raised %.0f s before they end", self._steps.margin)
         side = ThreadPoolExecutor(1)
         consulting: Future[None] | None = None
         try:
@@ -69,109 +62,106 @@ class Follower:
                 stop.wait(self._every if jobs is not None else 1.0)
         finally:
             side.shutdown(wait=False)
-            self._trying("the service", self._report, 0.0)
+            self._trying("the service", self._report, 0.0, set())
             _log.info("stopping; gave %d jobs their own limits back", queue.restore())
 
     def adjust(self) -> list[QueuedJob]:
-        """One look at the queue. If raising works, the service may go on lowering."""
-        jobs, now = queue.lowered_jobs(), time.time()
-        changes = {job: self._settings(job, now) for job in jobs}
-        queue.apply(changes)
-        raises = {
-            (job.id, job.limit)
-            for job, settings in changes.items()
-            if settings and settings[0].startswith("TimeLimit")
-        }
-        stuck, self._raises = raises & self._raises, raises
-        if stuck:
-            raise OSError(f"cannot raise the limit of job {min(stuck)[0]}")
-        if self._site is not None:
-            self._trying("the service", self._report, self._lease)
+        """One look at the queue. Returns the jobs that have a note."""
+        everyones, now = QueuedJob.read(), time.time()
+        jobs = [job for job in everyones if job.note]
+        awaited = {number for job in everyones for number in re.findall(r":(\d+)", job.dependency)}
+        killed = [job for job in jobs if job.failed_under_ours or "killed_memory" in job.note]
+        failed_scripts = {(job.user, job.note.get("script")) for job in killed}
+        urgent, lowered = {}, {}
+        for job in jobs:
+            own_memory = (
+                (job.user, job.note.get("script")) in failed_scripts
+                or not awaited.isdisjoint((job.array, job.number))
+                or self._keeps_memory(job)
+            )
+            # One at a time: a job that has just started refuses the memory, and with it the rest.
+            urgent[job] = queue.keep_time_safe(job, self._steps, self._keeps_time(job, now))
+            urgent[job] = urgent[job] or queue.keep_memory_safe(job, own_memory)
+            lowered[job] = () if urgent[job] else self._lowering(job)
+        queue.apply(urgent)
+        # Only while the service stands by to take over, and never for so long as to delay a raise.
+        if self._trying("the service", self._report, self._lease, {job.id for job in killed}):
+            queue.apply(lowered, self._every / 2)
+        for job in killed:
+            self._trying("rerunning", _make_up_for, job)
         return jobs
 
     def consult_accounting(self, jobs: list[QueuedJob]) -> None:
         """Find out what only the accounting database tells of the site and of these jobs."""
-        self._trying("the site's limits", self._read_site)
-        self._trying("submit lines", self._find_signals, jobs)
-        self._trying("failed jobs", self._find_kills, jobs)
+        self._trying("the site's settings", self._read_site)
+        self._trying("submit lines", self._read_submit_lines, jobs)
 
-    def _settings(self, job: QueuedJob, now: float) -> Settings:
-        opted_out = "kernreg:off" in job.comment
-        # Slurm would hold the job back, and must, since a raise takes no notice of reservations.
-        end = now + self._margin + (job.own_time or 0)
-        blocked = job.waiting and self._site is not None and self._site.in_maintenance(end)
-        own_time = opted_out or blocked or self._signalled.get(_array_of(job.id))
-        policy = None if own_time else self._policy
-        like = job.user, recorded_name(job.name)
-        own_memory = opted_out or like in self._killed or like in self._learnt_kills
-        # One at a time: a job that starts meanwhile refuses the memory, and so the whole update.
-        settings = queue.time_settings(job, policy, self._margin)
-        return settings or queue.memory_settings(job, own_memory)
+    def _lowering(self, job: QueuedJob) -> Settings:
+        line, site = self._submit_lines.get(job.array), self._site
+        # A job that a limit on CPU minutes holds back would get round it.
+        if line is None or site is None or re.search("Minutes|Wall", job.reason):
+            return ()
+        return queue.lower_time(job, self._steps) or queue.lower_memory(job)
+
+    def _keeps_time(self, job: QueuedJob, now: float) -> str:
+        """Why the job keeps its user's own limit; "" if nothing that is known forbids ours."""
+        line, own = self._submit_lines.get(job.array), job.own_time or 0
+        if "kernreg:off" in job.comment:
+            return "off"
+        if job.deadline:
+            return "deadline"
+        if line == "":
+            return "unseen"
+        for option, pattern in _TIMED_OPTIONS.items():
+            if re.search(pattern, line or ""):
+                return option
+        end = now + self._steps.margin + own - job.used
+        return self._site.keeps(job, own, end) if self._site else ""
+
+    def _keeps_memory(self, job: QueuedJob) -> bool:
+        line = self._submit_lines.get(job.array)
+        cannot_rerun = job.requeue != "1" or (self._site is not None and not self._site.reruns)
+        return (
+            "kernreg:off" in job.comment
+            or job.restarts != "0"
+            or ("rerun" in job.note and cannot_rerun)
+            or line == ""
+            or bool(re.search(_WAIT_OPTION, line or ""))
+        )
 
     def _read_site(self) -> None:
         if time.monotonic() >= self._site_due:
-            self._site, self._site_due = SiteLimits.read(), time.monotonic() + _SITE_EVERY
+            self._site, before = Site.read(), self._site or Site()
+            self._site_due = time.monotonic() + _LOOKS_PER_SITE * self._every
+            if self._site.forbids not in ("", before.forbids):
+                _log.warning("no time limit is lowered while Slurm has %s on", self._site.forbids)
 
-    def _find_signals(self, jobs: list[QueuedJob]) -> None:
-        """Slurm times these options by the limit, and the hook sees them only in a script."""
-        ids = {_array_of(job.id) for job in jobs if job.unfinished and job.own_time}
-        known = {job_id: self._signalled[job_id] for job_id in ids & self._signalled.keys()}
-        if new := sorted(ids - known.keys(), key=int)[-_MAX_IDS:]:
-            rows = sacct(("JobID", "SubmitLine"), "--allusers", "-X", f"--jobs={','.join(new)}")
-            known |= {_array_of(i): bool(re.search(" --(sig|dead)", line)) for i, line in rows}
-        self._signalled = known
+    def _read_submit_lines(self, jobs: list[QueuedJob]) -> None:
+        """Only they show a --signal. A job that came another way than by sbatch gets ""."""
+        ids = {job.array for job in jobs if job.changeable}
+        known = {job_id: line for job_id, line in self._submit_lines.items() if job_id in ids}
+        new = sorted(ids - known.keys(), key=int)
+        for start in range(0, len(new), _IDS_PER_CALL):
+            listed = ",".join(new[start : start + _IDS_PER_CALL])
+            rows = sacct(("JobID", "State", "SubmitLine"), "--allusers", "-X", f"--jobs={listed}")
+            for job_id, state, line in sorted(rows, key=lambda row: row[2]):
+                if state in ("PENDING", "RUNNING"):  # and so no old job of the same number
+                    known[job_id.partition("_")[0]] = line if re.match(r"\S*sbatch", line) else ""
+        self._submit_lines = known
 
-    def _find_kills(self, jobs: list[QueuedJob]) -> None:
-        failed = {
-            job.id: job
-            for job in jobs
-            if job.state in ("FAILED", "OUT_OF_MEMORY") and job.memory_is_ours
-        }
-        self._examined &= failed.keys()
-        # The service stops lowering their like, so they matter only while the queue has them.
-        present = {job.id for job in jobs}
-        self._killed = {like: i for like, i in self._killed.items() if i in present}
-        if not (new := sorted(failed.keys() - self._examined)[:_MAX_IDS]):
-            return
-        records = jobs_to_learn(f"--jobs={','.join(new)}")
-        records = records[records["job_id"].isin(new)].drop_duplicates("job_id", keep="last")
-        killed = killed_by_us(records)
-        victims = [failed[job_id] for job_id in killed["job_id"]]
-        self._killed = self._killed | {(j.user, recorded_name(j.name)): j.id for j in victims}
-        self._examined |= {*records["job_id"][records["state"].isin(["failed", "out_of_memory"])]}
-        if victims:
-            body = killed.to_json(orient="records", date_format="iso")
-            self._trying("the service", self._post, "/v1/jobs", body)
-        for job in victims:
-            _log.warning("job %s of %s died of our %s of memory", job.id, job.user, job.memory)
-            if self._policy.requeue and job.may_requeue:
-                self._trying("requeueing", _requeue, job)
-
-    def _report(self, lease: float) -> None:
-        body = json.dumps({"lease": lease, "site": asdict(self._site or SiteLimits())})
-        answer = self._post("/v1/slurm/follower", body)
-        self._policy, self._learnt_kills = (
-            Policy(**answer["policy"]),
-            {*map(tuple, answer["kills"])},
-        )
-
-    def _post(self, path: str, body: str) -> Any:
-        connection = http.client.HTTPConnection("localhost")
-        with socket.socket(socket.AF_UNIX) as connection.sock:
-            connection.sock.settimeout(_SERVICE_TIMEOUT)
-            connection.sock.connect(self._service)
-            connection.request("POST", path, body.encode())
-            with connection.getresponse() as response:
-                answer = json.load(response)
-        if response.status != 200:
-            raise OSError(answer["error"])
-        return answer
+    def _report(self, lease: float, kills: set[str]) -> bool:
+        news = kills - self._reported_kills
+        report = {"lease": lease, "kills": len(news)}
+        answer = post(self._service, "/v1/slurm/follower", report, _SERVICE_TIMEOUT)
+        self._steps, self._reported_kills = self._steps._replace(**answer), kills
+        for job_id in news:
+            _log.warning("job %s failed under our memory request", job_id)
+        return True
 
     def _trying(self, subject: str, action: Callable[..., Any], *arguments: Any) -> Any:
         """No failure ends the following. One that lasts is logged once."""
         try:
-            with collected_warnings():
-                result = action(*arguments)
+            result = action(*arguments)
         except Exception as error:
             if self._problems.get(subject) != str(error):
                 _log.warning("%s: %s", subject, error)
@@ -182,13 +172,11 @@ class Follower:
         return result
 
 
-def _array_of(job_id: str) -> str:
-    return job_id.partition("_")[0]
-
-
-def _requeue(job: QueuedJob) -> None:
-    """Slurm delays a requeued job, which leaves time to change it without holding it."""
-    run("scontrol", "requeue", job.id)
-    noted = job.noting(asked_memory=None, set_memory=None, killed_memory=job.note["set_memory"])
-    update_jobs([job.id], (queue.own_memory(job), noted))
-    _log.info("job %s: requeued with %s", job.id, queue.own_memory(job))
+def _make_up_for(job: QueuedJob) -> None:
+    """Whatever the epilog has missed; and a line in the output file, which a rerun begins anew."""
+    note = job.note
+    if job.state != "COMPLETING":
+        queue.make_up_for(job)
+    if job.state == "RUNNING" and "told" not in note:
+        update_jobs([job.id], [job.noting(told=1)])
+        run("scontrol", "notify", job.id, queue.rerun_notice(note["killed_memory"], note))

@@ -2,8 +2,8 @@
 -- A site with a hook of its own ends that with dofile("PATH OF THIS FILE"), and its own runs first.
 
 local MODE = @MODE@
-local SOCKET = @SOCKET@
 local LOWER_MEMORY = @LOWER_MEMORY@
+local SOCKET = @SOCKET@
 local WAIT = @WAIT@ -- seconds for the whole exchange, during which slurmctld holds its locks
 local PAUSE = 10 -- seconds without asking, after the service has made us wait in vain
 local MAX_SCRIPT = 256 * 1024
@@ -28,6 +28,19 @@ local function has(text, word)
     return text ~= nil and text:find(word, 1, true) ~= nil
 end
 
+-- Slurm reloads only the site's own file, so ours reads its switches anew for every job.
+local function switches()
+    local file = assert(io.open(debug.getinfo(1, "S").source:sub(2)))
+    local mode, lower_memory = file:read(1024):match('MODE = "(.-)"\nlocal LOWER_MEMORY = (%a+)')
+    file:close()
+    return mode or MODE, mode and lower_memory == "true" or not mode and LOWER_MEMORY
+end
+
+-- TIME_LIMIT_90, _80 and _50 are the three highest bits of the lowest byte.
+local function mails_on_time(job)
+    return (given(job.mail_type) or 0) % 256 >= 32
+end
+
 local function clock(minutes)
     return string.format("%d-%02d:%02d:00",
         math.floor(minutes / 1440), math.floor(minutes / 60) % 24, math.floor(minutes) % 60)
@@ -45,10 +58,11 @@ local function form(fields)
     return table.concat(parts, "&")
 end
 
--- The minutes and MiB to advise, and those that may be set; 0 stands for none.
-local function ask(fields)
+-- The minutes and MiB to advise, those to propose to the follower, and how many jobs that rests
+-- on; 0 stands for none. Then what else goes into the note.
+local function ask(fields, script)
     local socket, unix = require("socket"), require("socket.unix")
-    local body = form(fields)
+    local body = form(fields) .. "\n" .. script
     local deadline = socket.gettime() + WAIT
     local connection = assert((type(unix) == "table" and unix.stream or unix)())
     local function step(method, argument)
@@ -68,10 +82,13 @@ local function ask(fields)
         paused_until = os.time() + PAUSE
     end
     assert(problem == "closed" and reply, problem or "the answer is too long")
-    local advice_time, advice_memory, time, memory = reply:match(
-        "^HTTP/1%.[01] 200 .-\r\n\r\nkernreg advise=(%d+),(%d+) set=(%d+),(%d+)\n$")
-    assert(memory, "the answer is " .. reply:match("^[%w /.]*"):sub(1, 40))
-    return tonumber(advice_time), tonumber(advice_memory), tonumber(time), tonumber(memory)
+    local found = { reply:match("^HTTP/1%.[01] 200 .-\r\n\r\nkernreg advise=(%d+),(%d+) "
+        .. "plan=(%d+),(%d+) jobs=(%d+) note=([%w=,]*)\n$") }
+    assert(found[1], "the answer is " .. reply:match("^[%w /.]*"):sub(1, 40))
+    for i = 1, 5 do
+        found[i] = tonumber(found[i])
+    end
+    return found[1], found[2], found[3], found[4], found[5], found[6]
 end
 
 local function partitions_of(job, known)
@@ -94,9 +111,15 @@ end
 local function scan(script)
     local on_time, on_memory, narrow_steps = false, false, false
     for line in script:gmatch("[^\n]+") do
-        on_time = on_time or has(line, "--signal") or has(line, "--deadline")
-            or has(line, "SLURM_JOB_END_TIME")
-        if line:sub(1, 1) ~= "#" then
+        if line:sub(1, 1) == "#" then
+            -- --signal, --stepmgr and --deadline, as far as sbatch lets them be shortened
+            on_time = on_time or line:find("^#SBATCH") ~= nil
+                and (has(line, "--si") or has(line, "--ste") or has(line, "--dea"))
+            on_memory = on_memory or line:find("^#SBATCH") ~= nil
+                and (has(line, " -W") or (line .. " "):find("%-%-wait%s") ~= nil)
+        else
+            on_time = on_time or has(line, "SLURM_JOB_END_TIME") or has(line, "squeue")
+                or has(line, "scontrol")
             on_memory = on_memory or has(line, "--mem") or has(line, "SLURM_MEM_PER_")
             narrow_steps = narrow_steps or (has(line, "srun") and (line:find("%s%-[nNc]")
                 or has(line, "--ntasks") or has(line, "--nodes") or has(line, "--ex")))
@@ -116,7 +139,8 @@ local function own_time(job, partitions)
             return minutes, false
         end
     end
-    return minutes, not (given(job.time_min) or job.reservation or job.environment.SBATCH_SIGNAL)
+    return minutes, not (given(job.time_min) or job.reservation or job.environment.SBATCH_SIGNAL
+        or mails_on_time(job))
 end
 
 -- Above MaxMemPerCPU Slurm adds CPUs, which a smaller request would take away again.
@@ -130,7 +154,8 @@ local function own_memory(job, partitions, cpus_on_node)
             return mib, per_cpu ~= nil, false
         end
     end
-    return mib, per_cpu ~= nil, job.shared ~= 0 and not job.mem_per_tres
+    return mib, per_cpu ~= nil,
+        job.shared ~= 0 and not (job.mem_per_tres or job.environment.SBATCH_WAIT)
 end
 
 -- Only ever less than the job's own, whatever the service says.
@@ -153,78 +178,110 @@ local function submit(job, known_partitions)
     local minutes, time_is_free = own_time(job, partitions)
     local mib, per_cpu, memory_is_free = own_memory(job, partitions, cpus / (nodes or 1))
     local on_time, on_memory, narrow_steps = scan(script)
-    local names, qos = {}, { job.qos or job.default_qos or "normal" }
+    local mode, lower_memory = switches()
+    lower_memory = mode == "apply" and lower_memory and memory_is_free and not on_memory and mib
+    local names, arguments = {}, {}
     for i, partition in ipairs(partitions) do
-        names[i], qos[#qos + 1] = partition.name, partition.qos
+        names[i] = partition.name
     end
-    local advice_time, advice_memory, time, memory = ask({
+    for i = 1, lower_memory and job.argc - 1 or 0 do
+        arguments[i] = job.argv[i]
+    end
+    local advice_time, advice_memory, time, memory, jobs, about_script = ask({
         user = job.user_name, account = job.account or job.default_account, name = job.name,
-        partition = table.concat(names, ","), qos = table.concat(qos, ","),
+        partition = table.concat(names, ","),
         cpus = cpus, nodes = nodes, tasks = given(job.num_tasks), minutes = minutes,
         [per_cpu and "mib_per_cpu" or "mib_per_node"] = mib,
         step_cpus = narrow_steps and (given(job.cpus_per_task) or 1) or nil,
-    })
+    }, lower_memory and script .. "\0" .. table.concat(arguments, "\0") or "")
     advice_time, advice_memory = below(advice_time, minutes), below(advice_memory, mib)
     time_is_free = time_is_free and not on_time
-    time = MODE == "apply" and time_is_free and below(time, minutes)
-    memory = MODE == "apply" and LOWER_MEMORY and memory_is_free and not on_memory
-        and below(memory, mib)
-    local time_min = MODE == "time-min" and time_is_free and advice_time
 
+    -- Limits are left to the follower, which sees the rest of the job.
     local option, unit = per_cpu and "--mem-per-cpu" or "--mem", per_cpu and "c" or "n"
-    local note, changed, advised = {}, {}, {}
-    if time then
-        note[1] = string.format("asked_time=%d,set_time=%d", 60 * minutes, 60 * time)
-        changed[1] = string.format("--time=%s (raised as needed, up to %s)",
-            clock(time), clock(minutes))
-    elseif time_min then
-        note[1] = string.format("asked_time=%d", 60 * minutes)
-        changed[1] = "--time-min=" .. clock(time_min) .. " (to start sooner it may get only that)"
-    elseif advice_time then
+    local note, advised, told = {}, {}, {}
+    if advice_time then
         advised[1] = string.format("--time=%s (you asked for %s)",
             clock(advice_time), clock(minutes))
     end
-    if memory then
-        note[#note + 1] = string.format("asked_memory=%dM%s,set_memory=%dM%s",
-            mib, unit, memory, unit)
-        changed[#changed + 1] = string.format("%s=%dM (you asked for %dM)", option, memory, mib)
-    elseif advice_memory then
+    if advice_memory then
         advised[#advised + 1] = string.format("%s=%dM (you asked for %dM)",
             option, advice_memory, mib)
     end
+    if mode == "apply" and time_is_free and below(time, minutes) then
+        note[1] = string.format("asked_time=%d,plan_time=%d", 60 * minutes, 60 * time)
+        told[1] = "its time limit may be lowered, so that it starts sooner. That costs you nothing:"
+            .. " the limit is raised as needed, up to your own."
+    elseif mode == "time-min" and time_is_free and advice_time then
+        note[1] = string.format("asked_time=%d,time_min=%d", 60 * minutes, 60 * advice_time)
+        told[1] = "set --time-min=" .. clock(advice_time) .. ". To start sooner the job may get"
+            .. " only that, and is killed if it needs more."
+    end
+    if lower_memory and about_script ~= "" then
+        note[#note + 1] = about_script
+    end
+    if lower_memory and below(memory, mib) then
+        note[#note + 1] = string.format("asked_memory=%dM%s,plan_memory=%dM%s",
+            mib, unit, memory, unit)
+        told[#told + 1] = string.format("while it waits it may get %s=%dM, by the earlier runs of"
+            .. " this script. If it then fails, %s.", option, memory, has(about_script, "rerun")
+            and "it runs again from the start with your own" or "you must submit it again")
+    end
 
     if #note > 0 then
-        -- First, so that no job is lowered without it.
         job.admin_comment = (job.admin_comment and job.admin_comment .. " " or "")
             .. "kernreg:" .. table.concat(note, ",")
-        if time or time_min then
-            job[time and "time_limit" or "time_min"] = time or time_min
-        end
-        if memory then
-            job[per_cpu and "min_mem_per_cpu" or "min_mem_per_node"] = memory
-        end
-        slurm.log_user("kernreg: set %s. To opt out: --comment=kernreg:off",
-            table.concat(changed, " and "))
+    end
+    if mode == "time-min" and #note > 0 then
+        job.time_min = advice_time
     end
     if #advised > 0 then
-        slurm.log_user("kernreg: jobs like this one fit in %s.", table.concat(advised, " and "))
+        table.insert(told, 1, "jobs like this one fit in " .. table.concat(advised, " and ") .. ".")
     end
+    if #note > 0 and #told > (#advised > 0 and 1 or 0) then
+        told[#told + 1] = string.format("this rests on about %d job%s. For more, run"
+            .. " `kernreg slurm why JOB`; to opt out, add --comment=kernreg:off.",
+            jobs, jobs == 1 and "" or "s")
+    end
+    for _, line in ipairs(told) do
+        slurm.log_user("kernreg: %s", line)
+    end
+end
+
+-- The follower reads this, as a user's change may not touch our note.
+local function tell_follower(change, job, word)
+    local comment = (change.comment or job.comment or ""):gsub(" ?kernreg:time=%d+", "")
+    change.comment = (comment == "" and "" or comment .. " ") .. "kernreg:" .. word
+end
+
+-- The follower and the service both write, and an update can be late. If one overwrote a newer
+-- note or limit, a job could be left at a lowered limit that nobody knows of.
+local function is_stale(change, job, note)
+    local new = change.admin_comment:match("kernreg:(%S+)") or note
+    local prior = given(change.time_limit) and tonumber(new:match("prior_time=(%d+)"))
+    return new ~= note and ((tonumber(new:match("%f[%w_]n=(%d+)")) or math.huge)
+        <= (tonumber(note:match("%f[%w_]n=(%d+)")) or 0)
+        or prior and given(job.time_limit) and prior ~= 60 * job.time_limit)
 end
 
 local function modify(change, job, known_partitions, uid)
     local note = (job.admin_comment or ""):match("kernreg:(%S+)")
-    if not note or change.admin_comment then -- the follower's own changes come with a new note
+    if not note then
         return
+    elseif change.admin_comment then -- our own changes come with a new note
+        return is_stale(change, job, note) and slurm.ERROR or nil
     end
     local asked, set = tonumber(note:match("asked_time=(%d+)")), note:match("set_time=(%d+)")
     local time_is_ours = asked and tonumber(set) == 60 * job.time_limit
     local wanted, state = given(change.time_limit), job.job_state % 256
+    if wanted and unset(change.time_min) and wanted < job.time_min
+        and tonumber(note:match("time_min=(%d+)")) == 60 * job.time_min then
+        change.time_min = wanted -- or Slurm would refuse the cut
+    end
     if state == RUNNING and time_is_ours and uid == job.user_id and wanted
         and wanted >= job.time_limit and 60 * wanted <= asked then
         -- To the user this is a cut, but Slurm would refuse it as a raise. The follower grants it.
-        local comment = (change.comment or job.comment or ""):gsub(" ?kernreg:time=%d+", "")
-        change.comment = (comment == "" and "" or comment .. " ")
-            .. string.format("kernreg:time=%d", wanted)
+        tell_follower(change, job, string.format("time=%d", wanted))
         change.time_limit = job.time_limit
     elseif state == PENDING and (change.partition or change.qos or change.account
         or change.reservation or given(change.min_cpus) or given(change.min_nodes)
@@ -246,6 +303,12 @@ local function modify(change, job, known_partitions, uid)
             and not (change.min_mem_per_cpu or change.min_mem_per_node) then
             change[field] = tonumber(mib)
         end
+        if has(note, "plan_memory") then
+            tell_follower(change, job, "off")
+        end
+    end
+    if has(note, "plan_time") and mails_on_time(change) then
+        tell_follower(change, job, "off")
     end
 end
 

@@ -1,4 +1,4 @@
-"""What a site's Slurm would hold against a job's own time limit, beyond the partition's."""
+"""What in a site's Slurm forbids a lower limit, though the submit hook cannot see it."""
 
 import math
 import os
@@ -6,40 +6,74 @@ import pwd
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Self
 
 from kernreg.schedulers.slurm.commands import SlurmError, run, seconds
+from kernreg.schedulers.slurm.queue import QueuedJob
 
 
 @dataclass(frozen=True)
-class SiteLimits:
-    """An operator's raise is not checked against these, so we check before lowering.
+class Site:
+    """Slurm checks an operator's change against none of these.
 
     Attributes:
-        qos, users: MaxWall in seconds by name; for a user, the least of their associations.
-        maintenance: The start of the next maintenance reservation, in seconds since 1970.
+        walls: The longest limit in seconds, by ("partition" | "qos" | "user", name).
+        graces: Those keys whose jobs get a GraceTime when preempted. It ends at the job's limit.
+        horizon: In seconds since 1970, the next start of a maintenance, or end of a reservation
+            that draws jobs in. Slurm must see that a job would reach beyond it.
+        forbids: The reason why no limit at all may be lowered.
+        reruns: Whether slurmctld runs our epilog.
     """
 
-    qos: Mapping[str, float] = field(default_factory=dict)
-    users: Mapping[str, float] = field(default_factory=dict)
-    maintenance: float | None = None
+    walls: Mapping[tuple[str, str], float] = field(default_factory=dict)
+    graces: frozenset[tuple[str, str]] = frozenset()
+    horizon: float = math.inf
+    forbids: str = ""
+    reruns: bool = False
 
     @classmethod
     def read(cls) -> Self:
         """Ask Slurm."""
-        text = run("scontrol", "--oneliner", "show", "reservation", SLURM_TIME_FORMAT="%s")
-        starts = re.findall(r" StartTime=(\d+) .* Flags=\S*MAINT.* State=INACTIVE", text)
-        first = min(map(float, starts), default=None)
-        return cls(_max_wall("qos", "Name"), _max_wall("association", "User"), first)
+        rows = [("qos", *row) for row in _accounts("qos", "Name,MaxWall,GraceTime")]
+        of_qos = {name: (wall, grace) for _, name, wall, grace in rows}
+        rows += [("user", user, wall, "") for user, wall in _accounts("assoc", "User,MaxWall")]
+        for each in _shown("partition"):
+            name = each["PartitionName"]
+            rows.append(("partition", name, each["MaxTime"], each["GraceTime"]))
+            rows.append(("partition", name, *of_qos.get(each["QoS"], ("", ""))))
+        walls: dict[tuple[str, str], float] = {}
+        for kind, name, wall, _ in rows:
+            walls[kind, name] = min(seconds(wall) or math.inf, walls.get((kind, name), math.inf))
+        graces = frozenset((kind, name) for kind, name, _, grace in rows if grace.strip("0:"))
+        ends = [
+            float(each["StartTime" if "MAINT" in each["Flags"] else "EndTime"])
+            for each in _shown("reservation")
+            if "MAGNETIC" in each.get("Flags", "")
+            or ("MAINT" in each.get("Flags", "") and each["State"] == "INACTIVE")
+        ]
+        config = run("scontrol", "show", "config")
+        # A step manager keeps the end time of the launch. Users' own defaults may hold a --signal.
+        forbids = re.search(
+            r"^(?:SlurmctldPar|CliFilterPlu).*(stepmgr|user_defaults)", config, re.M
+        )
+        epilogs = map(Path, re.findall(r"^EpilogSlurmctld\S* += (/.*)", config, re.M))
+        reruns = any(
+            os.access(p, os.R_OK | os.X_OK) and b"kernreg" in p.read_bytes() for p in epilogs
+        )
+        return cls(
+            walls, graces, min(ends, default=math.inf), forbids[1] if forbids else "", reruns
+        )
 
-    def allow(self, user: str, qos: list[str], limit: float, now: float) -> bool:
-        """Whether a job with this limit in seconds would be accepted, and could start `now`."""
-        walls = [self.users.get(user, math.inf), *(self.qos.get(name, math.inf) for name in qos)]
-        return limit <= min(walls) and not self.in_maintenance(now + limit)
-
-    def in_maintenance(self, end: float) -> bool:
-        """Whether a job that ends then would run into the next maintenance."""
-        return self.maintenance is not None and end > self.maintenance
+    def keeps(self, job: QueuedJob, own: float, end: float) -> str:
+        """Why a job keeps its `own` limit, with which it could run until `end`; or ""."""
+        places = [("partition", name) for name in job.partition.split(",")]
+        places += [*(("qos", name) for name in job.qos.split(",")), ("user", job.user)]
+        if own > min(self.walls.get(place, math.inf) for place in places):
+            return "limit"
+        if end > self.horizon or job.reservation:
+            return "reservation"
+        return "grace" if self.graces.intersection(places) else self.forbids
 
 
 def require_administrator() -> None:
@@ -54,10 +88,11 @@ def require_administrator() -> None:
         raise SlurmError(f"{user} may not raise limits: run this as Slurm's SlurmUser, or as root")
 
 
-def _max_wall(entity: str, key: str) -> dict[str, float]:
-    walls: dict[str, float] = {}
-    for line in run("sacctmgr", "-nP", "show", entity, f"format={key},MaxWall").splitlines():
-        name, _, text = line.partition("|")
-        if name and (wall := seconds(text)) is not None:
-            walls[name] = min(wall, walls.get(name, wall))
-    return walls
+def _accounts(entity: str, fields: str) -> list[list[str]]:
+    lines = run("sacctmgr", "-nP", "show", entity, f"format={fields}").splitlines()
+    return [line.split("|") for line in lines]
+
+
+def _shown(entity: str) -> list[dict[str, str]]:
+    lines = run("scontrol", "--all", "--oneliner", "show", entity, SLURM_TIME_FORMAT="%s")
+    return [dict(re.findall(r"(\w+)=(\S*)", line)) for line in lines.splitlines() if "=" in line]

@@ -135,7 +135,11 @@ def _limit_and_cpu_time(cells: Cells, _: Steps) -> dict[str, Any]:
     if cells.peek("Timelimit", "TimelimitRaw"):
         columns["requested_time"] = seconds(cells, "Timelimit", MINUTE)  # as for sbatch
     if asked := _asked(cells, "asked_time", r"\d+"):
-        columns["asked_time"] = floats(asked.values)
+        columns["asked_time"] = own = floats(asked.values)
+        # A limit that is raised as needed kills only at the user's own, and calibrates nothing.
+        if raised := _asked(cells, "set_time", r"\d+"):
+            limits = columns.get("requested_time", own)
+            columns["requested_time"] = np.where(floats(raised.values) > 0, own, limits)
     # TotalCPU sums the steps, and is 0 when nothing was measured. CPUTime is no usage.
     if cells.peek("TotalCPU"):
         columns["cpu_time"] = positive(seconds(cells, "TotalCPU"))
@@ -158,6 +162,10 @@ def _allocation(cells: Cells, _: Steps) -> dict[str, Any]:
     }
     if asked := _asked(cells, "asked_memory", r"\d+M[nc]?"):
         columns["asked_memory"] = _for_whole_job(asked, cpus, nodes)[1]
+    if script := _asked(cells, "script", r"\w+"):
+        columns["script"] = script.values
+    if killed := _asked(cells, "killed_memory", r"\w+"):
+        columns["retry_reason"] = pc.replace_substring_regex(killed.values, ".+", "out_of_memory")
     if cells.peek(*_RESOURCES):
         columns["gpus"] = first_known(*(gpus_in(cells.peek(name)) for name in _RESOURCES))
     return columns
