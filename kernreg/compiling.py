@@ -86,6 +86,7 @@ def _estimates() -> None:
     model = KernelRegressor(bandwidth=0.1, weights=[1, 1]).fit(X, y)
     model.partial_fit(X.round(1), y).predict_quantile(X, 0.9)  # with repeated rows
     model.explain(X.head(1))
+    model.fit(*_table(30 * _ROWS))  # enough rows to be sorted in parts
 
 
 def _all_pairs() -> None:

@@ -94,6 +94,8 @@ def run_chunks(
 ) -> list[Result]:
     """`function` of every chunk, in order. Keep chunks short: Ctrl-C is seen between them."""
     work = list(chunks)
+    if len(work) == 1:
+        return [function(work[0])]
     results: list[Any] = [None] * len(work)
     waiting = list(reversed(range(len(work))))
     failures: list[BaseException] = []
@@ -104,7 +106,7 @@ def run_chunks(
                 position = waiting.pop()
             except IndexError:
                 return
-            if stage and len(work) > 1:
+            if stage:
                 progress.report(stage, position, len(work))
             results[position] = function(work[position])
 
@@ -114,7 +116,7 @@ def run_chunks(
         except BaseException as error:
             failures.append(error)
 
-    count = min(usable_cores(n_jobs), len(work)) if len(work) > 1 else 1
+    count = min(usable_cores(n_jobs), len(work))
     assistants: list[threading.Thread] = []
     try:
         for _ in range(count - 1):

@@ -15,7 +15,7 @@ from kernreg.distributed.messages import about_group
 from kernreg.distributed.partitions import Part, Partitions
 from kernreg.distributed.plans import Examples, PartitionPlan, joined
 from kernreg.distributed.tasks import task, unpack, upload
-from kernreg.estimators.grouped import group_rows, learn_group
+from kernreg.estimators.grouped import Table, group_rows, learn_group
 from kernreg.formats.model_columns import Columns
 
 # Groups are fitted in bundles: enough to keep all threads busy, few enough to be cheap to send.
@@ -53,7 +53,7 @@ def fit_fallback(blank: Any, columns: Columns, shards: list[Examples]) -> Any:
     """The model for groups that training did not have."""
     (X, y), by = joined(shards, columns.nominal), str(columns.by)
     order = np.concatenate(list(group_rows(X[by]).values()))
-    return learn_group(clone(blank), X.drop(columns=by).take(order), y[order], 1)
+    return learn_group(clone(blank), Table(X.drop(columns=by), y).take(order), 1)
 
 
 def _bundles(sizes: Mapping[str, int], threads: int) -> list[list[str]]:
@@ -81,5 +81,5 @@ def _fit_bundle(blank: Any, columns: Columns, shards: list[Examples], chunks: li
         for key, rows in group_rows(X[by]).items():
             model = models[key] if key in models else clone(blank)
             with about_group(by, key):
-                models[key] = learn_group(model, features.take(rows), y[rows], 1, refit=True)
+                models[key] = learn_group(model, Table(features, y).take(rows), 1, refit=True)
     return models, warnings

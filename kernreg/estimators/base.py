@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import DataConversionWarning, NotFittedError
 
+from kernreg.common.errors import InputError
 from kernreg.common.model_file import Storable
 from kernreg.estimators.encoding import Encoding, read_target
 
@@ -23,13 +24,13 @@ class Regressor(Storable, RegressorMixin, BaseEstimator):
     n_: int
     _encoding: Encoding
 
-    def update(self, X: Any, y: Any) -> Self:
+    def update(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows, and bring the whole fit up to date with them, as `kernreg update` does."""
-        return self.partial_fit(X, y)
+        return self.partial_fit(X, y, **weighted(sample_weight))
 
-    def fit_group(self, X: Any, y: Any) -> Self:
+    def fit_group(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """`fit` for one of many groups, which may have a single row."""
-        return self.fit(X, y)
+        return self.fit(X, y, **weighted(sample_weight))
 
     def summary(self) -> dict[str, Any]:
         """What the fit found, as JSON values: `method`, `rows`, `features` and its own figures."""
@@ -70,6 +71,20 @@ class Regressor(Storable, RegressorMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
+
+
+def weighted(sample_weight: Any) -> dict[str, Any]:
+    """The keyword, only if it is used: a regressor need not take it."""
+    return {} if sample_weight is None else {"sample_weight": sample_weight}
+
+
+def counted_rows(counts: np.ndarray | None, required: bool) -> np.ndarray | slice:
+    """The rows whose sample weight is not 0. A fit from nothing has `required` some."""
+    if counts is None or counts.all():
+        return slice(None)
+    if required and not counts.any():
+        raise InputError("every sample weight is zero, so there is no row to learn from")
+    return np.flatnonzero(counts)
 
 
 def target_vector(y: Any, n_rows: int | None = None) -> np.ndarray:

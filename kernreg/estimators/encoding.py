@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from kernreg.common.errors import InputError, Part, Row
+from kernreg.common.lazy import cached_property
 from kernreg.common.model_file import State
 from kernreg.common.text import category_text, listed
 from kernreg.common.units import ceil_div
@@ -17,7 +18,8 @@ from kernreg.compute.threads import run_chunks, spans
 
 UNSEEN = -1.0  # the code of a category that training did not have
 MAX_VALUE = 1e300  # beyond this a difference could overflow
-_CACHED_ROWS, _CHUNK_CELLS = 4096, 1 << 19
+_MAX_WEIGHT = 1e15
+_FEW_CELLS, _CACHED_ROWS, _CHUNK_CELLS = 512, 4096, 1 << 18
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ].+)?")
 _YES, _NO = ("True", "true", "TRUE", "1"), ("False", "false", "FALSE", "0")
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
@@ -78,9 +80,25 @@ class Encoding:
 
     def encode(self, X: Any, owner: str = "the model") -> np.ndarray:
         """A new C-ordered matrix. A frame's columns are found by name; others are ignored."""
+        if isinstance(X, list):
+            X = as_matrix(X)
+        plain = type(X) is np.ndarray and X.dtype.kind in "iuf" and X.size <= _FEW_CELLS
+        if plain and X.shape[1:] == (len(self.categories),) and _is_bounded(X):
+            matrix = X.astype(np.float64, order="C")  # pandas would take longer than a prediction
+            for p, codes in self._codes.items():
+                values = X[:, p].tolist()
+                matrix[:, p] = [
+                    x if x != x else codes.get(category_text(x), UNSEEN) for x in values
+                ]
+            return matrix
         columns = self._match(X, owner)
-        nominal = [p for p, known in enumerate(self.categories) if known is not None]
-        return self._fill(X, columns, _factors(columns, nominal, 1), 1)
+        return self._fill(X, columns, _factors(columns, list(self._codes), 1), 1)
+
+    @cached_property
+    def _codes(self) -> dict[int, dict[str, int]]:
+        return {
+            p: _positions(known) for p, known in enumerate(self.categories) if known is not None
+        }
 
     def _fill(
         self, X: Any, columns: list[Column], factors: dict[int, Factors], n_jobs: int | None
@@ -89,8 +107,7 @@ class Encoding:
         is_matrix = type(X) is np.ndarray and X.dtype.kind in "iuf"
         lookups = {}
         for p, (_, found) in factors.items():
-            position = _positions(self.categories[p] or [])
-            lookups[p] = np.array([*(position.get(f, UNSEEN) for f in found), np.nan])
+            lookups[p] = np.array([*(self._codes[p].get(f, UNSEEN) for f in found), np.nan])
 
         def numbers() -> dict[int, np.ndarray]:
             return {
@@ -194,6 +211,29 @@ def read_target(y: Any, n: int | None = None) -> np.ndarray:
     if np.isnan(values).any():
         raise InputError(f"{label} is missing (NaN) in ", *_place(np.isnan(values).argmax()))
     return values
+
+
+def read_sample_weight(sample_weight: Any, n: int) -> np.ndarray | None:
+    """A float64 copy of the weights of `n` rows; None if there are none, or all are 1."""
+    if sample_weight is None:
+        return None
+    given = sample_weight if isinstance(sample_weight, pd.Series) else np.asarray(sample_weight)
+    given = np.full(n, given) if given.ndim == 0 else given
+    if given.shape != (n,):
+        raise InputError(f"sample_weight must hold one number for each of the {n} rows")
+    values = np.array(_numbers(given, "sample_weight"))
+    for row in np.flatnonzero(~are_weights(values) & ~((values >= 0) & (values < 1)))[:1]:
+        raise InputError(
+            f"sample_weight must be from 0 to {_MAX_WEIGHT:g}, but ",
+            *_place(row),
+            f" has {values[row]}",
+        )
+    return None if (values == 1).all() else np.where(are_weights(values), values, 0)
+
+
+def are_weights(values: np.ndarray) -> np.ndarray:
+    """The mask of the sample weights that count. Float32 sums must hold them."""
+    return (values >= 1 / _MAX_WEIGHT) & (values <= _MAX_WEIGHT)
 
 
 def check_lengths(n_rows: int, y: Column) -> None:
@@ -300,7 +340,7 @@ def as_matrix(X: Any) -> np.ndarray:
 
 def _is_bounded(values: np.ndarray) -> bool:
     """Whether there is no infinity or near-infinity; NaN is allowed."""
-    low, high = (f.reduce(values, axis=None, initial=0) for f in (np.fmin, np.fmax))
+    low, high = np.fmin.reduce(values, None, initial=0), np.fmax.reduce(values, None, initial=0)
     return max(-float(low), float(high)) <= MAX_VALUE
 
 

@@ -1,7 +1,7 @@
 """One model for each value of a column, such as a production or a job type."""
 
 import copy
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -12,13 +12,31 @@ from kernreg.common.errors import InputError
 from kernreg.common.model_file import State
 from kernreg.common.units import ceil_div
 from kernreg.compute.threads import run_chunks
-from kernreg.estimators.base import Regressor
-from kernreg.estimators.encoding import Encoding, as_frame, factorise, read_target
+from kernreg.estimators.base import Regressor, counted_rows, weighted
+from kernreg.estimators.encoding import (
+    Encoding,
+    as_frame,
+    factorise,
+    read_sample_weight,
+    read_target,
+)
 from kernreg.estimators.kernel.settings import require_count
 from kernreg.estimators.registry import methods, regressor_class
 
 _FALLBACK_ROWS = 20_000
 _LARGE_GROUP = 3000  # from here on, threads share a group's work instead of taking a group each
+
+
+class Table(NamedTuple):
+    """Rows to learn from, with their sample weights if they have any."""
+
+    features: pd.DataFrame
+    targets: np.ndarray
+    counts: np.ndarray | None = None
+
+    def take(self, rows: np.ndarray) -> "Table":
+        counts = None if self.counts is None else self.counts[rows]
+        return Table(self.features.take(rows), self.targets[rows], counts)
 
 
 class GroupedRegressor(Regressor):
@@ -36,20 +54,33 @@ class GroupedRegressor(Regressor):
         self.estimator = estimator
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from the frame `X` (n_rows, n_features + 1) and the targets `y` (n_rows,) alone."""
-        features, groups = self._split(X)
-        targets = read_target(y, len(features))
-        require_count(len(targets), 2)
+        table, groups = self._read(X, y, sample_weight, required=True)
+        require_count(len(table.targets), 2)
         sample = np.concatenate([fallback_share(rows, len(groups)) for rows in groups.values()])
-        fallback = learn_group(
-            self.new_estimator(), features.take(sample), targets[sample], self.n_jobs
-        )
-        return self.set_models(self._learn(features, targets, groups, {}, refit=False), fallback)
+        fallback = learn_group(self.new_estimator(), table.take(sample), self.n_jobs)
+        return self.set_models(self._learn(table, groups, {}, refit=False), fallback)
 
-    def partial_fit(self, X: Any, y: Any) -> Self:
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Pass each group's rows to its model's `partial_fit`, and fit the groups that are new."""
-        return self._extend(X, y, refit=False) if hasattr(self, "models_") else self.fit(X, y)
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X, y, sample_weight)
+        return self._extend(X, y, sample_weight, refit=False)
+
+    def condense(self, loss: float = 0.005) -> Self:
+        """A new model in which each group's kernel model, and the fallback, is condensed."""
+        if not hasattr(self.check_fitted().fallback_, "condense"):
+            raise InputError(f"the {self.fallback_.kind} method keeps no rows to condense")
+
+        def condense(model: Any) -> Any:
+            with progress.listening(None):
+                small = with_threads(model, 1).condense(loss)
+            return small.set_params(n_jobs=model.n_jobs)
+
+        models = [self.fallback_, *self.models_.values()]
+        fallback, *models = run_chunks(condense, models, self.n_jobs, "Condensing groups")
+        return copy.copy(self).set_models(dict(zip(self.models_, models, strict=True)), fallback)
 
     def predict(self, X: Any) -> np.ndarray:
         """Each row's estimate by the model of its group, of shape (n_rows,)."""
@@ -59,9 +90,9 @@ class GroupedRegressor(Regressor):
         """Each row's quantiles by the model of its group: (n_rows,) or (n_rows, len(q))."""
         return self._ask(X, np.shape(q), lambda model, part: model.predict_quantile(part, q))
 
-    def update(self, X: Any, y: Any) -> Self:
+    def update(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows, and refit the groups that got some."""
-        return self.check_fitted()._extend(X, y, refit=True)
+        return self.check_fitted()._extend(X, y, sample_weight, refit=True)
 
     def feature_labels(self) -> list[str]:
         """The names of the features in order, without `by`."""
@@ -70,30 +101,36 @@ class GroupedRegressor(Regressor):
     def summary(self) -> dict[str, Any]:
         """With the `method` of the groups, the column `by`, and the summary of each of `groups`."""
         groups = {key: model.summary() for key, model in self.check_fitted().models_.items()}
-        return super().summary() | {"method": self.fallback_.kind, "by": self.by, "groups": groups}
+        summary = super().summary() | {"method": self.fallback_.kind, "by": self.by}
+        cells = sum(each.get("cells", 0) for each in groups.values())
+        return summary | {"groups": groups} | ({"cells": cells} if cells else {})
 
-    def _extend(self, X: Any, y: Any, refit: bool) -> Self:
+    def _read(
+        self, X: Any, y: Any, sample_weight: Any, required: bool
+    ) -> tuple[Table, dict[str, np.ndarray]]:
         features, groups = self._split(X)
-        targets = read_target(y, len(features))
-        self.fallback_.predict(features.head(1))  # wrong columns fail here, before any change
-        changed = self._learn(features, targets, groups, self.models_, refit)
+        counts = read_sample_weight(sample_weight, len(features))
+        if isinstance(counted_rows(counts, required), np.ndarray) and counts is not None:
+            groups = {
+                key: kept for key, rows in groups.items() if len(kept := rows[counts[rows] > 0])
+            }
+        return Table(features, read_target(y, len(features)), counts), groups
+
+    def _extend(self, X: Any, y: Any, sample_weight: Any, refit: bool) -> Self:
+        table, groups = self._read(X, y, sample_weight, required=False)
+        self.fallback_.predict(table.features.head(1))  # wrong columns fail before any change
+        changed = self._learn(table, groups, self.models_, refit)
         return self.set_models(self.models_ | changed, self.fallback_)
 
     def _learn(
-        self,
-        features: pd.DataFrame,
-        targets: np.ndarray,
-        groups: dict[str, np.ndarray],
-        known: dict[str, Any],
-        refit: bool,
+        self, table: Table, groups: dict[str, np.ndarray], known: dict[str, Any], refit: bool
     ) -> dict[str, Any]:
         def learn(key: str, n_jobs: int | None) -> Any:
             # A copy, so that a failure in a later group leaves every model as it was.
             model = copy.deepcopy(known[key]) if key in known else self.new_estimator()
-            rows = groups[key]
             try:
                 with progress.listening(None):
-                    return learn_group(model, features.take(rows), targets[rows], n_jobs, refit)
+                    return learn_group(model, table.take(groups[key]), n_jobs, refit)
             except InputError as error:
                 raise InputError(f"{self.by} {key!r}: {error}") from error
 
@@ -182,15 +219,13 @@ def fallback_share(rows: np.ndarray, group_count: int) -> np.ndarray:
     return rows[:: ceil_div(len(rows), ceil_div(_FALLBACK_ROWS, group_count))]
 
 
-def learn_group(
-    model: Any, features: pd.DataFrame, targets: np.ndarray, n_jobs: int | None, refit: bool = False
-) -> Any:
+def learn_group(model: Any, table: Table, n_jobs: int | None, refit: bool = False) -> Any:
     """Fit a new model or add rows to a fitted one, whose own thread setting is kept."""
     view = with_threads(model, n_jobs)
     if not model.__sklearn_is_fitted__():
-        view.fit_group(features, targets)
+        view.fit_group(*table)
     else:
-        (view.update if refit else view.partial_fit)(features, targets)
+        (view.update if refit else view.partial_fit)(*table[:2], **weighted(table.counts))
     return view if view is model else view.set_params(n_jobs=model.n_jobs)
 
 

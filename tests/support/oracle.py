@@ -44,38 +44,47 @@ def kernel_values(distances, kernel, h):
     return values, values if any(values) else nearest
 
 
-def coefficients(X, query, h, kernel, weights=None, nominal=(), ranges=None):
+def coefficients(X, query, h, kernel, weights=None, nominal=(), ranges=None, counts=None):
+    """Each row's b, which includes its sample weight in `counts`, and Σ K."""
     weights = [1.0] * len(query) if weights is None else weights
     ranges = ranges or ranges_of(X)
+    counts = [Decimal(1)] * len(X) if counts is None else [Decimal(float(c)) for c in counts]
     with localcontext(PRECISE):
         distances = [distance(row, query, ranges, weights, nominal) for row in X]
-        plain, ruled = kernel_values(distances, kernel, h)
+        plain, ruled = (
+            [value * count for value, count in zip(values, counts, strict=True)]
+            for values in kernel_values(distances, kernel, h)
+        )
         whole = sum(ruled)
         return [value / whole for value in ruled], sum(plain)
 
 
-def estimate(X, y, query, h, kernel, weights=None, nominal=(), ranges=None):
-    b, _ = coefficients(X, query, h, kernel, weights, nominal, ranges)
+def estimate(X, y, query, h, kernel, weights=None, nominal=(), ranges=None, counts=None):
+    b, _ = coefficients(X, query, h, kernel, weights, nominal, ranges, counts)
     return float(sum(b_j * Decimal(float(y_j)) for b_j, y_j in zip(b, y, strict=True)))
 
 
-def scores(X, y, h, kernel, weights=None, nominal=(), leave_out="row"):
-    """PRESS, PRESS* and STEPSS, by really deleting each row and predicting it."""
-    n, ranges = len(X), ranges_of(X)
-    keys = [repr([float(x) + 0.0 for x in row]) for row in X]
+def scores(X, y, h, kernel, weights=None, nominal=(), leave_out="row", counts=None):
+    """PRESS, PRESS* and STEPSS, by really deleting each row (a weight of 1) and predicting it."""
+    ranges, keys = ranges_of(X), [repr([float(x) + 0.0 for x in row]) for row in X]
+    counts = [Decimal(1)] * len(X) if counts is None else [Decimal(float(c)) for c in counts]
     with localcontext(PRECISE):
-        press, freedom, everything = Decimal(0), Decimal(0), []
-        for i in range(n):
-            kept = [j for j in range(n) if (j != i if leave_out == "row" else keys[j] != keys[i])]
-            b, S = coefficients([X[j] for j in kept], X[i], h, kernel, weights, nominal, ranges)
-            guess = sum(b_j * Decimal(float(y[j])) for b_j, j in zip(b, kept, strict=True))
-            press += (Decimal(float(y[i])) - guess) ** 2
-            freedom += S / (1 + S)
-            everything += b
-        mean = sum(everything) / len(everything)
-        s = (sum((b_ij - mean) ** 2 for b_ij in everything) / len(everything)).sqrt()
+        press, freedom, pairs = Decimal(0), Decimal(0), []  # how many pairs have which coefficient
+        for i, count in enumerate(counts):
+            left = {j: c - (j == i) for j, c in enumerate(counts)}
+            gone = keys[i] if leave_out == "duplicates" else None
+            left = {j: c for j, c in left.items() if c > 0 and keys[j] != gone}
+            others = [X[j] for j in left]
+            b, S = coefficients(others, X[i], h, kernel, weights, nominal, ranges, left.values())
+            guess = sum(b_j * Decimal(float(y[j])) for b_j, j in zip(b, left, strict=True))
+            press += count * (Decimal(float(y[i])) - guess) ** 2
+            freedom += count * S / (1 + S)
+            pairs += [(count * c, b_j / c) for b_j, c in zip(b, left.values(), strict=True)]
+        number = sum(many for many, _ in pairs)
+        mean = sum(many * b_ij for many, b_ij in pairs) / number
+        s = (sum(many * (b_ij - mean) ** 2 for many, b_ij in pairs) / number).sqrt()
         return {
             "press": float(press),
             "press_star": float(press / freedom) if freedom else math.inf,
-            "stepss": float(press / (n * s)) if s > 1e-50 else math.inf,
+            "stepss": float(press / (sum(counts) * s)) if s > 1e-50 else math.inf,
         }

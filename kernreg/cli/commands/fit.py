@@ -60,6 +60,10 @@ def fit(
         ),
     ] = None,
     criterion: Annotated[str | None, Option(help="press (default), press_star or stepss.")] = None,
+    condense: Annotated[
+        bool | None,
+        Option("--condense", help="Keep few weighted rows: small and quick, but it cannot learn."),
+    ] = None,
     risk: Annotated[
         float | None, Option(help="Job logs: the share of jobs that may exceed their time. 0.05.")
     ] = None,
@@ -91,7 +95,9 @@ def fit(
     job_options |= _given(groups=split_names(groups), policy=policy, search=search)
     with progress_bar():
         if target is None:
-            _refuse(kernel_options | _given(ignore=ignore, by=by), "with --target")
+            _refuse(
+                kernel_options | _given(ignore=ignore, by=by, condense=condense), "with --target"
+            )
             job_options |= {"features": split_names(features), "random_state": seed}
             with cluster(scheduler) as client:
                 batches = job_batches(reading, tables, client)
@@ -99,9 +105,12 @@ def fit(
         else:
             _refuse(job_options, "to a job log without --target")
             model = _blank(method or "kernel", by, kernel_options, seed)
+            if not hasattr(model.estimator if by else model, "condense"):
+                _refuse(_given(condense=condense), "to --method kernel")
             with cluster(scheduler) as client:
                 names = target, split_names(features) or [], split_names(ignore) or []
                 examples = _fit_table(model, reading, tables, names, client)
+            model = model.condense() if condense else model
     with locked(output):
         model.save(output)
     target = model.notes.get("target")

@@ -18,7 +18,14 @@ from kernreg.compute.kernel.blocks import (
     squared_distances,
     two_squared_distances,
 )
-from kernreg.compute.kernel.criteria import STEPSS, Task, criterion_value, fill_outcome, remaining
+from kernreg.compute.kernel.criteria import (
+    STEPSS,
+    Task,
+    criterion_value,
+    fill_outcome,
+    remaining,
+    twins_left,
+)
 from kernreg.compute.kernel.kernels import (
     HYPERBOLA,
     double_limits,
@@ -206,7 +213,7 @@ def finish(
     min_variance = _MIN_VARIANCE_F32 if single else _MIN_VARIANCE_F64
     for i in range(first, last):
         count = exact[i // LANES, m, i % LANES]
-        twins = 0.0 if task.leave_out_duplicates else count - 1
+        twins = twins_left(count, task.leave_out_duplicates)
         value = exact[i // LANES, m + 1, i % LANES] / count if twins else 0.0
         others = n_rows - count + twins
         weight, weighted = sums[0, i] + twins, sums[1, i] + twins * value

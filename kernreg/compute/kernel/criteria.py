@@ -31,10 +31,16 @@ def remaining(blocks: np.ndarray, block: int, query: Query) -> tuple[Vector, Vec
     own, twins = query.own, query.twins
     start = ((block + 1) * blocks.shape[1] - 2) * LANES
     counts, totals = load(blocks, start), load(blocks, start + LANES)
-    if own // LANES == block:
+    if own >= 0 and own // LANES == block:
         here = lane_numbers(blocks) == own % LANES
         return select(here, twins, counts), select(here, twins * query.value, totals)
     return counts, totals
+
+
+@inlined
+def twins_left(count: float, leave_out_duplicates: bool) -> float:
+    """The weight that stays when one of these identical rows is left out."""
+    return 0.0 if leave_out_duplicates or count < 1 else count - 1
 
 
 @inner
@@ -69,18 +75,20 @@ def criterion_value(
     group's mean, plus its difference from the mean, which its twins make larger.
     """
     press = freedom = dispersion = n = pairs = 0.0
+    most, uneven = np.inf if task.leave_out_duplicates else 1.0, False  # the weight that goes out
     for i in range(len(counts)):
         error = means[i] - outcomes[i, ESTIMATE]
         press += counts[i] * error * error + scatter[i] * (1 + outcomes[i, TWIN]) ** 2
         freedom += counts[i] * outcomes[i, FREEDOM]
         dispersion += counts[i] * outcomes[i, DISPERSION]
         n += counts[i]
-        pairs += counts[i] * (n_rows - (counts[i] if task.leave_out_duplicates else 1))
+        pairs += counts[i] * (n_rows - min(counts[i], most))
+        uneven |= min(counts[i], most) != min(counts[0], most)
     divisor = freedom if task.criterion == PRESS_STAR else 1.0
     if task.criterion == STEPSS:
-        if task.leave_out_duplicates:  # rows then differ in their mean coefficient
+        if uneven:  # rows then differ in their mean coefficient
             for i in range(len(counts)):
-                others = n_rows - counts[i]
+                others = n_rows - min(counts[i], most)
                 dispersion += counts[i] * others * (1 / others - n / pairs) ** 2
         divisor = n * math.sqrt(dispersion / pairs)
     return press / divisor if divisor > 0 and press == press else np.inf

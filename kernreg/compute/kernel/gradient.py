@@ -12,7 +12,7 @@ import numpy as np
 
 from kernreg.compute.jit import compiled, inlined, inner
 from kernreg.compute.kernel.blocks import Query
-from kernreg.compute.kernel.criteria import fill_outcome, remaining
+from kernreg.compute.kernel.criteria import fill_outcome, remaining, twins_left
 from kernreg.compute.kernel.index.boxes import least_distances
 from kernreg.compute.kernel.kernels import (
     GAUSSIAN,
@@ -82,7 +82,7 @@ def differentiate(
         for p in range(m):
             values[p] = blocks[home, p, lane]
         count = np.float64(blocks[home, m, lane])
-        twins = 0.0 if leave_out_duplicates else count - 1
+        twins = twins_left(count, leave_out_duplicates)
         value = blocks[home, m + 1, lane] / count
         query = Query(values, factors, complete, numeric, slots[i], twins, value)
         found, nearest = _rows_in_reach(

@@ -48,13 +48,13 @@ class GradientPass:
     def __init__(
         self, rows: Rows, index: Index, task: Task, chosen: np.ndarray, n_jobs: int | None
     ) -> None:
-        """`chosen` are the distinct rows to leave out; `index` holds all of `rows`.
+        """`chosen` are the distinct rows to leave out, in order; `index` holds all of `rows`.
 
         With a `task.tol` of 0 the pass is in float64 and weighs every row that counts.
         """
         self.index, self._task, self._n_jobs = index, task, n_jobs
         self._slots, heads = index.slots_of(rows.heads[chosen])
-        chosen, scale = np.searchsorted(rows.heads, heads), index.scale
+        chosen, scale = chosen[np.searchsorted(rows.heads[chosen], heads)], index.scale
         self._counts, self._n_rows = rows.counts[chosen], float(rows.counts.sum())
         self._means = (rows.means[chosen] - scale.origin) / scale.unit
         self._scatter = rows.scatter[chosen] / scale.unit / scale.unit
@@ -76,15 +76,16 @@ class GradientPass:
         return twin
 
     def scores(self, weights: np.ndarray, bandwidths: np.ndarray) -> np.ndarray:
-        """The criterion for each row of packed `weights`; threads share out the metrics."""
+        """The criterion for each row of packed `weights`."""
 
-        def score(theta: np.ndarray) -> float:
+        def score(theta: np.ndarray, n_jobs: int | None = 1) -> float:
             return self._score(self._run(theta, np.empty(0, np.int64), 0, n_jobs)[0])
 
-        n_jobs = self._n_jobs if len(bandwidths) == 1 else 1
-        worth_threads = self._work(weights.shape[1]) * len(self._slots) > _MIN_WORK / 3
+        work = self._work(weights.shape[1]) * len(self._slots)
         thetas = weights / bandwidths[:, None] ** 2
-        return np.array(run_chunks(score, thetas, self._n_jobs if worth_threads else 1))
+        if work > 16 * _MIN_WORK:  # threads share out the rows of a long pass, else the metrics
+            return np.array([score(theta, self._n_jobs) for theta in thetas])
+        return np.array(run_chunks(score, thetas, self._n_jobs if work > _MIN_WORK / 3 else 1))
 
     def slopes(self, theta: np.ndarray, wanted: np.ndarray, of_weight: bool = False) -> Slopes:
         """At the packed `theta`, by the packed features `wanted`; also of Σ K if `of_weight`."""
@@ -107,7 +108,9 @@ class GradientPass:
                     summed(counts * freedom * (1 - freedom), OF_WEIGHT) / (counts * freedom).sum()
                 )
             elif self._task.criterion == STEPSS:
-                others = self._n_rows - (counts if self._task.leave_out_duplicates else 1)
+                others = self._n_rows - (
+                    counts if self._task.leave_out_duplicates else counts.clip(0, 1)
+                )
                 squares = outcomes[:, DISPERSION] + 1 / others
                 divisor = press * self.index.scale.unit**2 / score / counts.sum()
                 rise = summed(counts, OF_SQUARES) - summed(counts * squares, OF_WEIGHT)
@@ -138,7 +141,7 @@ class GradientPass:
         settings = *options, self._stand_ins, self._n_rows, self._depth
         fixed: Any = self._blocks, *self._boxes, settings, factors, active, wanted, self._slots
         work = self._work(len(active) + lines * len(wanted))
-        size = min(max(ceil_div(n, 16), int(_MIN_WORK / work)), int(_MAX_WORK / work) + 64)
+        size = min(max(ceil_div(n, 64), 64, int(_MIN_WORK / work)), int(_MAX_WORK / work) + 64)
         calls: list[Any] = [(*fixed, span, outcomes, slopes) for span in spans(n, size)]
         run_chunks(lambda arguments: differentiate(*arguments), calls, n_jobs)
         return outcomes, slopes

@@ -12,6 +12,7 @@ from kernreg.compute.simd import (
     filled,
     fma,
     is_single,
+    maximum,
     minimum,
     select,
     sqrt,
@@ -28,7 +29,7 @@ LOG2_E = math.log2(math.e)
 # they and their squares stay normal numbers: subnormal arithmetic is slow on many processors.
 _LIFT, _SINGLE_DEPTH, _DOUBLE_DEPTH = 50, 110.0, 500.0
 _NEGLIGIBLE_DEPTH = 150.0  # 1e-45 of the nearest row's weight
-_SINGLE_ROUNDER = 1.5 * 2.0**23 + 127 + _LIFT
+_SINGLE_ROUNDER = 1.5 * 2.0**23 + 127
 _DOUBLE_ROUNDER = 1.5 * 2.0**52 + 1023
 _TAYLOR = tuple(math.log(2) ** k / math.factorial(k) for k in range(13, 0, -1))
 
@@ -37,11 +38,11 @@ _FIXED_ERROR = 1e-5  # of the polynomial and of float32 sums, as a share of the 
 
 
 @inlined
-def _exp2_neg_f32(x: Vector) -> Vector:
+def _exp2_neg_rough(x: Vector) -> Vector:
     """2^(50 − x) to a relative 3e-6. Adding the rounder leaves the whole part in the low bits."""
-    x = minimum(x, _SINGLE_DEPTH)
-    rounded = _SINGLE_ROUNDER - x
-    f = (_SINGLE_ROUNDER - rounded) - x
+    x, rounder = minimum(x, _SINGLE_DEPTH), _SINGLE_ROUNDER if is_single(x) else _DOUBLE_ROUNDER
+    rounded = (rounder + _LIFT) - x
+    f = ((rounder + _LIFT) - rounded) - x
     power = fma(fma(f, 0.009570102, 0.05591786), f, 0.24024745)
     return fma(fma(power, f, 0.6931218), f, 0.99999926) * as_exponent(rounded)
 
@@ -62,7 +63,7 @@ def _exp2_neg_f64(x: Vector) -> tuple[Vector, Vector]:
 @inlined
 def exp2_neg(x: Vector) -> Vector:
     """2^−x in either precision, and 0 where that is negligible beside 1."""
-    power = _exp2_neg_f32(x) * 2.0**-_LIFT if is_single(x) else _exp2_neg_f64(x)[0]
+    power = _exp2_neg_rough(x) * 2.0**-_LIFT if is_single(x) else _exp2_neg_f64(x)[0]
     return select(x < 40.0, power, 0.0)
 
 
@@ -74,7 +75,7 @@ def plain_weights(kernel: int, squared: Vector, margin: float) -> Vector:
     the hyperbola's pole) gives NaN, which sends its rows to `relative_weights`.
     """
     if kernel == GAUSSIAN:
-        return _exp2_neg_f32(squared) if is_single(squared) else _exp2_neg_f64(squared)[0]
+        return _exp2_neg_rough(squared) if is_single(squared) else _exp2_neg_f64(squared)[0]
     if kernel == HYPERBOLA:
         return select(squared > margin, 1.0 / squared, np.nan)
     if kernel == UNIFORM:
@@ -121,6 +122,18 @@ def relative_weights(
         select(farther, (ours + offset) / (theirs + offset), 1.0),
         select(farther, (ours - theirs) / (theirs + offset), 0.0),
     )
+
+
+@inlined
+def rough_weights(squared: Vector, nearest: float, bandwidth: float) -> Vector:
+    """The Gaussian's K / K(nearest row), in a third of the time, where `is_rough_enough`."""
+    exponent = maximum(squared - nearest, 0.0) * (LOG2_E / (bandwidth * bandwidth))
+    return _exp2_neg_rough(exponent) * 2.0**-_LIFT
+
+
+@inner
+def is_rough_enough(kernel: int, nearest: float, bandwidth: float, tol: float) -> bool:
+    return kernel == GAUSSIAN and tol > _FIXED_ERROR and nearest < 500 * bandwidth * bandwidth
 
 
 @inner

@@ -12,41 +12,45 @@ _BUCKET_BITS = 3  # rows are shared out by so many bits of their hash, for threa
 _MISSING_BITS = np.uint64(0x7FF8000000000000)
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
+Weights = np.ndarray | None  # one for each row; None is 1 for all
+
 
 class Rows(NamedTuple):
     points: np.ndarray  # all rows × features
     heads: np.ndarray  # for each distinct row, its first position in `points`
-    counts: np.ndarray
+    counts: np.ndarray  # the sum of its rows' weights
     means: np.ndarray  # of the target
     scatter: np.ndarray  # the sum of squared differences from that mean
 
     @classmethod
-    def unmerged(cls, points: np.ndarray, values: np.ndarray) -> "Rows":
-        n = len(points)
-        return cls(read_only(points), np.arange(n), np.ones(n), values, np.zeros(n))
+    def unmerged(cls, points: np.ndarray, values: np.ndarray, weights: Weights = None) -> "Rows":
+        return cls.merged(points, values, np.arange(len(points)), weights)
 
     @classmethod
-    def merged(cls, points: np.ndarray, values: np.ndarray, groups: np.ndarray) -> "Rows":
+    def merged(
+        cls, points: np.ndarray, values: np.ndarray, groups: np.ndarray, weights: Weights = None
+    ) -> "Rows":
         """`groups` comes from `number_distinct`."""
         if groups[-1] == len(points) - 1:
-            return cls.unmerged(points, values)
+            counts = np.ones(len(groups)) if weights is None else weights
+            return cls(read_only(points), groups, counts, values, np.zeros(len(groups)))
         heads = np.flatnonzero(np.diff(np.maximum.accumulate(groups), prepend=-1))
-        counts = np.bincount(groups).astype(np.float64)
-        return cls(read_only(points), heads, counts, values, values).with_values(values, groups)
+        counts = np.bincount(groups, weights).astype(np.float64)
+        rows = cls(read_only(points), heads, counts, values, values)
+        return rows.with_values(values, groups, weights)
 
-    def with_values(self, values: np.ndarray, groups: np.ndarray) -> "Rows":
+    def with_values(self, values: np.ndarray, groups: np.ndarray, weights: Weights) -> "Rows":
         """The same rows with other targets, one for each of `points`."""
         if len(self.heads) == len(values):
             return self._replace(means=values)
         # Measured from each group's first value, so that equal values average to themselves.
-        first = values[self.heads]
-        means = first + np.bincount(groups, values - first[groups]) / self.counts
-        return self._replace(
-            means=means, scatter=np.bincount(groups, (values - means[groups]) ** 2)
-        )
+        first, each = values[self.heads], 1.0 if weights is None else weights
+        means = first + np.bincount(groups, each * (values - first[groups])) / self.counts
+        scatter = np.bincount(groups, each * (values - means[groups]) ** 2)
+        return self._replace(means=means, scatter=scatter)
 
     def subset(self, chosen: np.ndarray) -> "Rows":
-        points = read_only(self.points[self.heads[chosen]])
+        points = read_only(self.points.take(self.heads[chosen], axis=0))
         return Rows(points, np.arange(len(chosen)), *(field[chosen] for field in self[2:]))
 
 

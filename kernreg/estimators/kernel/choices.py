@@ -10,12 +10,12 @@ from kernreg.common.errors import InputError
 from kernreg.common.units import ceil_div
 from kernreg.compute.jit import read_only
 from kernreg.compute.kernel.blocks import Space
-from kernreg.compute.kernel.cells import BINS
 from kernreg.compute.kernel.rows import Rows, column_ranges
 from kernreg.compute.kernel.solve import eliminate
 from kernreg.estimators.encoding import Encoding, positions_of
+from kernreg.estimators.kernel.examples import Examples
 from kernreg.estimators.kernel.plan import Plan
-from kernreg.estimators.kernel.screening import Screen, find_jumps
+from kernreg.estimators.kernel.screening import find_jumps, influential_columns, screened_rows
 from kernreg.estimators.kernel.transforms import Transforms
 from kernreg.estimators.kernel.trend import Trend, TrendFitter
 
@@ -24,35 +24,38 @@ _JUMP_GAIN = 0.02  # the share of the squared error that jumps must win
 _MAX_UNSCREENED = 16  # features
 
 
-def choose_columns(
-    features: np.ndarray, targets: np.ndarray, nominal: np.ndarray, plan: Plan
-) -> np.ndarray:
+def choose_columns(examples: Examples, nominal: np.ndarray, plan: Plan) -> np.ndarray:
     """The columns that a trend may use: all of a narrow table, else those with a main effect."""
     asked = plan.trend or "auto" in (plan.log_target, plan.log_features)
     if len(nominal) <= _MAX_UNSCREENED or not asked:
         return np.arange(len(nominal))
-    screen = Screen(features, np.arange(len(targets)), nominal, plan.n_jobs)
+    features, targets = examples.sample(screened_rows(len(nominal)))
     scales = [targets]
     if targets.min() >= 0 and targets.any():  # an effect may show on one scale only
         scales.append(np.log(np.maximum(targets, targets[targets > 0].min())))
-    kept = np.sum([screen.main_effects(screen.sample(values))[0] for values in scales], axis=0) > 0
-    kept[nominal] |= np.fmax.reduce(features[:, nominal], axis=0) >= BINS  # too many for the bins
-    return np.flatnonzero(kept) if kept.any() else np.zeros(1, np.int64)
+    kept = influential_columns(features, nominal, scales, plan.n_jobs)
+    return kept if len(kept) else np.zeros(1, np.int64)
 
 
-def choose_logs(
-    features: np.ndarray, targets: np.ndarray, columns: np.ndarray, encoding: Encoding, plan: Plan
-) -> tuple[Transforms, bool | list[Any]]:
-    """The log scales, and the value of `log_features` that asks for just these."""
-    # A few jobs of 0 s must not cost all the others their log scale.
-    loggable = bool(targets.min() >= 0 and np.count_nonzero(targets) >= 0.9 * len(targets))
+def is_loggable(examples: Examples, plan: Plan) -> bool:
+    """A few jobs of 0 s must not cost all the others their log scale."""
+    targets, counts = examples.targets, examples.each_count
+    zeros = counts[targets == 0].sum()
+    loggable = bool(targets.min() >= 0 and (not zeros or zeros <= 0.1 * counts.sum()))
     if plan.log_target is True and not loggable:
         raise InputError(
             f"log_target needs targets above 0, but row {targets.argmin()} holds {targets.min():g}"
         )
+    return loggable
+
+
+def choose_logs(
+    examples: Examples, loggable: bool, columns: np.ndarray, encoding: Encoding, plan: Plan
+) -> tuple[Transforms, bool | list[Any]]:
+    """The log scales, and the value of `log_features` that asks for just these."""
+    features, targets, _ = examples
     floor = _floors(targets[:, None], np.array([False]), 2**10, plan.n_jobs)[1][0]
-    step = ceil_div(len(targets), _SAMPLE)
-    sample, values = features[::step], targets[::step]
+    sample, values = examples.sample(_SAMPLE)
     lows, floors = _floors(features, encoding.nominal, 2**20, plan.n_jobs)
     positive = (floors > 0) & (lows > 0)
     if plan.log_features == "auto":
@@ -171,22 +174,27 @@ def choose_trend(rows: Rows, columns: np.ndarray, nominal: np.ndarray, plan: Pla
     return None
 
 
-def choose_leave_out(asked: str, rows: Rows, space: Space) -> str:
+def choose_leave_out(asked: str, rows: Rows, groups: np.ndarray, space: Space) -> str:
     """Twins make a tiny bandwidth look good, unless new rows too will mostly be repeats."""
     distinct = len(rows.heads)
     if distinct == 1:
         return "row"  # no row would remain
     if asked != "auto":
         return asked
-    varied = 10 <= distinct < len(rows.points) and space.per_unit.any()
-    return "duplicates" if varied and not _repeats_go_on(rows) else "row"
+    varied = (
+        distinct >= 10
+        and (distinct < len(groups) or rows.counts.max() > 1)
+        and space.per_unit.any()
+    )
+    return "duplicates" if varied and not _repeats_go_on(rows, groups) else "row"
 
 
-def _repeats_go_on(rows: Rows) -> bool:
+def _repeats_go_on(rows: Rows, groups: np.ndarray) -> bool:
     """Whether rows recur by nature. Even repeats of scattered rows come from an experiment."""
-    if np.count_nonzero(rows.counts == 1) > 0.05 * len(rows.points):
+    if rows.counts[rows.counts <= 1].sum() > 0.05 * rows.counts.sum():
         return False  # Good and Turing: about this share of new rows will be unlike any before
-    if np.median(rows.counts) > 20 or rows.counts.std() > rows.counts.mean():
+    repeats = np.bincount(groups)  # a large weight may only say that a row matters
+    if np.median(repeats) > 20 or repeats.std() > repeats.mean():
         return True
     levels = [len(np.unique(column)) for column in rows.points[rows.heads].T]
     grid_is_full = len(rows.heads) >= 0.85 * math.prod(levels)

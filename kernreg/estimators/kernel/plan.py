@@ -22,6 +22,7 @@ class Plan(NamedTuple):
     trend: bool | str
     log_target: bool | str
     log_features: Any
+    calibrate: bool
     seed: int
     n_jobs: int
 
@@ -50,6 +51,7 @@ def read_plan(given: dict[str, Any], encoding: Encoding) -> Plan:
         switch("trend"),
         switch("log_target"),
         switch("log_features"),
+        bool(switch("calibrate")),
         read_seed(given["random_state"]),
         usable_cores(given["n_jobs"]),
     )

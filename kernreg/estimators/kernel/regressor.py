@@ -1,20 +1,23 @@
 """Kernel regression behind scikit-learn's estimator protocol."""
 
+import copy
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from kernreg.common.errors import warn
+from kernreg.common.errors import InputError, warn
 from kernreg.common.model_file import State
-from kernreg.common.validation import check_probabilities, check_whole
+from kernreg.common.validation import check_probabilities, check_whole, is_number
 from kernreg.compute.kernel.distances import fill_distances
-from kernreg.estimators.base import Regressor, target_vector
-from kernreg.estimators.encoding import Encoding
+from kernreg.estimators.base import Regressor, counted_rows, target_vector
+from kernreg.estimators.encoding import Encoding, read_sample_weight
+from kernreg.estimators.kernel.condensing import Condensed, condense
+from kernreg.estimators.kernel.examples import Examples
 from kernreg.estimators.kernel.plan import read_plan, storable_parameters
 from kernreg.estimators.kernel.settings import require_rows
 from kernreg.estimators.kernel.smoother import Smoother
-from kernreg.estimators.kernel.training import FitSummary, train
+from kernreg.estimators.kernel.training import FitSummary, spread_of, train
 
 
 class KernelRegressor(Regressor):
@@ -37,19 +40,22 @@ class KernelRegressor(Regressor):
         warm_start: Start the search from the last fit's optimum.
         random_state: The seed of the search.
         n_jobs: Threads; None is every core that the process may use. It changes no result.
+        calibrate: True, False or "auto": quantiles from the leave-one-out errors, which hold for
+            new rows. If False, they are the weighted quantiles of the neighbours.
 
     Attributes:
         bandwidth_, weights_: The metric; if both were searched, the largest weight is 1.
-        leave_out_, trend_, log_target_, log_features_: What each "auto" chose.
+        leave_out_, trend_, log_target_, log_features_, calibrate_: What each "auto" chose.
         history_: The best score by generation; those of a sample are scaled to meet the later.
         loo_rmse_, mean_rmse_: The leave-one-out RMSE of the fit and of the mean, in y's units.
-        n_: The number of rows learnt.
+        n_, n_cells_: The rows learnt; the rows that stand for them if condensed, else None.
     """
 
     kind, title = "kernel", "Kernel regression"
     _smoother: Smoother
     _summary: FitSummary
     log_target_: bool
+    n_cells_: int | None
 
     def __init__(
         self,
@@ -66,6 +72,7 @@ class KernelRegressor(Regressor):
         warm_start: bool = False,
         random_state: Any = None,
         n_jobs: int | None = None,
+        calibrate: bool | str = "auto",
     ) -> None:
         self.kernel = kernel
         self.criterion = criterion
@@ -80,48 +87,70 @@ class KernelRegressor(Regressor):
         self.warm_start = warm_start
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.calibrate = calibrate
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Learn from the table `X` (n_rows, n_features) and the targets `y` (n_rows,) alone."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn from the table `X` (n_rows, n_features) and the targets `y` (n_rows,) alone.
+
+        A row with a `sample_weight` of 3 counts as that row three times.
+        """
         nothing_to_search = self.bandwidth is not None and self.weights is not None
-        return self._fit(X, y, min_rows=1 if nothing_to_search else 2)
+        return self._fit(X, y, sample_weight, min_rows=1 if nothing_to_search else 2)
 
-    def fit_group(self, X: Any, y: Any) -> Self:
+    def fit_group(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """`fit`, even to a single row."""
-        return self._fit(X, y, min_rows=1)
+        return self._fit(X, y, sample_weight, min_rows=1)
 
-    def update(self, X: Any, y: Any) -> Self:
+    def update(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows, and refit to all from the last optimum."""
-        encoding = self.check_fitted()._encoding.extended(X)
-        features = np.vstack([self._smoother.features.values, encoding.encode(X)])
-        targets = np.append(self.training_targets(), target_vector(y, len(X)))
-        return self._train(encoding, features, targets, warm=True)
+        known = self._whole("learn more rows").examples
+        encoding = self._encoding.extended(X)
+        added = _examples(encoding.encode(X), y, sample_weight, required=False)
+        return self._train(encoding, known.joined(added), warm=True)
 
-    def partial_fit(self, X: Any, y: Any) -> Self:
-        """Add rows, keeping the ranges, trend, metric and choices of the last `fit`."""
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add rows, keeping the ranges, trend, metric, spread and choices of the last `fit`."""
         if not self.__sklearn_is_fitted__():
-            return self.fit(X, y)
+            return self.fit(X, y, sample_weight)
+        smoother = self._whole("learn more rows")
         encoding = self._encoding.extended(X, type(self).__name__)
-        features = encoding.encode(X)
-        targets = target_vector(y, len(features))
-        if self.log_target_ and (count := int((targets <= 0).sum())):
-            floor = self._smoother.transforms.target_floor
+        added = _examples(encoding.encode(X), y, sample_weight, required=False)
+        if self.log_target_ and (count := int((added.targets <= 0).sum())):
+            floor = smoother.transforms.target_floor
             warn(
                 f"{count} targets of 0 or less count as {floor:.3g}, as this model takes their log"
             )
-        if len(targets):
+        if len(added.targets):
             self._encoding = encoding
-            self._smoother.append(features, targets, self.n_jobs)
-            self.n_ = len(self._smoother.targets)
+            smoother.append(added, self.n_jobs)
+            self.n_ = len(smoother.targets)
         return self
 
+    def condense(self, loss: float = 0.005) -> Self:
+        """A new model of few weighted rows, whose held-out RMSE is at most the share `loss` higher.
+
+        It predicts, gives quantiles and can be saved, but neither learns nor explains.
+        """
+        whole = self._whole("be condensed again")
+        if not is_number(loss) or not 0 <= loss < np.inf:
+            raise InputError(f"loss must be a share of 0 or more, such as 0.005, not {loss!r}")
+        together = self.leave_out_ == "duplicates"
+        cells = condense(whole, together, loss, self.n_jobs)
+        # Cells cannot give the quantiles of neighbours.
+        cells.spread = whole.spread or spread_of(
+            whole, self._encoding.nominal, together, self.n_jobs
+        )
+        cells.calibrated = cells.spread is not None
+        summary = self._summary._replace(left_out=np.empty((2, 0)))
+        return copy.copy(self)._adopt(self._encoding, cells, summary)
+
     def predict(self, X: Any) -> np.ndarray:
-        """The estimates, of shape (n_rows,). A frame's columns are found by name."""
+        """The conditional means, of shape (n_rows,). A frame's columns are found by name."""
         features = self._encode(X)
         return self._smoother.estimates(features, self.n_jobs)
 
     def predict_quantile(self, X: Any, q: Any) -> np.ndarray:
-        """The least value that neighbours with a share `q` of the weight do not exceed.
+        """The value that a share `q` of such runs do not exceed; 0.5 gives the typical run.
 
         The shape is (n_rows,), or (n_rows, len(q)) for a sequence of shares.
         """
@@ -137,7 +166,7 @@ class KernelRegressor(Regressor):
         `coefficient`, `target`, `effective_neighbours` (1 / Σ b² over all rows), then the past
         row's features. Under a log or a trend, the coefficients apply to the smoothed quantity.
         """
-        features, smoother = self._encode(X), self._smoother
+        smoother, features = self._whole("name past rows"), self._encode(X)
         found = smoother.strongest(features, check_whole(k, "k"), self.n_jobs)
         queries = np.repeat(np.arange(len(found)), [len(rows) for rows, _, _ in found])
         rows = np.array([row for near, _, _ in found for row in near], np.int64)
@@ -162,8 +191,8 @@ class KernelRegressor(Regressor):
         return pd.concat([table, described.rename(columns=clashes)], axis="columns")
 
     def training_targets(self) -> np.ndarray:
-        """The targets of all rows learnt, of shape (n_,); not a copy."""
-        return self.check_fitted()._smoother.targets.values
+        """The targets of all rows learnt, of shape (n_,); none if condensed. Not a copy."""
+        return np.empty(0) if self.check_fitted().n_cells_ else self._smoother.targets.values
 
     def left_out_estimates(self) -> tuple[np.ndarray, np.ndarray]:
         """Targets and their leave-one-out estimates, for up to 4,096 rows of the last fit."""
@@ -184,27 +213,38 @@ class KernelRegressor(Regressor):
             "weights": self._by_feature(self.weights_),
             "log_features": self.logged_features(),
             **{name: getattr(self, f"{name}_") for name in fitted},
+            **({"cells": self.n_cells_} if self.n_cells_ else {}),
         }
 
-    def _fit(self, X: Any, y: Any, min_rows: int) -> Self:
+    def _whole(self, wish: str) -> Smoother:
+        if self.check_fitted().n_cells_:
+            raise InputError(
+                f"a condensed model has no training rows, so it cannot {wish}: use the model that "
+                "it came from, or fit again"
+            )
+        return self._smoother
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, min_rows: int) -> Self:
         encoding, features = Encoding.learn_and_encode(X, self.nominal, self.n_jobs)
         require_rows(features, min_rows)
-        return self._train(encoding, features, target_vector(y, len(features)), self.warm_start)
+        examples = _examples(features, y, sample_weight, required=True)
+        return self._train(encoding, examples, self.warm_start)
 
-    def _train(
-        self, encoding: Encoding, features: np.ndarray, targets: np.ndarray, warm: bool
-    ) -> Self:
+    def _train(self, encoding: Encoding, examples: Examples, warm: bool) -> Self:
         plan = read_plan(self.get_params(deep=False), encoding)
         previous = None
-        if warm and self.__sklearn_is_fitted__():
+        if warm and self.__sklearn_is_fitted__() and not self.n_cells_:
             old = self._encoding
             if old.names == encoding.names and np.array_equal(old.nominal, encoding.nominal):
                 previous = self._smoother, self._summary
-        return self._adopt(encoding, *train(encoding, features, targets, plan, previous))
+        return self._adopt(encoding, *train(encoding, examples, plan, previous))
 
     def _adopt(self, encoding: Encoding, smoother: Smoother, summary: FitSummary) -> Self:
         self._set_encoding(encoding)
         self._smoother, self._summary, self.n_ = smoother, summary, len(smoother.targets)
+        self.n_cells_, self.calibrate_ = None, smoother.calibrated
+        if isinstance(smoother, Condensed):
+            self.n_, self.n_cells_ = smoother.n_rows, self.n_
         self.bandwidth_, self.weights_ = smoother.bandwidth, smoother.weights.copy()
         self.trend_ = smoother.transforms.trend is not None
         self.log_target_ = smoother.transforms.target_floor > 0
@@ -227,6 +267,15 @@ class KernelRegressor(Regressor):
     def from_state(cls, state: State) -> Self:
         """The model that `to_state` describes."""
         encoding = Encoding.from_state(state["encoding"])
-        smoother = Smoother.from_state(state["smoother"], encoding.nominal)
+        kind = Condensed if "condensed" in state["smoother"] else Smoother
+        smoother = kind.from_state(state["smoother"], encoding.nominal)
         summary = FitSummary(**state["findings"])
         return cls(**state["parameters"])._adopt(encoding, smoother, summary)
+
+
+def _examples(features: np.ndarray, y: Any, sample_weight: Any, required: bool) -> Examples:
+    targets, counts = (
+        target_vector(y, len(features)),
+        read_sample_weight(sample_weight, len(features)),
+    )
+    return Examples(features, targets, counts).take(counted_rows(counts, required))

@@ -19,7 +19,7 @@ _MAX_PAIR_CELLS = 3e8  # rows × pairs of features
 _MIN_ROWS, _EDGE_ROWS = 2000, 1024
 _SORTED_ROWS = 1 << 15
 _ROUNDS = 8
-_CELLS_PER_CHUNK = 1 << 18
+_CELLS_PER_CHUNK = 1 << 16
 
 
 def neighbours_resemble(rows: Rows, columns: np.ndarray, n_jobs: int | None) -> list[bool]:
@@ -34,6 +34,21 @@ def neighbours_resemble(rows: Rows, columns: np.ndarray, n_jobs: int | None) -> 
         return bool(products.sum() > 4 * math.sqrt(len(products)))
 
     return run_chunks(resemble, columns, n_jobs)
+
+
+def screened_rows(n_features: int) -> int:
+    """The most rows that a Screen looks at."""
+    return int(np.clip(_MAX_CELLS / n_features, _MIN_ROWS, MAX_ROWS))
+
+
+def influential_columns(
+    points: np.ndarray, nominal: np.ndarray, scales: list[np.ndarray], n_jobs: int | None
+) -> np.ndarray:
+    """The columns with a main effect on any of these versions of a target, each (n_rows,)."""
+    screen = Screen(points, np.arange(len(points)), nominal, n_jobs)
+    kept = np.sum([screen.main_effects(screen.sample(values))[0] for values in scales], axis=0) > 0
+    kept[nominal] |= np.fmax.reduce(points[:, nominal], axis=0) >= BINS  # too many for the bins
+    return np.flatnonzero(kept)
 
 
 def find_jumps(
@@ -68,7 +83,7 @@ class Screen:
     ) -> None:
         """`rows` are the positions in `points` (n_rows, n_features) to sample from."""
         m = points.shape[1]
-        self._step = ceil_div(len(rows), int(np.clip(_MAX_CELLS / m, _MIN_ROWS, MAX_ROWS)))
+        self._step = ceil_div(len(rows), screened_rows(m))
         rows, self._n_jobs = rows[:: self._step].copy(), n_jobs
         ordered = np.sort(points[rows[:: ceil_div(len(rows), _EDGE_ROWS)]].T.copy())
         ranks = np.outer(np.arange(1, BINS), (ordered == ordered).sum(axis=1) - 1) // BINS

@@ -40,7 +40,7 @@ def read_bandwidth(bandwidth: Any) -> float:
     return float(bandwidth)
 
 
-def read_weights(weights: Any, encoding: Encoding) -> np.ndarray:
+def read_weights(weights: Any, encoding: Encoding, argument: str = "weights") -> np.ndarray:
     """One weight a feature, from a sequence or by column name; None gives all ones."""
     count = len(encoding.categories)
     if weights is None:
@@ -49,22 +49,34 @@ def read_weights(weights: Any, encoding: Encoding) -> np.ndarray:
         named = all(isinstance(key, str) for key in weights.index)
         weights = dict(weights) if named else weights
     if isinstance(weights, Mapping):
-        positions_of(weights, encoding.names, count, "weights")
+        positions_of(weights, encoding.names, count, argument)
         if absent := [name for name in encoding.labels if name not in weights]:
-            raise InputError(f"weights has no entry for {listed(absent)}")
+            raise InputError(f"{argument} has no entry for {listed(absent)}")
         weights = [weights[name] for name in encoding.labels]
     try:
         values = np.array(weights, dtype=np.float64)
     except (TypeError, ValueError):
-        raise InputError(f"weights must be numbers, not {weights!r}") from None
+        raise InputError(f"{argument} must be numbers, not {weights!r}") from None
     if values.shape != (count,):
-        raise InputError(f"weights must hold one number for each of the {count} features")
+        raise InputError(f"{argument} must hold one number for each of the {count} features")
     if not (usable := (values >= 0) & (values < np.inf)).all():
         p = int(usable.argmin())
         raise InputError(
-            f"weights must be finite and not negative, but {encoding.labels[p]!r} has {values[p]}"
+            f"{argument} must be finite and not negative, but {encoding.labels[p]!r} has "
+            f"{values[p]}"
         )
     return values
+
+
+def read_ranges(ranges: Any, encoding: Encoding) -> np.ndarray:
+    """As `read_weights`, but 0 for the nominal columns, which need no entry."""
+    if hasattr(ranges, "keys") and all(isinstance(key, str) for key in dict(ranges)):
+        ranges = dict.fromkeys(np.array(encoding.labels)[encoding.nominal].tolist(), 0) | dict(
+            ranges
+        )
+    elif np.shape(ranges) == encoding.nominal.shape:
+        ranges = np.where(encoding.nominal, 0, np.array(ranges, object))
+    return read_weights(ranges, encoding, "ranges")
 
 
 def require_rows(points: np.ndarray, min_rows: int) -> None:

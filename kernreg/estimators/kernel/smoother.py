@@ -1,5 +1,6 @@
 """A fitted kernel regression on encoded rows: its training rows, its metric and its index."""
 
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import Self
 
@@ -9,17 +10,18 @@ from kernreg.common.errors import InputError
 from kernreg.common.model_file import State
 from kernreg.compute.jit import read_only
 from kernreg.compute.kernel.blocks import Space
-from kernreg.compute.kernel.criteria import ESTIMATE, Task
+from kernreg.compute.kernel.criteria import Task
 from kernreg.compute.kernel.index.growable import GrowableArray
 from kernreg.compute.kernel.index.neighbours import weighted_quantiles
 from kernreg.compute.kernel.index.tiles import Index
 from kernreg.compute.kernel.kernels import KERNELS, PRUNABLE
 from kernreg.compute.kernel.rows import Rows, chain_twins, number_distinct
-from kernreg.compute.threads import run_chunks, spans
+from kernreg.compute.threads import run_chunks
+from kernreg.estimators.encoding import are_weights
+from kernreg.estimators.kernel.examples import Examples
 from kernreg.estimators.kernel.settings import read_bandwidth, read_task, refuse_hours
+from kernreg.estimators.kernel.spread import Spread
 from kernreg.estimators.kernel.transforms import Transforms
-
-_CHUNK_PAIRS = 3e8  # if nothing can be pruned, a chunk still ends soon after Ctrl-C
 
 # The index, each row's residual, and the chains of twins; not stored, but built on first use.
 Indexed = tuple[Index, GrowableArray, GrowableArray]
@@ -30,101 +32,124 @@ class Smoother:
 
     def __init__(
         self,
-        features: np.ndarray,
-        targets: np.ndarray,
+        examples: Examples,
         transforms: Transforms,
         space: Space,
         weights: np.ndarray,
         bandwidth: float,
         task: Task,
     ) -> None:
-        self.features, self.targets = GrowableArray(features), GrowableArray(targets)
+        self.features, self.targets = map(GrowableArray, examples[:2])
+        self.counts = None if examples.counts is None else GrowableArray(examples.counts)
         self.transforms, self.space, self.task = transforms, space, task
         self.weights, self.bandwidth = weights, bandwidth
         self.metric = space.metric(weights, bandwidth)
         # What the index is built from, so that a loaded model gives the same bits.
         self._sorting, self._run_starts = self.metric[0], [0]
-        self._signed = bool(targets.min() < 0)
+        self.signed = bool(examples.targets.min() < 0)
+        self.spread: Spread | None = None
+        self.calibrated = False  # whether quantiles come from `spread`, not from the neighbours
         self._built: Indexed | None = None
+
+    @property
+    def examples(self) -> Examples:
+        counts = None if self.counts is None else self.counts.values
+        return Examples(self.features.values, self.targets.values, counts)
+
+    def smoothed(self, examples: Examples, n_jobs: int | None) -> tuple[np.ndarray, np.ndarray]:
+        """The points and the residuals of training rows."""
+        points = self.transforms.points(examples.features, n_jobs)
+        return points, self.transforms.residuals(points, examples.targets, n_jobs)
 
     def adopt(self, index: Index, residuals: np.ndarray, groups: np.ndarray) -> None:
         """Take the index of all rows from the fit, which has the parts at hand."""
         self._sorting = index.weights
         self._built = index, GrowableArray(residuals), GrowableArray(chain_twins(groups))
 
-    def append(self, features: np.ndarray, targets: np.ndarray, n_jobs: int | None) -> None:
-        size = len(self.targets)
+    def append(self, examples: Examples, n_jobs: int | None) -> None:
+        size, (features, targets, counts) = len(self.targets), examples
         # Like a binary counter: a run is sorted anew only together with as many rows again.
         start, starts = size, list(self._run_starts)
         while len(starts) > 1 and start - starts[-1] <= 2 * (size + len(targets) - start):
             start = starts.pop()
         built, self._built = self._built, None  # if interrupted, the next query builds afresh
         self.features.put(size, features)
+        if counts is not None and self.counts is None:
+            self.counts = GrowableArray(np.ones(size))
+        if self.counts is not None:
+            self.counts.put(size, examples.each_count)
         self.targets.put(size, targets)
         self._run_starts = [*starts, start]
-        self._signed |= bool(targets.min() < 0)
+        self.signed |= bool(targets.min() < 0)
         if built:
             self._built = self._index_run(built, start, len(self.targets), n_jobs)
 
     def estimates(self, features: np.ndarray, n_jobs: int | None) -> np.ndarray:
-        index, points = self._parts(n_jobs)[0], self.transforms.points(features)
-        order, out = index.nearby_order(points, n_jobs), np.empty(len(points))
+        points = self.transforms.points(features, n_jobs)
+        index = self._index(len(points), n_jobs)
+        return self.means(points, index.estimates(points, self.metric, self.task, n_jobs), n_jobs)
 
-        def estimate(span: tuple[int, int]) -> None:
-            chosen = order[slice(*span)]
-            no_slots = np.full(len(chosen), -1)
-            out[chosen] = index.outcomes(points[chosen], no_slots, self.metric, self.task)[
-                :, ESTIMATE
-            ]
-
-        run_chunks(estimate, self._chunks(len(points), n_jobs), n_jobs, "Predicting")
-        return self.restore(points, out, n_jobs)
+    def means(self, points: np.ndarray, residuals: np.ndarray, n_jobs: int | None) -> np.ndarray:
+        """In the target's units, from the smoothed residuals."""
+        values = self.transforms.with_trend(points, residuals, n_jobs)
+        if self.spread and self.transforms.target_floor:
+            values = self.spread.log_mean(points, values, n_jobs)
+        return self.in_units(values)
 
     def quantiles(self, features: np.ndarray, levels: np.ndarray, n_jobs: int | None) -> np.ndarray:
-        index, residuals, twins = self._parts(n_jobs)
-        points, out = self.transforms.points(features), np.empty((len(features), len(levels)))
-        values, levels = read_only(residuals.values), read_only(levels)
+        points, transforms = self.transforms.points(features, n_jobs), self.transforms
+        if self.spread and self.calibrated:
+            found = self._index(len(points), n_jobs).estimates(
+                points, self.metric, self.task, n_jobs
+            )
+            centres = transforms.with_trend(points, found, n_jobs)
+            return self.in_units(self.spread.quantile(points, centres, levels, n_jobs))
+        index, out = self._index(10 * len(points), n_jobs), np.empty((len(points), len(levels)))
+        values, levels = read_only(self._parts(n_jobs)[1].values), read_only(levels)
 
         def select(span: tuple[int, int]) -> None:
-            found = index.neighbours(points[slice(*span)], twins.values, self.metric, self.task)
+            found = self._neighbours(points[slice(*span)], self.task)
             for i, (rows, coefficients) in enumerate(found, span[0]):
-                weighted_quantiles(
-                    values, rows, coefficients, levels, self.transforms.optimism, out[i]
-                )
+                weighted_quantiles(values, rows, coefficients, levels, transforms.optimism, out[i])
 
-        run_chunks(select, self._chunks(len(points), n_jobs, slower=10), n_jobs, "Predicting")
-        return self.restore(points, out, n_jobs)
+        run_chunks(select, index.chunks(len(points), 32), n_jobs, "Predicting")
+        return self.in_units(transforms.with_trend(points, out, n_jobs))
 
-    def restore(self, points: np.ndarray, residuals: np.ndarray, n_jobs: int | None) -> np.ndarray:
-        """In the target's units. A trend must not take a time or a size below 0."""
-        values = self.transforms.restore(points, residuals, n_jobs)
-        return values if self._signed else np.maximum(values, 0)
+    def in_units(self, values: np.ndarray) -> np.ndarray:
+        """A trend must not take a time or a size below 0."""
+        targets = self.transforms.targets(values)
+        return targets if self.signed else np.maximum(targets, 0)
 
     def strongest(
         self, features: np.ndarray, count: int, n_jobs: int | None
     ) -> list[tuple[np.ndarray, np.ndarray, float]]:
         """For each query: the rows that weigh most, their coefficients, and 1 / Σ b² over all."""
-        index, _, twins = self._parts(n_jobs)
+        self._parts(n_jobs)
         task, found = self.task._replace(tol=min(self.task.tol, 1e-12)), []
-        for rows, b in index.neighbours(
-            self.transforms.points(features), twins.values, self.metric, task
-        ):
+        for rows, b in self._neighbours(self.transforms.points(features), task):
             kept = np.flatnonzero(b >= np.partition(b, -min(count, len(b)))[-min(count, len(b))])
             kept = kept[np.lexsort((rows[kept], -b[kept]))][:count]
-            found.append((rows[kept], b[kept], 1 / float((b * b).sum())))
+            squares = b * b / self.examples.each_count[rows]
+            found.append((rows[kept], b[kept], 1 / float(squares.sum())))
         return found
 
-    def _chunks(self, queries: int, n_jobs: int | None, slower: int = 1) -> list[tuple[int, int]]:
-        rows = len(self.targets) * slower
+    def _neighbours(
+        self, points: np.ndarray, task: Task
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        index, _, twins = self._parts(1)
+        for rows, b in index.neighbours(points, twins.values, self.metric, task):
+            yield rows, b if self.counts is None else b * self.counts.values[rows]
+
+    def _index(self, queries: int, n_jobs: int | None) -> Index:
         if not (self.task.tol and self.task.kernel in PRUNABLE):
             refuse_hours(
-                rows * queries,
+                len(self.targets) * queries,
                 len(self.space.order),
                 n_jobs,
                 "fit with the exponential_quadratic kernel and tol above 0, which skip far rows, "
                 "or predict the table in parts",
             )
-        return spans(queries, min(max(int(_CHUNK_PAIRS / rows), 1), 1024))
+        return self._parts(n_jobs)[0]
 
     def _parts(self, n_jobs: int | None) -> Indexed:
         built = self._built
@@ -138,12 +163,12 @@ class Smoother:
     def _index_run(
         self, built: Indexed | None, start: int, stop: int, n_jobs: int | None
     ) -> Indexed:
-        points = self.transforms.points(self.features.values[start:stop], n_jobs)
-        residuals = self.transforms.residuals(points, self.targets.values[start:stop], n_jobs)
+        examples = self.examples.take(slice(start, stop))
+        points, residuals = self.smoothed(examples, n_jobs)
         if not (np.abs(residuals) < 1e307).all():  # the kernels would find no neighbour at all
             raise InputError("the model is damaged: its trend overflows on its own rows")
         groups = number_distinct(points, n_jobs)
-        rows = Rows.merged(points, residuals, groups)
+        rows = Rows.merged(points, residuals, groups, examples.counts)
         if built is None:
             index = Index(rows, self.space, self._sorting, n_jobs)
             return index, GrowableArray(residuals), GrowableArray(chain_twins(groups))
@@ -159,6 +184,9 @@ class Smoother:
         return {
             "features": self.features.values,
             "targets": self.targets.values[: len(self.features)],
+            "counts": self.examples.counts,
+            "spread": self.spread and self.spread.to_state(),
+            "calibrated": self.calibrated,
             "transforms": self.transforms.to_state(),
             "space": self.space._asdict(),
             "weights": self.weights,
@@ -176,6 +204,7 @@ class Smoother:
             np.ascontiguousarray(state[name], np.float64)
             for name in ("features", "targets", "weights", "sorting")
         )
+        counts = None if state["counts"] is None else np.array(state["counts"], np.float64)
         starts = [int(start) for start in state["run_starts"]]
         space = _checked_space(state["space"], nominal)
         task = read_task(state["kernel"], "press", state["tol"])
@@ -187,13 +216,13 @@ class Smoother:
             and starts[0] == 0
             and (np.diff([*starts, len(targets)]) > 0).all()
             and np.isfinite(targets).all()
+            and (counts is None or (counts.shape == targets.shape and are_weights(counts).all()))
             and not np.isinf(features).any()
             and ((weights >= 0) & (weights < np.inf)).all()
         ):
             raise ValueError("the training rows do not match the features")
         smoother = cls(
-            features,
-            targets,
+            Examples(features, targets, counts),
             Transforms.from_state(state["transforms"], nominal),
             space,
             weights,
@@ -201,6 +230,8 @@ class Smoother:
             task._replace(summarise=bool(state["summarise"]) and task.kernel not in PRUNABLE),
         )
         smoother._sorting, smoother._run_starts = sorting, starts
+        smoother.spread = state["spread"] and Spread.from_state(state["spread"], nominal)
+        smoother.calibrated = bool(state["calibrated"])
         return smoother
 
 

@@ -1,5 +1,6 @@
 """One fit of kernel regression: make each choice, search, and measure the result."""
 
+import copy
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -7,26 +8,31 @@ import numpy as np
 
 from kernreg.common import progress
 from kernreg.common.units import ceil_div
+from kernreg.compute.jit import read_only
 from kernreg.compute.kernel.blocks import Space
 from kernreg.compute.kernel.criteria import ESTIMATE, TWIN
 from kernreg.compute.kernel.index.tiles import Index
 from kernreg.compute.kernel.kernels import PRUNABLE
 from kernreg.compute.kernel.rows import Rows, number_distinct
-from kernreg.compute.threads import run_chunks, spans
+from kernreg.compute.streaming.row_hash import hash_rows
+from kernreg.compute.threads import run_chunks
 from kernreg.estimators.encoding import Encoding
 from kernreg.estimators.kernel.choices import (
     choose_columns,
     choose_leave_out,
     choose_logs,
     choose_trend,
+    is_loggable,
 )
+from kernreg.estimators.kernel.examples import Examples
 from kernreg.estimators.kernel.plan import Plan
 from kernreg.estimators.kernel.settings import announce_minutes
 from kernreg.estimators.kernel.smoother import Smoother
+from kernreg.estimators.kernel.spread import LeftOut, Spread
+from kernreg.estimators.kernel.tuning.stage import SMALL_TABLE
 from kernreg.estimators.kernel.tuning.tuner import LARGE_TABLE, Tuner
 
 _KEPT_ESTIMATES = 4096
-_CHUNK_PAIRS = 4e8
 
 
 class FitSummary(NamedTuple):
@@ -43,8 +49,7 @@ class FitSummary(NamedTuple):
 
 def train(
     encoding: Encoding,
-    features: np.ndarray,
-    targets: np.ndarray,
+    given: Examples,
     plan: Plan,
     previous: tuple[Smoother, FitSummary] | None = None,
     may_resume: bool = True,
@@ -52,20 +57,26 @@ def train(
     """`previous` is a fit to the same columns, from whose optimum to start."""
     progress.report("Fitting", 0, 1)
     if may_resume:
-        announce_minutes(len(features), features.shape[1], plan.task, plan.n_jobs)
-    columns = choose_columns(features, targets, encoding.nominal, plan)
-    transforms, log_features = choose_logs(features, targets, columns, encoding, plan)
+        announce_minutes(len(given.targets), len(encoding.nominal), plan.task, plan.n_jobs)
+    loggable, examples = is_loggable(given, plan), given
+    if len(given.targets) <= SMALL_TABLE and given.each_count.sum() <= SMALL_TABLE:
+        # So few rows leave much to chance, which should not include their order.
+        examples = given.take(hash_rows(*map(read_only, given[:2])).argsort())
+    features, targets, counts = examples
+    columns = choose_columns(examples, encoding.nominal, plan)
+    transforms, log_features = choose_logs(examples, loggable, columns, encoding, plan)
     points = transforms.points(features, plan.n_jobs)
     groups = number_distinct(points, plan.n_jobs)
     residuals = transforms.values(targets)
-    rows = Rows.merged(points, residuals, groups)
+    rows = Rows.merged(points, residuals, groups, counts)
     if plan.trend and (trend := choose_trend(rows, columns, encoding.nominal, plan)):
         transforms = replace(transforms, trend=trend)
-        residuals = residuals - trend(points, plan.n_jobs)
-        rows = rows.with_values(residuals, groups)
+        fitted = trend(points, plan.n_jobs)
+        residuals = np.subtract(residuals, fitted, out=fitted)
+        rows = rows.with_values(residuals, groups, counts)
     space = Space.of(points, encoding.nominal, plan.n_jobs)
     task = plan.task._replace(
-        leave_out_duplicates=choose_leave_out(plan.leave_out, rows, space) == "duplicates",
+        leave_out_duplicates=choose_leave_out(plan.leave_out, rows, groups, space) == "duplicates",
         summarise=plan.task.kernel not in PRUNABLE,
     )
 
@@ -81,8 +92,8 @@ def train(
     searched = _varying(rows, space, encoding) & (weights[space.order] > 0)
     if searched.any() and not (plan.bandwidth and plan.weights is not None):
         own = space.subset(searched)
-        given = None if plan.weights is None else own.metric(weights, 1.0)[0]
-        tuner = Tuner(rows, own, task, given, plan)
+        fixed = None if plan.weights is None else own.metric(weights, 1.0)[0]
+        tuner = Tuner(rows, own, task, fixed, plan)
         start = None if start is None else start[searched]
         with progress.portion("Fitting", 0.15, 0.85):
             if resume and start is not None:
@@ -100,19 +111,39 @@ def train(
     if index is None or np.count_nonzero(weights[index.space.order]) < np.count_nonzero(weights):
         space = space.subset((weights[space.order] > 0) | (not weights.any()))
         index = Index(rows, space, space.metric(weights, bandwidth)[0], plan.n_jobs)
-    smoother = Smoother(features, targets, transforms, index.space, weights, bandwidth, task)
-    smoother.adopt(index, residuals, groups)
-    errors = _errors(smoother, index, rows, groups, residuals, plan)
+    smoother = Smoother(given, transforms, index.space, weights, bandwidth, task)
+    if examples is given:
+        smoother.adopt(index, residuals, groups)
+    errors = np.nan, np.nan, np.empty((2, 0))
+    if found := _leave_out(smoother, index, examples, rows, groups, residuals, plan.n_jobs):
+        if plan.calibrate or transforms.target_floor:
+            smoother.spread = Spread.fit(found, encoding.nominal, transforms.target_floor > 0)
+            smoother.calibrated = plan.calibrate
+        errors = _errors(smoother, found, examples)
     if (
         previous
         and resume
         and errors[0] * previous[1].mean_rmse > 1.2 * previous[1].loo_rmse * errors[1]
     ):
         # The data have changed in kind, and local steps cannot bring a feature back.
-        return train(encoding, features, targets, plan, previous, may_resume=False)
+        return train(encoding, given, plan, previous, may_resume=False)
     n_searched = previous[1].searched_rows if previous and resume else len(targets)
     leave_out = "duplicates" if task.leave_out_duplicates else "row"
     return smoother, FitSummary(leave_out, log_features, history, *errors, n_searched)
+
+
+def spread_of(
+    smoother: Smoother, nominal: np.ndarray, together: bool, n_jobs: int | None
+) -> Spread | None:
+    """For a model that was fitted without one. Identical rows may be left out `together`."""
+    examples, (points, residuals) = smoother.examples, smoother.smoothed(smoother.examples, n_jobs)
+    groups = number_distinct(points, n_jobs)
+    rows = Rows.merged(points, residuals, groups, examples.counts)
+    index = Index(rows, smoother.space.with_missing_from(points), smoother.metric[0], n_jobs)
+    smoother = copy.copy(smoother)
+    smoother.task = smoother.task._replace(leave_out_duplicates=together)
+    found = _leave_out(smoother, index, examples, rows, groups, residuals, n_jobs)
+    return found and Spread.fit(found, nominal, smoother.transforms.target_floor > 0)
 
 
 def _converted(old: Smoother, space: Space) -> np.ndarray:
@@ -135,51 +166,66 @@ def _varying(rows: Rows, space: Space, encoding: Encoding) -> np.ndarray:
     return varying
 
 
-def _errors(
+def _leave_out(
     smoother: Smoother,
     index: Index,
+    examples: Examples,
     rows: Rows,
     groups: np.ndarray,
     residuals: np.ndarray,
-    plan: Plan,
-) -> tuple[float, float, np.ndarray]:
-    """The leave-one-out RMSE of the model and of the plain mean, and some of the estimates."""
-    distinct, targets = len(rows.heads), smoother.targets.values
-    if len(targets) < 2:
-        return np.nan, np.nan, np.empty((2, 0))
-    chosen, task = np.arange(distinct), smoother.task
+    n_jobs: int | None,
+) -> LeftOut | None:
+    """The errors of all rows, or of a large table those of some distinct rows."""
+    distinct, task = len(rows.heads), smoother.task
+    if distinct == 1 and rows.counts[0] < 2:
+        return None
+    chosen = np.arange(min(distinct, LARGE_TABLE))
     if distinct > LARGE_TABLE:
-        chosen = np.random.default_rng(0).choice(distinct, _KEPT_ESTIMATES, replace=False)
+        for_mean = smoother.transforms.target_floor and task.kernel in PRUNABLE
+        count = LARGE_TABLE if for_mean else _KEPT_ESTIMATES
+        chosen = np.random.default_rng(0).choice(distinct, count, replace=False)
         if task.summarise and task.tol:  # a sample's RMSE has two digits, whatever the tolerance
             task = task._replace(tol=max(task.tol, 1e-2))
     slots, heads = index.slots_of(rows.heads[chosen])
-    chosen = groups[heads]
+    points = rows.points[heads]
 
     def estimate(span: tuple[int, int]) -> np.ndarray:
-        part = slice(*span)
-        return index.outcomes(rows.points[heads[part]], slots[part], smoother.metric, task)
+        return index.outcomes(points[slice(*span)], slots[slice(*span)], smoother.metric, task)
 
-    size = int(np.clip(_CHUNK_PAIRS / distinct, 1, 256 if distinct > 2000 else 2000))
-    outcomes = np.vstack(run_chunks(estimate, spans(len(slots), size), plan.n_jobs))
-    if distinct == len(targets):
-        scored, place = np.sort(chosen), np.argsort(chosen)
-    else:
+    chunks = index.chunks(len(slots), 256 if distinct > 2000 else 2000)
+    outcomes = np.vstack(run_chunks(estimate, chunks, n_jobs))
+    scored, place = heads, np.arange(len(heads))
+    if distinct < len(groups):
         places = np.full(distinct, -1, np.int32)
-        places[chosen] = np.arange(len(chosen))
+        places[groups[heads]] = place
         scored = np.flatnonzero(places[groups] >= 0)
         place = places[groups[scored]]
-    own_part = outcomes[place, TWIN] * (residuals[scored] - rows.means[chosen[place]])
+    own_part = outcomes[place, TWIN] * (residuals[scored] - rows.means[groups[scored]])
     errors = residuals[scored] - (outcomes[place, ESTIMATE] - own_part)
-    left_out = residuals[scored] - errors * smoother.transforms.optimism
-    estimates = smoother.restore(rows.points[scored], left_out, plan.n_jobs)
-    gone = rows.counts[chosen[place]] if smoother.task.leave_out_duplicates else 1
-    own = (
-        np.bincount(place, targets[scored])[place]
-        if smoother.task.leave_out_duplicates
-        else targets[scored]
+    errors *= smoother.transforms.optimism
+    centres = smoother.transforms.with_trend(points, outcomes[:, ESTIMATE], n_jobs)
+    return LeftOut(
+        points, centres, place, errors, examples.each_count[scored], examples.targets[scored]
     )
-    means = (targets.sum() - own) / (len(targets) - gone)
+
+
+def _errors(
+    smoother: Smoother, found: LeftOut, examples: Examples
+) -> tuple[float, float, np.ndarray]:
+    """The leave-one-out RMSE of the model and of the plain mean, and some of the estimates."""
+    targets, weights, transforms = found.targets, found.weights, smoother.transforms
+    values = transforms.values(targets) - found.errors
+    if smoother.spread and transforms.target_floor:
+        shifts = smoother.spread.log_mean(found.points, found.centres, 1) - found.centres
+        values += shifts[found.groups]
+    estimates = smoother.in_units(values)
+    gone, own = np.minimum(weights, 1), np.minimum(weights, 1) * targets
+    if smoother.task.leave_out_duplicates:
+        gone, own = (np.bincount(found.groups, weights * v)[found.groups] for v in (1, targets))
+    counts = examples.counts
+    whole = len(examples.targets) if counts is None else counts.sum()
+    means = (np.average(examples.targets, weights=counts) * whole - own) / (whole - gone)
     with np.errstate(over="ignore"):
-        model, mean = (np.sqrt(np.mean((e - targets[scored]) ** 2)) for e in (estimates, means))
-    step = ceil_div(len(scored), _KEPT_ESTIMATES)
-    return float(model), float(mean), np.array([targets[scored][::step], estimates[::step]])
+        model, mean = (np.average((e - targets) ** 2, weights=weights) for e in (estimates, means))
+    step = ceil_div(len(targets), _KEPT_ESTIMATES)
+    return float(model**0.5), float(mean**0.5), np.array([targets[::step], estimates[::step]])

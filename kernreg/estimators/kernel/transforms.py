@@ -26,7 +26,7 @@ class Transforms:
 
     def points(self, features: np.ndarray, n_jobs: int | None = 1) -> np.ndarray:
         """The features (n_rows, n_features) on their scales; a copy if any is logged."""
-        logged = np.flatnonzero(self.floors)
+        logged = self.floors.nonzero()[0]
         if not len(logged):
             return features
         points = np.empty_like(features)
@@ -34,7 +34,7 @@ class Transforms:
         def fill(span: tuple[int, int]) -> None:
             part = points[slice(*span)]
             part[:] = features[slice(*span)]
-            part[:, logged] = np.log(np.maximum(part[:, logged], self.floors[logged]))
+            part[:, logged] = np.log(np.maximum(part.take(logged, axis=1), self.floors[logged]))
 
         run_chunks(fill, spans(len(points), ceil_div(_CACHED_CELLS, points.shape[1])), n_jobs)
         return points
@@ -47,10 +47,17 @@ class Transforms:
         values = self.values(targets)
         return values - self.trend(points, n_jobs) if self.trend else values
 
-    def restore(self, points: np.ndarray, residuals: np.ndarray, n_jobs: int | None) -> np.ndarray:
-        """Back to the target's units; `residuals` has a row for each point."""
-        values = (residuals.T + self.trend(points, n_jobs)).T if self.trend else residuals
-        return np.exp(np.clip(values, -_MAX_LOG, _MAX_LOG)) if self.target_floor else values
+    def with_trend(
+        self, points: np.ndarray, residuals: np.ndarray, n_jobs: int | None
+    ) -> np.ndarray:
+        """The inverse of `residuals`, up to the log; they have a row for each point."""
+        return (residuals.T + self.trend(points, n_jobs)).T if self.trend else residuals
+
+    def targets(self, values: np.ndarray) -> np.ndarray:
+        """The inverse of `values`."""
+        if not self.target_floor:
+            return values
+        return np.exp(np.minimum(np.maximum(values, -_MAX_LOG), _MAX_LOG))
 
     def to_state(self) -> State:
         trend = self.trend and self.trend.to_state()

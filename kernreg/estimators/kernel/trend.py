@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 
+from kernreg.common.lazy import cached_property
 from kernreg.common.model_file import State
 from kernreg.common.units import ceil_div
 from kernreg.compute.jit import read_only
@@ -19,7 +20,7 @@ from kernreg.compute.kernel.solve import eliminate
 from kernreg.compute.threads import run_chunks, spans
 
 _MAX_KNOTS, _MAX_CATEGORIES = 300, 400  # in all; the solve is cubic in their number
-_CHUNK = 1 << 15
+_CHUNK = 1 << 13
 _SAMPLE = 20_000
 _ROWS_PER_TERM = 1500  # more would lower the squared error by less than 0.1%
 # Penalties on bends and on the size of terms, in rows' worth of evidence; straightest first.
@@ -37,18 +38,24 @@ class Trend:
 
     def __call__(self, points: np.ndarray, n_jobs: int | None = None) -> np.ndarray:
         points, out = read_only(points), np.empty(len(points))
-        fixed = Terms(*(read_only(a, a.dtype) for a in self.terms)), read_only(self.coefficients)
 
         def fill(span: tuple[int, int]) -> None:
             part = points[slice(*span)]
             used = part if self.columns is None else read_only(part[:, self.columns])
-            evaluate(used, *fixed, out[slice(*span)])
+            evaluate(used, *self._fixed, out[slice(*span)])
 
         run_chunks(fill, spans(len(points), _CHUNK), n_jobs)
         return out
 
+    @cached_property
+    def _fixed(self) -> tuple[Terms, np.ndarray]:
+        return Terms(*(read_only(a, a.dtype) for a in self.terms)), read_only(self.coefficients)
+
+    def __getstate__(self) -> State:
+        return {name: value for name, value in vars(self).items() if name != "_fixed"}
+
     def to_state(self) -> State:
-        return self.terms._asdict() | {k: v for k, v in vars(self).items() if k != "terms"}
+        return self.terms._asdict() | {k: v for k, v in self.__getstate__().items() if k != "terms"}
 
     @classmethod
     def from_state(cls, state: State, nominal: np.ndarray) -> Self:
@@ -99,8 +106,9 @@ class TrendFitter:
         self._systems: list[_System] = []
         self._step = ceil_div(len(rows.heads), _ROWS_PER_TERM * max(self._terms.starts[-1], 128))
         self._heads, counts = rows.heads[:: self._step].copy(), rows.counts[:: self._step]
-        # A repeated row is surer than a single one, but remains one point of the design.
-        self._weights = 2 * counts / (counts + 1)
+        # A row that is repeated more than others is surer, but remains one point of the design.
+        usual = counts.mean()
+        self._weights = 2 * counts / (counts + usual) * max(2 * usual / (usual + 1), 1)
 
     def fit(self, values: np.ndarray) -> tuple[Trend, float, float]:
         """The trend, the logarithm of its expected squared error, and that of a constant."""

@@ -10,7 +10,7 @@ from kernreg.common.model_file import State
 from kernreg.common.text import listed
 from kernreg.common.validation import check_probabilities, check_share
 from kernreg.estimators.encoding import Encoding, check_lengths, holds_dates, split_columns
-from kernreg.estimators.streaming.base import StreamingEstimator
+from kernreg.estimators.streaming.base import Batch, StreamingEstimator
 from kernreg.estimators.streaming.running_fit import DEFAULT_THRESHOLD, RunningFit, decay_of
 from kernreg.estimators.streaming.sketches import RowSample
 
@@ -51,9 +51,10 @@ class LinearEstimator(StreamingEstimator):
         rows = self._sample.rows
         residuals = rows[:, -1] - self._fit.predict(self._model, rows[:, :-1])
         # A fit follows its own rows more closely than it will follow new ones.
-        n, unknowns = self._fit.weight, np.count_nonzero(self.coef_) + 1
+        mean_count = self._fit.mean_count
+        n, unknowns = self._fit.weight / min(mean_count, 1), np.count_nonzero(self.coef_) + 1
         widening = np.sqrt((n + unknowns) / max(n - unknowns, 1))
-        margin = self._sample.quantile(residuals, decay_of(self.half_life), levels)
+        margin = self._sample.quantile(residuals, decay_of(self.half_life), levels, mean_count)
         return np.add.outer(estimates, widening * margin)
 
     def summary(self) -> dict[str, Any]:
@@ -64,15 +65,16 @@ class LinearEstimator(StreamingEstimator):
             "intercept": self.intercept_,
         }
 
-    def _learn(self, X: Any, y: np.ndarray, afresh: bool) -> None:
-        decay = decay_of(self.half_life)
+    def _learn(self, X: Any, batch: Batch, afresh: bool) -> None:
+        given, rows, y, counts, decay = batch
         encoding = self._encoding_for(X) if afresh else self._encoding
         matrix = encoding.encode(X, type(self).__name__)
-        n, p = matrix.shape
-        check_lengths(n, y)
+        check_lengths(len(matrix), given)
+        matrix, p = matrix[rows], matrix.shape[1]
         fit = RunningFit.empty(p) if afresh else self._fit
         sample = RowSample.empty(p) if afresh else self._sample
-        self._adopt(encoding, fit.updated(matrix, y, decay), sample.updated(matrix, y, decay))
+        fit = fit.updated(matrix, y, decay, counts)
+        self._adopt(encoding, fit, sample.updated(matrix, y, counts, decay))
 
     @staticmethod
     def _encoding_for(X: Any) -> Encoding:
@@ -103,7 +105,7 @@ class LinearEstimator(StreamingEstimator):
         order = [theirs.index(name) if named else j for j, name in enumerate(ours)] + [len(ours)]
         decay = decay_of(self.half_life)
         fit = self._fit.merged(other._fit.reordered(order), decay)
-        sample = self._sample.merged(other._sample.reordered(order), other.n_, decay)
+        sample = self._sample.merged(other._sample.reordered(order), other._fit.span, decay)
         self._adopt(self._encoding, fit, sample)
 
     def _adopt(self, encoding: Encoding, fit: RunningFit, sample: RowSample) -> None:

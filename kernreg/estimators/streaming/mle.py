@@ -8,7 +8,7 @@ from kernreg.common.errors import InputError
 from kernreg.common.model_file import State
 from kernreg.common.validation import check_probabilities
 from kernreg.estimators.encoding import check_lengths
-from kernreg.estimators.streaming.base import StreamingEstimator
+from kernreg.estimators.streaming.base import Batch, StreamingEstimator
 from kernreg.estimators.streaming.running_fit import RunningFit, decay_of
 from kernreg.estimators.streaming.sketches import ValueHistogram
 
@@ -36,7 +36,7 @@ class MLEEstimator(StreamingEstimator):
         It is read from a histogram of the targets, not from the Gaussian: memory is skewed.
         """
         self.check_fitted()
-        quantile = self._histogram.quantile(check_probabilities(q))
+        quantile = self._histogram.quantile(check_probabilities(q), self._fit.mean_count)
         return np.full((_count_rows(X), *quantile.shape), quantile)
 
     def feature_labels(self) -> list[str]:
@@ -47,10 +47,10 @@ class MLEEstimator(StreamingEstimator):
         """With the `mean` and the `std`."""
         return super().summary() | {"mean": self.mean_, "std": self.std_}
 
-    def _learn(self, X: Any, y: np.ndarray, afresh: bool) -> None:
-        decay = decay_of(self.half_life)
+    def _learn(self, X: Any, batch: Batch, afresh: bool) -> None:
+        given, _, y, counts, decay = batch
         if X is not None:
-            check_lengths(_count_rows(X), y)
+            check_lengths(_count_rows(X), given)
         width = X.shape[1] if len(getattr(X, "shape", ())) == 2 else None
         known = None if afresh else getattr(self, "n_features_in_", None)
         if None not in (width, known) and width != known:  # a sign that tables were mixed up
@@ -59,7 +59,8 @@ class MLEEstimator(StreamingEstimator):
             )
         fit = RunningFit.empty(0) if afresh else self._fit
         histogram = ValueHistogram() if afresh else self._histogram
-        self._adopt(fit.updated(np.empty((len(y), 0)), y, decay), histogram.updated(y, decay))
+        fit = fit.updated(np.empty((len(y), 0)), y, decay, counts)
+        self._adopt(fit, histogram.updated(y, counts, decay))
         if width is not None:
             self.n_features_in_ = width
         elif afresh:
@@ -70,7 +71,7 @@ class MLEEstimator(StreamingEstimator):
             self._adopt(other._fit, other._histogram)
             return
         decay = decay_of(self.half_life)
-        histogram = self._histogram.merged(other._histogram, other.n_, decay)
+        histogram = self._histogram.merged(other._histogram, other._fit.span, decay)
         self._adopt(self._fit.merged(other._fit, decay), histogram)
 
     def _adopt(self, fit: RunningFit, histogram: ValueHistogram) -> None:

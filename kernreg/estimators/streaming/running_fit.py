@@ -33,6 +33,7 @@ class RunningFit:
 
     moments: np.ndarray
     rows: int = 0
+    span: float = 0.0  # the sum of their sample weights, by which earlier rows have aged
 
     @classmethod
     def empty(cls, n_features: int) -> Self:
@@ -55,23 +56,33 @@ class RunningFit:
     def stds(self) -> np.ndarray:
         return np.asarray(np.sqrt(self.moments[COMOMENT].diagonal() / self.weight))
 
-    def updated(self, X: np.ndarray, y: np.ndarray, decay: float = 1.0) -> Self:
+    @property
+    def mean_count(self) -> float:
+        """The mean sample weight."""
+        return self.span / self.rows
+
+    def updated(
+        self, X: np.ndarray, y: np.ndarray, decay: float = 1.0, counts: np.ndarray | None = None
+    ) -> Self:
+        if counts is not None:
+            state = _weighted_moments(np.column_stack([X, y]), aged(len(y), counts, decay)[1])
+            return self.merged(type(self)(state, len(y), float(counts.sum())), decay)
         state = self.moments.copy()
         moments.add_rows(state, read_only(X), read_only(y), decay)
-        return type(self)(check_finite(state), self.rows + len(y))
+        return type(self)(check_finite(state), self.rows + len(y), self.span + len(y))
 
     def merged(self, later: Self, decay: float = 1.0) -> Self:
         state = self.moments.copy()
-        state[[WEIGHT, COMOMENT]] *= decay**later.rows
-        moments.merge(state, later.moments.copy())
-        return type(self)(check_finite(state), self.rows + later.rows)
+        state[[WEIGHT, COMOMENT]] *= decay**later.span
+        moments.merge(state, check_finite(later.moments.copy()))
+        return type(self)(check_finite(state), self.rows + later.rows, self.span + later.span)
 
     def reordered(self, columns: list[int]) -> Self:
         """With these columns in this order; the last stays the target."""
         state = np.ascontiguousarray(self.moments[:, columns][:, :, columns])
         state[ORIGIN] = 0
         state[ORIGIN, 0] = self.moments[ORIGIN, 0, columns]
-        return type(self)(state, self.rows)
+        return type(self)(state, self.rows, self.span)
 
     def linear(self, threshold: float) -> LinearFit:
         p = self.n_features
@@ -92,15 +103,43 @@ class RunningFit:
         return least_squares.predict_rows(self.moments.copy(), model.copy(), read_only(X))
 
     def to_state(self) -> State:
-        return {"moments": self.moments, "rows": self.rows}
+        return dict(vars(self))
 
     @classmethod
     def from_state(cls, state: State, n_features: int) -> Self:
         shape = (4, n_features + 1, n_features + 1)
-        fit = cls(check_finite(stored_array(state, "moments", shape)), int(state["rows"]))
-        if not (fit.rows > 0 and fit.weight > 0 and np.isfinite(fit.means[-1])):
+        counts = int(state["rows"]), float(state["span"])
+        fit = cls(check_finite(stored_array(state, "moments", shape)), *counts)
+        if not (
+            fit.rows > 0 and 0 < fit.span < np.inf and fit.weight > 0 and np.isfinite(fit.means[-1])
+        ):
             raise ValueError("the moments hold no rows")
         return fit
+
+
+def aged(n: int, counts: np.ndarray | None, decay: float) -> tuple[np.ndarray, np.ndarray]:
+    """For `n` rows with these sample weights: how much came after each, and its weight now."""
+    if counts is None:
+        ages = np.arange(n - 1.0, -1, -1)
+        return ages, np.ones(n) if decay == 1 else decay**ages
+    ages = np.append(np.cumsum(counts[:0:-1])[::-1], 0.0)
+    copies = counts if decay == 1 else (1 - decay**counts) / (1 - decay)
+    return ages, copies * decay**ages
+
+
+def _weighted_moments(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The state, as in `moments`, of these rows (n_rows, n_features + 1) alone."""
+    state, present = moments.empty_moments(values.shape[1] - 1), ~np.isnan(values)
+    # About a heavy row, which lies near the mean, so that the co-moments do not cancel.
+    heaviest = np.where(present, weights[:, None], -1).argmax(axis=0)
+    state[ORIGIN, 0] = values[heaviest, range(len(heaviest))]
+    values = np.where(present, values - state[ORIGIN, 0], 0)
+    with np.errstate(all="ignore"):  # an overflow is refused
+        state[WEIGHT] = np.einsum("r,ri,rj->ij", weights, present, present)
+        sums = np.einsum("r,ri,rj->ij", weights, values, present)
+        state[MEAN] = np.where(state[WEIGHT] > 0, sums / state[WEIGHT], 0)
+        state[COMOMENT] = np.einsum("r,ri,rj->ij", weights, values, values) - sums * state[MEAN].T
+    return state
 
 
 def check_finite(state: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ Both depend on which rows were seen and not on their batching, so partitions mer
 pass would give. Every update returns a new summary.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -12,7 +13,8 @@ import numpy as np
 from kernreg.common.model_file import State
 from kernreg.compute.jit import read_only
 from kernreg.compute.streaming.row_hash import hash_rows
-from kernreg.estimators.streaming.running_fit import stored_array
+from kernreg.compute.threads import spans
+from kernreg.estimators.streaming.running_fit import aged, stored_array
 
 BINS = 2048
 SAMPLE_ROWS = 4096
@@ -35,6 +37,13 @@ def predictive_quantile(
     return np.asarray(np.interp(wanted, ranks, np.column_stack([low, high]).ravel()))
 
 
+def _chunks(n: int, counts: np.ndarray | None) -> Iterator[tuple[slice, np.ndarray | None, float]]:
+    """Parts of `n` rows, each with its sample weights and their sum."""
+    for start, stop in spans(n, _CHUNK):
+        some = None if counts is None else counts[start:stop]
+        yield slice(start, stop), some, stop - start if some is None else float(some.sum())
+
+
 def _in_order(bits: np.ndarray) -> np.ndarray:
     """Turn the bits of floats into integers that sort as the floats do, or back."""
     return np.asarray(bits ^ ((bits >> 63) & np.iinfo(np.int64).max))
@@ -51,22 +60,19 @@ class ValueHistogram:
     weights: np.ndarray = field(default_factory=lambda: np.zeros(0))
     dropped_bits: int = 0
 
-    def updated(self, y: np.ndarray, decay: float) -> Self:
+    def updated(self, y: np.ndarray, counts: np.ndarray | None, decay: float) -> Self:
         histogram = self
-        for start in range(0, len(y), _CHUNK):
-            keys = _in_order((y[start : start + _CHUNK] + 0.0).view(np.int64))
-            keys >>= histogram.dropped_bits
-            fading = decay ** len(keys)
-            if decay == 1:
-                keys, counts = np.unique(keys, return_counts=True)
-                weights = counts.astype(float)
+        for part, some, span in _chunks(len(y), counts):
+            keys = _in_order((y[part] + 0.0).view(np.int64)) >> histogram.dropped_bits
+            if decay == 1 and some is None:
+                keys, weights = np.unique(keys, return_counts=True)
             else:
-                weights = decay ** np.arange(len(keys) - 1, -1, -1)
-            histogram = histogram._joined(fading, keys, weights, histogram.dropped_bits)
+                weights = aged(len(keys), some, decay)[1]
+            histogram = histogram._joined(decay**span, keys, weights, histogram.dropped_bits)
         return histogram
 
-    def merged(self, later: Self, later_rows: int, decay: float) -> Self:
-        return self._joined(decay**later_rows, later.keys, later.weights, later.dropped_bits)
+    def merged(self, later: Self, span: float, decay: float) -> Self:
+        return self._joined(decay**span, later.keys, later.weights, later.dropped_bits)
 
     def _joined(self, fading: float, keys: np.ndarray, weights: np.ndarray, dropped: int) -> Self:
         bits = max(dropped, self.dropped_bits)
@@ -82,11 +88,11 @@ class ValueHistogram:
         sums = np.add.reduceat(weights[order], firsts)
         return type(self)(keys[firsts], sums, bits)
 
-    def quantile(self, q: np.ndarray) -> np.ndarray:
+    def quantile(self, q: np.ndarray, mean_count: float) -> np.ndarray:
         first = self.keys << self.dropped_bits
         last = first + ((1 << self.dropped_bits) - 1)
         low, high = _in_order(first).view(np.float64), _in_order(last).view(np.float64)
-        return predictive_quantile(low, high, self.weights, q)
+        return predictive_quantile(low, high, self.weights / min(mean_count, 1), q)
 
     def to_state(self) -> State:
         return dict(vars(self))
@@ -118,31 +124,36 @@ class RowSample:
     def empty(cls, n_features: int) -> Self:
         return cls(np.zeros((0, n_features + 1)), np.zeros(0, np.uint64), np.zeros(0), np.zeros(0))
 
-    def updated(self, X: np.ndarray, y: np.ndarray, decay: float) -> Self:
+    def updated(
+        self, X: np.ndarray, y: np.ndarray, counts: np.ndarray | None, decay: float
+    ) -> Self:
         sample = self
-        for start in range(0, len(y), _CHUNK):
-            features, target = X[start : start + _CHUNK], y[start : start + _CHUNK]
-            hashes = hash_rows(read_only(features), read_only(target))
-            ages = np.arange(len(target) - 1.0, -1, -1)
-            sample = sample._aged(len(target), decay)
+        for part, some, span in _chunks(len(y), counts):
+            hashes = hash_rows(read_only(X[part]), read_only(y[part]))
+            ages, weights = aged(len(hashes), some, decay)
+            sample = sample._aged(span, decay)
             new = np.flatnonzero(_priority(hashes, ages, decay) >= sample._floor(decay))
             if len(new):
-                rows = np.column_stack([features[new], target[new]])
-                later = type(self)(rows, hashes[new], ages[new], decay ** ages[new])
+                rows = np.column_stack([X[part][new], y[part][new]])
+                later = type(self)(rows, hashes[new], ages[new], weights[new])
                 sample = sample._joined(later, decay)
         return sample
 
-    def merged(self, later: Self, later_rows: int, decay: float) -> Self:
-        return self._aged(later_rows, decay)._joined(later, decay)
+    def merged(self, later: Self, span: float, decay: float) -> Self:
+        return self._aged(span, decay)._joined(later, decay)
 
     def reordered(self, columns: list[int]) -> Self:
         return replace(self, rows=np.ascontiguousarray(self.rows[:, columns]))
 
-    def quantile(self, values: np.ndarray, decay: float, q: np.ndarray) -> np.ndarray:
+    def quantile(
+        self, values: np.ndarray, decay: float, q: np.ndarray, mean_count: float
+    ) -> np.ndarray:
         """The quantile over all rows seen of something that has `values` in the sampled rows."""
-        weights, latest = self.weights, decay**self.ages
+        weights, latest = self.weights / min(mean_count, 1), decay**self.ages
         stands_for = float(np.exp(self._floor(decay)))
-        repeats = np.minimum(weights / np.maximum(latest, 1e-300), _MAX_REPEATS)
+        repeats = np.minimum(
+            weights / np.maximum(latest, 1e-300), _MAX_REPEATS * max(mean_count, 1)
+        )
         weights = np.maximum(weights, repeats * stands_for) / max(stands_for, 1.0)
         order = np.argsort(values, kind="stable")
         return predictive_quantile(values[order], values[order], weights[order], q)
@@ -153,7 +164,7 @@ class RowSample:
             return -np.inf
         return float(_priority(self.hashes, self.ages, decay).min())
 
-    def _aged(self, rows: int, decay: float) -> Self:
+    def _aged(self, rows: float, decay: float) -> Self:
         return replace(self, ages=self.ages + rows, weights=self.weights * decay**rows)
 
     def _joined(self, later: Self, decay: float) -> Self:

@@ -30,6 +30,8 @@ def describe(page: Page, subject: Subject) -> None:
         f"{name(subject.quantity.name)} on {counted(model.n_, 'row')}{groups}."
     )
     page.conclude(f"Features: {', '.join(map(name, summary['features'])) or 'none'}.")
+    if "cells" in summary:
+        page.conclude(f"It is condensed to {counted(summary['cells'], 'weighted row')}.")
     if "loo_rmse" in summary:
         page.conclude(_errors("Leave-one-out RMSE", model.loo_rmse_, model.mean_rmse_, show))
     if model.kind == "mle":

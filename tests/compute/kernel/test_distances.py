@@ -7,14 +7,24 @@ from tables import NOMINAL, WEIGHTS, awkward_table
 from kernreg import pairwise_distances
 
 
-def test_distances_match_the_oracle_with_ranges_from_the_first_table():
+@pytest.mark.parametrize("given", [False, True])
+def test_distances_match_the_oracle_with_the_ranges_of_both_tables_or_those_given(given):
     X, Y = awkward_table(20)[0], awkward_table(150, seed=1)[0]
     Y[0, 0], Y[1, 1], Y[2, 3], Y[3, 0] = np.nan, 9, 900, 1e12
-    expected = [
-        [oracle.distance(a, b, oracle.ranges_of(X), WEIGHTS, NOMINAL) for b in Y] for a in X
-    ]
-    distances = pairwise_distances(X, Y, weights=WEIGHTS, nominal=NOMINAL)
-    np.testing.assert_allclose(distances, expected, rtol=1e-13)
+    ranges = oracle.ranges_of(X if given else np.vstack([X, Y]))
+    expected = [[oracle.distance(a, b, ranges, WEIGHTS, NOMINAL) for b in Y] for a in X]
+    settings = {"weights": WEIGHTS, "nominal": NOMINAL, "ranges": ranges if given else None}
+    np.testing.assert_allclose(pairwise_distances(X, Y, **settings), expected, rtol=1e-13)
+    np.testing.assert_allclose(pairwise_distances(Y, X, **settings).T, expected, rtol=1e-13)
+
+
+def test_a_single_row_has_its_distances_to_others():
+    found = pairwise_distances([[0, 0]], [[0, 0], [1, 1], [50, 50]])
+    assert found[0] == pytest.approx([0, 2**0.5 / 50, 2**0.5])
+    X = pd.DataFrame({"site": ["a", "b"], "size": [0, 3]})
+    assert pairwise_distances(X, ranges={"size": 4})[0, 1] == pytest.approx(1.25)
+    with pytest.raises(ValueError, match="ranges must be finite and not negative"):
+        pairwise_distances(X, ranges=[None, -1])
 
 
 def test_a_table_against_itself_is_symmetric_with_a_zero_diagonal():

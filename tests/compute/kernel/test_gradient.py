@@ -17,7 +17,7 @@ def gradient_pass(X, y, kernel, criterion, *, nominal=(), tol=0.0, duplicates=Fa
     rows = Rows.merged(X, y, number_distinct(X))
     space = Space.of(X, np.isin(np.arange(X.shape[1]), nominal))
     task = Task(KERNELS.index(kernel), CRITERIA.index(criterion), duplicates, tol)
-    index = Index(rows, space, np.ones(X.shape[1]))
+    index = Index(rows, space, np.ones(X.shape[1]), n_jobs)
     return GradientPass(rows, index, task, np.arange(len(rows.heads)), n_jobs), space.order
 
 

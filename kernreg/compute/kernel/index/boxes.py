@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernreg.compute.jit import compiled, inlined
-from kernreg.compute.kernel.blocks import Query
+from kernreg.compute.kernel.blocks import Query, aligned
 from kernreg.compute.simd import (
     LANES,
     Vector,
@@ -35,6 +35,7 @@ class Tiles(NamedTuple):
     leaves: np.ndarray  # for each region, the boxes of its leaves
     regions: np.ndarray  # the boxes of the regions
     first_leaves: np.ndarray  # for each region
+    tops: np.ndarray  # a box around each block of `regions`
     middle: float  # the mean target
     typical: float  # the mean distance of targets from it
 
@@ -64,10 +65,20 @@ def bound_leaves(
             leaves[region, 2 * m + 2, lane] = total(fma(counts, typical, maximum(pull, 0.0 - pull)))
 
 
-def bound_regions(leaves: np.ndarray) -> np.ndarray:
-    """For each region, a row of its lows, highs and sums."""
-    m = leaves.shape[1] // 2 - 1
-    return np.hstack([leaves[:, :m].min(2), leaves[:, m:-3].max(2), leaves[:, -3:].sum(2)])
+def bound_blocks(boxes: np.ndarray) -> np.ndarray:
+    """For each block of boxes, a row of its lows, highs and sums."""
+    m = boxes.shape[1] // 2 - 1
+    return np.hstack([boxes[:, :m].min(2), boxes[:, m:-3].max(2), boxes[:, -3:].sum(2)])
+
+
+def in_blocks(boxes: np.ndarray) -> np.ndarray:
+    """Such rows, LANES to a block."""
+    count, lines = boxes.shape
+    empty = np.repeat([np.inf, -np.inf, 0.0], [lines // 2 - 1, lines // 2 - 1, 3])
+    padded = np.vstack([boxes, np.broadcast_to(empty, (-count % LANES, lines))])
+    blocks = aligned((len(padded) // LANES, lines, LANES), np.float64)
+    blocks[:] = padded.reshape(-1, LANES, lines).transpose(0, 2, 1)
+    return blocks
 
 
 @inlined

@@ -20,12 +20,13 @@ def gather(
     weights: np.ndarray,
     bandwidth: float,
     task: Task,
+    n_rows: float,
     points: np.ndarray,
     i: int,
     rows: np.ndarray,
     coefficients: np.ndarray,
 ) -> int:
-    """List rows with their coefficients for point `i`; those left out add up to at most `tol`.
+    """List the coefficients, for a weight of 1, of all rows but `tol`'s worth for point `i`.
 
     `heads` gives the first row of each slot, and `twins` the way from each row to its next twin.
     """
@@ -36,9 +37,9 @@ def gather(
     nearest = find_nearest(tiles, query, scratch)
     # Every row adds at least `typical` to its box's mass, so this budget bounds skipped weight.
     budget = task.tol / 2 * tiles.typical
-    how = Weighting(task.kernel, nearest, bandwidth, False)
-    weight, _, visited = walk(tiles, query, how, budget, 1.0, scratch)
-    negligible = task.tol / 2 * weight / len(twins)
+    how = Weighting(task.kernel, nearest, bandwidth, False, False)
+    weight, _, visited = walk(tiles, query, how, budget, 0.0, scratch)
+    negligible = task.tol / 2 * weight / n_rows
     found = 0
     for leaf in scratch.visited[:visited]:
         distances = squared_distances(tiles.blocks, leaf, query)

@@ -2,52 +2,119 @@
 
 import numpy as np
 
-from kernreg.common.units import ceil_div
-from kernreg.compute.jit import compiled, inner
+from kernreg.compute.jit import compiled, inlined, inner, read_only
 from kernreg.compute.kernel.blocks import Space
-from kernreg.compute.prefetch import prefetch
 from kernreg.compute.simd import LANES
 from kernreg.compute.threads import run_chunks, spans
 
-LEAF, REGION = 1, 2  # marks on the first row of each
+REGION_ROWS = LANES * LANES * 7 // 8  # leaves are not all full
 
-_WHOLE = 1 << 16  # a node of at most so many rows is finished in one call
-_REGION_ROWS = LANES * LANES * 7 // 8  # leaves are not all full
-_EVEN_ROWS = 16 * LANES  # below this, cut at multiples of LANES, so that leaves are full
+_PART, _SAMPLED_PER_PART, _MAX_DEPTH = 1 << 12, 128, 8
+_CHUNK = 1 << 14
+_EVEN_ROWS = 16 * LANES  # below this, cut at multiples of a leaf's rows, so that leaves are full
 _SAMPLE = 48
+
+Partition = tuple[np.ndarray, np.ndarray]
 
 
 def sort_into_leaves(
-    points: np.ndarray, heads: np.ndarray, space: Space, weights: np.ndarray, n_jobs: int | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """The order of `heads` that makes neighbours adjacent, and the mark of each position."""
-    n = len(heads)
-    order, keys, marks = np.arange(n), np.empty(n, np.float32), np.zeros(n, np.uint8)
-    packed = np.empty((n, len(weights)))
+    points: np.ndarray,
+    heads: np.ndarray,
+    space: Space,
+    weights: np.ndarray,
+    n_jobs: int | None,
+    leaf: int = LANES,
+) -> Partition:
+    """The order of `heads` that makes neighbours adjacent, in leaves of at most `leaf` rows.
 
-    def gather(span: tuple[int, int]) -> None:
-        packed[slice(*span)] = points.take(heads[slice(*span)], axis=0)[:, space.order]
+    Also, for each position in it, the size of the node that was cut there, or 0. So the largest
+    nodes of at most k rows begin where that exceeds k.
+    """
+    n, points = len(heads), read_only(points)
+    order, cuts = np.empty(n, np.int64), np.zeros(n, np.int32)
+    metric = space.centre, space.per_unit, space.numeric, weights
 
-    def split(node: tuple[int, int]) -> int:
-        part, fixed = slice(*node), (space.centre, space.per_unit, space.numeric, weights)
-        if node[1] - node[0] > _WHOLE:
-            return node[0] + _split(packed, *fixed, order[part], keys[part], marks[part])
-        own = np.arange(node[1] - node[0])  # on a copy of its rows, which stays in the cache
-        _split(packed.take(order[part], axis=0), *fixed, own, keys[part], marks[part])
-        order[part] = order[part][own]
-        return 0
+    def packed(rows: np.ndarray) -> np.ndarray:
+        return points.take(heads[rows], axis=0).take(space.order, axis=1)
 
-    run_chunks(gather, spans(n, ceil_div(4 * _WHOLE, points.shape[1])), n_jobs)
-    nodes = [(0, n)]
-    while nodes:
-        cuts = run_chunks(split, nodes, n_jobs)
-        nodes = [
-            half
-            for (start, stop), cut in zip(nodes, cuts, strict=True)
-            if cut
-            for half in ((start, cut), (cut, stop))
-        ]
-    return order, marks
+    # The first cuts are chosen on a sample, so that threads can deal the rows out into parts.
+    parts = 1 << min(max((n // _PART).bit_length() - 1, 0), _MAX_DEPTH)
+    features, pivots = np.zeros(parts, np.int64), np.full(parts, -np.inf, np.float32)
+
+    def deal(span: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+        found = np.zeros(span[1] - span[0], np.uint8)
+        _descend(points, heads[slice(*span)], space, features, pivots, found)
+        ends = np.cumsum(np.bincount(found, minlength=parts))
+        return span[0] + found.argsort(kind="stable"), np.append(0, ends)
+
+    def finish(part: int) -> None:
+        rows = np.concatenate([some[ends[part] : ends[part + 1]] for some, ends in dealt])
+        place, own = slice(*starts[part : part + 2]), np.arange(len(rows))
+        _split(packed(rows), *metric, leaf, own, np.empty(len(rows), np.float32), cuts[place])
+        order[place], cuts[place][:1] = rows[own], 2**31 - 1
+
+    dealt = [(np.arange(n if parts == 1 else 0), np.array([0, n]))]
+    if parts > 1:
+        sample = packed(np.random.default_rng(0).integers(n, size=parts * _SAMPLED_PER_PART))
+        _choose_cuts(sample, *metric, features, pivots)
+        dealt = run_chunks(deal, spans(n, _CHUNK), n_jobs)
+    starts = np.sum([ends for _, ends in dealt], axis=0)
+    run_chunks(finish, range(parts), n_jobs)
+    return order, cuts
+
+
+@compiled
+def _choose_cuts(
+    packed: np.ndarray,
+    centre: np.ndarray,
+    per_unit: np.ndarray,
+    numeric: int,
+    weights: np.ndarray,
+    features: np.ndarray,
+    pivots: np.ndarray,
+) -> None:
+    """Node k has the children 2 k and 2 k + 1; rows with a key below its pivot go to the first."""
+    order, keys = np.arange(len(packed)), np.empty(len(packed), np.float32)
+    lows, highs = np.zeros(2 * len(pivots), np.int64), np.zeros(2 * len(pivots), np.int64)
+    highs[1] = len(packed)
+    for node in range(1, len(pivots)):
+        low, high = lows[node], highs[node]
+        if high - low >= _SAMPLE:
+            p = features[node] = _widest(packed, per_unit, numeric, weights, order, low, high)
+            for i in range(low, high):
+                keys[i] = _key(packed[order[i], p], p, centre, per_unit, numeric)
+            pivot, inclusive = _balanced_pivot(keys, low, high)
+            cut = _partition(keys, order, low, high, pivot, inclusive)
+            pivots[node] = np.inf
+            for i in range(cut, high):
+                pivots[node] = min(pivots[node], keys[i])
+            lows[2 * node], highs[2 * node] = low, cut
+            lows[2 * node + 1], highs[2 * node + 1] = cut, high
+
+
+@compiled
+def _descend(
+    points: np.ndarray,
+    heads: np.ndarray,
+    space: Space,
+    features: np.ndarray,
+    pivots: np.ndarray,
+    parts: np.ndarray,
+) -> None:
+    first = 1
+    while first < len(pivots):  # a level at a time, so that the rows' loads overlap
+        for i in range(len(heads)):
+            p, pivot = features[first + parts[i]], pivots[first + parts[i]]
+            x = points[heads[i], space.order[p]]
+            key = _key(x, p, space.centre, space.per_unit, space.numeric)
+            parts[i] = 2 * parts[i] + (key >= pivot)
+        first *= 2
+
+
+@inlined
+def _key(x: float, p: int, centre: np.ndarray, per_unit: np.ndarray, numeric: int) -> np.float32:
+    factor = per_unit[p] if p < numeric else 1.0
+    return np.float32((x - centre[p]) * factor if x == x else -np.inf)
 
 
 @compiled
@@ -57,35 +124,25 @@ def _split(
     per_unit: np.ndarray,
     numeric: int,
     weights: np.ndarray,
+    leaf: int,
     order: np.ndarray,
     keys: np.ndarray,
-    marks: np.ndarray,
-) -> int:
-    """Cut a large node once and return where, or a small one down to its leaves and return 0."""
-    waiting = np.empty((min(len(order), _WHOLE) + 2, 3), np.int64)
-    waiting[0, 0], waiting[0, 1], waiting[0, 2] = 0, len(order), 0
-    depth = 1
-    while depth:
-        depth -= 1
-        low, high, in_region = waiting[depth, 0], waiting[depth, 1], waiting[depth, 2]
-        if not in_region and high - low <= _REGION_ROWS:
-            marks[low], in_region = REGION, 1
-        if high - low <= LANES:
-            marks[low] = max(marks[low], LEAF)
+    cuts: np.ndarray,
+) -> None:
+    """Cut a node down to its leaves."""
+    ends = np.empty(len(order) + 1, np.int64)  # a stack, of the nodes that hold the row `low`
+    low, depth, ends[0] = 0, 0, len(order)
+    while depth >= 0:
+        high = ends[depth]
+        if high - low <= leaf:
+            low, depth = high, depth - 1
             continue
         p = _widest(packed, per_unit, numeric, weights, order, low, high)
-        origin, factor = centre[p], per_unit[p] if p < numeric else 1.0
         for i in range(low, high):
-            prefetch(packed, order[min(i + 24, high - 1)] * len(weights) + p)
-            x = packed[order[i], p]
-            keys[i] = (x - origin) * factor if x == x else -np.inf
-        cut = _cut(keys, order, low, high)
-        if high - low > _WHOLE:
-            return cut
-        waiting[depth, 0], waiting[depth, 2] = cut, in_region
-        waiting[depth + 1, 0], waiting[depth + 1, 1], waiting[depth + 1, 2] = low, cut, in_region
-        depth += 2
-    return 0
+            keys[i] = _key(packed[order[i], p], p, centre, per_unit, numeric)
+        depth += 1
+        ends[depth] = _cut(keys, order, low, high, leaf)
+        cuts[ends[depth]] = high - low
 
 
 @inner
@@ -116,7 +173,7 @@ def _widest(
 
 
 @inner
-def _cut(keys: np.ndarray, order: np.ndarray, low: int, high: int) -> int:
+def _cut(keys: np.ndarray, order: np.ndarray, low: int, high: int, leaf: int) -> int:
     """Put lesser keys before greater ones, and return a place near the middle that parts them."""
     size = high - low
     if size > _EVEN_ROWS:
@@ -125,7 +182,7 @@ def _cut(keys: np.ndarray, order: np.ndarray, low: int, high: int) -> int:
         cut = _partition(keys, order, low, high, pivot, inclusive)
         if low < cut < high:
             return cut
-    target = low + (size + 2 * LANES - 1) // (2 * LANES) * LANES
+    target = low + (size + 2 * leaf - 1) // (2 * leaf) * leaf
     while low < target < high:
         a, b, c = keys[low], keys[(low + high) // 2], keys[high - 1]
         pivot = max(min(a, b), min(max(a, b), c))

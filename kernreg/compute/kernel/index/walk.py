@@ -1,7 +1,8 @@
 """One query against the index: visit leaves until those left cannot move the estimate by `tol`.
 
 Skipped rows change an estimate e by Σ K (y − e) / S. A box's *pull* bounds its part of that sum.
-Boxes are visited while their pull is above a threshold, which falls until the rest is small enough.
+Boxes nest on three levels, and are opened while their pull is above a threshold, which falls until
+the rest is small enough.
 
 Under a heavy-tailed kernel no box is light enough to skip. One that is not visited counts as a
 whole instead, with the K halfway between its bounds, and its pull is what that may be wrong by.
@@ -13,14 +14,24 @@ from typing import NamedTuple
 import numpy as np
 
 from kernreg.compute.jit import compiled, inlined, inner
-from kernreg.compute.kernel.blocks import Query, Space, arrange, set_factors, squared_distances
-from kernreg.compute.kernel.criteria import ESTIMATE, TWIN, Task, remaining
+from kernreg.compute.kernel.blocks import (
+    Query,
+    Scale,
+    Space,
+    arrange,
+    set_factors,
+    squared_distances,
+)
+from kernreg.compute.kernel.criteria import ESTIMATE, TWIN, Task, remaining, twins_left
 from kernreg.compute.kernel.index.boxes import Tiles, greatest_distances, least_distances, masses
 from kernreg.compute.kernel.kernels import (
+    GAUSSIAN,
     HYPERBOLA,
+    is_rough_enough,
     lift,
     plain_weights,
     relative_weights,
+    rough_weights,
     single_limits,
     unit_length,
 )
@@ -31,7 +42,6 @@ from kernreg.compute.simd import (
     filled,
     first_lane,
     fma,
-    greatest,
     is_single,
     least,
     load,
@@ -43,6 +53,7 @@ from kernreg.compute.simd import (
 )
 
 _PRUNING_SHARE = 0.6  # of `tol`; float32 may use the rest
+_LEAVES, _REGIONS, _TOPS = range(3)  # the levels of boxes
 
 
 class Weighting(NamedTuple):
@@ -50,22 +61,21 @@ class Weighting(NamedTuple):
     anchor: float  # the rounding margin in float32, and the nearest row's D² in float64
     bandwidth: float
     summarise: bool
+    rough: bool  # float64 distances with float32's exponential
 
 
 class Scratch(NamedTuple):
-    regions: np.ndarray  # for each region: its pull, and if it is summarised its Σ k and Σ k y
-    leaves: np.ndarray  # the same for each leaf of each opened region
-    opened: np.ndarray
-    visited: np.ndarray
+    figures: np.ndarray  # for each opened block: its pulls, and if it is summarised Σ k and Σ k y
+    opened: np.ndarray  # the level and the number of each
+    visited: np.ndarray  # leaves
 
 
 @compiled
 def scratch_for(tiles: Tiles) -> Scratch:
-    regions, dtype = len(tiles.leaves), tiles.blocks.dtype
+    blocks = len(tiles.tops) + len(tiles.regions) + len(tiles.leaves)
     return Scratch(
-        np.empty(3 * len(tiles.regions) * LANES, dtype),
-        np.empty(3 * regions * LANES, dtype),
-        np.empty(regions, np.int64),
+        np.empty(3 * blocks * LANES, tiles.blocks.dtype),
+        np.empty((blocks, 2), np.int64),
         np.empty(len(tiles.blocks), np.int64),
     )
 
@@ -74,13 +84,15 @@ def scratch_for(tiles: Tiles) -> Scratch:
 def _weights(how: Weighting, squared: Vector) -> Vector:
     if is_single(squared):
         return plain_weights(how.kernel, squared, how.anchor)
+    if how.rough:
+        return rough_weights(squared, how.anchor, how.bandwidth)
     return relative_weights(how.kernel, squared, how.anchor, how.bandwidth)[0]
 
 
-@inner
+@inlined
 def _store_pulls(
     boxes: np.ndarray, block: int, query: Query, how: Weighting, into: np.ndarray, at: int
-) -> float:
+) -> None:
     mass = masses(boxes, block)
     nearest = least_distances(boxes, block, query)
     weights = _weights(how, nearest)
@@ -93,7 +105,6 @@ def _store_pulls(
         weights = select(nearest > 0.0, maximum(1e-30, weights - halfway), np.inf)
     pulls = select(mass > 0.0, minimum(weights * mass, 1e30), 0.0)  # a doubtful box pulls hard
     store(into, 3 * at * LANES, pulls)
-    return greatest(select(pulls < 1e30, pulls, 0.0) if how.summarise else pulls)
 
 
 @inner
@@ -107,29 +118,29 @@ def _summed(figures: np.ndarray, blocks: int, line: int) -> float:
 
 @inner
 def find_nearest(tiles: Tiles, query: Query, scratch: Scratch) -> float:
-    """The least D² to any row that is not left out: nearest boxes first."""
-    for block in range(len(tiles.regions)):
-        store(scratch.regions, block * LANES, least_distances(tiles.regions, block, query))
-    nearest = np.inf
-    while True:
-        region, bound = -1, nearest
-        for block in range(len(tiles.regions)):
-            bounds = load(scratch.regions, block * LANES)
-            if least(bounds) < bound:
-                bound = least(bounds)
-                region = block * LANES + first_lane(bits(bounds == bound))
-        if region < 0:
-            return nearest
-        scratch.regions[region] = np.inf
-        store(scratch.leaves, 0, least_distances(tiles.leaves, region, query))
-        while least(load(scratch.leaves, 0)) < nearest:
-            bounds = load(scratch.leaves, 0)
+    """The least D² to any row that is not left out: depth first, and nearest boxes first."""
+    stack, nearest = scratch.opened, np.inf
+    for top in range(len(tiles.tops)):
+        depth, stack[0, 0], stack[0, 1] = 0, _TOPS, top
+        store(scratch.figures, 0, least_distances(tiles.tops, top, query))
+        while depth >= 0:
+            bounds, level = load(scratch.figures, depth * LANES), stack[depth, 0]
+            if not least(bounds) < nearest:
+                depth -= 1
+                continue
             lane = first_lane(bits(bounds == least(bounds)))
-            scratch.leaves[lane] = np.inf
-            leaf = tiles.first_leaves[region] + lane
-            counts, _ = remaining(tiles.blocks, leaf, query)
-            squared = select(counts > 0.0, squared_distances(tiles.blocks, leaf, query), np.inf)
-            nearest = min(nearest, least(squared))
+            scratch.figures[depth * LANES + lane] = np.inf
+            if level == _LEAVES:
+                leaf = tiles.first_leaves[stack[depth, 1]] + lane
+                counts, _ = remaining(tiles.blocks, leaf, query)
+                squared = select(counts > 0.0, squared_distances(tiles.blocks, leaf, query), np.inf)
+                nearest = min(nearest, least(squared))
+            else:
+                block, depth = stack[depth, 1] * LANES + lane, depth + 1
+                boxes = tiles.regions if level == _TOPS else tiles.leaves
+                stack[depth, 0], stack[depth, 1] = level - 1, block
+                store(scratch.figures, depth * LANES, least_distances(boxes, block, query))
+    return nearest
 
 
 @inner
@@ -141,37 +152,35 @@ def walk(
     Also how many leaves were visited; `scratch.visited` lists them. Σ k below `floor` is of no use
     to the caller, so it is not worked out closely.
     """
-    strongest = 0.0
-    for block in range(len(tiles.regions)):
-        pull = _store_pulls(tiles.regions, block, query, how, scratch.regions, block)
-        strongest = max(strongest, pull)
-    threshold = strongest / (8 * LANES) if budget else 0.0
+    figures, opened, listed = scratch.figures, 0, len(tiles.tops)
+    for block in range(listed):
+        scratch.opened[block, 0], scratch.opened[block, 1] = _TOPS, block
+    threshold = 1e29 if budget else 0.0  # the first round only weighs the tops
     weight = weighted = 0.0
-    opened = visited = 0
+    visited = 0
     while True:
-        skipped = filled(tiles.blocks, 0.0)
-        for block in range(len(tiles.regions)):
-            pulls = load(scratch.regions, 3 * block * LANES)
-            lanes, pulls = bits(pulls > threshold), select(pulls > threshold, 0.0, pulls)
-            store(scratch.regions, 3 * block * LANES, pulls)
-            skipped = skipped + pulls
-            while lanes:
-                region = block * LANES + first_lane(lanes)
-                lanes &= lanes - 1
-                _store_pulls(tiles.leaves, region, query, how, scratch.leaves, opened)
-                scratch.opened[opened] = region
+        skipped, done, at = filled(tiles.blocks, 0.0), visited, 0
+        while at < listed:
+            level, block = scratch.opened[at, 0], scratch.opened[at, 1]
+            if at == opened:
+                upper = tiles.regions if level == _REGIONS else tiles.tops
+                _store_pulls(upper if level else tiles.leaves, block, query, how, figures, at)
                 opened += 1
-        done = visited
-        for at in range(opened):
-            pulls = load(scratch.leaves, 3 * at * LANES)
+            pulls = load(figures, 3 * at * LANES)
             lanes, pulls = bits(pulls > threshold), select(pulls > threshold, 0.0, pulls)
-            store(scratch.leaves, 3 * at * LANES, pulls)
+            store(figures, 3 * at * LANES, pulls)
             skipped = skipped + pulls
             while lanes:
-                leaf = tiles.first_leaves[scratch.opened[at]] + first_lane(lanes)
-                scratch.visited[visited] = leaf
+                lane = first_lane(lanes)
                 lanes &= lanes - 1
-                visited += 1
+                if level == _LEAVES:
+                    scratch.visited[visited] = tiles.first_leaves[block] + lane
+                    visited += 1
+                else:
+                    scratch.opened[listed, 0] = level - 1
+                    scratch.opened[listed, 1] = block * LANES + lane
+                    listed += 1
+            at += 1
         rest = total(skipped)
         for start in range(done, visited, 64):  # short sums, as they may be float32
             leaves = start, min(start + 64, visited)
@@ -179,22 +188,30 @@ def walk(
             weight, weighted = weight + sums[0], weighted + sums[1]
         whole, whole_y, sure = weight, weighted, weight
         if how.summarise:
-            whole += _summed(scratch.regions, len(tiles.regions), 1) + _summed(
-                scratch.leaves, opened, 1
-            )
-            whole_y += _summed(scratch.regions, len(tiles.regions), 2) + _summed(
-                scratch.leaves, opened, 2
-            )
+            whole += _summed(figures, opened, 1)
+            whole_y += _summed(figures, opened, 2)
             sure = max(weight, whole - rest / tiles.typical)  # the true Σ k is no less
         stray = abs(whole_y / whole - tiles.middle) / tiles.typical if whole > 0 else 1.0
         allowed = budget * max(sure, floor) / max(stray, 1.0)
         if rest <= allowed or weight != weight or threshold == 0:
             return whole, whole_y, visited
-        threshold = min(threshold, rest) * min(max(0.8 * allowed / rest, 1 / 256), 0.6)
+        least_step = 1 / 256 if visited else 1 / 256 / min(len(tiles.leaves), 4 * LANES)
+        threshold = min(threshold, rest) * min(max(0.8 * allowed / rest, least_step), 0.6)
 
 
 @inner
 def _weigh_leaves(
+    tiles: Tiles, query: Query, how: Weighting, visited: np.ndarray, span: tuple[int, int]
+) -> tuple[float, float]:
+    if how.kernel == GAUSSIAN and query.own < 0:  # a loop of its own, which keeps its registers
+        plain = Query(query.values, query.factors, query.complete, query.numeric, -1, 0.0, 0.0)
+        gaussian = Weighting(GAUSSIAN, how.anchor, how.bandwidth, False, how.rough)
+        return _sum_leaves(tiles, plain, gaussian, visited, span)
+    return _sum_leaves(tiles, query, how, visited, span)
+
+
+@inlined
+def _sum_leaves(
     tiles: Tiles, query: Query, how: Weighting, visited: np.ndarray, span: tuple[int, int]
 ) -> tuple[float, float]:
     weight = weighted = filled(tiles.blocks, 0.0)
@@ -216,6 +233,7 @@ def estimate(
     weights: np.ndarray,
     h: float,
     task: Task,
+    scale: Scale,
     span: float,
     n_rows: float,
     points: np.ndarray,
@@ -232,6 +250,7 @@ def estimate(
     values_f32, factors_f32 = np.empty(m, np.float32), np.empty(2 * m, np.float32)
     scratch, scratch32 = scratch_for(exact), scratch_for(fast)
     budget, lifted = _PRUNING_SHARE * task.tol * span, lift(kernel, True)
+    rounding = (1 - _PRUNING_SHARE) * task.tol
     set_factors(space, weights, unit_length(kernel, h), True, factors_f32)
     set_factors(space, weights, 1.0, False, factors)
     for i in range(len(points)):
@@ -239,7 +258,7 @@ def estimate(
         others, twins, value = n_rows, 0.0, 0.0
         if own >= 0:
             count = exact.blocks[own // LANES, m, own % LANES]
-            twins = 0.0 if task.leave_out_duplicates else count - 1
+            twins = twins_left(count, task.leave_out_duplicates)
             value = exact.blocks[own // LANES, m + 1, own % LANES] / count
             others += twins - count
         for p in range(m):
@@ -248,18 +267,21 @@ def estimate(
         query_f64 = Query(values, factors, complete, space.numeric, own, twins, value)
         query_f32 = Query(values_f32, factors_f32, complete, space.numeric, own, twins, value)
         size = _size(values_f32, factors_f32, space.numeric)
-        margin, floor = single_limits(kernel, size, m, (1 - _PRUNING_SHARE) * task.tol)
+        margin, floor = single_limits(kernel, size, m, rounding)
         floor *= others * lifted
         weight = weighted = 0.0
         if floor < np.inf:
-            how = Weighting(kernel, margin, h, task.summarise)
+            how = Weighting(kernel, margin, h, task.summarise, False)
             weight, weighted, _ = walk(fast, query_f32, how, budget, floor, scratch32)
         if floor < weight < np.inf and abs(weighted) < np.inf:
             weight, weighted = weight / lifted, weighted / lifted
         else:
-            how = Weighting(kernel, find_nearest(exact, query_f64, scratch), h, task.summarise)
-            weight, weighted, _ = walk(exact, query_f64, how, budget, 1.0, scratch)
-        outcomes[i, ESTIMATE], outcomes[i, TWIN] = weighted / weight, 1 / weight if twins else 0.0
+            nearest = find_nearest(exact, query_f64, scratch)
+            rough = is_rough_enough(kernel, nearest, h, rounding)
+            how = Weighting(kernel, nearest, h, task.summarise, rough)
+            weight, weighted, _ = walk(exact, query_f64, how, budget, 0.0, scratch)
+        outcomes[i, ESTIMATE] = scale.origin + scale.unit * (weighted / weight)
+        outcomes[i, TWIN] = 1 / weight if twins else 0.0
 
 
 @inner

@@ -248,7 +248,8 @@ class Tuner:
     def _pick(self, count: int, size: int) -> np.ndarray:
         if size >= count:
             return np.arange(count)
-        return np.sort(self._rng.choice(count, size, replace=False))
+        edges = np.arange(size + 1) * count // size  # one from each stretch, and so in order
+        return edges[:-1] + (self._rng.random(size) * np.diff(edges)).astype(np.int64)
 
     def _features(self, stage: Stage) -> np.ndarray:
         return np.isin(self._space.order, stage.space.order)

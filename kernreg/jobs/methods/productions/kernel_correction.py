@@ -152,6 +152,7 @@ class KernelCorrection:
         model = KernelRegressor(
             nominal=[i for i, j in enumerate(used) if self._is_label(j)],
             log_target=False,
+            calibrate=False,
             tol=_TOLERANCE,
             random_state=self.options.random_state,
             n_jobs=self.options.n_jobs,
