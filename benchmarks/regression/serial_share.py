@@ -11,7 +11,7 @@ from kernreg.compute import threads
 
 
 def serial_share(fit):
-    """Shares of the time of `fit`, which must use one thread.
+    """Shares of the CPU time of `fit`, which must use one thread.
 
     `outside` is not cut into chunks. `longest` is the longest chunk of each batch, for which other
     cores would wait. `python` is spent in the other chunks but in no Numba kernel: at most that
@@ -22,9 +22,9 @@ def serial_share(fit):
 
     def timed_kernel(kernel):
         def call(*arguments):
-            start = time.perf_counter()
+            start = time.process_time()
             result = kernel(*arguments)
-            spent["kernels"] += time.perf_counter() - start
+            spent["kernels"] += time.process_time() - start
             return result
 
         return call
@@ -35,9 +35,9 @@ def serial_share(fit):
         batch = []
 
         def timed(chunk):
-            start, kernels = time.perf_counter(), spent["kernels"]
+            start, kernels = time.process_time(), spent["kernels"]
             result = function(chunk)
-            seconds = time.perf_counter() - start
+            seconds = time.process_time() - start
             batch.append((seconds, seconds - (spent["kernels"] - kernels)))
             return result
 
@@ -56,8 +56,8 @@ def serial_share(fit):
                 if value is run_chunks or is_jitted(value):
                     wrapped = timed_chunks if value is run_chunks else timed_kernel(value)
                     patches.enter_context(mock.patch.object(module, name, wrapped))
-        start = time.perf_counter()
+        start = time.process_time()
         fit()
-        whole = time.perf_counter() - start
+        whole = time.process_time() - start
     shares = {name: spent[name] / whole for name in ("longest", "python")}
     return shares | {"outside": 1 - spent["chunks"] / whole, "seconds": whole}

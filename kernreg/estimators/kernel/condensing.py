@@ -182,7 +182,7 @@ class _Tree:
         (rows, variances), theta = self._latest[1], self._theta[self._used]
         theta = theta / (1 + theta * widening * variances) + 1e-280
         metric, means = (theta / theta.max(), float(theta.max() ** -0.5)), rows.means
-        partition = sort_into_leaves(*rows[:2], space, metric[0], self.n_jobs)
+        partition = sort_into_leaves(rows.points, rows.heads, space, metric[0], self.n_jobs)
         index = Index(rows, space, metric[0], self.n_jobs, partition)
         for _ in range(rounds):
             blurred = index.estimates(rows.points, metric, self.whole.task, self.n_jobs)

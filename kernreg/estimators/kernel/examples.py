@@ -33,6 +33,10 @@ class Examples(NamedTuple):
         """At most `size` features and targets, evenly spaced as if each row were repeated."""
         if self.counts is None:
             return self.take(slice(None, None, ceil_div(len(self.targets), size)))[:2]
-        ends = np.cumsum(self.counts / min(self.counts.mean(), 1))
-        places = np.arange(0.5, ends[-1], ceil_div(round(ends[-1]), size))
-        return self.take(ends.searchsorted(places))[:2]
+        return self.take(evenly_spaced(self.counts, size))[:2]
+
+
+def evenly_spaced(counts: np.ndarray, size: int) -> np.ndarray:
+    """At most `size` positions, in which each row occurs in proportion to its sample weight."""
+    ends = np.cumsum(counts / min(counts.mean(), 1))
+    return ends.searchsorted(np.arange(0.5, ends[-1], ceil_div(round(ends[-1]), size)))

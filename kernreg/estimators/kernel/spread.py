@@ -11,13 +11,15 @@ import numpy as np
 
 from kernreg.common.model_file import State
 from kernreg.compute.kernel.rows import Rows
+from kernreg.estimators.kernel.examples import evenly_spaced
 from kernreg.estimators.kernel.screening import influential_columns
 from kernreg.estimators.kernel.trend import Trend, TrendFitter
 from kernreg.estimators.streaming.running_fit import stored_array
 
 _LEVELS = np.concatenate([[0], 1 / (1 + np.exp(np.linspace(9, -9, 181))), [1]])
-_STEPS = np.linspace(0, 1, 9)  # from the least log scale to the greatest
-_MIN_ROWS = 30  # distinct ones, for a scale that varies
+_STEPS = np.linspace(0, 1, 17)  # from the least log scale to the greatest
+_MIN_ROWS, _MAX_ROWS = 30, 8192  # from which a scale that varies is learnt
+_MAX_RATIO = 5.0  # of an error's size to the usual one there, as the scale is fitted
 _PRIOR_ROWS = 3  # of no error: on very few rows, left-out errors overstate the spread
 
 
@@ -30,6 +32,7 @@ class LeftOut(NamedTuple):
     errors: np.ndarray
     weights: np.ndarray
     targets: np.ndarray  # in their own units
+    together: bool  # identical rows were left out together, and are then one piece of evidence
 
 
 @dataclass(frozen=True)
@@ -44,10 +47,11 @@ class Spread:
 
     @classmethod
     def fit(cls, found: LeftOut, nominal: np.ndarray, logged: bool) -> Self:
-        """Identical rows count as one piece of evidence. `logged` is about the target."""
+        """`logged` says that the errors are those of the target's logarithm."""
         trend, logs = _fit_scale(found, nominal)
         low, high = np.sort(logs)[[len(logs) // 500, -1 - len(logs) // 500]]
-        steps, logs, n = low + _STEPS * (high - low), logs.clip(low, high), len(logs)
+        steps, logs = low + _STEPS * (high - low), logs.clip(low, high)
+        n = len(logs) if found.together else max(len(logs), found.weights.sum())
         standard = found.errors / np.exp(logs)[found.groups]
         order = np.argsort(standard)
         standard, shares = standard[order], found.weights[order] / found.weights.sum()
@@ -100,16 +104,25 @@ class Spread:
 
 def _fit_scale(found: LeftOut, nominal: np.ndarray) -> tuple[Trend | None, np.ndarray]:
     """An additive model of the log of the errors' size, and its value for each distinct row."""
-    counts = np.bincount(found.groups, found.weights)
-    sizes = np.bincount(found.groups, found.weights * np.abs(found.errors)) / counts
-    logs = np.log(sizes + 0.02 * sizes.mean() + 1e-300)  # an error can be 0
     inputs, nominal = np.column_stack([found.points, found.centres]), np.append(nominal, False)
-    columns = influential_columns(inputs, nominal, [logs], 1) if len(logs) >= _MIN_ROWS else ()
+    if found.together:
+        counts, seen = np.bincount(found.groups, found.weights), inputs
+        sizes = np.bincount(found.groups, found.weights * np.abs(found.errors)) / counts
+    else:
+        rows = evenly_spaced(found.weights, _MAX_ROWS)
+        counts, seen, sizes = None, inputs[found.groups[rows]], np.abs(found.errors[rows])
+    logs = np.log(sizes + 0.02 * sizes.mean() + 1e-300)  # an error can be 0
+    columns = influential_columns(seen, nominal, [logs], 1) if len(logs) >= _MIN_ROWS else ()
     if not len(columns):
-        return None, np.full(len(logs), np.log(sizes.mean() + 1e-300))
-    rows = Rows.unmerged(inputs[:, columns], logs, counts)
-    trend = TrendFitter(rows, nominal[columns], 1).fit(logs)[0]
-    return replace(trend, columns=np.asarray(columns)), trend(rows.points, 1)
+        return None, np.full(len(inputs), np.log(sizes.mean() + 1e-300))
+    sample = Rows.unmerged(seen[:, columns], logs, counts)
+    fitter = TrendFitter(sample, nominal[columns], 1)
+    logs = fitter.fit(logs)[0](sample.points, 1)
+    # A step of Fisher's scoring, towards the mean size, undoes what was added to small errors.
+    ratios = sizes / np.exp(logs)
+    ratios = np.minimum(ratios / (np.minimum(ratios, 2 * _MAX_RATIO).mean() + 1e-300), _MAX_RATIO)
+    trend = replace(fitter.fit(logs + ratios)[0], columns=np.asarray(columns))
+    return trend, trend(inputs, 1)
 
 
 def _borne_out(found: LeftOut, log_means: np.ndarray) -> float:

@@ -204,9 +204,8 @@ def _leave_out(
     errors = residuals[scored] - (outcomes[place, ESTIMATE] - own_part)
     errors *= smoother.transforms.optimism
     centres = smoother.transforms.with_trend(points, outcomes[:, ESTIMATE], n_jobs)
-    return LeftOut(
-        points, centres, place, errors, examples.each_count[scored], examples.targets[scored]
-    )
+    weights, targets = examples.each_count[scored], examples.targets[scored]
+    return LeftOut(points, centres, place, errors, weights, targets, task.leave_out_duplicates)
 
 
 def _errors(
@@ -220,7 +219,7 @@ def _errors(
         values += shifts[found.groups]
     estimates = smoother.in_units(values)
     gone, own = np.minimum(weights, 1), np.minimum(weights, 1) * targets
-    if smoother.task.leave_out_duplicates:
+    if found.together:
         gone, own = (np.bincount(found.groups, weights * v)[found.groups] for v in (1, targets))
     counts = examples.counts
     whole = len(examples.targets) if counts is None else counts.sum()

@@ -44,6 +44,16 @@ def test_quantiles_hold_for_configurations_that_were_never_run():
     assert 0.02 < np.mean(y[2000:] > model.predict_quantile(X[2000:], 0.95)) < 0.07
 
 
+def test_a_few_tasks_that_recur_each_have_their_own_spread():
+    tasks, sigma = pd.DataFrame({"task": list("abc")}), np.array([0.1, 0.5, 1.0])
+    runs = np.arange(6000) % 3
+    y = np.array([50, 10, 300])[runs] * np.random.default_rng(0).lognormal(0, sigma[runs])
+    model = KernelRegressor(random_state=0).fit(tasks.take(runs), y)
+    assert model.predict(tasks) == pytest.approx(y.reshape(-1, 3).mean(axis=0), rel=0.05)
+    above = y.reshape(-1, 3) > model.predict_quantile(tasks, 0.9)
+    assert above.mean(axis=0) == pytest.approx([0.1] * 3, abs=0.025)
+
+
 def test_one_small_run_that_blew_up_does_not_raise_all_the_large_ones():
     rng = np.random.default_rng(0)
     X = rng.random((300, 1))

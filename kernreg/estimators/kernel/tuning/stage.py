@@ -45,8 +45,9 @@ class Stage:
         # Whether the score is a staircase: STEPSS leads towards nearest neighbours.
         self.is_rough = small and (task.kernel == UNIFORM or task.criterion == STEPSS)
         self._priced = self.large and gaussian
+        self._evidence = max(self.size, 0 if task.leave_out_duplicates else self.rows.counts.sum())
         # On a grid of repeated rows, or on very few, quite different weights score alike by chance.
-        self.has_prior = (task.leave_out_duplicates or self.size < 20) and gaussian
+        self.has_prior = (task.leave_out_duplicates or self._evidence < 20) and gaussian
         sparse = not small and self.genome.given is None and not self.has_prior
         self._gene_price = _GENE_PRICE / len(self.left_out) if sparse else 0.0
 
@@ -68,7 +69,7 @@ class Stage:
 
     def refine(self, genes: np.ndarray, steps: int = 20) -> Optimum:
         """Follow the gradient from `genes`."""
-        gain = 1e-4 if self.size >= 30 else 5e-3
+        gain = 1e-4 if self._evidence >= 30 else 5e-3
         if self.size > SMALL_TABLE:  # less could be won by chance
             gain = max(1e-3, 3 / len(self.left_out))
         model = partial(self._model, np.ones(len(self.space.order), bool))
