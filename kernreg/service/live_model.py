@@ -17,6 +17,7 @@ from kernreg.common.validation import is_number
 from kernreg.jobs.predictor import JobPredictor
 from kernreg.jobs.requests.policy import Policy
 from kernreg.jobs.store.forgetting import FORGOTTEN
+from kernreg.jobs.store.job_store import Observed
 from kernreg.loading import ModelWatcher
 from kernreg.service.bodies import Job, as_table, read_records
 from kernreg.service.journal import Journal
@@ -79,19 +80,18 @@ class LiveModel:
             min(max(until - _OVERLAP, time.time() - _MAX_CATCHING_UP), time.time() - _OVERLAP)
         )
 
-    def learn_accounting(self, jobs: pd.DataFrame, start: int, until: int) -> int:
-        """Learn the records of that period, and return how many were news.
+    def learn_accounting(self, jobs: pd.DataFrame, start: int, until: int) -> Observed:
+        """Learn the records of that period, and return their counts.
 
         They need no journal: after a restart, the saved model tells from when to read again.
         """
-        news = 0
+        seen = Observed()
         if len(jobs):
             seen = self.predictor.observe(jobs).last_observed_
-            news = seen.added + seen.replaced + seen.corrected
-        self._unsaved |= news > 0
+        self._unsaved |= seen.added + seen.replaced + seen.corrected > 0
         if start <= self.accounting_start():  # or an older model has taken over meanwhile
             _note(self.predictor, _ACCOUNTING_UNTIL, until)
-        return news
+        return seen
 
     def refresh(self) -> bool:
         """If the file has been replaced, go on with that model and the posts that it lacks."""

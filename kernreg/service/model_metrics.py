@@ -7,10 +7,10 @@ import pandas as pd
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from kernreg.common.errors import InputError
 from kernreg.common.text import readable
 from kernreg.common.units import DAY
 from kernreg.jobs.predictor import JobPredictor
-from kernreg.jobs.upkeep.scoring import NothingToScore
 
 _SCORES = {
     "risk": ("risk", "The share of jobs that may exceed their request."),
@@ -38,7 +38,7 @@ class ModelMetrics(Collector):
         if predictor.last_observed_ is self._of:
             return
         gauges = []
-        with suppress(NothingToScore):
+        with suppress(InputError):  # there is no job to score
             card = predictor.scorecard()
             ends = pd.Series(card.records["end"], name="last_day")
             rows = card.split([ends > ends.max() - DAY]).query("last_day")

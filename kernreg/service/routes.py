@@ -99,7 +99,7 @@ async def _jobs(service: Service, body: bytes, _: str | None) -> web.Response:
         counts = await service.in_learner(service.model.learn_posted, body)
     except OSError as error:
         raise Refusal(507, f"the records could not be stored; post them again: {error}") from None
-    service.metrics.learnt.inc(counts["added"] + counts["replaced"])
+    service.metrics.count_news(counts)
     return _json(counts)
 
 

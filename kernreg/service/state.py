@@ -105,5 +105,5 @@ class Service:
         # The same warnings would come again with every overlapping period.
         with collected_warnings():
             jobs = await asyncio.to_thread(jobs_to_learn, f"--starttime=now-{now - start}")
-        news = await self.in_learner(self.model.learn_accounting, jobs, start, now)
-        self.metrics.learnt.inc(news)
+        seen = await self.in_learner(self.model.learn_accounting, jobs, start, now)
+        self.metrics.count_news(vars(seen))

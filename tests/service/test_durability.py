@@ -244,7 +244,7 @@ def test_the_accounting_is_read_again_from_where_the_saved_model_ends(model, rec
     now, older = int(time.time()), model.read_bytes()
     with closing(LiveModel(model)) as live:
         first = live.accounting_start()
-        assert live.learn_accounting(pd.DataFrame(records(2, 200)), first, now - 5000) == 2
+        assert live.learn_accounting(pd.DataFrame(records(2, 200)), first, now - 5000).added == 2
         live.save()
         live.learn_accounting(pd.DataFrame(records(2, 202)), live.accounting_start(), now)
     with closing(LiveModel(model)) as live:

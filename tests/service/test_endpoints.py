@@ -86,6 +86,8 @@ def test_posted_jobs_are_learnt_once(serve, records):
     answer = call(address, "/v1/request", JOB | {"name": "scan"})[1]
     assert answer["runtime_estimate"] == pytest.approx(5000, rel=0.1)
     assert metric(address, "kernreg_jobs_learnt_total") == 30
+    call(address, "/v1/jobs", longer[0] | {"memory": 3 * GIB})
+    assert metric(address, "kernreg_jobs_corrected_total") == 1
 
 
 def test_metrics_tell_the_kills_of_the_last_day(serve, records):

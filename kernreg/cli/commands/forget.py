@@ -31,4 +31,4 @@ def forget(
         predictor.notes = scrub(model, predictor.notes)
         predictor.save(model)
     say(f"Forgot {counted(before - left, 'record')}, and learnt again from the {left:,} left.")
-    say("Only hashes of their ids remain, so that an export does not bring them back.")
+    say("What remains: their share in the calibration, and hashes that keep them from coming back.")

@@ -73,13 +73,13 @@ def update(
 def _observe(model: Any, batches: Iterator[Any], policy: Path | None) -> tuple[dict[str, Any], str]:
     import pandas as pd
 
-    from kernreg.jobs.upkeep.scoring import NothingToScore
     from kernreg.report.writing import describe
 
-    before, last = copy(model), [pd.DataFrame()]
+    before = copy(model)
+    last: list[pd.DataFrame] = []
 
     def noted(jobs: Any) -> Any:
-        last[0] = pd.concat([last[0], jobs.tail(_MAX_SCORED)]).tail(_MAX_SCORED)
+        last[:] = [pd.concat([*last, jobs.tail(_MAX_SCORED)]).tail(_MAX_SCORED)]
         return _with_results(jobs)
 
     model.policy = policy or model.policy
@@ -96,8 +96,9 @@ def _observe(model: Any, batches: Iterator[Any], policy: Path | None) -> tuple[d
     shifts = [shift for shift in model.summary()["shifts"] if identity(shift) not in known]
     lines += _shifts_in_words(shifts)
     news = asdict(seen) | {"shifts": shifts, "score": None}
-    with suppress(NothingToScore), collected_warnings():  # learning has given them
-        card = before.scorecard(last[0])
+    # No new job may have a result, and learning has given the warnings.
+    with suppress(InputError), collected_warnings():
+        card = before.scorecard(last[0] if last else [])
         news["score"] = card.to_dict()
         lines += ["", "Before this update:", *describe(card).conclusion]
     return news, "\n".join(lines)

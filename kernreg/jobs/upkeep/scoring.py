@@ -19,16 +19,12 @@ from kernreg.jobs.table import as_job_table, is_synthetic
 from kernreg.jobs.upkeep.scorecard import OTHER, OURS, Answers, Scorecard
 
 
-class NothingToScore(InputError):
-    """An error to someone who asked for a score, and no news to an update."""
-
-
 def scorecard(known: FittedState, jobs: Any = None, other: FittedState | None = None) -> Scorecard:
     """Finished jobs that neither model has learnt; with None, the latest that `known` has."""
     models = {OURS: known} if other is None else {OURS: known, OTHER: other}
     targets = [name for name in known.models if all(name in m.models for m in models.values())]
     if not targets:
-        raise NothingToScore(
+        raise InputError(
             "the two models have learnt no target in common"
             if other is not None and other.models and known.models
             else "a model that has seen no finished job cannot be scored"
@@ -41,7 +37,7 @@ def scorecard(known: FittedState, jobs: Any = None, other: FittedState | None = 
         by_model[OURS].request[learnt] = np.nan
     card = replace(card, learnt=int(learnt.sum()))
     if not card.targets:
-        raise NothingToScore(_why_nothing(card, targets))
+        raise InputError(_why_nothing(card, targets))
     return card
 
 
@@ -50,7 +46,7 @@ def _new(
 ) -> tuple[Scorecard, np.ndarray]:
     """All of these jobs, and for each whether it has been learnt."""
     if len(table) == 0:
-        raise NothingToScore("there are no jobs to score")
+        raise InputError("there are no jobs to score")
     jobs = JobArrays.of_table(table, [name for m in models.values() for name in m.extra_columns])
     store = JobStore.of(jobs)
     assert store.records.source is not None
