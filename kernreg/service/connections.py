@@ -10,6 +10,7 @@ from aiohttp import web
 DEADLINE = 30.0  # seconds for a request's headers, for its body, and for reading the answer
 MAX_CONNECTIONS = 1024
 _FILES_FOR_EACH = 8  # those of several rounds of accepting are open before any can be closed
+_OPTIONS: dict[str, Any] = {"access_log": None, "auto_decompress": False}
 
 
 class Connections:
@@ -39,7 +40,7 @@ class Connections:
 class _Connection(web.RequestHandler):
     def __init__(self, others: Connections) -> None:
         loop = asyncio.get_running_loop()
-        super().__init__(others.server, loop=loop, access_log=None, auto_decompress=False)
+        super().__init__(others.server, loop=loop, **_OPTIONS)
         self.request: web.BaseRequest | None = None
         self.since, self._others = time.monotonic(), others
 

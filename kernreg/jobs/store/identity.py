@@ -5,6 +5,7 @@ have one id and were submitted or ended at one moment, whatever else they say. W
 such as an id alone or no id, nothing else may differ. Any column may be missing from either.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -100,6 +101,12 @@ def overlap(a: Hashes, b: Hashes) -> tuple[np.ndarray, np.ndarray]:
     return found, pd.Index(b, copy=False).isin(a[found])
 
 
+def unequal(a: Records, b: Records, names: Iterable[str]) -> set[str]:
+    """Those of the columns that are worth a closer look. In a repeat, none is."""
+    both = a.columns.keys() & b.columns.keys()
+    return {n for n in names if n not in both or a.columns[n].tobytes() != b.columns[n].tobytes()}
+
+
 def differ(name: str, a: np.ndarray, b: np.ndarray, exactly: bool = False) -> np.ndarray:
     """Where two values of a column, from `Records.told`, are known and are not the same."""
     if name in TIME_COLUMNS:
@@ -138,7 +145,9 @@ def _suggestions(
             places = (ordinals(b) + turn) % sizes
             if (found := places < n_old).any():
                 yield i[order[(first + places)[found]]], j[found]
-                near, asking = near[~np.isin(near, earlier[asking])], asking[earlier[asking] < 0]
+                if (unpaired := earlier[asking] < 0).any():
+                    near = near[~np.isin(near, earlier[asking])]
+                asking = asking[unpaired]
 
 
 def _among(ordered: Hashes, hashes: Hashes) -> tuple[np.ndarray, np.ndarray]:
@@ -169,8 +178,9 @@ def _twins(records: Records, rows: np.ndarray) -> Hashes:
 
 def _is_one_job(old: Records, new: Records, twins: Hashes) -> np.ndarray:
     """For each pair of records with one id or key."""
-    names = {*old.facts} & {*new.facts}
-    apart = {n: differ(n, old.told(n), new.told(n), old.is_label(n)) for n in names}
+    apart: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(new), bool))
+    for name in unequal(old, new, {*old.facts} & {*new.facts}):
+        apart[name] = differ(name, old.told(name), new.told(name), old.is_label(name))
     same = {n: np.abs(old.told(n) - new.told(n)) < _SAME_SECONDS for n in ("submit", "end")}
     named = new["lacks"] & LACKS["id"] == 0
     sure = named & (same["submit"] | same["end"]) & ~np.isin(new["id"], twins)
@@ -185,7 +195,7 @@ def _is_one_job(old: Records, new: Records, twins: Hashes) -> np.ndarray:
     began_later = np.where(old_ended, _began_after(new, old), new_ended & _began_after(old, new))
     unlike = apart["user"] | apart["name"] | began_later | (~named & apart["start"])
     one = np.where(old_ended & new_ended, finished, sure | ~unlike)
-    return np.asarray(one & ~apart.get("cluster", np.False_))
+    return np.asarray(one & ~apart["cluster"])
 
 
 def _began_after(unfinished: Records, finished: Records) -> np.ndarray:

@@ -125,7 +125,7 @@ class JobStore:
             known[again], finished[again], relabelled[again] = ~wins, wins & ended, both.relabelled
             if append and finished.any():
                 return self.merged(jobs, now, horizon=horizon)
-            new = new.with_rows(again, both.records)
+            new = new.with_rows(again, both.records) if wins.any() else new
         too_old = ~known & (earlier < 0) & (new["id"] != 0) & (new["end"] <= horizon)
         rows = np.flatnonzero(due & ~known & ~too_old)
         replaced, corrected = earlier[rows][earlier[rows] >= 0], np.flatnonzero(finished)

@@ -106,12 +106,15 @@ def _hashed_labels(labels: Labels, name: str) -> Hashes:
 
 
 def _of_texts(texts: Any) -> Hashes:
+    if type(texts) is list and len(texts) == 1:  # Arrow would take ten times as long
+        data = np.frombuffer(texts[0].encode(), np.uint8)
+        return hash_texts(data, read_only(np.array([0, len(data)]), np.int64))
     array = pa.array(texts, pa.large_string())
     array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
-    _, offsets, data = array.buffers()
+    _, offsets, buffer = array.buffers()
     offsets = np.frombuffer(offsets, np.int64)[array.offset :][: len(array) + 1]
     return hash_texts(
-        read_only(np.frombuffer(data or b"", np.uint8), np.uint8), read_only(offsets, np.int64)
+        read_only(np.frombuffer(buffer or b"", np.uint8), np.uint8), read_only(offsets, np.int64)
     )
 
 

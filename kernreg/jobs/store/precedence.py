@@ -4,13 +4,15 @@ A finished record beats an unfinished one, and a later run an earlier one. Of tw
 of one run, the one that came later wins, and the other fills its gaps.
 """
 
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
 
 from kernreg.jobs.resources import LIMITED
 from kernreg.jobs.schema import OUTCOME_COLUMNS, SCHEMA, TIME_COLUMNS
-from kernreg.jobs.store.identity import differ
+from kernreg.jobs.store.identity import differ, unequal
 from kernreg.jobs.store.records import INSTANT, LACKS, UNTIMED, Records
 
 
@@ -19,7 +21,7 @@ class Outcome(NamedTuple):
 
     Attributes:
         records: The later record, completed from the earlier.
-        inherited: For each column, where its value is the earlier one's.
+        inherited: For each column that differs, where its value is the earlier one's.
         wins: Whether it is news, and so takes the earlier one's place.
         relabelled: Whether it contradicts the earlier one in what was known at submission.
     """
@@ -47,29 +49,35 @@ def combined(old: Records, new: Records) -> Outcome:
     columns["end"] = np.maximum(columns["end"], columns["submit"] + INSTANT)
     both = Records(columns, new.vocabulary)
 
-    changed = {name: _changed(name, old, both) for name in both.facts if name != "cluster"}
-    corrected = np.where(another_run, new["end"] > old["end"], np.any([*changed.values()], axis=0))
+    nothing = np.zeros(len(new), bool)
+    facts = unequal(old, both, both.facts) - {"cluster"} if old_ended.any() else set()
+    changed = {name: _changed(name, old, both) for name in facts}
+    corrected = np.where(
+        another_run, new["end"] > old["end"], reduce(or_, changed.values(), nothing)
+    )
     # Of two unfinished records, only a new submission or the start of a run is news.
     started = (new["start"] < np.inf) & ((old["start"] == np.inf) | (new["start"] > old["start"]))
     advanced = np.where(moved["submit"], new["submit"] > old["submit"], started)
     wins = np.where(old_ended, new_ended & corrected, new_ended | advanced)
     inputs = changed.keys() - {*OUTCOME_COLUMNS, *TIME_COLUMNS}
-    relabelled = np.any([changed[name] & ~np.isnan(old.told(name)) for name in inputs], axis=0)
+    relabelled = reduce(or_, (changed[n] & ~np.isnan(old.told(n)) for n in inputs), nothing)
     return Outcome(both, inherited, wins, relabelled)
 
 
 def _inherited(old: Records, new: Records, same_run: np.ndarray) -> dict[str, np.ndarray]:
     names = (old.columns | new.columns).keys() - {"key", "id", "serial", "lacks"}
+    names = unequal(old, new, names) | {*TIME_COLUMNS, "state"}
     gaps = {name: np.isnan(new.told(name)) for name in names}
     for name in TIME_COLUMNS:  # a guess from the later record's other times beats an earlier guess
         gaps[name] &= ~np.isnan(old.told(name)) | (new["lacks"] & UNTIMED == UNTIMED)
     for name in names & SCHEMA.keys():
         if SCHEMA[name].kind == "flag":  # it goes with the value that it qualifies
-            gaps[name] = gaps.get(name.partition("_is_")[0], gaps[name])
+            gaps[name] = np.isnan(new.told(name.partition("_is_")[0]))
     for resource in LIMITED:
         if (enforced := f"{resource.name}_limit") in names:
             # An export without the user's own request gives our limit in its place.
-            gaps[resource.limit] |= gaps[enforced] & (old[enforced] > 0)
+            only_ours = gaps[enforced] & (old[enforced] > 0)
+            gaps[resource.limit] = only_ours | np.isnan(new[resource.limit])
     return {
         name: rows & same_run if name in OUTCOME_COLUMNS else rows for name, rows in gaps.items()
     }

@@ -398,6 +398,8 @@ def _coded(
     if name not in jobs.labels and name not in jobs.numbers:
         return np.zeros(len(jobs), np.int32), vocabulary
     codes, texts = jobs.label(name)
+    if len(codes) == 1 and codes[0] >= 0 and texts[codes[0]] in vocabulary:
+        return np.array([vocabulary[texts[codes[0]]]], np.int32), vocabulary
     known = np.zeros(len(texts) + 1, np.int32)
     known[codes] = 1
     known[-1] = NO_LABEL
@@ -422,5 +424,5 @@ def _course(jobs: JobArrays, submit: np.ndarray) -> dict[str, np.ndarray]:
     lacks = np.where(has_id(jobs), 0, LACKS["id"]).astype(np.int8)
     lacks += jobs.states_are_assumed * LACKS["state"]
     for name in TIME_COLUMNS:
-        lacks[~jobs.has(name)] += LACKS[name]
+        np.add(lacks, LACKS[name], out=lacks, where=~jobs.has(name))
     return {"state": state, "submit": submit, "start": start, "end": end, "lacks": lacks}
