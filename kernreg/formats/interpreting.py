@@ -14,12 +14,10 @@ from kernreg.formats.cells.collecting import collect
 from kernreg.formats.cells.plain import frame_of, original_table, typed_columns
 from kernreg.formats.cells.sheet import Cells, Column, Sheet
 from kernreg.formats.column_choices import ColumnChoices, as_options
-from kernreg.formats.containers.record_sheet import record_sheet
 from kernreg.formats.detection import FORMATS, Opened
 from kernreg.formats.logs import htcondor, job_sheets, nextflow, pbs, snakemake
 from kernreg.formats.logs.job_columns import StateError, job_columns, kept_name
-from kernreg.formats.logs.slurm import sacct
-from kernreg.formats.logs.slurm.server_records import database_rows
+from kernreg.formats.logs.slurm import sacct, server_records
 from kernreg.formats.logs.unit_checks import check_units
 from kernreg.jobs.column_names import MATTERING, find_column, match_columns, split_unit, suggested
 from kernreg.jobs.schema import COLUMNS, CORE_COLUMNS, TEXT_COLUMNS, names_jobs
@@ -32,7 +30,7 @@ Tables = tuple[pd.DataFrame, pd.DataFrame | None]
 _DECIMAL_MARKS = {"point": ".", ".": ".", "comma": ",", ",": ","}
 _LOGS = {
     "sacct": sacct.read_sacct,
-    "slurmdbd": lambda sheet: sacct.read_sacct(record_sheet(sheet.name, database_rows(sheet))),
+    "slurmdbd": server_records.read_job_table,
     "htcondor": htcondor.read_htcondor,
     "pbs": pbs.read_pbs,
     "nextflow": nextflow.read_trace,

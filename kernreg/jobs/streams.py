@@ -1,6 +1,6 @@
 """Jobs from a query or a database, as pandas frames of bounded size."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import pandas as pd
@@ -38,7 +38,7 @@ def as_mapping(row: Any) -> Mapping[Any, Any] | None:
 
 def _from_arrow(batches: Iterable[Any]) -> Iterator[pd.DataFrame]:
     pieces = (b.slice(at, BATCH_ROWS) for b in batches for at in range(0, len(b), BATCH_ROWS))
-    for some in _gathered(pieces):
+    for some in gathered(pieces, BATCH_ROWS):
         table = pa.Table.from_batches(some) if some else pa.table({})
         some.clear()
         # SQL's decimals would each become a Python object.
@@ -63,17 +63,18 @@ def _from_cursor(cursor: Any) -> Iterator[pd.DataFrame]:
 
     if getattr(cursor, "description", ()) is None and not getattr(cursor, "name", None):
         raise InputError("the cursor has no rows: execute a SELECT on it first")
-    for some in _gathered(fetched()):
+    for some in gathered(fetched(), BATCH_ROWS):
         yield pd.concat(some or [pd.DataFrame()], ignore_index=True).infer_objects()
 
 
-def _gathered(pieces: Iterable[Any]) -> Iterator[list[Any]]:
+def gathered(pieces: Iterable[Any], n_rows: int, size: Callable[..., int] = len) -> Iterator[list]:
+    """Runs of pieces with at most `n_rows` rows together, or of one piece. There is always one."""
     some: list[Any] = []
-    room = BATCH_ROWS
+    room = n_rows
     for piece in pieces:
-        if len(piece) > room:
+        if some and size(piece) > room:
             yield some
-            some, room = [], BATCH_ROWS
+            some, room = [], n_rows
         some.append(piece)
-        room -= len(piece)
+        room -= size(piece)
     yield some

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from pandas.tseries.api import guess_datetime_format
 
 from kernreg.common.errors import InputError, warn
-from kernreg.common.text import quoted
 from kernreg.formats.cells.arrays import TEXT, Floats, among, blanked, floats, matches
 from kernreg.formats.cells.numbers import numbers_of, parse_cells, parse_numbers
 from kernreg.formats.cells.sheet import Column
@@ -82,9 +81,9 @@ def _day_first(columns: list[Column]) -> bool:
         first, second = (floats(pc.struct_field(parts, part)) for part in ("first", "second"))
         for day_first, days, months in ((True, first, second), (False, second, first)):
             if (proof := (days > 12) & (months <= 12)).any():
-                orders[day_first] = _example(column, int(proof.argmax()))
+                orders[day_first] = column.cite(proof)
         if doubt is None and (differ := np.abs(first - second) > 0).any():
-            doubt = _example(column, int(differ.argmax()))
+            doubt = column.cite(differ)
     way_out = "Pass --date-order dmy or --date-order mdy (date_order= in Python)"
     if len(orders) == 2:
         raise InputError(
@@ -93,10 +92,6 @@ def _day_first(columns: list[Column]) -> bool:
     if doubt and not orders:
         raise InputError(f"{doubt} could have the day or the month first. {way_out}")
     return True in orders
-
-
-def _example(column: Column, row: int) -> str:
-    return f"{column.at(row)}: {quoted(column.values[row].as_py())}"
 
 
 def _seconds_of(words: Any, column: Column, day_first: bool) -> Floats:

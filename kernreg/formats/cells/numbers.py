@@ -55,19 +55,14 @@ class Parsed:
         """The number of cells that hold a value."""
         return int(np.count_nonzero(~np.isnan(self.values)))
 
-    def first_stray(self) -> str:
-        """Where the first stray cell is and what it holds."""
-        row = int(self.stray.argmax())
-        return f"{self.column.at(row)}: {quoted(self.column.values[row].as_py())}"
-
     def checked(self, expected: str, advice: str = "") -> Floats:
         """The values. A few stray cells are reported and taken as missing; more are an error."""
         strays = np.count_nonzero(self.stray)
         if strays and strays > self.understood:
-            raise InputError(f"{self.first_stray()} is not {expected}{advice}")
+            raise InputError(f"{self.column.cite(self.stray)} is not {expected}{advice}")
         if strays:
             warn(
-                f"{self.first_stray()} is not {expected}; ",
+                f"{self.column.cite(self.stray)} is not {expected}; ",
                 *(Count(int(strays), "such value"), f" taken as missing{advice}"),
                 kind="stray_values",
                 place=self.column.name,

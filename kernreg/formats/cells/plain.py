@@ -111,7 +111,8 @@ def _has_few_strays(parsed: Parsed) -> bool:
     few = strays < understood and strays <= max(1, _MAX_STRAYS * understood)
     if not few and 0 < strays <= understood:
         warn(
-            *(f"{parsed.first_stray()} is not a number; with ", Count(strays, "such value")),
+            f"{parsed.column.cite(parsed.stray)} is not a number; with ",
+            Count(strays, "such value"),
             *(" the column is read as categories, though ", Count(understood), " are numbers"),
             kind="mixed_column",
             place=parsed.column.name,

@@ -92,6 +92,11 @@ class Column:
             row -= len(lines)
         raise IndexError(row)
 
+    def cite(self, where: Mask) -> str:
+        """The position and content of the first of some cells."""
+        row = int(where.argmax())
+        return f"{self.at(row)}: {quoted(self.values[row].as_py())}"
+
     def holding(self, values: Any) -> "Column":
         """The same rows with other values."""
         return replace(self, values=values)

@@ -24,9 +24,10 @@ from kernreg.formats import limits
 from kernreg.formats.cells.arrays import TEXT
 from kernreg.formats.cells.sheet import Batch, Sheet, unique_names
 from kernreg.formats.containers.source import Source, open_source, spooled
+from kernreg.jobs.streams import gathered
 
-_ARROW_FILE, _ARROW_STREAM = b"ARROW1", b"\xff" * 4
-MAGIC = (b"PAR1", _ARROW_FILE, _ARROW_STREAM)
+_ARROW = (b"ARROW1", b"\xff" * 4)  # a file, and a stream
+MAGIC = (b"PAR1", *_ARROW)
 _WHOLE = re.compile(r"0|[1-9][0-9]{,17}")
 _ROWS_PER_BATCH = 250_000
 _ROWS_BY_PREFIX = 1000  # of text that is stored by shared prefixes, and has no size until read
@@ -70,32 +71,24 @@ class ParquetSheet(Sheet):
     def streamed(self, n_rows: int) -> Iterator[Sheet]:
         """Sheets of at most `n_rows` rows, whatever the row groups, read one after another."""
         sheet = Sheet(**{field.name: getattr(self, field.name) for field in fields(Sheet)})
-        held: list[Batch] = []
-        room = n_rows
-        for batch in self._batches(self.header, min(n_rows, self.n_rows)):
-            if len(batch.lines) > room:
-                yield replace(sheet, held=tuple(held))
-                held, room = [], n_rows
-            held.append(batch)
-            room -= len(batch.lines)
-        yield replace(sheet, held=tuple(held))
+        batches = self._batches(self.header, min(n_rows, self.n_rows))
+        for held in gathered(batches, n_rows, lambda batch: len(batch.lines)):
+            yield replace(sheet, held=tuple(held))
 
     def split(self, n_rows: int) -> list["ParquetSheet"]:
         """Sheets of whole row groups, each of at most `n_rows` rows or of one group."""
-        sheets, room = [], 0
-        for group in self._groups:
-            if len(group.rows) > room:
-                sheets.append(sheet := copy.copy(self))
-                sheet._groups, room = [], n_rows
-            sheet._groups.append(group)
-            room -= len(group.rows)
-        return sheets
+        runs = gathered(self._groups, n_rows, lambda group: len(group.rows))
+        return [self._with(groups) for groups in runs if groups]
 
     def taking(self, rows: np.ndarray) -> "ParquetSheet":
         """A sheet of these rows, from 0, which reads only the groups that hold them."""
+        sheet = self._with([], np.sort(rows) + 1)
+        sheet._groups += [group for group in self._groups if len(sheet._among(group.rows))]
+        return sheet
+
+    def _with(self, groups: list[_RowGroup], chosen: np.ndarray | None = None) -> "ParquetSheet":
         sheet = copy.copy(self)
-        sheet._chosen = np.sort(rows) + 1
-        sheet._groups = [group for group in self._groups if len(sheet._among(group.rows))]
+        sheet._groups, sheet._chosen = groups, chosen
         return sheet
 
     def _among(self, rows: range) -> Any:
@@ -136,7 +129,7 @@ class ParquetSheet(Sheet):
 
     def _describe(self, part: int, file: IO[bytes]) -> None:
         sizes: list[tuple[int, dict[str, int]]] = []
-        if _is_arrow(file):
+        if file.read(6).startswith(_ARROW):
             schema = _arrow_batches(file)[0]
             sizes.append((sum(map(len, _arrow_batches(file, [0])[1])), {}))
         else:
@@ -191,15 +184,10 @@ def partition(file: str | Path) -> dict[str, str | None]:
     return {k: None if v in ("", "NULL", "__HIVE_DEFAULT_PARTITION__") else v for k, v in pairs}
 
 
-def _is_arrow(file: IO[bytes]) -> bool:
-    file.seek(0)
-    return file.read(6).startswith((_ARROW_FILE, _ARROW_STREAM))
-
-
 def _arrow_batches(file: IO[bytes], columns: Sequence[int] = ()) -> tuple[Any, Iterator[Any]]:
     options = pa.ipc.IpcReadOptions(included_fields=list(columns), use_threads=False)
     file.seek(0)
-    if file.read(6) == _ARROW_FILE:
+    if file.read(6) == _ARROW[0]:
         reader = pa.ipc.open_file(file, options=options)
         return reader.schema, map(reader.get_batch, range(reader.num_record_batches))
     file.seek(0)
@@ -208,7 +196,7 @@ def _arrow_batches(file: IO[bytes], columns: Sequence[int] = ()) -> tuple[Any, I
 
 def _read(file: IO[bytes], groups: list[_RowGroup], names: Sequence[str], n_rows: int) -> Any:
     """Text that is stored as a dictionary stays one, since long words expand enormously."""
-    if _is_arrow(file):
+    if file.read(6).startswith(_ARROW):
         places = [at for at, name in enumerate(_arrow_batches(file)[0].names) if name in names]
         batches = _arrow_batches(file, places)[1]
         return (b.slice(at, n_rows) for b in batches for at in range(0, len(b), n_rows))
@@ -234,9 +222,8 @@ def _full_size(column: Any) -> int:
 
 
 def _cast(column: Any, kind: Any) -> Any:
-    if pa.types.is_dictionary(column.type):
-        return column.dictionary.cast(kind).take(column.indices)
-    return column.cast(kind)
+    coded = pa.types.is_dictionary(column.type)  # its words first, as they may exceed 2 GB in all
+    return column.dictionary.cast(kind).take(column.indices) if coded else column.cast(kind)
 
 
 def _our_type(kind: Any) -> Any:

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernreg.common.errors import InputError
+from kernreg.common.text import well_formed
 from kernreg.formats import limits
 from kernreg.formats.cells.arrays import TEXT
 from kernreg.formats.cells.sheet import Batch, Sheet
@@ -47,7 +48,7 @@ def _text_array(values: list[Any]) -> Any:
     try:
         return pa.array(words, TEXT)
     except UnicodeError:  # JSON can hold half of a surrogate pair
-        return pa.array([word and word.encode(errors="replace") for word in words], TEXT)
+        return pa.array([word and well_formed(word) for word in words], TEXT)
 
 
 def _spelt(value: Any) -> str | None:

@@ -78,8 +78,7 @@ def memory(column: Column) -> dict[str, Any]:
                 place=column.name,
             )
         column = column.holding(blanked(column.values, of_node))
-    kilobytes = numbers(column)
-    return {"memory": kilobytes * 1024} | virtual_where(kilobytes * 1024)
+    return virtual_where(numbers(column) * 1024)
 
 
 def without_defaults(table: pd.DataFrame) -> pd.DataFrame:

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from kernreg.common.text import column_key
 from kernreg.common.units import KIB, MIB
 from kernreg.formats import limits
 from kernreg.formats.cells.arrays import (
@@ -54,7 +55,7 @@ def is_job_ad(record: Mapping[str, Any]) -> bool:
 
 def is_table_of_ads(header: Sequence[str]) -> bool:
     """Whether these are attributes, as `-af:h` prints them. `JobStatus` alone is anybody's."""
-    names = {name.lower() for name in header}
+    names = set(map(column_key, header))
     return len(names & {*_TELLING, "procid", "qdate", "requestmemory", "requestcpus"}) > 1
 
 
@@ -156,7 +157,8 @@ def read_htcondor(sheet: Sheet) -> pd.DataFrame:
 
 def _number(cells: Cells, name: str) -> Floats:
     """An attribute's numbers. An expression in place of one is unknown, and nothing unusual."""
-    return parse_numbers(cells.peek(name)).values
+    values = parse_numbers(cells.peek(name)).values
+    return np.where(np.isinf(values), np.nan, values)
 
 
 def _first_positive(cells: Cells, *names: str) -> Floats:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernreg.common.errors import Count, InputError, warn
-from kernreg.common.text import column_key, quoted
+from kernreg.common.text import column_key
 from kernreg.common.units import BYTES_IN, SECONDS_IN
 from kernreg.compute.threads import run_chunks
 from kernreg.formats.cells.arrays import TEXT, Floats, mask, matches
@@ -41,16 +41,15 @@ def job_columns(found: Mapping[str, Column]) -> dict[str, Any]:
     for name in _NUMBERED:
         # HTCondor's ids, which come with a cluster, really do end in ".0".
         if name in columns and not (name == "job_id" and "cluster" in columns):
-            columns[name] = _without_point_zero(columns[name])
-    for name in ("production", "event_type"):  # a spreadsheet may show them as 13,332,803
-        if name in columns and matches(columns[name][:100], _GROUPED).any():
-            digits = pc.replace_substring_regex(columns[name], r"\D", "")
-            columns[name] = pc.if_else(matches(columns[name], _GROUPED), digits, columns[name])
+            columns[name] = plain_digits(columns[name])
     return columns
 
 
-def _without_point_zero(labels: Any) -> Any:
-    """pandas writes whole numbers as 7.0 once their column has a blank."""
+def plain_digits(labels: Any) -> Any:
+    """Spreadsheets show 13,332,803, and pandas writes 7.0 once a column has a blank."""
+    if matches(labels[:100], _GROUPED).any():
+        digits = pc.replace_substring_regex(labels, r"\D", "")
+        return pc.if_else(matches(labels, _GROUPED), digits, labels)
     known = len(labels) - labels.null_count
     if mask(pc.ends_with(labels, ".0")).sum() < known or not matches(labels, r"^\d+\.0$").any():
         return labels
@@ -82,8 +81,7 @@ def states(column: Column) -> Any:
     written = words(column)
     unknown = mask(names.is_null()) & mask(written.is_valid())
     if unknown.any():
-        row, count = int(unknown.argmax()), int(unknown.sum())
-        problem = f"{column.at(row)}: {quoted(written[row].as_py())} is not a job state"
+        problem, count = f"{column.cite(unknown)} is not a job state", int(unknown.sum())
         if 2 * count > len(written) - written.null_count:
             raise StateError(f"{problem} ({', '.join(STATES)})")
         parts = f"{problem}; ", Count(count, "such job"), " taken as failed"
@@ -120,8 +118,7 @@ def kept_name(name: str) -> str:
 
 def virtual_where(memory: Floats) -> dict[str, Any]:
     """The columns for a source that has no resident memory, but address space."""
-    known = memory > 0
-    return {"memory": memory, "memory_is_virtual": known} if known.any() else {}
+    return {"memory": memory} | ({"memory_is_virtual": memory > 0} if (memory > 0).any() else {})
 
 
 def with_state(current: Any, where: Any, state: str) -> Any:

@@ -20,6 +20,7 @@ from kernreg.formats.containers.record_sheet import record_sheet
 from kernreg.formats.containers.source import Source
 from kernreg.formats.logs.job_columns import (
     log_frame,
+    plain_digits,
     states,
     text_or_null,
     virtual_where,
@@ -94,7 +95,7 @@ def read_trace(sheet: Sheet) -> pd.DataFrame:
     tag = pc.extract_regex(cells.peek("tag", "name").values, r"\binput_size=(?P<n>\d{1,18})\b")
     fields = {"submit": "submit", "start": "start", "end": "complete"}
     columns = {
-        "job_id": text_or_null(cells, "task_id", missing=_MISSING),
+        "job_id": plain_digits(text_or_null(cells, "task_id", missing=_MISSING)),
         "name": pc.replace_substring_regex(name, r"(?s) \(.*\)$", ""),  # without the tag
         "queue": text_or_null(cells, "queue", missing=_MISSING),
         "state": _with_kills(cells, state, runtime >= time_limit),

@@ -64,7 +64,7 @@ def read_swf(source: Source) -> pd.DataFrame:
         "runtime": field["run"],
         "cpu_time": field["cpu"] * cpus,
         "requested_time": field["requested_time"],
-        **({"memory": memory} | (virtual_where(memory) if virtual else {})),
+        **(virtual_where(memory) if virtual else {"memory": memory}),
         "requested_memory": field["requested_kb"] * 1024 * asked,
         "cpus": cpus,
         **{name: field[name] for name in _KEPT},

@@ -78,8 +78,6 @@ def test_a_model_is_fitted_on_completions(saved, run_cli, tmp_path):
 def test_slurmdbds_job_table(saved, write):
     columns = {
         "id_job": [11, 12, 13],
-        "id_array_job": [0, 10, 0],
-        "id_array_task": [2**32 - 2, 2, 2**32 - 2],
         "id_user": 1001,
         "job_name": "fold",
         "state": [3, 6, 0],
@@ -90,15 +88,23 @@ def test_slurmdbds_job_table(saved, write):
         "time_suspended": [400, 0, 0],
         "cpus_req": 2,
         "mem_req": [4000, 500, 2**63 + 500],
-        "tres_alloc": ["1=4,2=8000,4=1,1001=2", "1=2,2=500,4=1", ""],
+        "tres_alloc": ["1=4,2=8000,4=1,1001=2", "", ""],
+        "tres_req": ["1=2,2=4000", "", "1=2,2=1000"],
     }
     jobs = read_jobs(saved(write(pd.DataFrame(columns), index=False)))
-    assert list(jobs.job_id) == ["11", "10_2", "13"]
+    assert list(jobs.job_id) == ["11", "12", "13"]
     assert list(jobs.state) == ["completed", "timeout", "pending"]
     assert (set(jobs.user), set(jobs.name)) == ({"1001"}, {"fold"})
     assert list(jobs.runtime.fillna(-1)) == [600, HOUR, -1]
     assert list(jobs.requested_time.fillna(-1)) == [-1, HOUR, 1800]
     assert (list(jobs.cpus), list(jobs.requested_memory / MIB)) == ([4, 2, 2], [8000, 500, 1000])
+
+
+def test_slurmdbds_job_table_after_a_spreadsheet(saved):
+    header = "ID_JOB;ID_USER;STATE;TIME_START;TIME_END\n"
+    rows = "1,001,234;1001.0;1024;1709280000000;1709280060000\n1,001,234;1001.0;3;1709290000000;"
+    jobs = read_jobs(saved(f"{header}{rows}1709290090000\n"))
+    assert list(jobs.loc[0, ["job_id", "user", "runtime", "attempt"]]) == ["1001234", "1001", 90, 2]
 
 
 def test_slurms_mark_for_no_limit_is_none_in_any_table(saved):

@@ -19,6 +19,7 @@ from kernreg.jobs.table import as_job_table, core_time
 ENDING = "how the record ended"  # a column that the records have until they are whole jobs
 _RESIZED, _MAY_RETURN = 1, 2
 _WORDS = r"(?i)^\s*(RESIZ|RS\b)", r"(?i)^\s*(REQUEUE|PREEMPT|NODE_FAIL|BOOT_FAIL|(RQ|PR|NF|BF)\b)"
+_MAY_BEGIN = np.isin(np.arange(256), list(b" RPNBrpnb"))
 # Slurm sets Submit anew as it requeues a job, so an id that returns much later has been reused.
 _MAX_PAUSE = pd.Timedelta(days=1)
 _MAX_WAIT = pd.Timedelta(days=30)  # where the export does not tell when the attempt began
@@ -30,7 +31,7 @@ def endings(states: Column) -> np.ndarray:
     """Which records another of the same job may follow, and why; else 0."""
     written = as_text(states.values)
     found = np.zeros(len(written), np.int8)
-    if (rows := ~np.isin(first_bytes(written), list(b"CFT\0"), kind="table")).any():
+    if (rows := _MAY_BEGIN[first_bytes(written)]).any():
         some = written.filter(rows)
         found[rows] = np.select([matches(some, word) for word in _WORDS], [_RESIZED, _MAY_RETURN])
     return found
@@ -38,7 +39,7 @@ def endings(states: Column) -> np.ndarray:
 
 def whole_jobs(tables: Sequence[pd.DataFrame], merged: Callable[..., pd.DataFrame]) -> pd.DataFrame:
     """The tables as one. A job's attempts and parts are joined, whichever exports hold them."""
-    tables = _with_true_starts(tables)
+    _restore_starts(tables)
     if len(tables) == 1:
         return _folded(tables[0]) if ENDING in tables[0] else tables[0]
     jobs = merged([_folded(t[t[ENDING] == 0]) if ENDING in t else t for t in tables])
@@ -49,25 +50,25 @@ def whole_jobs(tables: Sequence[pd.DataFrame], merged: Callable[..., pd.DataFram
     return _folded(both, both["job_id"].isin(pd.concat(apart)["job_id"]).to_numpy())
 
 
-def _with_true_starts(tables: Sequence[pd.DataFrame]) -> list[pd.DataFrame]:
+def _restore_starts(tables: Sequence[pd.DataFrame]) -> None:
     """`sacct --truncate` starts a job at the export's first midnight, if it was running by then."""
-    tables = list(tables)
-    timed = [n for n, t in enumerate(tables) if {ENDING, "submit", "start"} <= set(t)]
-    firsts = [tables[n]["start"].min() for n in timed]
-    for n in timed:
-        jobs, keys = tables[n], ["job_id", "submit"]
+    keys = ["job_id", "submit"]
+    timed = [table for table in tables if {ENDING, *keys, "start"} <= set(table)]
+    firsts = [table["start"].min() for table in timed]
+    for jobs in timed:
         start = jobs["start"]
-        at_midnight = start.to_numpy().view(np.int64) % (DAY * 10**6) == 0
-        if not (rows := at_midnight & (jobs["submit"] < start)).any():
+        late = jobs.iloc[np.flatnonzero(start.to_numpy().view(np.int64) % (DAY * 10**6) == 0)]
+        rows = late.index[(late["submit"] < late["start"]) & (late["state"] != "running")]
+        if rows.empty:
             continue
-        others = pd.concat(tables[k][[*keys, "start"]] for k in timed)
-        others = others[others["job_id"].isin(jobs["job_id"][rows])]
-        true = jobs.loc[rows, keys].join(others.groupby(keys)["start"].min(), on=keys)["start"]
-        true = true.fillna(start[rows])
+        running = pd.concat(t.loc[t["state"] == "running", [*keys, "start"]] for t in timed)
+        true = jobs.loc[rows, keys].join(running.groupby(keys)["start"].min(), on=keys)["start"]
+        true = true.where(true < start[rows], start[rows])
         # The earlier record was cut too, if it begins with its export and with a month.
         cut = (true == start[rows]) | (true == true.dt.to_period("M").dt.start_time)
-        cut &= true.isin(firsts) & (jobs["state"][rows] != "running")
-        true = true.mask(cut)
+        true = true.mask(cut := cut & true.isin(firsts))
+        if (true == start[rows]).all():
+            continue
         jobs.loc[rows, "runtime"] += (start[rows] - true).dt.total_seconds()
         jobs.loc[rows, "start"] = true
         if cut.any():
@@ -76,13 +77,12 @@ def _with_true_starts(tables: Sequence[pd.DataFrame]) -> list[pd.DataFrame]:
                 "sacct's -T, so the run time is unknown; export without -T, or add the prior file",
                 kind="truncated_runs",
             )
-    return tables
 
 
 def _folded(jobs: pd.DataFrame, among: Any = True) -> pd.DataFrame:
     """One row for each job: its last attempt, under the last submit time, which identifies it."""
     ids = pa.table({"": jobs["job_id"]})[0].cast(TEXT)
-    repeated = among & may_repeat(ids) & ~np.isin(last_bytes(ids), [0, ord("+")], kind="table")
+    repeated = among & may_repeat(ids) & (end := last_bytes(ids)).astype(bool) & (end != ord("+"))
     if not repeated.any():
         return jobs.drop(columns=ENDING)
     rows = _in_order(jobs, repeated)

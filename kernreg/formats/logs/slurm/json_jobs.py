@@ -61,25 +61,25 @@ def sacct_rows(name: str, jobs: Iterable[Record]) -> Iterator[Record]:
 
 
 def _job(job: Mapping[str, Any]) -> dict[str, Any]:
-    array = number(job, "array", "job_id"), number(job, "array", "task_id")
-    het = number(job, "het", "job_id"), number(job, "het", "job_offset")
+    array = _number(job, "array", "job_id"), _number(job, "array", "task_id")
+    het = _number(job, "het", "job_id"), _number(job, "het", "job_offset")
     required = job.get("required")
     return {
-        "JobID": job_id(job, array, het),
+        "JobID": _job_id(job, array, het),
         "User": _get(job, "user") or _get(job, "association", "user"),
         **{field: _get(job, key) for field, key in _COPIED.items()},
-        "JobIDRaw": number(job, "job_id"),
+        "JobIDRaw": _number(job, "job_id"),
         "State": _state(_get(job, "state", "current")),
-        "Submit": number(job, "time", "submission") or None,
+        "Submit": _number(job, "time", "submission") or None,
         **_times(job),
-        "TimelimitRaw": minutes(job, "time", "limit"),
+        "TimelimitRaw": _minutes(job, "time", "limit"),
         # Some versions leave the job's own total at 0.
         "TotalCPU": _cpu_seconds(job) or sum(map(_cpu_seconds, _items(job, "steps"))),
         "ReqMem": f"{total}M"
         if (total := _resource(job, "mem", "tres", "requested"))
-        else requested_memory(required),
-        "AllocCPUS": _resource(job, "cpu", "tres", "allocated") or number(required, "CPUs"),
-        "NNodes": number(job, "allocation_nodes") or _resource(job, "node", "tres", "requested"),
+        else _requested_memory(required),
+        "AllocCPUS": _resource(job, "cpu", "tres", "allocated") or _number(required, "CPUs"),
+        "NNodes": _number(job, "allocation_nodes") or _resource(job, "node", "tres", "requested"),
         "AllocTRES": _listed(job, "allocated") or _listed(job, "requested"),
         "AdminComment": _get(job, "comment", "administrator"),
         "Comment": _get(job, "comment", "job"),
@@ -95,43 +95,43 @@ def _step(step: Any) -> dict[str, Any]:
         **_times(step),
         "MaxRSS": largest,
         "TRESUsageInTot": total and f"mem={total}",
-        "NTasks": number(step, "tasks", "count"),
-        "NNodes": number(step, "nodes", "count"),
+        "NTasks": _number(step, "tasks", "count"),
+        "NNodes": _number(step, "nodes", "count"),
         "NodeList": _get(step, "nodes", "range"),
         "AllocCPUS": _resource(step, "cpu", "tres", "allocated"),
     }
 
 
 def _queued_job(job: Mapping[str, Any]) -> dict[str, Any]:
-    array = number(job, "array_job_id"), number(job, "array_task_id")
-    het = number(job, "het_job_id"), number(job, "het_job_offset")
+    array = _number(job, "array_job_id"), _number(job, "array_task_id")
+    het = _number(job, "het_job_id"), _number(job, "het_job_offset")
     state, waiting_tasks = _state(job["job_state"]), job.get("array_task_string")
     # Until a job starts or ends, these hold the scheduler's guess.
     started = state not in ("PENDING", "REQUEUED")
     ended = started and state not in ("RUNNING", "SUSPENDED", "CONFIGURING", "COMPLETING")
     return {
-        "JobID": f"{array[0]}_[{waiting_tasks}]" if waiting_tasks else job_id(job, array, het),
+        "JobID": f"{array[0]}_[{waiting_tasks}]" if waiting_tasks else _job_id(job, array, het),
         **{field: _get(job, key) for field, key in _COPIED_FROM_QUEUE.items()},
-        "UID": number(job, "user_id"),
+        "UID": _number(job, "user_id"),
         "State": "PENDING" if "PENDING" in _items(job, "job_state") else state,
-        "Submit": number(job, "submit_time") or None,
-        "Start": (started and number(job, "start_time")) or None,
-        "End": (ended and number(job, "end_time")) or None,
-        "TimelimitRaw": minutes(job, "time_limit"),
-        "ReqMem": requested_memory(job),
-        "AllocCPUS": number(job, "cpus"),
-        "NNodes": number(job, "node_count"),
-        "NTasks": number(job, "tasks"),
-        "Restarts": number(job, "restart_cnt"),
+        "Submit": _number(job, "submit_time") or None,
+        "Start": (started and _number(job, "start_time")) or None,
+        "End": (ended and _number(job, "end_time")) or None,
+        "TimelimitRaw": _minutes(job, "time_limit"),
+        "ReqMem": _requested_memory(job),
+        "AllocCPUS": _number(job, "cpus"),
+        "NNodes": _number(job, "node_count"),
+        "NTasks": _number(job, "tasks"),
+        "Restarts": _number(job, "restart_cnt"),
     }
 
 
-def job_id(job: Mapping[str, Any], array: tuple[Any, Any], het: tuple[Any, Any]) -> str | None:
+def _job_id(job: Mapping[str, Any], array: tuple[Any, Any], het: tuple[Any, Any]) -> str | None:
     """The id as sacct prints it, so that every kind of export names a job alike."""
     for (leader, member), mark in ((array, "_"), (het, "+")):
         if leader and member is not None and member < _NO_VALUE:
             return f"{leader}{mark}{member}"
-    return None if (own := number(job, "job_id")) is None else str(own)
+    return None if (own := _number(job, "job_id")) is None else str(own)
 
 
 def _step_id(step: Any, place: int) -> object:
@@ -143,20 +143,19 @@ def _step_id(step: Any, place: int) -> object:
 
 def _times(node: Any) -> dict[str, Any]:
     return {
-        "Start": number(node, "time", "start") or None,
-        "End": number(node, "time", "end") or None,
-        "ElapsedRaw": number(node, "time", "elapsed"),
+        "Start": _number(node, "time", "start") or None,
+        "End": _number(node, "time", "end") or None,
+        "ElapsedRaw": _number(node, "time", "elapsed"),
     }
 
 
-def minutes(node: Any, *path: str) -> int | None:
-    """A time limit, if there is one."""
-    limit = number(node, *path)
+def _minutes(node: Any, *path: str) -> int | None:
+    limit = _number(node, *path)
     return limit if limit and limit < _NO_VALUE else None
 
 
 def _cpu_seconds(node: Any) -> float:
-    seconds, fraction = (number(node, "time", "total", n) for n in ("seconds", "microseconds"))
+    seconds, fraction = (_number(node, "time", "total", n) for n in ("seconds", "microseconds"))
     return (seconds or 0) + (fraction or 0) / 1e6
 
 
@@ -165,15 +164,14 @@ def _listed(job: Any, kind: str) -> str:
     return ",".join(
         f"gres/{item.get('name')}={count}" if item["type"] == "gres" else f"mem={count}M"
         for item in _items(job, "tres", kind)
-        if _get(item, "type") in ("mem", "gres") and (count := number(item, "count"))
+        if _get(item, "type") in ("mem", "gres") and (count := _number(item, "count"))
     )
 
 
-def requested_memory(node: Any) -> str | None:
-    """As ReqMem."""
-    if per_cpu := number(node, "memory_per_cpu"):
+def _requested_memory(node: Any) -> str | None:
+    if per_cpu := _number(node, "memory_per_cpu"):
         return f"{per_cpu}Mc"
-    amount = number(node, "memory_per_node") or number(node, "memory")
+    amount = _number(node, "memory_per_node") or _number(node, "memory")
     if amount and amount >= _PER_CPU_FLAG:
         return f"{amount - _PER_CPU_FLAG}Mc"
     return f"{amount}Mn" if amount else None
@@ -197,18 +195,18 @@ def _items(node: Any, *path: str) -> list[Any]:
     return items if isinstance(items, list) else []
 
 
-def number(node: Any, *path: str) -> int | None:
+def _number(node: Any, *path: str) -> int | None:
     """A whole number, plain or wrapped as `{set, infinite, number}`."""
     value = _get(node, *path)
     if isinstance(value, dict):
         value = value.get("number") if value.get("set") and not value.get("infinite") else None
     try:
-        whole = int(value.removesuffix(".0") if isinstance(value, str) else value)
+        whole = int(value)
     except (TypeError, ValueError, OverflowError):
         return None
     return whole if 0 <= whole < 2**64 - 2 else None
 
 
 def _resource(node: Any, kind: str, *path: str) -> int | None:
-    counts = (number(item, "count") for item in _items(node, *path) if _get(item, "type") == kind)
+    counts = (_number(item, "count") for item in _items(node, *path) if _get(item, "type") == kind)
     return next(counts, None)

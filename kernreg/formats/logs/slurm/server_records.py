@@ -1,29 +1,30 @@
-"""What Slurm's servers keep, as rows with sacct's field names: the completion log and job table."""
+"""What Slurm's servers keep, and sacct prints: the completion log and slurmdbd's job table."""
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-from kernreg.formats.cells.sheet import Sheet, Skipped
+import numpy as np
+import pandas as pd
+
+from kernreg.common.text import column_key
+from kernreg.common.units import MIB, MINUTE
+from kernreg.formats.cells.arrays import first_known
+from kernreg.formats.cells.numbers import numbers
+from kernreg.formats.cells.quantities import durations
+from kernreg.formats.cells.sheet import Cells, Sheet, Skipped
+from kernreg.formats.cells.text import relabel, words
 from kernreg.formats.containers.record_sheet import Record
 from kernreg.formats.containers.source import Source
-from kernreg.formats.logs.slurm.json_jobs import job_id, minutes, number, requested_memory
+from kernreg.formats.logs.job_columns import job_columns, log_frame
+from kernreg.formats.logs.slurm.amounts import or_resource
+from kernreg.formats.logs.slurm.attempts import ENDING, endings
+from kernreg.jobs.schema import TIME_COLUMNS
 
 _COMPLETION = re.compile(r"^\s*JobId=\d+ UserId=\S* .*\bJobState=", re.MULTILINE)
-_RENAMED = {
-    "JobId": "JobIDRaw",
-    "UserId": "User",
-    "GroupId": "Group",
-    "Name": "JobName",
-    "JobState": "State",
-    "TimeLimit": "TimelimitRaw",
-    "StartTime": "Start",
-    "EndTime": "End",
-    "SubmitTime": "Submit",
-    "NodeCnt": "NNodes",
-    "ProcCnt": "AllocCPUS",
-    "Tres": "ReqTRES",
-}
+_RENAMED = {"JobId": "JobIDRaw", "UserId": "User", "GroupId": "Group", "Name": "JobName"}
+_RENAMED |= {"JobState": "State", "TimeLimit": "TimelimitRaw", "Tres": "ReqTRES"}
+_RENAMED |= {"NodeCnt": "NNodes", "ProcCnt": "AllocCPUS"}
+_RENAMED |= {f"{moment}Time": moment for moment in ("Submit", "Start", "End")}
 _OTHER_KEYS = (
     "Partition|NodeList|WorkDir|ReservationName|Gres|Account|QOS|WcKey|Cluster|EligibleTime|"
     "ArrayJobId|ArrayTaskId|HetJobId|HetJobOffset|PackJobId|PackJobOffset|DerivedExitCode|ExitCode"
@@ -36,8 +37,10 @@ _STATES = (
     *("PENDING", "RUNNING", "SUSPENDED", "COMPLETED", "CANCELLED", "FAILED", "TIMEOUT"),
     *("NODE_FAIL", "PREEMPTED", "BOOT_FAIL", "DEADLINE", "OUT_OF_MEMORY"),
 )
-_STATE_OF = dict(enumerate(_STATES)) | {0x400: "REQUEUED", 0x2000: "RESIZING"}
-_TRES = {"1": "cpu", "2": "mem", "4": "node"}  # each site numbers the others itself
+_STATE_OF = {str(n): s for n, s in (*enumerate(_STATES), (1024, "REQUEUED"), (8192, "RESIZING"))}
+_COLUMNS = {"job_id": "id_job", "user": "id_user", "group": "account", "name": "job_name"}
+_COLUMNS |= {"queue": "partition", "cpus": "cpus_req", "nodes": "nodes_alloc"}
+_COLUMNS |= {moment: f"time_{moment}" for moment in TIME_COLUMNS}
 
 
 def is_completion_log(head: str) -> bool:
@@ -46,7 +49,7 @@ def is_completion_log(head: str) -> bool:
 
 
 def completions(source: Source) -> Iterator[Record]:
-    """A row for each line, which is the end of a job or of one attempt."""
+    """A row with sacct's field names for each line, which is the end of a job or of one attempt."""
     skipped = Skipped(source.name)
     for line, text in source.lines():
         before, *parts = _KEY.split(text.strip())
@@ -63,45 +66,32 @@ def completions(source: Source) -> Iterator[Record]:
         }
         for key in {"User", "Group"} & {*row}:  # ann(1001)
             row[key] = re.sub(r"(?<=.)\(\d+\)$", "", row[key])
-        array = number(row, "ArrayJobId"), number(row, "ArrayTaskId")
-        het = number(row, "HetJobId"), number(row, "HetJobOffset")
         row["State"] = row["State"].replace("PENDING", "REQUEUED")
-        yield line, {"JobID": job_id({"job_id": row["JobIDRaw"]}, array, het), **row}
+        task = "ArrayTaskId" in row and f"{row.get('ArrayJobId')}_{row['ArrayTaskId']}"
+        part = "HetJobOffset" in row and f"{row.get('HetJobId')}+{row['HetJobOffset']}"
+        yield line, {"JobID": task or part or row["JobIDRaw"], **row}
     skipped.report()
 
 
 def is_job_table(header: Sequence[str]) -> bool:
     """Whether these are columns of slurmdbd's `CLUSTER_job_table`."""
-    return {"id_job", "time_start", "time_end"} <= set(header)
+    return {"idjob", "timestart", "timeend"} <= set(map(column_key, header))
 
 
-def database_rows(sheet: Sheet) -> Iterator[Record]:
-    """Its times are seconds since 1970, its limits minutes, and its states numbers."""
-    for batch in sheet.batches(sheet.header):
-        for line, written in zip(batch.lines, batch.table.to_pylist(), strict=True):
-            yield (
-                int(line),
-                _from_database({k: None if v == "NULL" else v for k, v in written.items()}),
-            )
-
-
-def _from_database(row: dict[str, Any]) -> dict[str, Any]:
-    submit, start, end = (number(row, f"time_{n}") or None for n in ("submit", "start", "end"))
-    array = number(row, "id_array_job"), number(row, "id_array_task")
-    het = number(row, "het_job_id"), number(row, "het_job_offset")
-    given = re.findall(r"\b([124])=(\d+)", str(row.get("tres_alloc")))
-    fields = {
-        "JobID": job_id({"job_id": row["id_job"]}, array, het),
-        "User": row.get("user") or row.get("id_user"),
-        "State": _STATE_OF.get(number(row, "state"), row.get("state")),  # type: ignore[arg-type]
-        "Submit": submit,
-        "Start": start,
-        "End": end,
-        "ElapsedRaw": start and end and max(end - start - (number(row, "time_suspended") or 0), 0),
-        "TimelimitRaw": minutes(row, "timelimit"),
-        "ReqMem": requested_memory({"memory": row.get("mem_req")}),
-        "AllocTRES": ",".join(f"{_TRES[kind]}={count}" for kind, count in given),
-        "AllocCPUS": dict(given).get("1") or row.get("cpus_req"),
-        "NNodes": row.get("nodes_alloc"),
-    }
-    return fields | {k: v for k, v in row.items() if k not in ("user", "state", "timelimit")}
+def read_job_table(sheet: Sheet) -> pd.DataFrame:
+    """Its states are numbers, as are its resources: 1 is the CPUs, and 2 the memory in MiB."""
+    cells = Cells.of(sheet)
+    state = cells.use("state")
+    state = state.holding(relabel(words(state), lambda code: _STATE_OF.get(code, code)))
+    found = {ours: cells.use(ours, theirs) for ours, theirs in _COLUMNS.items()}
+    jobs = job_columns(
+        {ours: column for ours, column in found.items() if column} | {"state": state}
+    )
+    unknown, suspended = np.full(cells.rows, np.nan), numbers(cells.use("time_suspended"))
+    jobs["runtime"] = (jobs["end"] - jobs["start"]) / np.timedelta64(1, "s") - np.fmax(suspended, 0)
+    jobs["requested_time"] = durations(cells.use("timelimit"), unit=MINUTE)
+    cpus, memory = (or_resource(unknown, cells, ("tres_alloc", "tres_req"), n) for n in "12")
+    jobs["cpus"] = first_known(cpus, jobs.get("cpus", unknown))
+    asked = numbers(cells.use("mem_req"))  # one for each CPU is marked, and too large to be exact
+    jobs["requested_memory"] = first_known(memory, np.where(asked < 2**31, asked, np.nan)) * MIB
+    return log_frame(cells, jobs).assign(**{ENDING: endings(state)})
