@@ -1,12 +1,10 @@
-"""Several files or a folder as one job table, in which overlapping exports count a job once."""
+"""What there is to read in several files or a folder, and which files are read together."""
 
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
-
-import pandas as pd
 
 from kernreg.common import progress
 from kernreg.common.errors import InputError, warn
@@ -16,7 +14,6 @@ from kernreg.formats.containers.source import Source, open_source
 from kernreg.formats.detection import Opened, meaning, open_file
 from kernreg.formats.logs import pbs, snakemake
 from kernreg.formats.logs.bookkeeping_xml import report_sheet
-from kernreg.jobs.store.overlap import one_row_a_job
 
 
 class Export(NamedTuple):
@@ -65,15 +62,6 @@ def files_in(path: Path) -> list[Path]:
         files += [Path(parent, name) for name in names if not _is_hidden(name)]
     # part.2 comes before part.10
     return sorted(filter(Path.is_file, files), key=lambda path: (path.parent, len(path.name), path))
-
-
-def merged(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """One job table, with one row for each job."""
-    jobs = one_row_a_job(tables)
-    unlisted = dict.fromkeys(name for table in tables for name in table.attrs.get("unlisted", ()))
-    jobs.attrs = tables[-1].attrs | {"unlisted": tuple(unlisted)}
-    jobs.attrs["states_are_assumed"] = all(t.attrs.get("states_are_assumed") for t in tables)
-    return jobs
 
 
 def _is_hidden(name: str) -> bool:

@@ -103,9 +103,8 @@ def _from_sheet(sheet: Sheet, kind: str, options: Options) -> Tables:
     original = original_table(cells, text) if options.with_original else None
     if not jobs:
         read = {name: names[name] for name in cells.columns}
-        return frame_of(
-            typed_columns(cells, read, text, numeric, strict=True), cells.rows
-        ), original
+        columns = typed_columns(cells, read, text, numeric, strict=True)
+        return frame_of(columns, cells.rows), original
     kind = "table" if options.is_side else kind
     try:
         table = job_sheets.job_table(cells, names, kind, text, numeric)
@@ -137,9 +136,10 @@ def _check_job_columns(jobs: pd.DataFrame, names: Mapping[str, str], cells: Cell
             f"It has {listed(sheet.header)}; say which is which, as in "
             f"{as_options(choices or {'OURS': 'THEIRS'})}"
         )
+    lacking = [name for name in choices if name in MATTERING]
     if "runtime" in choices and ("state" in jobs or column_key(choices["runtime"]) != "walltime"):
-        warn(f"{sheet.name} has no column 'runtime'. Try {as_options(choices)}")
-    elif lacking := [name for name in choices if name in MATTERING]:
+        lacking = ["runtime"]
+    if lacking:
         hint = f"{sheet.name} has no column {listed(lacking)}. Try {as_options(choices)}"
         warn(hint, kind="unused_columns", place=sheet.name)
     stated = {*sheet.scales, *sheet.units, *(n for n in names if split_unit(n)[1])}
@@ -156,13 +156,12 @@ def _columns_to_read(
 ) -> list[str]:
     if options.wanted is None or kind in ("bookkeeping", "panda"):  # which derive from many
         return list(names)
-    if not jobs:
-        kept = match_columns(options.wanted, names.values(), source)
-        return [name for name, ours in names.items() if ours in kept]
-    match_columns(
-        options.wanted, dict.fromkeys([*names.values(), *job_sheets.DERIVED_FROM]), source
-    )
-    return job_sheets.needed_for(options.wanted, names)
+    known = dict.fromkeys([*names.values(), *(job_sheets.DERIVED_FROM if jobs else ())])
+    kept = match_columns(options.wanted, known, source)
+    if jobs:
+        kept += [name for wanted in kept for name in job_sheets.DERIVED_FROM.get(wanted, ())]
+        kept += job_sheets.ALWAYS_READ
+    return [name for name, ours in names.items() if ours in kept]
 
 
 def _called(some: Collection[str], names: Mapping[str, str]) -> set[str]:

@@ -11,15 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernreg.common.errors import (
-    Count,
-    InputError,
-    Reasons,
-    Total,
-    collected_warnings,
-    reissue,
-    warn,
-)
+from kernreg.common.errors import InputError, collected_warnings, reissue, warn
 from kernreg.common.files import PathLike
 from kernreg.common.text import counted
 from kernreg.formats.cells.collecting import collect
@@ -27,7 +19,7 @@ from kernreg.formats.cells.dates import times
 from kernreg.formats.containers.parquet import ParquetSheet, parquet_sheet, partition
 from kernreg.formats.containers.source import open_source
 from kernreg.formats.detection import ROW_BY_ROW, meaning, open_file
-from kernreg.formats.exports import exports, files_in, merged
+from kernreg.formats.exports import exports, files_in
 from kernreg.formats.interpreting import Options, Paths, Tables, read_opened
 from kernreg.formats.joining import join_table
 from kernreg.formats.logs import bookkeeping, job_sheets
@@ -35,7 +27,7 @@ from kernreg.formats.logs.slurm.attempts import whole_jobs
 from kernreg.jobs.column_names import find_column, match_columns
 from kernreg.jobs.schema import CORE_COLUMNS, TIME_COLUMNS, names_jobs
 from kernreg.jobs.streams import BATCH_ROWS
-from kernreg.jobs.table import as_job_table, filled_columns, has_values, with_columns
+from kernreg.jobs.table import as_job_table, filled_columns, report_time_per_event, with_columns
 
 _OUT_OF_PLACE = 0.02  # of the rows: so few are not worth reading a file twice
 
@@ -165,7 +157,7 @@ def _read(path: Paths, options: Options) -> Tables:
     options.choices.check_found(table.columns, name)
     if jobs:
         table = as_job_table(table) if joins else table
-        _report_time_per_event(table, name)
+        report_time_per_event(table, name)
     if options.wanted is not None:
         kept = {*match_columns(options.wanted, table.columns, name), *job_sheets.ALWAYS_READ * jobs}
         table = table[[column for column in table.columns if column in kept]]
@@ -174,7 +166,7 @@ def _read(path: Paths, options: Options) -> Tables:
 
 def _read_all(path: Paths, options: Options) -> Tables:
     tables, originals = zip(*_read_each(path, options), strict=True)
-    return whole_jobs(tables, merged), None if originals[1:] else originals[0]
+    return whole_jobs(tables), None if originals[1:] else originals[0]
 
 
 def _read_each(path: Paths, options: Options) -> list[Tables]:
@@ -229,22 +221,5 @@ def _with_partition(tables: Tables, file: str | Path) -> Tables:
 
 def _holds_jobs(table: pd.DataFrame) -> bool:
     """A list of samples that lies among the exports may well have a `name`."""
-    return bool(table.attrs.get("job_table")) and (
-        table.empty or "job_id" in table or "state" in table
-    )
-
-
-def _report_time_per_event(jobs: pd.DataFrame, path: str) -> None:
-    if not (has_values(jobs, "cpu_time") and ("events" in jobs or "hs06" in jobs)):
-        return
-    unknown = pd.Series(np.nan, index=jobs.index)
-    lost = jobs["cpu_time"].notna() & jobs.get("time_per_event", unknown).isna()
-    reasons = {"no events": "events", "unknown hs06": "hs06", "no CPU time": "cpu_time"}
-    counts = {why: (lost & ~(jobs.get(name, unknown) > 0)).sum() for why, name in reasons.items()}
-    if lost.any():
-        warn(
-            *(f"{path}: time_per_event is unknown for ", Count(lost.sum(), "job")),
-            *(" of ", Total(len(jobs)), " (", Reasons(counts), ")"),
-            kind="unknown_values",
-            place="time_per_event",
-        )
+    tells = table.empty or "job_id" in table or "state" in table
+    return tells and bool(table.attrs.get("job_table"))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernreg.common.errors import Count, InputError, Row, warn
+from kernreg.common.errors import Count, InputError, Reasons, Row, Total, warn
 from kernreg.common.text import column_key, well_formed
 from kernreg.estimators.encoding import as_frame
 from kernreg.jobs.arrays import numbers_of
@@ -129,6 +129,23 @@ def from_seconds(seconds: np.ndarray) -> np.ndarray:
     result = np.round(np.where(known, seconds, 0) * 1e6).astype(np.int64).view(_TIME)
     result[~known] = np.datetime64("NaT")
     return result
+
+
+def report_time_per_event(jobs: pd.DataFrame, path: str) -> None:
+    """Warn of the jobs for which it could not be derived."""
+    if not (has_values(jobs, "cpu_time") and ("events" in jobs or "hs06" in jobs)):
+        return
+    unknown = pd.Series(np.nan, index=jobs.index)
+    lost = jobs["cpu_time"].notna() & jobs.get("time_per_event", unknown).isna()
+    reasons = {"no events": "events", "unknown hs06": "hs06", "no CPU time": "cpu_time"}
+    counts = {why: (lost & ~(jobs.get(name, unknown) > 0)).sum() for why, name in reasons.items()}
+    if lost.any():
+        warn(
+            *(f"{path}: time_per_event is unknown for ", Count(lost.sum(), "job")),
+            *(" of ", Total(len(jobs)), " (", Reasons(counts), ")"),
+            kind="unknown_values",
+            place="time_per_event",
+        )
 
 
 def is_one_job(jobs: Any) -> bool:

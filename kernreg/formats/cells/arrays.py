@@ -1,6 +1,7 @@
 """Between Arrow's arrays, which hold cells, and NumPy's, which hold values and masks."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,14 @@ def floats(values: Any) -> Floats:
     """Arrow numbers as a new float64 array, with NaN for null."""
     numbers = values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     return np.require(numbers, requirements="W")
+
+
+def cast_or_none(values: Any, kind: Any, safe: bool = True) -> Any:
+    """The values as another type, if all of them can be."""
+    with suppress(pa.ArrowException):
+        values.slice(0, 200).cast(kind, safe)  # each failure is slow, so fail on a few
+        return values.cast(kind, safe)
+    return None
 
 
 def first_known(*choices: Floats) -> Floats:

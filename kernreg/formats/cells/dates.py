@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pandas.tseries.api import guess_datetime_format
 
 from kernreg.common.errors import InputError, warn
-from kernreg.formats.cells.arrays import TEXT, Floats, among, blanked, floats, matches
+from kernreg.formats.cells.arrays import TEXT, Floats, among, blanked, cast_or_none, floats, matches
 from kernreg.formats.cells.numbers import numbers_of, parse_cells, parse_numbers
 from kernreg.formats.cells.sheet import Column
 from kernreg.formats.cells.shortcuts import first_bytes
@@ -63,11 +63,8 @@ def _iso_times(values: Any) -> Times | None:
     else:
         return None
     for kind in attempts:
-        try:
-            values.slice(0, 100).cast(kind, safe=False)  # failures are slow, so fail early
-            return np.array(values.cast(kind, safe=False).to_numpy(), "datetime64[us]")
-        except pa.ArrowException:
-            continue
+        if (found := cast_or_none(values, kind, safe=False)) is not None:
+            return np.array(found.to_numpy(), "datetime64[us]")
     return None
 
 

@@ -17,6 +17,7 @@ from kernreg.formats.cells.arrays import (
     Mask,
     among,
     blanked,
+    cast_or_none,
     distinct,
     floats,
     mask,
@@ -37,7 +38,6 @@ _WITH_MARK = {
 _OTHER_MARK = {".": ",", ",": "."}
 _ODD_SIGNS = str.maketrans({"\N{MINUS SIGN}": "-", "\N{RIGHT SINGLE QUOTATION MARK}": "'"})
 _COMMON_MISSING = ("NA", "N/A", "NULL", "null", "None", "-", "\\N")
-_PROBE = 200
 
 Parser = Callable[[Any], Floats]
 
@@ -124,9 +124,9 @@ def plain_numbers(values: Any, sheet: Sheet) -> Any:
     """Numbers, or None where that needs judgement or would lose something, as with 007."""
     for attempt in range(2):
         cells = blanked(values, among(values, _COMMON_MISSING)) if attempt else values
-        found = _cast(cells, pa.int64())
+        found = cast_or_none(cells, pa.int64())
         if found is None and sheet.decimal == ".":
-            found = _cast(cells, pa.float64())
+            found = cast_or_none(cells, pa.float64())
             if found is not None and (np.abs(found.to_numpy()) >= 2**53).any():
                 return None
         if found is not None:
@@ -134,14 +134,6 @@ def plain_numbers(values: Any, sheet: Sheet) -> Any:
             padded = ~contains(from_zero, ".") & (pc.binary_length(from_zero).to_numpy() > 1)
             return None if padded.any() else found
     return None
-
-
-def _cast(values: Any, kind: Any) -> Any:
-    try:
-        values.slice(0, _PROBE).cast(kind)  # each failure is slow, so fail on a few
-        return values.cast(kind)
-    except pa.ArrowInvalid:
-        return None
 
 
 def decimal_evidence(words: Any, separator: str) -> dict[str, int]:

@@ -118,15 +118,6 @@ def our_names(header: Sequence[str], renamed: Mapping[str, str], kind: str) -> d
     return {name: names.get(name) or kept_name(name) for name in header}
 
 
-def needed_for(wanted: Collection[str], names: Mapping[str, str]) -> list[str]:
-    """The file's columns from which the wanted ones are made."""
-    keys = {column_key(name) for name in (*wanted, *ALWAYS_READ)}
-    for derived, inputs in DERIVED_FROM.items():
-        if column_key(derived) in keys:
-            keys |= set(map(column_key, inputs))
-    return [name for name, ours in names.items() if {column_key(name), column_key(ours)} & keys]
-
-
 def holds_states(column: Column) -> bool:
     """A column called `status` may as well hold exit codes, or anything else."""
     written = words(column)

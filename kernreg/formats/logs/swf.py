@@ -100,14 +100,12 @@ def _line_by_line(text: str, first: int, skipped: Skipped) -> Floats:
     rows = []
     for number, line in enumerate(text.split("\n"), first):
         words = line.split()
-        if len(words) == len(_FIELDS):
-            try:
-                rows.append([float(word) for word in words])
-                skipped.kept += 1
-            except ValueError:
-                skipped.add(number, "a field is not a number")
+        if _RECORD.fullmatch(line):
+            rows.append([float(word) for word in words])
+            skipped.kept += 1
         elif words:
-            skipped.add(number, f"{counted(len(words), 'field')} where SWF has {len(_FIELDS)}")
+            reason = f"{counted(len(words), 'field')} where SWF has {len(_FIELDS)}"
+            skipped.add(number, "a field is not a number" if len(words) == len(_FIELDS) else reason)
     return np.array(rows).reshape(len(rows), len(_FIELDS))
 
 

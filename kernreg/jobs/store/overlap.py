@@ -21,6 +21,9 @@ def one_row_a_job(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
     """The rows that win, in their order, with their gaps filled from those that they replace."""
     jobs = pd.concat(tables, ignore_index=True)
     jobs = as_job_table(jobs.astype({name: "str" for name in jobs if jobs[name].dtype == object}))
+    unlisted = dict.fromkeys(name for table in tables for name in table.attrs.get("unlisted", ()))
+    jobs.attrs = tables[-1].attrs | {"unlisted": tuple(unlisted), "job_table": True}
+    jobs.attrs["states_are_assumed"] = all(t.attrs.get("states_are_assumed") for t in tables)
     numbers = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
     identifying = jobs.columns.intersection(_IDENTIFYING)
     arrays = JobArrays.of_table(jobs[identifying])

@@ -1,6 +1,6 @@
 """Which of sacct's records are one job: repeats, attempts and the parts of a resized job."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from kernreg.formats.cells.sheet import Column
 from kernreg.formats.cells.shortcuts import first_bytes, last_bytes, may_repeat
 from kernreg.formats.cells.text import as_text
 from kernreg.jobs.states import FINAL_STATES
+from kernreg.jobs.store.overlap import one_row_a_job
 from kernreg.jobs.table import as_job_table, core_time
 
 ENDING = "how the record ended"  # a column that the records have until they are whole jobs
@@ -37,12 +38,12 @@ def endings(states: Column) -> np.ndarray:
     return found
 
 
-def whole_jobs(tables: Sequence[pd.DataFrame], merged: Callable[..., pd.DataFrame]) -> pd.DataFrame:
+def whole_jobs(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
     """The tables as one. A job's attempts and parts are joined, whichever exports hold them."""
     _restore_starts(tables)
     if len(tables) == 1:
         return _folded(tables[0]) if ENDING in tables[0] else tables[0]
-    jobs = merged([_folded(t[t[ENDING] == 0]) if ENDING in t else t for t in tables])
+    jobs = one_row_a_job([_folded(t[t[ENDING] == 0]) if ENDING in t else t for t in tables])
     if not (apart := [t[t[ENDING] > 0] for t in tables if ENDING in t and t[ENDING].any()]):
         return jobs
     both = as_job_table(pd.concat([*apart, jobs.assign(**{ENDING: 0})], ignore_index=True))

@@ -1,6 +1,7 @@
 """Telling sacct's steps from its jobs, and finding the job that each belongs to."""
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -95,9 +96,10 @@ def split_steps(sheet: Sheet) -> tuple[Cells, Steps]:
             Batch(batch.table.select(launch_fields), batch.lines).filter(kind == _LAUNCHED),
         )
 
-    batches = (_with_ids(batch, id_name, skipped) for batch in sheet.batches(sheet.header))
-    if sheet.separator == " ":  # a row whose id was cut short is told by its neighbours
-        batches = (batch for batch in _as_one(list(batches)))
+    batches: Iterator[Batch] = (_with_ids(b, id_name, skipped) for b in sheet.batches(sheet.header))
+    if sheet.separator == " " and (some := list(batches)):  # a cut id is told by its neighbours
+        lines = np.concatenate([line_array(batch.lines) for batch in some])
+        batches = iter([Batch(pa.concat_tables(batch.table for batch in some), lines)])
     parts: list[Any] = []
     while some := list(itertools.islice(batches, _BATCHES_IN_FLIGHT)):
         parts += run_chunks(split, some)
@@ -124,13 +126,6 @@ def split_steps(sheet: Sheet) -> tuple[Cells, Steps]:
     return jobs, Steps(
         steps, launches, owner, jobs.rows, kind == _BATCH, kind == _EXTERN, kind == _LAUNCHED
     )
-
-
-def _as_one(batches: list[Batch]) -> list[Batch]:
-    if len(batches) < 2:
-        return batches
-    lines = np.concatenate([line_array(batch.lines) for batch in batches])
-    return [Batch(pa.concat_tables(batch.table for batch in batches), lines)]
 
 
 def _with_ids(batch: Batch, id_name: str | None, skipped: Skipped) -> Batch:
