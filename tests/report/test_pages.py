@@ -1,5 +1,7 @@
 """What the pages say, and that they say it safely."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -31,10 +33,10 @@ def undrawn(monkeypatch):
 @pytest.mark.system
 def test_a_replay_of_a_batch_log(log_replay, tmp_path):
     page, scores = page_of(log_replay, tmp_path), log_replay.scores
-    assert f"reserved {1 - scores['reserved'] / 36000:.0%} less than users' own" in page.conclusion
-    assert f"{scores['core_hours_saved']:,.0f} fewer core-hours reserved" in page.conclusion
+    assert page.conclusion.strip().startswith("Verdict: apply the requests for run time")
+    assert f"reserved {1 - scores['core_hours_vs_users']:.0%} (± " in page.conclusion
     assert "Over 480 jobs from 2024-01-06 to 2024-01-25" in page.conclusion
-    assert f"lost {percent(scores['work_killed'])} of the work" in page.conclusion
+    assert f"hold {percent(scores['work_killed'])} (± " in page.conclusion
     assert log_replay.policy_in_words in page.conclusion
     assert page.row("Of jobs under 1 h")[1] == percent(scores["killed_short"])
     assert "3 of the 5 users: eve, dee and cy" in page.conclusion
@@ -55,14 +57,19 @@ def test_a_replay_shows_a_search_that_moved_the_weights(tmp_path):
 
 
 @pytest.mark.usefixtures("undrawn")
-def test_a_replay_opens_with_the_waiting_saved(tmp_path):
+def test_a_replay_claims_less_waiting_only_from_a_queue_like_the_logs(tmp_path):
     jobs = batch_log(jobs=300).assign(cpus=[1, 8, 3] * 100)
     jobs["submit"] = jobs["submit"].min() + (jobs["submit"] - jobs["submit"].min()) * 0.33
     result = kernreg.replay(jobs, processors=8, search=False)
     waits = [result.queue.scores["in_order"][name]["wait"] for name in ("plan", "users")]
     page = page_of(result, tmp_path)
-    assert f"mean wait would have been {compared(*waits, 'under users')}" in page.conclusion
+    assert "wait" not in page.conclusion and "says little about its queue" in page.text
     assert page.shows("simulated queue of 8") and page.row("true run times")
+    like = replace(result.queue, recorded_wait=1.5 * waits[1])
+    for share, claimed in ((0.5, True), (0.9, False)):
+        like.scores["in_order"]["plan"]["wait"] = share * waits[1]
+        conclusion = page_of(replace(result, queue=like), tmp_path).conclusion
+        assert (f"mean wait would have been {1 - share:.0%} less" in conclusion) == claimed
 
 
 @pytest.mark.parametrize("method", METHODS[1:])
@@ -70,9 +77,7 @@ def test_every_method_has_both_pages(method, tmp_path, undrawn):
     jobs = batch_log(jobs=120).assign(name="fold", file_size=np.arange(120) % 7 + 1.0)
     jobs["memory"] = 2**20 * (50 + jobs["file_size"])
     result = kernreg.replay(jobs, "memory", method, search=False)
-    assert (
-        f"killed {percent(result.scores['killed'])} of them" in page_of(result, tmp_path).conclusion
-    )
+    assert f"killed {percent(result.scores['killed'])} (±" in page_of(result, tmp_path).conclusion
     if method == "workflow":
         page = ReadPage(tmp_path / "page.html")
         shares = [percent(result.scores[key]) for key in ("quality", "failed")]

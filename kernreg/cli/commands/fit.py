@@ -70,6 +70,9 @@ def fit(
     memory_risk: Annotated[float | None, Option(help="The same for memory. 0.01.")] = None,
     work_risk: WorkRisk = None,
     groups: Groups = None,
+    only: Annotated[
+        Names, Option(metavar="A,B", help="Job logs: learn these targets only.")
+    ] = None,
     policy: PolicyFile = None,
     cap: Annotated[
         bool | None, Option(help="Job logs: never ask for more time than the job itself does.")
@@ -93,6 +96,7 @@ def fit(
     kernel_options = _given(kernel=kernel, criterion=criterion)
     job_options = _given(risk=risk, memory_risk=memory_risk, work_risk=work_risk, cap=cap)
     job_options |= _given(groups=split_names(groups), policy=policy, search=search)
+    job_options |= _given(only=split_names(only))
     with progress_bar():
         if target is None:
             _refuse(
@@ -164,7 +168,7 @@ def _fit_job_log(
     from kernreg.jobs.predictor import JobPredictor
     from kernreg.jobs.table import has_values
 
-    model = JobPredictor(method, **options)
+    model = JobPredictor(method, options.pop("only", None), **options)
 
     def checked() -> Iterator[Any]:
         try:

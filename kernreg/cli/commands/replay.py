@@ -97,6 +97,7 @@ def replay(
     """Predict each job of a log from what was known at its submission, and score that."""
     from kernreg.formats.writing import write_table
     from kernreg.jobs.evaluation.replay import replay as replay_jobs
+    from kernreg.jobs.table import has_values
 
     for path in jobs:
         check_report(report, path, output=predictions)
@@ -127,9 +128,13 @@ def replay(
     if predictions is not None:
         write_table(result.predictions.filter(regex="^(job_id|estimate|request|plan)"), predictions)
         note(f"Wrote {len(table):,} predictions to {predictions}")
+    with progress_bar():
+        losing = {name for name, verdict in result.verdicts.items() if verdict.action == "leave"}
+    kept = [name for name in RESOURCES if name not in losing and has_values(result.jobs, name)]
     deploy = fit_command(
         jobs,
         reading,
+        only=",".join(kept) if losing else None,
         method=method[0] if method else None,
         **{RESOURCES[result.target].risk_argument: risk},
         work_risk=work_risk,
@@ -140,11 +145,13 @@ def replay(
         no_search=not search,
         seed=seed or None,
     )
+    useful = losing != result.verdicts.keys()
     if as_json:
-        print_json(_as_json(result) | {"fit_command": deploy})
+        print_json(_as_json(result) | {"fit_command": deploy if useful else None})
     else:
         print_result(result)
-        say(f"\nTo deploy what was scored:\n  {deploy}")
+        if useful:
+            say(f"\nTo deploy what the verdict recommends:\n  {deploy}")
     save_report(report, result, jobs[0], compare=split_names(compare))
 
 
@@ -169,6 +176,7 @@ def _as_json(result: "Replay") -> dict[str, Any]:
         "target": result.target,
         "risk": result.risk,
         "policy": result.policy_in_words,
+        "verdicts": {name: verdict.to_dict() for name, verdict in result.verdicts.items()},
         "scores": result.scores,
         "methods": methods,
         **({"queue": result.queue.to_dict()} if result.queue else {}),

@@ -13,10 +13,10 @@ EVER_ODD, EVER_TOLD = 5, 6  # a changed request was not round; `asked_*` told th
 MEASURED_ONCE = 7
 SUFFICED = 8  # the limit of the latest completed job if its use is unknown (inf: no limit), or 0
 LATEST_NEED, LATEST_KILL = 9, 10  # of the latest result, the one that applies; the other is 0
-PEAK = 11  # the largest need, which fades far more slowly than those below
+LARGEST, PEAK = 11, 12  # the largest need of all; the same, but slowly fading
 # Each of these is the most in this block of results, and is followed by that of the block before.
-MOST_ASKED, MOST_NEEDED, MOST_INVERSE_NEED, MOST_FATAL = 12, 14, 16, 18
-PAST_SIZE = 20
+MOST_ASKED, MOST_NEEDED, MOST_INVERSE_NEED, MOST_FATAL = 13, 15, 17, 19
+PAST_SIZE = 21
 _BLOCK, _FADING = 16, 0.998
 
 # What a finished job adds to that.
@@ -25,9 +25,8 @@ OTHER, VALUE, KILL, UNMEASURED, AT_LIMIT = range(5)
 KIND, OWN_LIMIT, ENFORCED, NEED, HAS_NAME, IS_ODD, IS_TOLD = range(7)
 
 # A policy's terms for one resource. A person's request is a multiple of one of the two steps.
-(FLOOR_TERM, HEADROOM_TERM, MIN_RESULTS, MIN_SAVING, LOWER_ONLY, STEP, OTHER_STEP, PRESETS) = range(
-    8
-)
+FLOOR_TERM, HEADROOM_TERM, MIN_RESULTS, MIN_SAVING, LOWER_ONLY = range(5)
+STEP, OTHER_STEP, PRESETS, PER_NODE = range(5, 9)
 
 # The rules that shaped a request, as bits.
 NO_HISTORY, EXEMPT, FEW_RESULTS, HEADROOM, FLOOR, RAISED, UNKNOWN_USE, OWN = (
@@ -40,7 +39,8 @@ LEFT_ALONE = NO_HISTORY | EXEMPT | FEW_RESULTS
 
 _MAX_STEP = 2.0  # a raise goes at most this far above its evidence
 _GRACE, _ABOVE_A_NEED = 1.1, 1.2  # jobs run a little beyond their limit before they are killed
-_ALIKE_WITHIN, _MIN_ALIKE = 3.0, 5
+_ALIKE_WITHIN, _NAMED_ALIKE_WITHIN, _MIN_ALIKE = 3.0, 10.0, 5
+_WELL_KNOWN = 100  # results
 _PASTED_WITHIN, _PASTED_SAVING, _PASTED_MARGIN = 3.0, 0.2, 1.1
 
 
@@ -59,6 +59,7 @@ def note_result(past: np.ndarray, job: np.ndarray) -> None:
         past[STEADY], past[LATEST] = own == past[LATEST], own
         past[EVER_ODD] = past[EVER_ODD] or job[IS_ODD] * (own != past[FIRST])
         past[EVER_TOLD] = past[EVER_TOLD] or job[IS_TOLD]
+    past[LARGEST] = max(past[LARGEST], need) if need > 0 else past[LARGEST]
     if kind == VALUE:
         past[MEASURED_ONCE], past[SUFFICED], past[LATEST_NEED] = 1.0, 0.0, need
         past[MOST_NEEDED] = max(past[MOST_NEEDED], need)
@@ -107,9 +108,13 @@ def _recent_kill(past: np.ndarray) -> float:
 
 
 @inlined
-def _steady_needs(past: np.ndarray, min_results: int) -> bool:
-    spread = _recent(past, MOST_NEEDED) * _recent(past, MOST_INVERSE_NEED)
-    return bool(past[RESULTS] >= min_results and 0 < spread <= _ALIKE_WITHIN)
+def _needs_within(past: np.ndarray, factor: float) -> bool:
+    return bool(0 < _recent(past, MOST_NEEDED) * _recent(past, MOST_INVERSE_NEED) <= factor)
+
+
+@inlined
+def _steady_needs(past: np.ndarray) -> bool:
+    return bool(past[RESULTS] >= _MIN_ALIKE and _needs_within(past, _ALIKE_WITHIN))
 
 
 @inlined
@@ -123,11 +128,7 @@ def _may_be_pasted(own: float, past: np.ndarray, terms: np.ndarray) -> bool:
 def _is_pasted(own: float, past: np.ndarray, terms: np.ndarray) -> bool:
     """People write round numbers, and we seldom do."""
     odd = past[EVER_ODD] or (own % terms[STEP] != 0 and own % terms[OTHER_STEP] != 0)
-    return bool(
-        odd
-        and _may_be_pasted(own, past, terms)
-        and (past[NAMED] or _steady_needs(past, _MIN_ALIKE))
-    )
+    return bool(odd and _may_be_pasted(own, past, terms) and (past[NAMED] or _steady_needs(past)))
 
 
 @inlined
@@ -137,7 +138,7 @@ def _evidence(own: float, estimate: float, pasted: bool, past: np.ndarray) -> tu
     A name, or steady needs under the same request, make jobs alike. A script's other runs may
     have had other limits, so its kill speaks for a smaller limit only if its needs are steady.
     """
-    steady, same = _steady_needs(past, _MIN_ALIKE), own == past[LATEST]
+    steady, same = _steady_needs(past), own == past[LATEST]
     if not (past[NAMED] or (steady and (same or pasted))):
         return 0.0, 0.0
     kill = _recent_kill(past) if pasted else past[LATEST_KILL]
@@ -186,34 +187,45 @@ def decide(
 
 
 @inlined
+def _safe_to_paste(request: float, own: float, past: np.ndarray, terms: np.ndarray) -> float:
+    """Lowering a pasted request whenever a forecast dips would keep the lowest of them all. And
+    where requests may only fall, not even the first can be taken back."""
+    alike = _needs_within(past, _NAMED_ALIKE_WITHIN if past[NAMED] else _ALIKE_WITHIN)
+    tight = _is_pasted(own, past, terms) or (alike and _may_be_pasted(own, past, terms))
+    tight = tight and own <= _PASTED_WITHIN * request
+    if not (tight or (alike and terms[LOWER_ONLY])):
+        return request
+    margin = max(_PASTED_MARGIN, (1 + 3 / past[RESULTS]) ** (1 + terms[PER_NODE]))
+    request = max(request, terms[HEADROOM_TERM] * margin * max(past[PEAK], _recent_kill(past)))
+    return own if request > (1 - _PASTED_SAVING * tight) * own else request
+
+
+@inlined
 def _shaped(
     forecast: np.ndarray, own: float, told: bool, past: np.ndarray, terms: np.ndarray
 ) -> tuple[float, int]:
-    request = forecast[REQUEST] * terms[HEADROOM_TERM]
-    rules, saving = HEADROOM * (terms[HEADROOM_TERM] > 1), terms[MIN_SAVING]
+    request, rules = forecast[REQUEST], HEADROOM * (terms[HEADROOM_TERM] > 1)
+    if terms[PER_NODE] and past[NAMED] and past[RESULTS] >= _WELL_KNOWN:
+        most = _MAX_STEP * max(past[LARGEST], forecast[ESTIMATE])
+        if request > most and not request <= own:
+            request, rules = own if own > most else most, rules | CEILING
+    request *= terms[HEADROOM_TERM]
     # A workflow's presets rise with size and attempt, which says nothing that we lack.
     # Others that vary from job to job may be ours, beside which the user's own is no raise.
-    users_own = not terms[PRESETS] and (told or terms[LOWER_ONLY] or past[STEADY])
-    if users_own and own > _recent(past, MOST_ASKED) > 0 and own > request:
-        request, rules = own, rules | RAISED
-    elif (
-        not users_own and own > _recent(past, MOST_ASKED) and _is_pasted(past[LATEST], past, terms)
-    ):
-        request = min(request, _ABOVE_A_NEED * _recent(past, MOST_ASKED))
+    if own > _recent(past, MOST_ASKED) > 0 and not terms[PRESETS]:
+        users_own = told or terms[LOWER_ONLY] or past[STEADY]
+        if users_own and own > request:
+            request, rules = own, rules | RAISED
+        elif not users_own and _is_pasted(past[LATEST], past, terms):
+            request = min(request, _ABOVE_A_NEED * _recent(past, MOST_ASKED))
     sufficed = own if past[SUFFICED] == np.inf else past[SUFFICED]
     if sufficed > request:
         request, rules = sufficed, rules | UNKNOWN_USE
-    # Lowering our own request whenever a forecast dips would keep the lowest of them all.
-    pasted = not (told or past[EVER_TOLD]) and _is_pasted(own, past, terms)
-    steady = not (told or past[EVER_TOLD] or terms[PRESETS]) and _steady_needs(past, 1)
-    tight = (
-        pasted or (steady and _may_be_pasted(own, past, terms))
-    ) and own <= _PASTED_WITHIN * request
-    # What may only fall cannot be taken back once it has been pasted.
-    if request < own and (tight or (steady and terms[LOWER_ONLY])):
-        margin = max(_PASTED_MARGIN, 1 + 2 / past[RESULTS]) * terms[HEADROOM_TERM]
-        request = min(max(request, margin * max(past[PEAK], _recent_kill(past))), own)
-        saving, rules = max(saving, _PASTED_SAVING * tight), rules | PASTED
+    unsure = not (told or past[EVER_TOLD] or terms[PRESETS])
+    pasted = unsure and _is_pasted(own, past, terms)
+    if unsure and request < own:
+        safe = _safe_to_paste(request, own, past, terms)
+        request, rules = safe, rules | PASTED * (safe > request)
     # The workflow method itself exceeds a preset only after a kill, or for a larger input.
     if own > 0 and not (terms[LOWER_ONLY] or terms[PRESETS]):
         estimate = forecast[ESTIMATE] if forecast[BASIS] == OWN_BASIS else 0.0
@@ -226,7 +238,7 @@ def _shaped(
         request, rules = terms[FLOOR_TERM], rules | FLOOR
     if terms[LOWER_ONLY] and own < request:
         request, rules = own, rules | OWN
-    if (1 - saving) * own < request < own:
+    if (1 - terms[MIN_SAVING]) * own < request < own:
         request, rules = own, rules | SMALL_SAVING
     return request, rules
 

@@ -17,8 +17,10 @@ class MemoryTime:
     The rule asks for 1.2 × the largest finished job of that name, or else for the preset.
     """
 
-    def __init__(self, records: Records, by_submit: np.ndarray, target: str) -> None:
-        """`records` are sorted by end, and requests will be in the order `by_submit`."""
+    def __init__(
+        self, records: Records, by_submit: np.ndarray, target: str, known: np.ndarray
+    ) -> None:
+        """`records` are sorted by end and `known` at those times, and requests go `by_submit`."""
         peaks, outcomes = records.evidence(target)
         done = (outcomes == MEASURED) & (records["runtime"] >= 0)
         self._scored = np.flatnonzero(done[by_submit])
@@ -26,10 +28,10 @@ class MemoryTime:
         self._peaks, self._seconds = peaks[rows], records["runtime"][rows]
         self._presets = records.limits(target)[rows]
         largest = pd.Series(peaks[done]).groupby(names[done]).cummax()
-        ended = pd.DataFrame({"at": records["end"][done], "name": names[done], "peak": largest})
+        ended = pd.DataFrame({"at": known[done], "name": names[done], "peak": largest})
         asked = pd.DataFrame({"at": records["submit"][rows], "name": names[rows]})
-        known = pd.merge_asof(asked, ended, on="at", by="name")["peak"].to_numpy()
-        self._rule = np.where(known > 0, RULE_MARGIN * known, self._presets)
+        so_far = pd.merge_asof(asked, ended, on="at", by="name")["peak"].to_numpy()
+        self._rule = np.where(so_far > 0, RULE_MARGIN * so_far, self._presets)
 
     def scores(self, requests: np.ndarray) -> dict[str, float]:
         """`quality` and `failed` of the requests, and with `_rule` and `_presets` of those.

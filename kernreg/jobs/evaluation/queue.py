@@ -16,7 +16,7 @@ from kernreg.common.validation import check_whole
 from kernreg.compute.requests.backfill import backfill
 from kernreg.compute.requests.baselines import rules_of_thumb
 from kernreg.compute.threads import run_chunks
-from kernreg.jobs.evaluation.scores import WARM_UP
+from kernreg.jobs.evaluation.scores import WARM_UP, known_at
 from kernreg.jobs.requests.policy import Policy
 from kernreg.jobs.table import has_values
 
@@ -30,6 +30,8 @@ PLANNERS = {
 }
 _SLOWDOWN_BOUND = 10.0  # seconds; a shorter job counts as this long
 _WIDE = 0.98  # the quantile of processors from which a job is wide
+_NOISE = 0.2  # small changes move the mean wait of each of two runs by a tenth or more
+_LIKE_THE_LOG = 2.0
 _MAX_OVERLOADED_JOBS = 50_000  # a queue that never drains costs time by the square of its length
 
 
@@ -56,6 +58,17 @@ class QueueReplay:
         """Whether jobs wait at all under users' own limits."""
         return self.scores["in_order"]["users"]["wait"] >= 1
 
+    @property
+    def doubt(self) -> str:
+        """Why the change in waiting is not to be relied on; empty if it is."""
+        ours, theirs = (self.scores["in_order"][name]["wait"] for name in ("plan", "users"))
+        if (
+            not self.matters
+            or not theirs / _LIKE_THE_LOG <= self.recorded_wait <= theirs * _LIKE_THE_LOG
+        ):
+            return "The log's own waits are not like those, so this says little about its queue."
+        return "That is within the simulation's noise." if abs(ours / theirs - 1) < _NOISE else ""
+
     def to_dict(self) -> dict[str, Any]:
         """Nested dicts and numbers."""
         return asdict(self)
@@ -72,8 +85,8 @@ class QueueReplay:
         return (
             f"In a simulated queue of {self.processors:,} processors, with kernreg's plan as the "
             f"limits, a job waits {wait} on average: {change}. The widest jobs wait {wide}, "
-            f"against {readable_duration(theirs['wide_wait'])}."
-        )
+            f"against {readable_duration(theirs['wide_wait'])}. {self.doubt}"
+        ).strip()
 
     def table(self, order: str) -> tuple[list[str], list[list[str]]]:
         """A header and rows of text for one order of backfilling."""
@@ -113,7 +126,9 @@ class Workload(NamedTuple):
     processors: int
 
     @classmethod
-    def of(cls, jobs: pd.DataFrame, processors: int | None = None) -> Self:
+    def of(
+        cls, jobs: pd.DataFrame, processors: int | None = None, refresh: float | None = None
+    ) -> Self:
         """By default the machine is that of an SWF header, or else the most ever in use at once."""
         if not (has_values(jobs, "submit") and has_values(jobs, "runtime")):
             raise InputError("a queue needs the jobs' submit times and run times")
@@ -139,6 +154,8 @@ class Workload(NamedTuple):
         end = np.fmax(start, submit) + runtime
         users = pd.factorize(jobs["user"])[0][rows] + 1 if "user" in jobs else np.zeros(len(rows))
         by_end = np.argsort(end, kind="stable")
+        origin = jobs["submit"].min().timestamp()
+        end = known_at(origin + end, refresh) - origin if refresh else end
         last_two = rules_of_thumb(users.astype(np.int32), runtime, submit, end, by_end)[0]
         sizes = np.minimum(runtime, limit), np.minimum(cpus, processors), limit
         return cls(rows, submit, *sizes, last_two, start - submit, processors)

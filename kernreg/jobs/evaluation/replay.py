@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from kernreg.common.errors import InputError, warn
+from kernreg.common.errors import InputError, collected_warnings, warn
+from kernreg.common.lazy import cached_property
 from kernreg.common.units import readable_duration
 from kernreg.common.validation import check_choice, check_risk, check_whole
 from kernreg.compute.requests.codes import (
@@ -22,12 +23,13 @@ from kernreg.jobs.arrays import JobArrays
 from kernreg.jobs.evaluation.operation import operate
 from kernreg.jobs.evaluation.queue import QueueReplay, Workload, simulate_queue
 from kernreg.jobs.evaluation.scores import Scorer
+from kernreg.jobs.evaluation.verdict import Verdict
 from kernreg.jobs.fitted import FittedState, Setup
 from kernreg.jobs.methods.choice import METHODS, PAPERS_METHODS, check_targets, choose, model_class
 from kernreg.jobs.methods.protocol import BASES, ColumnRoles, TargetModel
 from kernreg.jobs.requests.applying import planned
 from kernreg.jobs.requests.own_past import at_submission
-from kernreg.jobs.resources import RESOURCES, RUNTIME
+from kernreg.jobs.resources import LIMITED, RESOURCES, RUNTIME
 from kernreg.jobs.store.job_store import JobStore
 from kernreg.jobs.store.records import Records
 from kernreg.jobs.table import as_job_table, has_values, is_synthetic, memory_is_virtual
@@ -110,12 +112,26 @@ class Replay:
         """Whether the log's memory is address space, which overstates resident memory."""
         return memory_is_virtual(self.jobs)
 
+    @cached_property
+    def verdicts(self) -> dict[str, Verdict]:
+        """For the target, and from a replay each for the other resources that users ask for."""
+        log, (method, run) = self._log, next(iter(self.methods.items()))
+        found = {self.target: log.verdict(method, run)}
+        for other in LIMITED:
+            told = log.records.has_values(other.limit) and log.records.evidence(other.name)[1].any()
+            if told and other.name not in found:
+                setup = log.setup._replace(risks={other.name: other.default_risk})
+                with collected_warnings():  # they have been given
+                    theirs = _Log.of(log.table, setup, log.roles, log.refresh, log.feedback)
+                    found[other.name] = theirs.verdict(method, theirs.run(method, setup))
+        return found
+
     def simulate_queue(self, processors: int | None = None) -> QueueReplay:
         """Backfill the log's jobs with the first method's limits, and with their rivals."""
         _check_queue(self.target)
         first = next(iter(self.methods.values()))
         ours = {"request": first.request, "plan": first.plan}
-        workload = Workload.of(self.jobs, processors)
+        workload = Workload.of(self.jobs, processors, self.refresh)
         return simulate_queue(workload, ours, self.setup.policy, self.setup.n_jobs)
 
     def risk_curve(self, risks: Sequence[float] | None = None) -> pd.DataFrame:
@@ -283,7 +299,7 @@ class _Log:
             warn("feedback without a refresh updates the model for each job, which is slow; try 1d")
         assert records.source is not None
         rows, by_submit = records.source.rows, records.by_submit()
-        scorer = Scorer(records, by_submit, target)
+        scorer = Scorer(records, by_submit, target, refresh)
         operation = setup, roles, refresh, feedback
         return cls(table, target, *operation, records, rows, rows[by_submit], scorer, store.timed)
 
@@ -321,6 +337,11 @@ class _Log:
             **found,
         )
         return self._scored(run)
+
+    def verdict(self, method: str, run: MethodReplay) -> Verdict:
+        options = self.setup.options(self.target, self.roles[method], False)
+        risks = options.risk, options.work_risk
+        return self.scorer.verdict(run.request[self.order], *risks, retried=method == "workflow")
 
     def _scored(self, run: MethodReplay) -> MethodReplay:
         estimates, requests = run.estimate[self.order], run.request[self.order]

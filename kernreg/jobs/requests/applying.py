@@ -38,7 +38,7 @@ _WORDS = {
     rules.SMALL_SAVING: "the saving is too small to be worth a change",
     rules.NO_EVIDENCE: "no more than the job's own request, as nothing shows that to be too small",
     rules.EVIDENCE: "a like job was killed at this request or needed more, or its input is larger",
-    rules.CEILING: "no more than the log's largest limit, or else twice its largest need",
+    rules.CEILING: "no more than the log's largest limit, or twice the largest need",
     rules.QUEUE: "no more than the queue's limit",
 }
 
@@ -54,7 +54,7 @@ class AppliedPolicy:
         steps = round_steps(resource)
         terms = self._floor, self.headroom, policy.min_history, policy.min_saving
         self._terms = np.array(
-            [*terms, policy.lowers_only(resource), *steps, self._workflow], float
+            [*terms, policy.lowers_only(resource), *steps, self._workflow, resource.per_node], float
         )
         self._shown = Ceilings(resource, roles.features if roles else (), self._workflow)
         self._min_runs = policy.min_memory_runs * resource.per_node

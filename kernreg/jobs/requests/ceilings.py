@@ -4,7 +4,7 @@ A round limit that is the largest of several scripts' is taken for that of their
 the site. Without one, the ceiling is twice the largest need, and a larger input lifts it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,11 +19,6 @@ from kernreg.jobs.store.records import SIZES, Records
 _OVER_NEED = 2.0
 # What a finished job shows. Only maxima are taken, so a minimum is that of a negative.
 _LIMIT, _MINUS_LIMIT, _NEED, _FAMILY, _MINUS_FAMILY, _NODES, _INPUTS = range(7)
-_KEYS: dict[str, Callable[[Any], Any]] = {
-    "site": lambda jobs: 0 * jobs["queue"],
-    "queue": lambda jobs: jobs["queue"],
-    "family": family_of,
-}
 
 
 class Ceilings(NamedTuple):
@@ -44,37 +39,35 @@ class Ceilings(NamedTuple):
         If the `amount` is below it, this may be any number between the two.
         """
 
-        def most(kind: str) -> np.ndarray:
-            def compute() -> np.ndarray:
-                alike = _KEYS[kind](records) == key
-                return np.fmax.reduce(self._shown(records)[alike], initial=np.nan)
+        def compute() -> tuple[float, np.ndarray, np.ndarray]:
+            shown = self._shown(records)
+            site = records.shared((self, "site"), lambda: np.fmax.reduce(shown, initial=np.nan))
+            queue = np.fmax.reduce(shown[records["queue"] == job["queue"]], initial=np.nan)
+            return float(self._base(site, queue)[0]), site, queue
 
-            return records.shared((self, kind, key := _KEYS[kind](job)), compute)
-
-        least = records.shared(
-            (self, "least", job["queue"]), lambda: float(self._base(most("site"), most("queue"))[0])
-        )
+        least, *most = records.shared((self, job["queue"]), compute)
         if not amount > least:
             return least, False
         running = np.setdiff1d(np.flatnonzero(records["end"] == np.inf), records.replaced)
         first_start = _starts(records, now)[running].min(initial=np.inf)
-        ceiling, strict = self._lifted(records, job, now - first_start, most)
+        ceiling, strict = self._lifted(records, job, now - first_start, *most)
         return float(ceiling), bool(strict)
 
     def of_jobs(self, records: Records, jobs: Any, rows: np.ndarray, times: Any) -> Any:
         """The same for these rows of `jobs`, from the records that had ended at these times."""
         records = records.in_order()
         n, known = len(records), np.searchsorted(records["end"], times, side="right")
-        names = ("user", "name", "job_type", "queue", "nodes", "cpus", *self._inputs(records))
+        names = ("queue", "nodes", "cpus", *self._inputs(records))
         chosen, shown = (
             {name: jobs[name][rows] for name in names},
             pd.DataFrame(self._shown(records)),
         )
 
-        def most(kind: str) -> np.ndarray:
-            codes, keys = pd.factorize(_KEYS[kind](records))
+        def most(of_records: np.ndarray, of_jobs: np.ndarray) -> np.ndarray:
+            """The maxima so far, among the records with each job's key."""
+            codes, keys = pd.factorize(of_records)
             wanted, order = (
-                pd.Index(keys).get_indexer(_KEYS[kind](chosen)),
+                pd.Index(keys).get_indexer(of_jobs),
                 np.argsort(codes, kind="stable"),
             )
             so_far = shown.fillna(-np.inf).groupby(codes).cummax().to_numpy()
@@ -84,7 +77,11 @@ class Ceilings(NamedTuple):
 
         starts = np.append(_starts(records, times.max()), np.inf)
         first_start = np.minimum.accumulate(starts[::-1])[::-1]
-        return self._lifted(records, chosen, times - first_start[known], most)
+        site, queue = (
+            most(np.zeros(n), np.zeros(len(rows))),
+            most(records["queue"], chosen["queue"]),
+        )
+        return self._lifted(records, chosen, times - first_start[known], site, queue)
 
     def _shown(self, records: Records) -> np.ndarray:
         def compute() -> np.ndarray:
@@ -127,15 +124,15 @@ class Ceilings(NamedTuple):
         return ceiling, strict
 
     def _lifted(
-        self, records: Records, jobs: Any, elapsed: Any, most: Callable[[str], np.ndarray]
+        self, records: Records, jobs: Any, elapsed: Any, site: np.ndarray, queue: np.ndarray
     ) -> Any:
         """`elapsed` is that of the job which has been running for longest."""
-        site, family = most("site"), most("family")
-        ceiling, strict = self._base(site, most("queue"))
-        like = np.where(family[_NEED] > 0, family, site)
-        seen = np.where(like[_INPUTS:] > 0, like[_INPUTS:], np.nan)
+        ceiling, strict = self._base(site, queue)
+        seen = np.where(site[_INPUTS:] > 0, site[_INPUTS:], np.nan)
         growth = np.fmax(np.array(self._sizes(records, jobs)) / seen, 1)
-        lifted = _OVER_NEED * like[_NEED] * growth[0] * growth[1:].max(axis=0)
+        growth = growth[0] * growth[1:].max(axis=0)
+        # Twice the largest need has room for a slightly larger input already.
+        lifted = site[_NEED] * np.minimum(_OVER_NEED * growth, (_OVER_NEED + 1) * (growth - 1))
         if self.resource.grows_while_running:
             lifted = np.fmax(lifted, _OVER_NEED * elapsed)
         ceiling = np.where(strict | np.isnan(ceiling), ceiling, np.fmax(ceiling, lifted))

@@ -21,12 +21,14 @@ class Needs(NamedTuple):
         needed: A scheduler enforces the time limit, so no more time than that is ever needed.
         own: The job's own request.
         cut_short: It was killed at a lower limit than that, so it needs more than `needed`.
+        doomed: It was killed at its own request, or needed more than that.
     """
 
     values: np.ndarray
     needed: np.ndarray
     own: np.ndarray
     cut_short: np.ndarray
+    doomed: np.ndarray
 
     @classmethod
     def of(cls, records: Records, target: str) -> Self:
@@ -37,7 +39,8 @@ class Needs(NamedTuple):
             known &= outcomes == MEASURED
         values = np.where(known, values, np.nan)
         needed = np.where(own < values, own, values) if resource.grows_while_running else values
-        return cls(values, needed, own, (outcomes == KILLED) & (needed < own))
+        cut_short, doomed = (outcomes == KILLED) & (needed < own), needed > own
+        return cls(values, needed, own, cut_short, doomed | (outcomes == KILLED) & (needed == own))
 
     def take(self, rows: np.ndarray) -> Self:
         return type(self)(*(column[rows] for column in self))
@@ -88,7 +91,7 @@ def kill_counts(
     died = (records.evidence(target)[1] == KILLED) & deployed
 
     def shares(requests: np.ndarray) -> dict[str, float]:
-        killed = (needs.verdicts(requests)[0] & (requests != needs.own)) | died
+        killed = (needs.verdicts(requests)[0] & ~(requests >= needs.own)) | died
         rows = latest[((requests > 0) & ((needs.values > 0) | died))[latest]]
         about = (records[name][rows] for name in ("runtime", "cpus", "user"))
         return {"jobs": len(rows), **kill_shares(killed[rows], *about)}

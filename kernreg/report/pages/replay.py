@@ -7,6 +7,7 @@ from kernreg.common.display import compared, percent
 from kernreg.common.errors import InputError, collected_warnings
 from kernreg.common.text import counted, in_words
 from kernreg.jobs.evaluation.replay import Replay
+from kernreg.jobs.evaluation.verdict import Share, Verdict
 from kernreg.jobs.resources import RESOURCES
 from kernreg.jobs.selection import end_dates
 from kernreg.jobs.table import has_values
@@ -21,6 +22,11 @@ _RIVALS = {
     "_users": "users' own requests",
     "_last_two": "the mean of the last two jobs",
     "_percentile_rule": "the 95th percentile × 1.5",
+}
+_ACTIONS = {
+    "apply": "apply the requests for {}",
+    "advise": "only advise users on {}",
+    "leave": "leave {} as it is",
 }
 _SIZERS = {"_presets": "their own presets", "_rule": "1.2 × the largest so far"}
 
@@ -51,47 +57,61 @@ def describe(page: Page, subject: Subject) -> None:
         jobs.learnt(page, subject)
 
 
-def _headline(subject: Subject) -> str:
-    result, queue = subject.result, subject.result.queue
-    scores, scored = result.scores, result.jobs[result.predictions["scored"]]
-    times = end_dates(scored).dropna()
+def _period(result: Replay) -> str:
+    scored = result.jobs[result.predictions["scored"]]
+    times, count = end_dates(scored).dropna(), counted(result.scores["jobs"], "job")
     first = scored["submit"].min() if has_values(scored, "submit") else times.min()
-    count = counted(scores["jobs"], "job")
-    period = f"Over {count} {period_text(first, times.max())}" if len(times) else f"Over {count}"
-    lost = f"kernreg's requests for {subject.quantity.name} would have killed "
-    lost += f"{percent(scores['killed'])} of them"
-    if "work_killed" in scores:
-        lost += f", and lost {percent(scores['work_killed'])} of the work in core-hours"
-    if queue is None or not queue.matters:
-        return f"{period}, {lost}."
-    ours, theirs = (queue.scores["in_order"][name]["wait"] for name in ("plan", "users"))
-    change = compared(ours, theirs, "under users' own limits")
+    return f"Over {count} {period_text(first, times.max())}" if len(times) else f"Over {count}"
+
+
+def _within(share: Share) -> str:
+    return f"{percent(abs(share.value))} (± {percent(share.margin)})"
+
+
+def _grounds(target: str, verdict: Verdict) -> str:
+    """What one resource's requests would have saved, and which kills they would have added."""
+    resource, saved = RESOURCES[target], verdict.saved
+    what = "core-hours" if resource.grows_while_running else f"{resource.title}-time"
+    change = anyway = ""
+    if saved:
+        way = "less" if saved.value > 0 else "more"
+        change = f"reserved {_within(saved)} {way} in {what} than the users' own, with reruns, and "
+        if abs(saved.value) <= saved.margin:
+            change = f"left the {what} reserved unchanged within ± {percent(saved.margin)}, and "
+        theirs = percent(verdict.killed_anyway) if verdict.killed_anyway else "none"
+        anyway = f", on top of those that the users' own kill ({theirs})"
     return (
-        f"{period}, the mean wait would have been {change}, with no work lost if limits are raised "
-        f"before they kill. As fixed limits, {lost}."
+        f"The requests for {resource.title} would have {change}killed "
+        f"{_within(verdict.killed)} of the jobs{anyway}, at a risk of {percent(verdict.risk)}. "
+        f"Our kills hold {_within(verdict.work_killed)} of the work."
     )
 
 
 def _conclude(page: Page, subject: Subject) -> None:
     result, scores, show = subject.result, subject.result.scores, subject.quantity.show
-    page.conclude(_headline(subject))
+    actions = (
+        f"{_ACTIONS[verdict.action].format(RESOURCES[target].title)} ({verdict.reason})"
+        for target, verdict in result.verdicts.items()
+    )
+    page.conclude(f"Verdict: {'; '.join(actions)}.")
+    page.conclude(f"{_period(result)}; each ± is a 95% interval, between parts of that period.")
+    for target, verdict in result.verdicts.items():
+        page.conclude(_grounds(target, verdict))
+    if (queue := result.queue) and not queue.doubt:
+        ours, theirs = (queue.scores["in_order"][name]["wait"] for name in ("plan", "users"))
+        users = "under users' own limits"
+        page.conclude(
+            "In a simulated queue, with limits that are raised before they kill, the mean wait "
+            f"would have been {compared(ours, theirs, users)}."
+        )
+    elif "core_hours_saved" in scores:
+        page.conclude("Reserving less frees no computing time: jobs run as long as before.")
     if "quality" in scores:
         known = [suffix for suffix in _SIZERS if f"quality{suffix}" in scores]
         rivals = [f"{percent(scores[f'quality{s}'])} under {_SIZERS[s]}" for s in known]
         page.conclude(
             f"Retries included, jobs would have used {percent(scores['quality'])} of the "
             f"memory-time allocated, against {in_words(rivals)}."
-        )
-    rival = "_users" if "reserved_users" in scores else "_percentile_rule"
-    page.conclude(
-        f"At a risk of {percent(result.risk)}, the requests would have reserved "
-        f"{compared(scores['reserved'], scores['reserved' + rival], _RIVALS[rival])}, with reruns."
-    )
-    if abs(saved := scores.get("core_hours_saved", 0)) >= 1:
-        page.conclude(
-            f"By cores that is {abs(saved):,.0f} {'fewer' if saved > 0 else 'more'} core-hours "
-            f"reserved: {scores['core_hours_vs_users']:.2f} of the users'. It frees no computing "
-            "time: jobs run as long as before, and always hand back the rest."
         )
     guess = compared(scores["mae"], scores["mae_last_two"], _RIVALS["_last_two"])
     page.conclude(f"The estimates are off by {show(scores['mae'])} on average, {guess}.")
@@ -159,12 +179,11 @@ def _scores(page: Page, subject: Subject) -> None:
         )
         page.note(
             "Accuracy is the mean of min/max of estimate and outcome. A killed job runs again, and "
-            "both attempts count as reserved. The rules of thumb go by each user's own jobs."
+            "both attempts count as reserved. Here a job also counts as killed if it would have "
+            "died later, of its own request. The rules of thumb go by each user's own jobs."
         )
-        if RESOURCES[result.target].grows_while_running and "killed_users" in result.scores:
-            page.note("Users' own limits kill no job here: a need beyond the limit is censored.")
-            if not (result.refresh and result.feedback):
-                page.note("To score nightly updates, as applied, add --refresh 1d --feedback.")
+        if "core_hours_saved" in result.scores and not (result.refresh and result.feedback):
+            page.note("To score nightly updates, as applied, add --refresh 1d --feedback.")
 
 
 def _risks(page: Page, subject: Subject) -> None:

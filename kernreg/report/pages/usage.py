@@ -25,16 +25,16 @@ def describe(page: Page, subject: Subject) -> None:
     with page.section("Where the waste is"):
         for resource in _CHARTS if len(usage.groups) > 1 else ():
             _waste(page, subject, resource)
-    with page.section(f"By {in_words(map(name, usage.by))}" if usage.by else "The latest jobs"):
-        shown = usage.groups.head(MAX_ROWS) if usage.by else usage.jobs[::-1].head(MAX_ROWS)
-        header, rows = usage_text.main_table(usage, shown)
-        page.table(header, rows, len(usage.by) or header.index("state") + 1, len(usage.table))
-        page.note(usage_text.LEGEND)
     if len(advice := usage_text.worth_changing(usage)):
         with page.section("What to ask for"):
             page.say(usage_text.ADVICE_LEGEND)
             header, rows = usage_text.advice_table(usage, advice.head(MAX_ROWS))
             page.table(header, rows, header.index("jobs"), len(advice))
+    with page.section(f"By {in_words(map(name, usage.by))}" if usage.by else "The latest jobs"):
+        shown = usage.groups.head(MAX_ROWS) if usage.by else usage.jobs[::-1].head(MAX_ROWS)
+        header, rows = usage_text.main_table(usage, shown)
+        page.table(header, rows, len(usage.by) or header.index("state") + 1, len(usage.table))
+        page.note(usage_text.LEGEND)
 
 
 def _waste(page: Page, subject: Subject, resource: str) -> None:
