@@ -26,7 +26,7 @@ from snakemake_on_slurm import start_workflows
 
 import kernreg
 from kernreg.formats.logs.slurm.fields import FIELDS
-from kernreg.schedulers.slurm.commands import update_jobs
+from kernreg.schedulers.slurm.commands import SlurmError, update_jobs
 from kernreg.schedulers.slurm.install import hook
 from kernreg.schedulers.slurm.queue import QueuedJob
 
@@ -405,13 +405,21 @@ def test_limits_are_restored_for_every_kind_of_id(site):
     assert {*show(",".join(arrays), "TimeLimit").split()} == {OWN[0]}
 
 
-def test_an_update_that_comes_late_is_refused(site):
-    job = lowered(held(site))
-    (before,) = QueuedJob.read(f"--jobs={job}")
+def test_an_update_that_comes_late_is_refused_and_the_others_are_made(site):
+    job, other = held(site), held(site)
+    (before,) = QueuedJob.read(f"--jobs={lowered(job)}")
     run(KERNREG, "slurm", "restore", job, user="slurm")
-    assert update_jobs([job], ("TimeLimit=3", before.noting(set_time=180, prior_time=6000)))
-    assert update_jobs([job], (before.noting(plan_time=None),))
+    for ids, settings in (
+        ([job], [before.noting(plan_time=None)]),
+        (
+            [site.jobs["plain"], job, lowered(other)],  # the first has ended
+            ["TimeLimit=3", before.noting(set_time=180, prior_time=120)],
+        ),
+    ):
+        with pytest.raises(SlurmError):
+            update_jobs(ids, settings)
     assert limits(job) == OWN and "kept=restored" in show(job, "admin_comment")
+    assert limits(other)[0] == "3:00"
 
 
 def test_a_hung_follower_stops_the_lowering_and_the_service_gives_limits_back(site):

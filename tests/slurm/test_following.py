@@ -93,9 +93,7 @@ def follow(monkeypatch):
         jobs = [job]
         rows = [] if line is None else [["7_[1-9]", "PENDING", line]]
         monkeypatch.setattr(QueuedJob, "read", lambda: [jobs[-1], *others])
-        monkeypatch.setattr(
-            queue, "update_jobs", lambda _, new: jobs.append(after(jobs[-1], new)) or []
-        )
+        monkeypatch.setattr(queue, "update_jobs", lambda _, new: jobs.append(after(jobs[-1], new)))
         monkeypatch.setattr(Site, "read", lambda: site)
         monkeypatch.setattr(follower, "sacct", lambda *_: rows)
         monkeypatch.setattr(follower, "post", lambda *_: answer())
@@ -159,17 +157,16 @@ def test_the_sites_settings_are_read(monkeypatch):
     assert (site.horizon, site.forbids, site.reruns) == (70, "stepmgr", False)
 
 
-def test_one_job_that_slurm_refuses_affects_no_other(monkeypatch):
-    updated = []
+def test_a_refusal_holds_up_no_other_update(monkeypatch):
+    tried = []
 
     def scontrol(_, __, listed, *settings):
-        if "13" in (ids := listed.removeprefix("JobId=").split(",")):
-            raise commands.SlurmError("scontrol failed: Invalid job id specified")
-        updated.extend(ids)
+        tried.extend(listed.removeprefix("JobId=").split(","))
+        raise commands.SlurmError("scontrol failed: Job has already finished")
 
     monkeypatch.setattr(commands, "run", scontrol)
-    (refusal,) = commands.update_jobs([*map(str, range(3000))], ["TimeLimit=5"])
-    assert str(refusal).startswith("job 13:") and len({*updated}) == len(updated) == 2999
+    assert queue.apply({JOB._replace(id=str(n)): (f"TimeLimit={n % 3}",) for n in range(300)})
+    assert len({*tried}) == len(tried) == 300
     assert [*commands.as_ranges([f"7_{n}" for n in (20, 1, 2, 3, 10)])] == ["7_[1-3,10,20]"]
 
 

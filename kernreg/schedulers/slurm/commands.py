@@ -10,8 +10,7 @@ from itertools import groupby
 from kernreg.common.text import escaped
 
 TIMEOUT = 20.0  # seconds
-_LIST_LENGTH = 4000  # characters of ids in one call
-_RANGES_PER_ID = 5000  # an argument can have at most 128 KiB
+IDS_PER_UPDATE, _RANGES_PER_ID = 25, 500  # an argument can have at most 128 KiB
 # These would change which jobs are listed, or how.
 _SETTINGS = ("SQUEUE_", "SACCT_", "SCONTROL_", "SLURM_TIME_FORMAT", "SLURM_CLUSTERS")
 
@@ -53,26 +52,9 @@ def sacct(fields: Sequence[str], *options: str, timeout: float | None = TIMEOUT)
     return _rows(run("sacct", *layout, *options, timeout=timeout), mark, len(fields))
 
 
-def update_jobs(ids: Sequence[str], settings: Sequence[str]) -> list[SlurmError]:
-    """Give the jobs the same settings, and return Slurm's refusals. None affects another job."""
-    lists: list[list[str]] = []
-    room = 0
-    for job_id in ids:
-        if room < len(job_id):
-            lists, room = [*lists, []], _LIST_LENGTH
-        lists[-1].append(job_id)
-        room -= len(job_id) + 1
-    failures = []
-    while lists:
-        listed = lists.pop(0)
-        try:
-            run("scontrol", "update", f"JobId={','.join(listed)}", *settings)
-        except SlurmError as error:
-            if len(listed) > 1 and not re.search("no answer|Unable to contact", str(error)):
-                lists += listed[::2], listed[1::2]
-            else:
-                failures.append(SlurmError(f"job {listed[0]}: {error}"))
-    return failures
+def update_jobs(ids: Sequence[str], settings: Sequence[str]) -> None:
+    """Give the jobs the same settings. scontrol goes on after a job that Slurm refuses."""
+    run("scontrol", "update", f"JobId={','.join(ids)}", *settings)
 
 
 def seconds(text: str) -> int | None:
@@ -88,7 +70,10 @@ def recorded_name(name: str) -> str:
 
 
 def as_ranges(ids: Sequence[str]) -> Iterator[str]:
-    """A job's id, or those of one array's tasks, in few words such as 7_[1-9,20] for scontrol."""
+    """A job's id, or those of one array's tasks, in few words such as 7_[1-9,20] for scontrol.
+
+    It would refuse a whole list for one step or throttle as squeue prints them, 7_[1-9:2%4].
+    """
     if len(ids) == 1:
         yield ids[0]
         return

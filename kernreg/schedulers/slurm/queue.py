@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 
 from kernreg.common.units import MINUTE, ceil_div
 from kernreg.schedulers.slurm.commands import (
+    IDS_PER_UPDATE,
     SlurmError,
     as_ranges,
     run,
@@ -218,12 +219,15 @@ def apply(changes: Mapping[QueuedJob, Settings], patience: float = math.inf) -> 
             together.setdefault(changes[job], []).append(job.id)
     failures, deadline = [], time.monotonic() + patience
     for settings, ids in together.items():
-        if time.monotonic() > deadline:
-            break
-        _log.info("job %s: %s", ",".join(ids), settings[0])
-        for error in update_jobs(ids, settings):
-            _log.warning("%s", error)
-            failures.append(error)
+        for start in range(0, len(ids), IDS_PER_UPDATE):
+            if time.monotonic() > deadline:
+                return failures
+            try:
+                update_jobs(some := ids[start : start + IDS_PER_UPDATE], settings)
+                _log.info("job %s: %s", ",".join(some), settings[0])
+            except SlurmError as error:
+                _log.warning("job %s: %s: %s", ",".join(some), settings[0], error)
+                failures.append(error)
     return failures
 
 
@@ -265,8 +269,7 @@ def make_up_for(job: QueuedJob) -> None:
     # Slurm delays a requeued job, which leaves time to change it without holding it.
     noted = job.noting(set_memory=None, killed_memory=note["set_memory"])
     told = "Comment=" + f"{job.comment} {rerun_notice(note['set_memory'], note)}".strip()
-    for error in update_jobs([job.id], (_memory(note["asked_memory"]), noted, told)):
-        raise error
+    update_jobs([job.id], (_memory(note["asked_memory"]), noted, told))
 
 
 def rerun_notice(ours: str, note: Mapping[str, str]) -> str:
