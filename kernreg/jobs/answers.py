@@ -40,7 +40,7 @@ def for_job(known: FittedState, job: NewJobs, risks: Risks, plan: bool) -> dict[
         if target in known.models:
             row = known.forecast_job(job, target, risks[target])[0]
             estimate, request, time = row[ESTIMATE], row[REQUEST], row[PLAN]
-            if target == known.leading:
+            if basis == BASES[0] or (target == known.leading and row[BASIS]):
                 support, basis = row[SUPPORT], BASES[int(row[BASIS])]
         else:
             estimate = request = _without_history(known, target, job)
@@ -61,7 +61,8 @@ def for_table(known: FittedState, jobs: NewJobs, risks: Risks, plan: bool) -> di
         if target in known.models:
             forecasts = known.forecast_table(jobs, target, risks[target])
             estimate, request, time = (forecasts[:, i] for i in (ESTIMATE, REQUEST, PLAN))
-            first = forecasts if target == known.leading else first
+            leads = (first[:, BASIS] == 0) | (target == known.leading) & (forecasts[:, BASIS] > 0)
+            first[leads] = forecasts[leads, : BASIS + 1]
         else:
             estimate = request = time = np.full(len(jobs), _without_history(known, target, jobs))
         columns |= dict(zip(_KEYS[target], (estimate, request), strict=True))

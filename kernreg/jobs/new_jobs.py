@@ -52,6 +52,11 @@ class NewJobs:
             self.fields["submit"] = np.where(store.timed, np.maximum(times, self.now), np.nan)
             return
         self.count, self.source = None, (job := read_job(jobs, outcomes=False))
+        if (
+            math.isnan(job.get("events", 0))
+            and (n := read_amount("events", jobs.get("events"))) < -2
+        ):
+            job["events"] = n  # no mark for "unknown", so it must not pass for the usual number
         for resource in LIMITED:
             if job.get(resource.asked, 0) > 0:
                 job[resource.limit] = job[resource.asked]

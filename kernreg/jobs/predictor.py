@@ -204,7 +204,7 @@ class JobPredictor(Storable):
         known, risks = self._fitted, answers.risks_by_target(risk, memory_risk)
         if is_one_job(jobs):
             return answers.for_job(known, self._new_job(known, jobs, now), risks, plan)
-        new = known.new_jobs(as_job_table(jobs), read_time("now", now))
+        new = known.new_jobs(as_job_table(jobs, new=True), read_time("now", now))
         columns = answers.for_table(known, new, risks, plan)
         return pd.DataFrame(columns, index=jobs.index if isinstance(jobs, pd.DataFrame) else None)
 

@@ -93,20 +93,25 @@ def default_features(jobs: pd.DataFrame, *, node: bool = True) -> list[str]:
     ]
 
 
-def as_job_table(jobs: Any) -> pd.DataFrame:
+def as_job_table(jobs: Any, *, new: bool = False) -> pd.DataFrame:
     """A frame, an Arrow stream, a cursor, one mapping or a list of them, as a job table.
 
     Names, dtypes and states are normalised, and `runtime`, `state` and `time_per_event` are
     derived where they follow from other columns. The input is not changed, rows keep their
-    order, and other columns are kept as they are.
+    order, and other columns are kept as they are. So are the negative `events` of `new` jobs,
+    which must not pass for the usual number.
     """
     frame = _as_pandas(jobs)
     names = our_names(tuple(frame.columns), tuple(frame.attrs.get("unlisted", ())))
     frame = frame.set_axis(list(names), axis="columns")
+    given = frame["events"] if new and "events" in names else None
     for name in names:
         if name in SCHEMA:
             frame[name] = _CONVERTERS[SCHEMA[name].kind](frame[name], name)
     _derive(frame)
+    if given is not None:
+        events = pd.to_numeric(given, "coerce").to_numpy(float, na_value=np.nan)
+        frame["events"] = np.where(events < -2, events, frame["events"])  # -1 and -2 are marks
     frame.attrs["job_table"] = True
     return frame
 

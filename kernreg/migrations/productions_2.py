@@ -44,18 +44,26 @@ WEIGHT, MEAN, COMOMENT, ORIGIN = range(4)
 SLOPE, WATCH_SIZE = 0, 22
 
 # Format 3's name for each position; "-" is dropped, and a whole number is marked with #.
-_MARGINAL = "#marginal_count marginal_mean marginal_log_mean marginal_log_variance"
-_TOTALS = f"""- - - - #results #unswept clock #largest_family #powers usual_power #site_results
-    mean_site_effect - - - - {_MARGINAL}"""
+_TOTALS = """- - - - #results #unswept clock #largest_family #powers usual_power #site_results
+    mean_site_effect"""
 _POOLED = "job_type residual_variance node start_up mean_events borrowed #unfitted"
 _GROUP = f"""key #count #latest #family - {_POOLED} mean_residual cost #since shift cores
     events_variance recent_residual last_kill - #sends offset prior prior_variance shared
     first_submit last_end turnaround sum_1 sum_e sum_ee sum_w sum_ew finished #open_serial
     open_submit open_start open_limit open_events largest_cost unit"""
 _FAMILY = f"""key #count - - - {_POOLED} mean_residual_variance intercept #senders group_variance
-    speed_xx speed_xy variance_without_node {_MARGINAL}"""
+    speed_xx speed_xy variance_without_node #marginal_count marginal_mean marginal_log_mean
+    marginal_log_variance"""
 _PART = "key #count - #family #label #senders precision weighted_sum"
 _SITE = "key #count #latest - mean_residual effect factor slowness"
+# Format 3's new fields, which begin at 0. Watching for shifts starts anew.
+_NEW = {
+    "groups": """#blocks #block_results block_sum block_submit drift quiet_drift
+        quiet_residual quiet_variance""",
+    "families": "#by_user sizing_precision sizing_intercept sizing_slope #blocks block_ratio",
+    "parts": "#pooled",
+}
+_WATCH = "cusum #blocks change began first_seen #first_result"
 _CHECKED, _EXCEEDED, _AFTER_A_KILL = 3, 4, 1.5
 
 
@@ -69,24 +77,36 @@ def in_format_3(state: State) -> State:
         "totals": _named(old["totals"][None], _TOTALS),
         "groups": _named(rows[~is_family], _GROUP),
         "links": _named(per_label[~is_family], "label #part precision weighted_sum"),
+        "watches": _named(np.zeros((np.count_nonzero(~is_family), 2, 6)), _WATCH),
         "families": _named(rows[is_family], _FAMILY),
         "factors": _named(per_label[is_family], "#values centre variance"),
         "parts": _named(parts[~is_site], _PART),
         "sites": _named(parts[is_site], _SITE),
     }
+    for name, fields in _NEW.items():
+        tables[name] |= _named(np.zeros((len(tables[name]["key"]), len(fields.split()))), fields)
+    for name in (
+        "sum_1",
+        "sum_e",
+        "sum_ee",
+        "sum_w",
+        "sum_ew",
+    ):  # their weights had the cost in them
+        tables["groups"][name] *= tables["groups"]["cost"] ** 2
     family_row = np.append(np.cumsum(is_family) - 1, -1)
     for name, field in (("totals", "largest_family"), ("groups", "family"), ("parts", "family")):
         tables[name][field] = family_row[tables[name][field]]
     tables["links"]["part"] = (np.cumsum(~is_site) - 1)[tables["links"]["part"]]
     tables["groups"]["last_kill"] /= _AFTER_A_KILL
     old["residuals"], order = old["errors"], np.argsort(is_family, kind="stable")
-    stats = {name: old[name][order] for name in ("moments", "models", "watches", "residuals")}
+    stats = {name: old[name][order] for name in ("moments", "models", "residuals")}
     counts = {
         "checked": state["calibration"][_CHECKED],
         "exceeded": state["calibration"][_EXCEEDED],
     }
     calibration = calibration_to_state(new_calibration()) | counts
-    return state | {"tables": tables | stats, "calibration": calibration}
+    new = {"layout": state["layout"] | {"is_grid": False}, "shifts": []}
+    return state | new | {"tables": tables | stats, "calibration": calibration}
 
 
 def _named(table: np.ndarray, names: str) -> dict[str, np.ndarray]:

@@ -171,7 +171,7 @@ def _new_jobs(paths: list[Path], reading: Reading) -> "pd.DataFrame":
 def _with_values(table: "pd.DataFrame | None", values: Values) -> "pd.DataFrame":
     from kernreg.jobs.table import as_job_table
 
-    table = as_job_table(values if table is None else table.assign(**values))
+    table = as_job_table(values if table is None else table.assign(**values), new=True)
     for unit in ("cpu", "gpu"):
         if (each := table.get(f"memory_per_{unit}")) is not None:
             known = table.reindex(columns=["requested_memory", f"{unit}s"])

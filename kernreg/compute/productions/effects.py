@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from kernreg.compute.jit import compiled, inlined, inner
-from kernreg.compute.productions.lookup import PRIOR_GROUP_VARIANCE
+from kernreg.compute.productions.lookup import PRIOR_GROUP_VARIANCE, prior_spread
+from kernreg.compute.productions.sizing import fit_sizing
 from kernreg.compute.productions.start_up import pool_start_ups, split_work
 from kernreg.compute.productions.tables import Tables
 
@@ -131,7 +132,7 @@ def send_messages(m: Tables, g: int, feature_factor: float) -> None:
     if _comparable(m, group):
         urgent = not group.sends and _count_sender(m, g, 1)
         m.totals.unswept += 1
-        if urgent or m.totals.unswept >= _UNSWEPT_SHARE * (m.totals.groups + m.totals.families):
+        if urgent or m.totals.unswept >= _UNSWEPT_SHARE * m.totals.groups:
             _sweep(m)
         else:
             _renew(m, g)
@@ -148,7 +149,8 @@ def _sweep(m: Tables) -> None:
             split_work(m.groups[g], m.families[m.groups[g].family])
             if not _comparable(m, m.groups[g]):
                 remove_messages(m, g)
-    for _ in range(min(max(_SWEEP_GROUPS // (n + m.totals.families), 1), _MAX_ROUNDS)):
+    fit_sizing(m)
+    for _ in range(min(max(_SWEEP_GROUPS // max(n, 1), 1), _MAX_ROUNDS)):
         # For each family and label, then for the groups' own effects: sum, squares, freedom.
         sums = np.zeros((m.totals.families, labels + 1, 3))
         for g in range(n):
@@ -181,7 +183,7 @@ def _fit_variances(m: Tables, f: int, sums: np.ndarray) -> None:
         factor.centre += sums[k, 0] / factor.values
         squares = max(sums[k, 1] - sums[k, 0] ** 2 / factor.values, 0.0)
         freedom = max(sums[k, 2], 0.0) * (1 - 1 / factor.values)
-        factor.variance = (squares + m.scales[k] ** 2) / (freedom + 1)
+        factor.variance = (squares + prior_spread(m, m.families[f], k) ** 2) / (freedom + 1)
 
 
 @compiled

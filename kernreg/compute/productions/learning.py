@@ -17,7 +17,8 @@ from kernreg.compute.productions.effects import remove_messages, send_messages
 from kernreg.compute.productions.lookup import copy_cells, own_stats
 from kernreg.compute.productions.margins import PRIOR_WEIGHT, add_residual, thin
 from kernreg.compute.productions.nodes import WINDOW, learn_site, node_factor, node_of, note_power
-from kernreg.compute.productions.slopes import MIN_FACTOR, column_mean, keep_as_prior, rescale
+from kernreg.compute.productions.shifts import BLOCK, restart_watches, watch_residual
+from kernreg.compute.productions.slopes import MIN_FACTOR, column_mean, forget, rescale
 from kernreg.compute.productions.start_up import add_work, split_work
 from kernreg.compute.productions.tables import (
     EVENTS,
@@ -29,7 +30,6 @@ from kernreg.compute.productions.tables import (
     SITE,
     Tables,
 )
-from kernreg.compute.streaming.cusum import SLOPE_MEMORY, close_alarm, watch_error
 from kernreg.compute.streaming.least_squares import fit_model
 from kernreg.compute.streaming.moments import COMOMENT, WEIGHT, add_values
 
@@ -39,6 +39,7 @@ MEAN_RESIDUAL_JOBS = 256
 _YOUNG, _REFIT_AFTER, _THINNING = 256, 100, 16
 _VARIANCE_JOBS, _LENT_VARIANCE, _LONG_WINDOW = 500, 5, 25 * WINDOW
 _SAME_UNIT = 1.25
+_LEVEL_KEPT, _SLOPES_KEPT = 15, 100.0  # their weights in jobs, after a shift
 _MIN_GROUPS = 6  # before features may explain how groups differ; early slopes are wild
 _MIN_FOR_SITES = 3  # results of a group, before its residuals say something of a site
 _KILL_EXCESS, _MIN_KILL_EXCESS = 1.5, 1.05  # a censored residual counts as so much further out
@@ -68,7 +69,7 @@ def learn_residual(
     if has_results:
         from_group(m, group, job, steps)
     else:
-        from_parts(m, f, job, steps, scratch)
+        from_parts(m, f, job, True, steps, scratch)
     plain = steps.level * steps.size_factor
     ratio = value / (plain * max(steps.features + correction, MIN_FACTOR))
     trace.residual = value / (plain * node) - steps.features if has_results else np.nan
@@ -110,20 +111,29 @@ def _note_residual(group: Any, family: Any, residual: float, without_node: float
 
 
 @inner
-def _add_to_marginal(row: Any, value: float) -> None:
-    row.marginal_count += 1
-    step, off = 1 / min(row.marginal_count, _LONG_WINDOW), np.log(value) - row.marginal_log_mean
-    row.marginal_mean += step * (value - row.marginal_mean)
-    row.marginal_log_mean += step * off
-    row.marginal_log_variance = (1 - step) * (row.marginal_log_variance + step * off**2)
+def _add_to_marginal(family: Any, value: float) -> None:
+    family.marginal_count += 1
+    step, off = (
+        1 / min(family.marginal_count, _LONG_WINDOW),
+        np.log(value) - family.marginal_log_mean,
+    )
+    family.marginal_mean += step * (value - family.marginal_mean)
+    family.marginal_log_mean += step * off
+    family.marginal_log_variance = (1 - step) * (family.marginal_log_variance + step * off**2)
 
 
 @inlined
 def learn_cost(
-    m: Tables, g: int, job: np.ndarray, value: float, steps: Any, scratch: np.ndarray, trace: Any
+    m: Tables,
+    g: int,
+    job: np.ndarray,
+    ended: tuple[float, ...],
+    steps: Any,
+    scratch: np.ndarray,
+    trace: Any,
 ) -> bool:
-    """Teach a group the value of a job that succeeded. True if `refresh` is due."""
-    group, settings, totals = m.groups[g], m.settings, m.totals
+    """Teach a group the (value, submit, start, end) of a success. True if `refresh` is due."""
+    group, settings, totals, value = m.groups[g], m.settings, m.totals, ended[0]
     family, stats, first = m.families[group.family], own_stats(m, group), group.count == 0
     moments, p, events = m.moments[stats], m.models.shape[2], group.mean_events
     # By events, as jobs that fit themselves to a slot take more of them on a fast node.
@@ -132,7 +142,6 @@ def learn_cost(
     family.node += (steps.node - family.node) * weight / (min(family.count, WINDOW) + weight)
     teaches_family = group.count < _YOUNG or group.count % _THINNING == 0
     if teaches_family:
-        _add_to_marginal(totals, value)
         _add_to_marginal(family, value / steps.node)
     value /= steps.node
 
@@ -144,22 +153,17 @@ def learn_cost(
     splits = events > 0 and (group.sum_1 > 0 or (settings.with_start_up > 0 and not job[HAS_INPUT]))
     work = value if settings.is_wall_time else value * events
     if splits and first:
-        group.residual_variance = family.residual_variance
-        add_work(group, events, work, work, 1.0)
+        group.residual_variance, group.cost = family.residual_variance, work / events
+        add_work(group, events, work, 1.0)
         split_work(group, family)
-    elif splits and group.sum_1 == 0:
-        usual = group.cost * group.mean_events
-        add_work(group, group.mean_events, usual, usual, group.since)
-    expected = group.start_up + group.cost * events
     cost = trace.cost = value / size_of(m, events, group.start_up / group.cost if splits else 0.0)
 
     if first:
         _borrow_slopes(m, group, family, job, cost)
     elif settings.with_drift:
-        estimate = group.cost * steps.features
-        chart = watch_error(m.watches[stats], cost, estimate, group.cost, totals.results)
-        if chart >= 0:
-            _start_afresh(m, group, chart, trace)
+        k = watch_residual(m, g, cost / (group.cost * steps.features), ended[1:])
+        if k >= 0:
+            _start_afresh(m, g, m.watches[g, k], trace)
     group.largest_cost = max(group.largest_cost, cost * steps.node)
     values = job[LABELS + settings.labels :]
     values[p] = cost
@@ -167,7 +171,10 @@ def learn_cost(
     if not splits:
         group.cost = column_mean(moments, p)
     elif not first:
-        add_work(group, events, work, expected, 1.0)
+        if group.sum_1 == 0:
+            usual = group.start_up + group.cost * group.mean_events
+            add_work(group, group.mean_events, usual, group.since)
+        add_work(group, events, work, 1.0)
         split_work(group, family)
     if group.unit and group.sends and teaches_family:
         values[p] = cost / group.unit
@@ -219,7 +226,7 @@ def _count_in_events(m: Tables, g: int, events: float) -> None:
     rescale(m.moments[group.stats_row], m.models[group.stats_row], 1 / events)
     group.cost /= events
     group.largest_cost /= events
-    close_alarm(m.watches[group.stats_row], 0)
+    restart_watches(m, g)
 
 
 @inner
@@ -230,16 +237,26 @@ def _borrow_slopes(m: Tables, group: Any, family: Any, job: np.ndarray, cost: fl
         copy_cells(lent, own)
         expected = column_mean(lent, -1) * feature_factor(m, family, job)
         rescale(own, m.models[group.stats_row], cost / expected)
-        group.borrowed = keep_as_prior(own, family.borrowed, m.settings.lent_jobs)
+        group.borrowed = forget(own, family.borrowed, 0.0, m.settings.lent_jobs)
 
 
 @inner
-def _start_afresh(m: Tables, group: Any, chart: int, trace: Any) -> None:
-    """After a lasting shift, forget the level and most residuals, and keep the slopes."""
-    began, _, before, after = close_alarm(m.watches[group.stats_row], chart)
-    trace.shift_began, trace.shift_from = int(began), before
-    group.borrowed = keep_as_prior(m.moments[group.stats_row], group.borrowed, SLOPE_MEMORY)
-    group.shift, group.since = after / before, 0
+def _start_afresh(m: Tables, g: int, watch: Any, trace: Any) -> None:
+    """After a lasting shift, move the level, and let it and the residuals weigh little."""
+    group, moments = m.groups[g], m.moments[m.groups[g].stats_row]
+    trace.shift = group.shift = np.exp(watch.change)
+    trace.shift_began, trace.shift_from = (
+        watch.began,
+        group.cost * np.exp(group.quiet_drift - group.drift),
+    )
+    trace.shift_result = max(watch.first_result - BLOCK, 0)
+    factor = trace.shift_from * group.shift / group.cost
+    restart_watches(m, g)
+    rescale(moments, m.models[group.stats_row], factor)
+    group.borrowed = forget(moments, group.borrowed, float(_LEVEL_KEPT), _SLOPES_KEPT)
+    group.cost *= factor
+    group.start_up *= factor
+    group.since = _LEVEL_KEPT
     group.largest_cost = group.recent_residual = group.mean_residual = 0.0
     group.sum_1 = group.sum_e = group.sum_ee = group.sum_w = group.sum_ew = 0.0
     for view in range(m.residuals.shape[1]):

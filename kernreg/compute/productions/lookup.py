@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from kernreg.compute.jit import compiled, inlined, inner
-from kernreg.compute.productions.tables import CPUS, JOB_TYPE, LABELS, Tables
+from kernreg.compute.productions.tables import CPUS, EVENTS, JOB_TYPE, LABELS, Tables
 from kernreg.compute.streaming.moments import ORIGIN
 
 PRIOR_RESIDUAL_VARIANCE, PRIOR_GROUP_VARIANCE = 0.3**2, 0.05**2
 _ODD = np.uint64(0x9E3779B97F4A7C15)
-_FAMILY, _SITE, _OWNER = -1.0, -2.0, -3.0  # these keep the kinds of key apart
+_FAMILY, _SITE, _OWNER, _SECOND = -1.0, -2.0, -3.0, -4.0  # these keep the kinds of key apart
+_MIN_NAMES, _JOBS_PER_NAME = 30, 1.1  # so many names with fewer jobs each say nothing
 
 
 @inlined
@@ -61,10 +62,43 @@ def _differ(a: float, b: float) -> bool:
 
 
 @inlined
-def find_family(m: Tables, job: np.ndarray) -> Any:
-    """The job's family, or -1. A job that names none belongs to the largest."""
-    f = _slot(m, _mix(_FAMILY, job[JOB_TYPE])).row
-    return m.totals.largest_family if f < 0 and job[JOB_TYPE] == 0 else f
+def _family_key(m: Tables, job: np.ndarray, job_type: float) -> float:
+    """Run times of whole jobs and for each event cannot be pooled, so a type may have a second."""
+    key = _mix(_FAMILY, job_type)
+    f = _slot(m, key).row
+    if m.settings.is_wall_time and f >= 0 and m.families[f].count:
+        return key if (m.families[f].mean_events > 0) == (job[EVENTS] > 0) else _mix(_SECOND, key)
+    return key
+
+
+@inner
+def find_family(m: Tables, job: np.ndarray) -> int:
+    """The job's family, or -1. The largest stands in if either it or the job has no type."""
+    job_type, largest = job[JOB_TYPE], m.totals.largest_family
+    unknown = _slot(m, _mix(_FAMILY, job_type)).row < 0
+    if unknown and largest >= 0 and not _differ(job_type, m.families[largest].job_type):
+        job_type = m.families[largest].job_type
+    f: int = _slot(m, _family_key(m, job, job_type)).row
+    return f if f >= 0 else _slot(m, _mix(_FAMILY, job_type)).row
+
+
+@inlined
+def find_or_pool(m: Tables, job: np.ndarray) -> int:
+    """`find_group`, but a new name is dropped from the job if its user never repeats one."""
+    g = find_group(m, job)
+    if g < 0 and m.settings.by_user and job[LABELS + 1]:
+        f = find_family(m, job)
+        p = find_part(m, f, 1, job[LABELS + 1]) if f >= 0 else -1
+        if p >= 0 and m.parts[p].pooled:
+            job[LABELS] = job[LABELS + 1]
+            return find_group(m, job)
+    return g
+
+
+@inlined
+def prior_spread(m: Tables, family: Any, k: int) -> Any:
+    """Of a label's effects. A user's tasks differ as much as users do, and productions far less."""
+    return m.scales[family.by_user if k == 0 else k]
 
 
 @inlined
@@ -114,15 +148,19 @@ def _enter_group(m: Tables, g: int) -> None:
 @inner
 def add_group(m: Tables, job: np.ndarray) -> int:
     """A group for a job that has none, with its family and parts. There must be room."""
-    key = _mix(_FAMILY, job[JOB_TYPE])
+    key, by_user = (
+        _family_key(m, job, job[JOB_TYPE]),
+        m.settings.by_user > 0 and job[LABELS + 1] != 0,
+    )
     f = _slot(m, key).row
     if f < 0:
         f = m.totals.families
         m.totals.families += 1
         _begin(m, m.families[f], job)
         m.families[f].key, m.families[f].group_variance = key, PRIOR_GROUP_VARIANCE
+        m.families[f].by_user = by_user
         for k in range(m.settings.labels):
-            m.factors[f, k].variance = m.scales[k] ** 2
+            m.factors[f, k].variance = prior_spread(m, m.families[f], k) ** 2
         _enter(m, key, f)
     g: int = m.totals.groups
     m.totals.groups += 1
@@ -132,6 +170,9 @@ def add_group(m: Tables, job: np.ndarray) -> int:
     group.finished = group.open_submit = -np.inf
     take_labels(m, g, job)
     _enter_group(m, g)
+    if by_user:
+        user = m.parts[m.links[g, 1].part]
+        user.pooled |= user.senders >= _MIN_NAMES and user.count < _JOBS_PER_NAME * user.senders
     return g
 
 
@@ -201,7 +242,6 @@ def _copy_stats(m: Tables, old: int) -> int:
     m.totals.stats += 1
     copy_cells(m.moments[old], m.moments[new])
     copy_cells(m.models[old], m.models[new])
-    copy_cells(m.watches[old], m.watches[new])
     copy_cells(m.residuals[old], m.residuals[new])
     return new
 

@@ -8,22 +8,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernreg.compute.jit import compiled, inlined, inner
-from kernreg.compute.productions.answers import SHARE_OF_RISK, answer
+from kernreg.compute.productions.answers import Terms, answer, terms_of
 from kernreg.compute.productions.effects import remove_messages
 from kernreg.compute.productions.learning import learn_cost, learn_residual, refresh
 from kernreg.compute.productions.lookup import (
     add_group,
     fill_slots,
-    find_group,
+    find_or_pool,
     has_new_label,
     take_labels,
 )
+from kernreg.compute.productions.screening import is_odd
 from kernreg.compute.productions.tables import CPUS, EVENTS, POWER, SITE, STEPS, Tables
-from kernreg.compute.requests.calibrator import Gains, calibrate, risk_to_take
-from kernreg.compute.requests.codes import KILLED, MEASURED, REQUEST
+from kernreg.compute.requests.calibrator import Gains, calibrate
+from kernreg.compute.requests.codes import FAILED, KILLED, MEASURED, REQUEST
 from kernreg.compute.streaming.least_squares import workspace
 
-_SMALL_GROUP = 200  # below this many results, one job that runs long is news
 _TURNAROUND_JOBS = 2000
 
 
@@ -87,17 +87,20 @@ def _run(
         for j in range(len(jobs.columns)):
             job[j] = jobs.columns[j, i]
         if events[done] >= 0:
-            risk = SHARE_OF_RISK * risk_to_take(calibration, gains)
-            _submit(m, jobs, i, job, steps, scratch, risk)
+            _submit(m, jobs, i, job, steps, scratch, terms_of(calibration, gains, 1.0, True))
             continue
         if not _has_room(m, max_groups):
             return done, -1
-        value, outcome = jobs.value[i], jobs.outcome[i]
-        ceiling = jobs.limit[i] if m.settings.cap else np.nan
-        width = job[EVENTS if m.settings.is_per_event else CPUS]
-        width = width if width > 0 else 1.0
-        calibrate(calibration, gains, jobs.request[i], value, outcome, ceiling, width, 1.0)
-        g, is_result = find_group(m, job), (outcome == MEASURED) | (outcome == KILLED)
+        g, value, outcome = find_or_pool(m, job), jobs.value[i], jobs.outcome[i]
+        is_result = (outcome == MEASURED) | (outcome == KILLED)
+        odd = g >= 0 and is_odd(m, m.groups[g], job, value)
+        jobs.trace[i].odd, is_result = odd and is_result, is_result and not odd
+        # A job that stalled or crashed is no evidence of the time that it needed.
+        if is_result or (outcome == FAILED and not (odd or m.settings.is_wall_time)):
+            ceiling = jobs.limit[i] if m.settings.cap else np.nan
+            width = job[EVENTS if m.settings.is_per_event else CPUS]
+            width = width if width > 0 else 1.0
+            calibrate(calibration, gains, jobs.request[i], value, outcome, ceiling, width, 1.0)
         if is_result and g < 0:
             g = add_group(m, job)
         elif is_result and has_new_label(m, g, job):
@@ -110,7 +113,8 @@ def _run(
             m.groups[g].latest, trace = m.totals.results, jobs.trace[i]
             ended = value, outcome == KILLED, jobs.correction[i]
             learn_residual(m, g, job, ended, steps, scratch, trace)
-            if outcome == MEASURED and learn_cost(m, g, job, value, steps, scratch, trace):
+            success = value, jobs.submit[i], jobs.start[i], jobs.end[i]
+            if outcome == MEASURED and learn_cost(m, g, job, success, steps, scratch, trace):
                 return done + 1, g
     return len(events), -1
 
@@ -129,12 +133,12 @@ def _has_room(m: Tables, max_groups: int) -> bool:
 
 @inlined
 def _submit(
-    m: Tables, jobs: Jobs, i: int, job: np.ndarray, steps: Any, scratch: np.ndarray, risk: float
+    m: Tables, jobs: Jobs, i: int, job: np.ndarray, steps: Any, scratch: np.ndarray, terms: Terms
 ) -> None:
     submit, new, forecast = jobs.submit[i], np.isnan(jobs.request[i]), jobs.forecasts[i]
     job[SITE] *= m.settings.sees_site
     job[POWER] *= m.settings.sees_power
-    answer(m, job, (risk, jobs.limit[i], jobs.correction[i], submit), steps, scratch, forecast)
+    answer(m, job, terms, (jobs.limit[i], jobs.correction[i], submit), steps, scratch, forecast)
     jobs.trace[i].similar = steps.similar
     if new:
         jobs.request[i] = forecast[REQUEST] if forecast[REQUEST] > 0 else 0.0
@@ -142,7 +146,7 @@ def _submit(
     m.totals.clock = max(m.totals.clock, submit)
     if steps.group >= 0 and m.settings.is_wall_time:
         group = m.groups[steps.group]
-        vacant = group.open_serial < 0 and submit > group.finished and group.count < _SMALL_GROUP
+        vacant = group.open_serial < 0 and submit > group.finished
         # A start that is still to come has no effect before it does.
         if (new and vacant) or group.open_serial == jobs.serial[i]:
             group.open_serial, group.open_submit = jobs.serial[i], submit

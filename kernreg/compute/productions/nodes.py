@@ -15,6 +15,7 @@ from kernreg.compute.productions.tables import KNOWS_POWER, KNOWS_SITE, POWER, S
 WINDOW = 2000  # the jobs over which a running mean reaches
 _MIN_SITE_JOBS, _SITE_VARIANCE = 5, 0.15**2
 _FIRST_POWERS = 200  # their harmonic mean is the usual power from then on
+ODD_POWER = 10.0  # times the usual one, or that much less: a benchmark gone wrong
 _SPEED_PRIOR = 1.0  # in squared relative speeds: about 50 jobs say that time follows 1 / power
 
 
@@ -27,7 +28,8 @@ def node_of(m: Tables, job: np.ndarray) -> tuple[int, float, int]:
     s = find_site(m, job[SITE])
     needed = _MIN_SITE_JOBS if job[SITE] else m.totals.results / 2
     s = s if s >= 0 and m.sites[s].count >= needed else -1
-    slowness = m.totals.usual_power / job[POWER] if job[POWER] > 0 else 0.0
+    slowness = m.totals.usual_power / job[POWER]
+    slowness = slowness if 1 / ODD_POWER < slowness < ODD_POWER else 0.0
     return s, slowness, KNOWS_SITE * (s >= 0 and job[SITE] != 0) + KNOWS_POWER * (slowness > 0)
 
 

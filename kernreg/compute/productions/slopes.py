@@ -4,7 +4,7 @@ import numpy as np
 
 from kernreg.compute.jit import inlined, inner
 from kernreg.compute.streaming.least_squares import SLOPE
-from kernreg.compute.streaming.moments import COMOMENT, MEAN, ORIGIN, WEIGHT, keep_slopes
+from kernreg.compute.streaming.moments import COMOMENT, MEAN, ORIGIN, WEIGHT, filled_comoment
 
 # Slopes fitted to a narrow range of features can run away; estimates stay within these
 # multiples of the group's mean.
@@ -52,9 +52,13 @@ def rescale(moments: np.ndarray, model: np.ndarray, factor: float) -> None:
 
 
 @inner
-def keep_as_prior(moments: np.ndarray, borrowed: float, most: float) -> float:
-    """Forget the level and keep the slopes. Returns how many rows they now weigh."""
-    rows = moments[WEIGHT, -1, -1] + borrowed
-    kept = min(rows, most)
-    keep_slopes(moments, kept / max(rows, 1.0))
-    return float(kept)
+def forget(moments: np.ndarray, borrowed: float, for_means: float, for_slopes: float) -> float:
+    """Let the means and the slopes weigh at most so many rows. Returns the new `borrowed`."""
+    rows = moments[WEIGHT, -1, -1]
+    means, slopes = min(for_means / rows, 1.0), min(for_slopes / (rows + borrowed), 1.0)
+    for i in range(moments.shape[1]):
+        for j in range(moments.shape[1]):
+            filled = filled_comoment(moments, i, j)
+            moments[COMOMENT, i, j] = slopes * filled - means * (filled - moments[COMOMENT, i, j])
+            moments[WEIGHT, i, j] *= means
+    return float(max(slopes * (rows + borrowed) - means * rows, 0.0))

@@ -14,13 +14,14 @@ from kernreg.compute.productions.tables import Tables
 # Prior standard deviations: of a family's start-up, as a share of a job's work, and of a group's,
 # as a share of its family's.
 _FAMILY_SPREAD, _GROUP_SPREAD = 0.3, 0.5
+_PADDING = 0.03  # errors are in proportion to the events, plus this share of the usual ones
 _MIN_SHARE = 0.02  # of the work that goes to the events
 
 
 @inlined
-def add_work(group: Any, events: float, work: float, expected: float, jobs: float) -> None:
-    """Add `jobs` like jobs to a group's sums."""
-    weight = jobs / min(max(expected, work / 2), 2 * work) ** 2
+def add_work(group: Any, events: float, work: float, jobs: float) -> None:
+    """Add `jobs` like jobs to a group's sums. A weight that followed the fit would bias it."""
+    weight = jobs / (events + _PADDING * group.mean_events) ** 2
     group.sum_1 += weight
     group.sum_e += weight * events
     group.sum_ee += weight * events * events
@@ -31,7 +32,8 @@ def add_work(group: Any, events: float, work: float, expected: float, jobs: floa
 @inlined
 def _likelihood(group: Any) -> tuple[float, float]:
     """The precision with which a group measures its start-up, and that times the measurement."""
-    lever, variance = group.sum_e / group.sum_ee, max(group.residual_variance, 1e-6)
+    unit = group.start_up / group.mean_events + group.cost
+    lever, variance = group.sum_e / group.sum_ee, max(group.residual_variance, 1e-6) * unit**2
     precision = max(group.sum_1 - lever * group.sum_e, 0.0) / variance
     return precision, (group.sum_w - lever * group.sum_ew) / variance
 

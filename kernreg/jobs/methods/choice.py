@@ -14,6 +14,7 @@ from kernreg.jobs.column_names import match_columns
 from kernreg.jobs.methods.productions.columns import (
     BATCH_FEATURES,
     PRODUCTION_FEATURES,
+    telling_labels,
     unasked_features,
 )
 from kernreg.jobs.methods.protocol import ColumnRoles, TargetModel
@@ -71,8 +72,11 @@ def choose(
         return ColumnRoles(method, tuple(groups or ()), features, extra)
 
     has, by_production = partial(has_values, jobs), _go_by_production(jobs)
-    if groups is None:
-        groups = PRODUCTION_GROUPS if by_production else (*BATCH_GROUPS, *filter(has, _KINDS))
+    if groups is None and by_production:
+        unused = jobs.drop(columns=list(features), errors="ignore")
+        groups = (*PRODUCTION_GROUPS, *telling_labels(unused, PRODUCTION_GROUPS))
+    elif groups is None:
+        groups = (*BATCH_GROUPS, *filter(has, _KINDS))
     texts = {*LABEL_COLUMNS, *JobArrays.of_table(jobs, extra).labels} if features else ()
     groups = tuple(dict.fromkeys([*groups, *(name for name in features if name in texts)]))
     # The usual features count even while empty, since a later export may have them.

@@ -103,7 +103,7 @@ def make_requests(
                 group=group,
                 runtime=prediction.get("runtime_request"),
                 memory=memory,
-                cpu_work=_cpu_work(job, prediction, job_id) if scheduler.limits_cpu_work else None,
+                cpu_work=_cpu_work(job, prediction) if scheduler.limits_cpu_work else None,
                 memory_is_virtual=whole is not None and predictor.virtual_memory_,
                 high_memory=is_high,
                 memory_each=each,
@@ -113,6 +113,8 @@ def make_requests(
                 bounds={r.name: predictor.bounds(placed, r.name) for r in LIMITED},
             )
         )
+    if scheduler.limits_cpu_work:
+        _check_events(jobs, requests)
     warn_about(
         without_layout,
         "memory is left out, because it is requested per node and the number of nodes is "
@@ -162,14 +164,22 @@ def _warn_of_weak_ground(requests: Sequence[Request]) -> None:
         warn("the history holds virtual memory, which can be far above what a job keeps resident")
 
 
-def _cpu_work(job: Row, prediction: Row, job_id: str) -> float | None:
-    if not job.get("events"):
-        raise InputError(
-            f"job {job_id!r}: DIRAC's CPUTime needs the number of events that the job will "
-            "process; give the column `events`, as in --set events=50000"
-        )
-    time_per_event = prediction.get("time_per_event_request")
-    return None if time_per_event is None else float(time_per_event * job["events"])
+def _check_events(jobs: "pd.DataFrame", requests: Sequence[Request]) -> None:
+    """Jobs without events do not stop the others."""
+    counted = (jobs.reindex(columns=["events"])["events"] > 0).tolist()
+    lacking = [r.job_id for r, has in zip(requests, counted, strict=True) if not has]
+    problem = (
+        "DIRAC's CPUTime needs the number of events that the job will process; give the column "
+        "`events`, as in --set events=50000"
+    )
+    if lacking and not any(counted):
+        raise InputError(f"job {lacking[0]!r}: {problem}")
+    warn_about(lacking, problem)
+
+
+def _cpu_work(job: Row, prediction: Row) -> float | None:
+    work = (prediction.get("time_per_event_request") or 0) * (job.get("events") or 0)
+    return float(work) if work > 0 else None
 
 
 def _in_own_form(job: Row, whole: float | None) -> tuple[str, float] | None:

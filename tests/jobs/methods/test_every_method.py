@@ -117,3 +117,15 @@ def test_a_model_stops_growing_though_every_job_has_a_new_name(method, monkeypat
         model.save(tmp_path / "model")
         sizes.append((tmp_path / "model").stat().st_size)
     assert max(sizes[6:]) < 1.1 * max(sizes[:6])
+
+
+@pytest.mark.parametrize("state", ["timeout", "running"])
+def test_after_a_like_job_outgrew_its_request_the_next_gets_half_as_much_again(method, state):
+    log = series([*around(600, 200), 900.0], requested_time=900.0, asked_time=3600.0)
+    log.loc[200, "state"], now = state, log["end"].max()
+    if state == "running":
+        log.loc[200, ["runtime", "end"]] = np.nan
+    job = {"user": "ada", "name": "fit", "cpus": 1, "requested_time": 3600}
+    before, after = (JobPredictor(method).observe(jobs) for jobs in (log[:200], log))
+    assert before.predict(job)["runtime_request"] < 900
+    assert after.predict(job, now=now)["runtime_request"] >= 1.5 * 900 * (1 - 1e-6)

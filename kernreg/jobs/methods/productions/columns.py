@@ -8,11 +8,15 @@ import pandas as pd
 from kernreg.common.errors import InputError, warn
 from kernreg.common.text import listed
 from kernreg.estimators.encoding import Encoding
+from kernreg.jobs.resources import RESOURCES
 from kernreg.jobs.schema import NODE_COLUMNS, OUTCOME_COLUMNS, SCHEMA, TEXT_COLUMNS
 from kernreg.jobs.table import default_features
 
 PRODUCTION_FEATURES = ("file_size", "event_size", "hs06", "events", "luminosity", "multiplicity")
 BATCH_FEATURES = ("requested_time", "requested_memory", "cpus", "nodes", "tasks")
+_OWNERS = ("user", "group", "name", "queue")
+_LATEST_JOBS, _MIN_FREEDOM = 20_000, 20
+_TELLING = 0.15  # the standard deviation that a label explains, in logs; and half of the variance
 
 
 def unasked_features(jobs: pd.DataFrame, node_columns: bool = False) -> list[str]:
@@ -32,6 +36,44 @@ def unasked_features(jobs: pd.DataFrame, node_columns: bool = False) -> list[str
         warn(f"none of the usual features is here, so jobs are predicted from {listed(unknown)}")
         return unknown
     return chosen
+
+
+def telling_labels(jobs: pd.DataFrame, groups: Sequence[str]) -> list[str]:
+    """Further labels that tell jobs apart within the `groups` of some job type.
+
+    One that we do not know may be a result under another name, so it is only pointed out.
+    """
+    jobs = jobs.tail(_LATEST_JOBS)
+    own = jobs.reindex(columns=[*(name for name in groups if name != "site"), "cpus"])
+    own[["owner", "task"]] = jobs.reindex(columns=["user", "name"]).mask(own["production"].notna())
+    group = own.groupby(list(own), dropna=False, sort=False).ngroup().to_numpy()
+    types = pd.factorize(own["job_type"], use_na_sentinel=False)[0]
+    unknown = [n for n in jobs if isinstance(n, str) and n not in (*SCHEMA, *NODE_COLUMNS)]
+    events = jobs.reindex(columns=["events"])["events"].fillna(1).clip(1).to_numpy(np.float64)
+    found = []
+    for name in (*_OWNERS, *(name for name in unknown if jobs[name].dtype.kind in "Ob")):
+        if name in jobs and name not in groups:
+            codes = pd.factorize(jobs[name].astype(str), use_na_sentinel=False)[0]
+            for resource in RESOURCES.values() if codes.any() else ():
+                logs = np.log(successes(jobs, resource.name) / events**resource.grows_while_running)
+                before, after = (
+                    _variances(logs, key, types) for key in (group, group * len(jobs) + codes)
+                )
+                found += [name] * bool((before - after > np.fmax(after, _TELLING**2)).any())
+    for name in dict.fromkeys(name for name in found if name not in _OWNERS):
+        warn(f"column {name!r} tells like jobs apart; make it a feature if jobs come with it")
+    return [name for name in _OWNERS if name in found]
+
+
+def _variances(values: np.ndarray, groups: np.ndarray, types: np.ndarray) -> np.ndarray:
+    """For each type, the variance within groups; NaN unless they hold many values each."""
+    known, size = ~np.isnan(values), types.max() + 1
+    values, types, groups = values[known], types[known], pd.factorize(groups[known])[0]
+    counts = np.bincount(groups)[groups]
+    squares = np.bincount(types, (values - np.bincount(groups, values)[groups] / counts) ** 2, size)
+    freedom = np.bincount(types, 1 - 1 / counts, size)
+    enough = freedom > np.maximum(np.bincount(types, minlength=size) / 2, _MIN_FREEDOM)
+    return squares / np.where(enough, freedom, np.nan)
 
 
 def is_run_condition(values: "np.ndarray | pd.Series", runs: "np.ndarray | pd.Series") -> bool:

@@ -15,6 +15,26 @@ class JobLabel(NamedTuple):
     trigger: str | None
 
 
+class Shift(NamedTuple):
+    """As a model remembers it: jobs with these `labels` have needed `change` more (0.35 is 35%).
+
+    It `began` with those submitted at about that time. Times are seconds since 1970.
+    """
+
+    labels: dict[str, str]
+    began: float
+    noticed: float
+    change: float
+
+    @property
+    def group(self) -> str:
+        return in_words(self.labels)
+
+
+def in_words(labels: dict[str, str]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in labels.items()) or "all jobs"
+
+
 @dataclass(frozen=True)
 class Drift:
     """The target of `group` moved from `before` to `after`, from `job_id` on.

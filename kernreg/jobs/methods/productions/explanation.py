@@ -50,7 +50,7 @@ def explain(
 
 def _inputs(layout: Layout, tables: t.Tables, job: NewJobs, row: Any, view: int) -> list[str]:
     """The columns that the job has and that bear on its forecast; `row` is its group or family."""
-    used = [name for name in layout.shared_columns(t.OWN_GROUP) if job.text(name) is not None]
+    used = list(layout.shared_labels(job.text))
     vector, scales = layout.of_new(job)[:, 0], tables.settings[0].is_wall_time or row.start_up > 0
     used += ["events"] * bool(vector[t.EVENTS] > 0 and row.mean_events > 0 and scales)
     used += ["site"] * bool(view & t.KNOWS_SITE) + ["hs06"] * bool(view & t.KNOWS_POWER)

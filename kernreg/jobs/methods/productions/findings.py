@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from kernreg.common.text import category_text
 from kernreg.compute.productions import tables as t
-from kernreg.compute.requests.codes import ESTIMATE, MEASURED, SUPPORT
+from kernreg.compute.requests.codes import ESTIMATE, SUPPORT
 from kernreg.jobs.arrays import JobArrays
 from kernreg.jobs.methods.choice import choose
 from kernreg.jobs.methods.productions.drift import Drift, best_split
+from kernreg.jobs.methods.productions.layout import texts_of
 from kernreg.jobs.methods.productions.model import ProductionModel
 from kernreg.jobs.methods.protocol import Options
 from kernreg.jobs.store.job_store import JobStore
@@ -51,12 +51,12 @@ def _shifts(model: ProductionModel, forecasts: np.ndarray, records: Records) -> 
     """Jobs end out of order, which blurs a shift; in order of submission its first job is sharp."""
     assert model.learnt is not None
     (jobs, events), by_submit = model.learnt, records.by_submit()
-    results, position = np.flatnonzero(jobs.outcome == MEASURED), np.argsort(by_submit)
+    results, position = np.flatnonzero(jobs.trace["cost"]), np.argsort(by_submit)
     labels = jobs.columns[t.JOB_TYPE : model.layout.first_feature]
     submitted = np.cumsum(events >= 0)[events < 0]  # by the end of each job
     found = []
-    for last in np.flatnonzero(jobs.trace["shift_from"]).tolist():
-        began, level = jobs.trace[last].shift_began, jobs.trace[last].shift_from
+    for last in np.flatnonzero(jobs.trace["shift"]).tolist():
+        began, level = jobs.trace[last].shift_result, jobs.trace[last].shift_from
         since = int(np.searchsorted(results, last)) + 1 - began
         recent = results[max(began - 3 * since, 0) : began + since]
         ours, own = labels[:, recent], labels[:, [last]]
@@ -65,12 +65,12 @@ def _shifts(model: ProductionModel, forecasts: np.ndarray, records: Records) -> 
         values, costs = jobs.value[recent], jobs.trace["cost"][recent]
         errors = values / forecasts[recent, ESTIMATE]
         errors = costs / level if np.isnan(errors).any() else errors
-        split = best_split(errors, rising=costs[recent >= results[began]].mean() > level)
+        split = best_split(errors, rising=jobs.trace[last].shift > 1)
         first, after = int(recent[split]), float(values[split:].mean())
         run = records["run"][first]
         told = min(submitted[last], len(records) - 1)
         drift = Drift(
-            group=_describe(model, records, last) or "",
+            group=model.layout.describe(texts_of(records, last)) or "",
             job_id=records.job_id(first),
             run=None if np.isnan(run) else int(run),
             trigger=records.texts[records["trigger"][first]],
@@ -94,22 +94,10 @@ def _starts(model: ProductionModel, forecasts: np.ndarray, records: Records) -> 
     keys = pd.DataFrame(jobs.columns[list(rows)][:, by_submit].T)
     return [
         Start(
-            _describe(model, records, i, 1 if layout.is_batch else t.OWN_GROUP) or "",
+            layout.describe(texts_of(records, i), 1 if layout.is_batch else t.OWN_GROUP) or "",
             records.job_id(i),
-            _describe(model, records, i, jobs.trace[i].similar),
+            layout.describe(texts_of(records, i), jobs.trace[i].similar),
             float(forecasts[i, SUPPORT]),
         )
         for i in by_submit[~keys.duplicated().to_numpy()][:_MAX_STARTS].tolist()
     ]
-
-
-def _describe(
-    model: ProductionModel, records: Records, i: int, similar: int = t.OWN_GROUP
-) -> str | None:
-    def text(name: str) -> str | None:
-        value = records.columns[name][i] if name in records.columns else np.nan
-        if np.isnan(value):
-            return None
-        return records.texts[int(value)] if records.is_label(name) else category_text(float(value))
-
-    return model.layout.describe(text, similar)

@@ -14,13 +14,12 @@ from kernreg.compute.productions import tables as t
 from kernreg.compute.productions.effects import remove_groups
 from kernreg.compute.productions.lookup import enter_all
 from kernreg.compute.productions.margins import BINS
-from kernreg.compute.streaming.cusum import WATCH_SIZE
 
 MAX_GROUPS = 20_000
 # Each table, with the field of `totals` that counts its rows.
-_COUNTED = {"groups": "groups", "links": "groups", "families": "families", "factors": "families"}
-_COUNTED |= {"parts": "parts", "sites": "sites"}
-_STATS = ("moments", "models", "watches", "residuals")
+_COUNTED = dict.fromkeys(("groups", "links", "watches"), "groups")
+_COUNTED |= {"families": "families", "factors": "families", "parts": "parts", "sites": "sites"}
+_STATS = ("moments", "models", "residuals")
 _SPARE = 32
 
 
@@ -44,13 +43,13 @@ class GroupStore:
             slots=np.array([(0.0, -1)], t.SLOT),
             groups=np.zeros(0, t.GROUP),
             links=np.zeros((0, labels), t.LINK),
+            watches=np.zeros((0, 2), t.WATCH),
             families=np.zeros(0, t.FAMILY),
             factors=np.zeros((0, labels), t.FACTOR),
             parts=np.zeros(0, t.PART),
             sites=np.zeros(0, t.SITE_ROW),
             moments=np.zeros((0, 4, p + 1, p + 1)),
             models=np.zeros((0, 3, p)),
-            watches=np.zeros((0, WATCH_SIZE)),
             residuals=np.zeros((0, views, BINS), np.float32),
         )
         return cls(tables)
@@ -102,7 +101,7 @@ class GroupStore:
         groups, sites = self.used("groups"), self.used("sites")
         idle, active = np.split(np.argsort(groups["latest"], kind="stable"), [len(groups) // 4 + 1])
         remove_groups(self.arrays, idle)
-        rows = {name: self.used(name)[np.sort(active)] for name in ("groups", "links")}
+        rows = {name: self.used(name)[np.sort(active)] for name in ("groups", "links", "watches")}
         families, rows["groups"]["family"] = np.unique(
             rows["groups"]["family"], return_inverse=True
         )

@@ -12,11 +12,13 @@ import pandas as pd
 
 from kernreg.common.lazy import cached_property
 from kernreg.common.model_file import State
+from kernreg.common.text import category_text
 from kernreg.compute.productions import tables as t
 from kernreg.estimators.streaming.running_fit import DEFAULT_THRESHOLD
 from kernreg.jobs.arrays import Labels, labels_of
 from kernreg.jobs.methods.choice import BATCH_GROUPS
 from kernreg.jobs.methods.productions.columns import is_run_condition
+from kernreg.jobs.methods.productions.drift import in_words
 from kernreg.jobs.methods.protocol import Options
 from kernreg.jobs.new_jobs import NewJobs
 from kernreg.jobs.schema import LABEL_COLUMNS, SCHEMA
@@ -52,12 +54,15 @@ class Layout:
         features: The numeric columns of the linear model.
         run_conditions: Those of the features that belong to an LHC run.
         always_events: Whether `events` is a feature even for a job without an input.
+        is_grid: Whether the labels are a grid's by default. A job without a production then goes
+            by its user and name.
     """
 
     groups: tuple[str, ...]
     features: tuple[str, ...]
     run_conditions: tuple[str, ...] = ()
     always_events: bool = False
+    is_grid: bool = False
 
     @classmethod
     def choose(cls, records: Records, options: Options) -> Self:
@@ -69,7 +74,8 @@ class Layout:
             if name in _RUN_CONDITIONS
             or (name in records.extra_columns and is_run_condition(records[name], records["run"]))
         ]
-        return cls(groups, features, tuple(conditions), "events" in named)
+        is_grid = options.groups is None and groups[:1] == ("production",)
+        return cls(groups, features, tuple(conditions), "events" in named, is_grid)
 
     @cached_property
     def is_batch(self) -> bool:
@@ -80,6 +86,8 @@ class Layout:
     def labels(self) -> tuple[tuple[str, ...], ...]:
         """The columns behind each label. The first label owns a job; the last may be its cores."""
         named = [(name,) for name in self.groups if name not in ("job_type", "site", "cpus")]
+        if self.is_grid:
+            return ("user", "name", "production"), ("user",), *named[1:], ("cpus",)
         return (("user", "name"), *named) if self.is_batch else (*named, ("cpus",))
 
     @cached_property
@@ -108,7 +116,8 @@ class Layout:
             "core_power": 0 if self.is_batch or per_event else -1 if wall_time else _CORE_POWER,
             "labels": len(self.labels),
             "named_labels": len(self.labels) - (not self.is_batch),
-            "own_labels": 1 + self.is_batch,
+            "by_user": self.is_grid,
+            "own_labels": 1 + (self.is_batch or self.is_grid),
             "own_jobs": 1 if self.is_batch else _OWN_JOBS,
             # The paper's MLE of time per event is the plain mean.
             "with_start_up": wall_time or options.method != "mle",
@@ -127,15 +136,15 @@ class Layout:
         """The jobs as a matrix with a column for each."""
         if len(records) == 1:
             job = {name: column.item() for name, column in records.columns.items()}
-            for name in (job.keys() & self.groups) - {"cpus"}:
+            for name in (job.keys() & {*self.groups, "user", "name"}) - {"cpus"}:
                 value = job[name]
                 job[name] = records.texts[value] if type(value) is int else read_label("", value)
             return self._of_job(job)
 
-        def label(name: str) -> np.ndarray:
-            if not records.is_label(name):
-                return _hashes(labels_of(pd.Series(records[name])))
-            return _hashes(Labels(records[name], records.texts))
+        def label(name: str) -> Labels:
+            if records.is_label(name):
+                return Labels(records[name], records.texts)
+            return labels_of(pd.Series(records[name]))
 
         return self._of_table(records.__getitem__, label)
 
@@ -145,7 +154,7 @@ class Layout:
         if layout == self:
             return matrix
         if jobs.count is not None:
-            matrix = self._of_table(jobs.fields.__getitem__, lambda n: _hashes(jobs.text(n)))
+            matrix = self._of_table(jobs.fields.__getitem__, jobs.text)
         else:
             typed = {n: jobs.text(n) if n in self.groups else jobs.fields[n] for n in self._untyped}
             matrix = self._of_job(jobs.source | typed if typed else jobs.source)
@@ -153,11 +162,15 @@ class Layout:
         return matrix
 
     def _of_table(self, number: Callable[[str], Any], label: Callable[[str], Any]) -> np.ndarray:
-        """A matrix of jobs, from functions that give a numeric column and a label's hashes."""
+        """A matrix of jobs, from functions that give a numeric column and `Labels`."""
         matrix = np.empty((len(self.columns), len(number("events"))))
         for row, name, is_label in zip(matrix, self.columns, self._is_label, strict=True):
-            row[:] = (label(name) if is_label else number(name)) if name else 0.0
-        self._derive(matrix, (number("file_size") > 0) | (number("event_size") > 0), np.where)
+            row[:] = (_hashes(*label(name)) if is_label else number(name)) if name else 0.0
+        codes, texts = label("name")  # those of productions' jobs may be as many as the jobs
+        names = _hashes(np.where(matrix[t.LABELS], -1, codes), texts) if self.is_grid else 0.0
+        self._derive(
+            matrix, (number("file_size") > 0) | (number("event_size") > 0), names, np.where
+        )
         return matrix
 
     def _of_job(self, job: Mapping[str, Any]) -> np.ndarray:
@@ -167,16 +180,23 @@ class Layout:
             label_hash(get(name)) if is_label or not name else get(name, nan)
             for name, is_label in zip(self.columns, self._is_label, strict=False)
         ]
-        self._derive(row, get("file_size", 0) > 0 or get("event_size", 0) > 0, _either)
+        has_input = get("file_size", 0) > 0 or get("event_size", 0) > 0
+        self._derive(row, has_input, label_hash(get("name")), _either)
         return np.array(row, np.float64).reshape(-1, 1)
 
-    def _derive(self, rows: Any, has_input: Any, where: Callable[[Any, Any, Any], Any]) -> None:
+    def _derive(self, rows: Any, has_input: Any, name: Any, where: Callable[..., Any]) -> None:
         """Fill the rows that follow from others, for many jobs or for one."""
         rows[t.HAS_INPUT] = has_input
         if self.is_batch:
             rows[t.LABELS] = rows[t.LABELS + 1] + 3 * rows[t.LABELS + 2]
         else:
             rows[self.first_feature - 1] = where(rows[t.CPUS] > 0, rows[t.CPUS], 0.0)
+        if self.is_grid:
+            production = rows[t.LABELS]
+            rows[t.LABELS + 1] = user = where(production, 0.0, rows[t.LABELS + 1])
+            rows[t.LABELS] = where(production, production, user + 3 * name)
+            for row in self._sizes:  # for each core, so that productions can share their slopes
+                rows[row] /= rows[self.first_feature - 1] + (rows[self.first_feature - 1] == 0)
         if "events" in self.features and not self.always_events:
             # Without an input, the start-up explains what events do better than a slope.
             row = self.first_feature + self.features.index("events")
@@ -188,41 +208,61 @@ class Layout:
         return tuple(t.SITE <= row < last for row in range(len(self.columns)))
 
     @cached_property
+    def _sizes(self) -> list[int]:
+        rows = enumerate(self.features, self.first_feature)
+        return [row for row, name in rows if name in ("events", "file_size")]
+
+    @cached_property
     def _untyped(self) -> list[str]:
         """Columns whose dtype the schema does not fix."""
         labels = [name for name in self.groups if name not in (*LABEL_COLUMNS, "cpus")]
         return [*labels, *(name for name in self.features if name not in SCHEMA)]
 
-    def shared_columns(self, similar: int) -> Sequence[str]:
-        """The columns in which a job agrees with the jobs behind its forecast."""
-        family = ["job_type"] if "job_type" in self.groups else []
-        if similar == t.OWN_GROUP:
-            labels = [names[-1] for names in self.labels[self.is_batch :]]
-            return labels if self.is_batch else [*family, *labels[-2::-1], "cpus"]
-        if similar < len(self.labels):
-            return [*family, *self.labels[similar]]
-        return family if similar == len(self.labels) else []
+    def shared_labels(
+        self, text: Callable[[str], str | None], similar: int = t.OWN_GROUP
+    ) -> dict[str, str]:
+        """What a job has in common with the jobs behind its forecast; `text` gives its values."""
+        shared = self.labels if similar == t.OWN_GROUP else self.labels[similar : similar + 1]
+        if similar == t.OWN_GROUP and not self.is_batch:
+            shared = (*shared[-2::-1], shared[-1])
+        names = ["job_type"] * ("job_type" in self.groups) + [n for each in shared for n in each]
+        if self.is_grid and text("production") is not None:
+            names = [name for name in names if name in (*self.groups, "cpus")]
+        return {name: value for name in names if (value := text(name)) is not None}
 
     def describe(self, text: Callable[[str], str | None], similar: int = t.OWN_GROUP) -> str | None:
-        """Those jobs in words, given the job's value in each column; None if there are none."""
-        if similar > len(self.labels) + 1:
-            return None
-        named = ((name, text(name)) for name in self.shared_columns(similar))
-        return ", ".join(f"{n}={value}" for n, value in named if value is not None) or "all jobs"
+        """Those jobs in words; None if there are none."""
+        return None if similar > len(self.labels) else in_words(self.shared_labels(text, similar))
 
     @classmethod
     def from_state(cls, state: State) -> Self:
         """The inverse of `dataclasses.asdict`."""
         names = (tuple(map(str, state[key])) for key in ("groups", "features", "run_conditions"))
-        return cls(*names, bool(state["always_events"]))  # type: ignore[call-arg, arg-type]
+        return cls(*names, bool(state["always_events"]), bool(state["is_grid"]))  # type: ignore[call-arg, arg-type]
+
+
+def texts_of(records: Records, i: int) -> Callable[[str], str | None]:
+    """A record's value in any column, as text."""
+
+    def text(name: str) -> str | None:
+        value = records.columns[name][i] if name in records.columns else np.nan
+        if np.isnan(value):
+            return None
+        return records.texts[int(value)] if records.is_label(name) else category_text(float(value))
+
+    return text
 
 
 def _either(condition: bool, yes: float, no: float) -> float:
     return yes if condition else no
 
 
-def _hashes(labels: Labels) -> np.ndarray:
-    codes, texts = labels
+def _hashes(codes: np.ndarray, texts: Sequence[str | None]) -> np.ndarray:
+    """Only of the texts in use, since all columns share one vocabulary."""
     if len(codes) < len(texts):
         return np.array([label_hash(texts[code]) if code >= 0 else 0.0 for code in codes.tolist()])
-    return np.array([*map(label_hash, texts), 0.0])[codes]
+    hashes = np.zeros(len(texts) + 1)
+    hashes[codes] = 1
+    used = np.flatnonzero(hashes[:-1])
+    hashes[used], hashes[-1] = [label_hash(texts[code]) for code in used.tolist()], 0
+    return hashes[codes]

@@ -7,34 +7,37 @@ from typing import Any, Self
 import numpy as np
 
 from kernreg.common import progress
+from kernreg.common.errors import Count, warn
 from kernreg.common.model_file import State
 from kernreg.compute.jit import read_only
 from kernreg.compute.productions import tables as t
 from kernreg.compute.productions.answers import answer_all
 from kernreg.compute.productions.loop import Jobs, process_events
+from kernreg.compute.productions.nodes import ODD_POWER
 from kernreg.compute.requests.calibrator import (
     calibration_from_state,
     calibration_to_state,
     new_calibration,
 )
-from kernreg.compute.requests.codes import FORECAST_COLUMNS, MEASURED
+from kernreg.compute.requests.codes import FORECAST_COLUMNS, MEASURED, NO_EVIDENCE
 from kernreg.compute.requests.events import event_order
 from kernreg.compute.streaming.least_squares import THETA
 from kernreg.compute.streaming.moments import WEIGHT
 from kernreg.jobs.methods.productions import group_store
+from kernreg.jobs.methods.productions.drift import Shift
 from kernreg.jobs.methods.productions.explanation import explain
 from kernreg.jobs.methods.productions.group_store import GroupStore
 from kernreg.jobs.methods.productions.kernel_correction import KernelCorrection
-from kernreg.jobs.methods.productions.layout import Layout
+from kernreg.jobs.methods.productions.layout import Layout, texts_of
 from kernreg.jobs.methods.protocol import Options
 from kernreg.jobs.new_jobs import NewJobs
 from kernreg.jobs.store.records import Records
 
 _EVENTS_PER_CALL = 400_000  # Ctrl-C is seen between kernel calls
 _SETTLED_GROUP = 500  # results, before a group's slopes are worth showing
-# The `Gains` after the risks. Thousands of jobs are in flight, and one production's kills come in a
-# burst, so calibration moves slowly. It never raises a risk.
-_GAINS = 0.5, 0.03, 0.0, 0.0, math.log2(10)
+# Calibration judges a model that learns all day. One that learns nightly meets each shift in full.
+_WORK_SHARE = 0.85
+_MAX_SHIFTS, _POWERS_COMPARED = 100, 1001
 _UNCHOSEN, _NOTHING, _NO_STEPS = Layout((), ()), np.empty((0, 0)), np.empty(0, t.STEPS)
 
 
@@ -43,6 +46,7 @@ class ProductionModel:
     """Groups of like jobs, each with a level, slopes and past residuals. See `TargetModel`.
 
     Attributes:
+        shifts: The latest that were noticed, oldest first.
         learnt: The jobs of the latest update and its events, if `options.forecasts` asks for them.
     """
 
@@ -51,6 +55,7 @@ class ProductionModel:
     store: GroupStore
     calibration: np.ndarray
     kernel: KernelCorrection | None = None
+    shifts: tuple[Shift, ...] = ()
     learnt: tuple[Jobs, np.ndarray] | None = field(default=None, repr=False)
     search_history: tuple[float, ...] = ()
 
@@ -72,16 +77,25 @@ class ProductionModel:
         limits: Any = math.nan,
         now: float = -math.inf,
         risk: float | None = None,
-        by_work: bool = True,
+        for_slot: bool = False,
         steps: tuple[np.ndarray, np.ndarray] = (_NO_STEPS, _NOTHING),
     ) -> np.ndarray:
-        """Forecasts for a matrix of jobs, whose own requests are `limits`."""
+        """Forecasts for a matrix of jobs, whose own requests are `limits`.
+
+        Slots are counted by jobs alone, and their events are ours to choose.
+        """
         options, extra = self.options, _NOTHING
         if self.kernel is not None or not isinstance(limits, float):
             extra = np.zeros((2, matrix.shape[1]))
             extra[0], extra[1], limits = limits, self.kernel.of(matrix) if self.kernel else 0, 0.0
         factor = 1.0 if risk is None else risk / options.risk
-        call = (options.risk, options.work_risk if by_work else 1.0, *_GAINS), factor, now, limits
+        call = (
+            _gains(options.risk, 1.0 if for_slot else options.work_risk),
+            factor,
+            not for_slot,
+            now,
+            limits,
+        )
         return answer_all(self.store.arrays, self.calibration, matrix, extra, call, *steps)
 
     def steps(self, jobs: NewJobs, risk: float | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -107,7 +121,7 @@ class ProductionModel:
         new = records if n == len(records) else records.shared(n, lambda: records.take(rows))
         values, outcomes = records.evidence(target)
         requests = records[f"{target}_request"][rows].copy()
-        model, answers = self._learn(new, values[rows], outcomes[rows], requests)
+        model, answers = self._learn(new, records, values[rows], outcomes[rows], requests)
         records[f"{target}_request"][rows] = requests
         if new is records:
             return model, answers
@@ -119,7 +133,7 @@ class ProductionModel:
         """`update` for the last record alone, at a cost that the others do not add to."""
         requests = records[f"{self.options.target}_request"][-1:]
         evidence = records.last_evidence(self.options.target)
-        model, forecasts = self._learn(records.last(), *evidence, requests)
+        model, forecasts = self._learn(records.last(), records, *evidence, requests)
         records.note_last_estimate(self.options.target, forecasts)
         return model
 
@@ -142,18 +156,25 @@ class ProductionModel:
         return dict(zip(self.layout.features, theta.tolist(), strict=True))
 
     def _learn(
-        self, records: Records, values: np.ndarray, outcomes: np.ndarray, requests: np.ndarray
+        self,
+        records: Records,
+        known: Records,
+        values: np.ndarray,
+        outcomes: np.ndarray,
+        requests: np.ndarray,
     ) -> tuple[Self, np.ndarray]:
         options, n = self.options, len(records)
-        events, *timeline = records.shared(
-            self.layout, lambda: _timeline(records, self.layout, options.every)
+        odd_power, events, *timeline = records.shared(
+            self.layout, lambda: _timeline(records, known, self.layout, options.every)
         )
+        if options.resource.per_event:  # it was worked out from the power
+            outcomes = np.where(odd_power, NO_EVIDENCE, outcomes)
         limits = read_only(records.limits(options.target))
         evidence = read_only(values), read_only(outcomes, np.int32)
         outputs = requests, np.zeros((n, FORECAST_COLUMNS)), np.zeros(n, t.TRACE)
         jobs = Jobs._make((*timeline, limits, *evidence, np.zeros(n), *outputs))
         store, calibration, kernel = self.store.successor(), self.calibration.copy(), self.kernel
-        call, done = ((options.risk, options.work_risk, *_GAINS), group_store.MAX_GROUPS), 0
+        call, done = (_gains(options.risk, options.work_risk), group_store.MAX_GROUPS), 0
         while done < len(events):
             if n > 1:
                 progress.report(f"Learning {options.target}", done // 2, len(events) // 2)
@@ -166,9 +187,18 @@ class ProductionModel:
                 batch = batch[taken:]
                 store = store.with_room() if len(batch) else store
             if kernel is not None:
-                kernel = kernel.including(jobs.columns[:, results], jobs.trace["residual"][results])
+                trace = jobs.trace[results]
+                residuals = np.where(trace["odd"], np.nan, trace["residual"])
+                kernel = kernel.including(jobs.columns[:, results], residuals)
+        _warn_of_odd(records, odd_power | (jobs.trace["odd"] > 0))
+        shifts = self.shifts
+        for i in np.flatnonzero(jobs.trace["shift"]).tolist():
+            labels, trace = self.layout.shared_labels(texts_of(records, i)), jobs.trace[i]
+            figures = trace.shift_began, jobs.end[i], trace.shift - 1
+            shifts = (*shifts, Shift(labels, *map(float, figures)))[-_MAX_SHIFTS:]
         learnt = (jobs, events) if options.forecasts else None
-        return type(self)(options, self.layout, store, calibration, kernel, learnt), jobs.forecasts
+        model = type(self)(options, self.layout, store, calibration, kernel, shifts, learnt)
+        return model, jobs.forecasts
 
     def to_state(self) -> State:
         """What a model file holds of this target."""
@@ -177,6 +207,7 @@ class ProductionModel:
             "layout": asdict(self.layout),
             "tables": self.store.to_state(),
             "kernel": self.kernel and self.kernel.to_state(),
+            "shifts": [shift._asdict() for shift in self.shifts],
         }
 
     @classmethod
@@ -186,7 +217,24 @@ class ProductionModel:
         if options.method == "kernel":
             kernel = KernelCorrection.from_state(state["kernel"], layout, options)
         store = GroupStore.from_state(state["tables"], *layout.settings(options))
-        return cls(options, layout, store, calibration_from_state(state["calibration"]), kernel)
+        calibration = calibration_from_state(state["calibration"])
+        shifts = tuple(Shift(**shift) for shift in state["shifts"])
+        return cls(options, layout, store, calibration, kernel, shifts)
+
+
+def _gains(risk: float, work_risk: float) -> tuple[float, ...]:
+    """Slow, as thousands of jobs are in flight and kills come in bursts. It never raises a risk."""
+    return risk, _WORK_SHARE * work_risk if work_risk < 1 else 1.0, 0.5, 0.03, 0.0, 0.0, 3.3
+
+
+def _warn_of_odd(records: Records, odd: np.ndarray) -> None:
+    """Of each job once, though each target finds it."""
+    told = records.shared("odd", lambda: np.zeros(len(odd), bool))
+    if count := int((odd & ~told).sum()):
+        first, told[odd] = records.job_id(int(np.argmax(odd & ~told))), True
+        problem = " with a power, a number of events or a size that cannot be true"
+        problem += f" (first: {first})" if first else ""
+        warn("discounted ", Count(count, "job"), problem, kind="odd_jobs")
 
 
 def _until_refit(
@@ -202,8 +250,10 @@ def _until_refit(
     return events, ~events[at]
 
 
-def _timeline(records: Records, layout: Layout, every: int) -> tuple[np.ndarray, ...]:
-    """The events, then what `Jobs` begins with: all that is the same for every target."""
+def _timeline(
+    records: Records, known_records: Records, layout: Layout, every: int
+) -> tuple[np.ndarray, ...]:
+    """What all targets share: which powers are odd, the events, and what `Jobs` begins with."""
     by_submit = records.by_submit() if len(records) > 1 else np.zeros(len(records), np.int64)
     known = records["submit"][by_submit]
     if every > 1:  # the paper's blocks, which know what had ended when they began
@@ -212,4 +262,9 @@ def _timeline(records: Records, layout: Layout, every: int) -> tuple[np.ndarray,
     ended = read_only(np.arange(end.searchsorted(np.inf)), np.int64)
     events = event_order(read_only(by_submit, np.int64), read_only(known), ended, end)
     serial = read_only(records["serial"], np.int64)
-    return events, layout.of_records(records), serial, submit, start, end
+    matrix, powers = layout.of_records(records), known_records["hs06"][-_POWERS_COMPARED:]
+    # The loop would take its unit of power from an odd first job.
+    ratios = records["hs06"] / np.median(powers[powers > 0] if (powers > 0).any() else np.nan)
+    odd = (ratios > ODD_POWER) | (ratios < 1 / ODD_POWER)
+    matrix[np.ix_([name == "hs06" for name in layout.columns], odd)] = np.nan
+    return odd, events, matrix, serial, submit, start, end

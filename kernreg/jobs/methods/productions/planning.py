@@ -62,7 +62,7 @@ def events_that_fit(
     fits, overruns = 0.0, _MAX_EVENTS
     while overruns - fits > 1:
         matrix[t.EVENTS] = events = np.geomspace(fits + 1, overruns - 1, _TRIALS).round()
-        needs = model.answers(matrix, risk=risk, by_work=False)[:, REQUEST]
+        needs = model.answers(matrix, risk=risk, for_slot=True)[:, REQUEST]
         needs = needs * (events if by_work else 1)
         if overruns == _MAX_EVENTS and not needs[-1] > seconds + needs[0]:
             raise InputError(
@@ -123,6 +123,7 @@ def _total(
     common = np.where(unknown, 0.0, families["mean_residual_variance"])
     common = np.maximum(common, spread / (2 * MEAN_RESIDUAL_JOBS))
     chance = np.log1p(spread * np.bincount(kinds, amounts**2) / sums**2)
+    # Planned events may be a guess, so they move the estimate but do not narrow the labels' part.
     own = np.maximum(steps["level_variance"] - by_label.sum(axis=0), 0) + common + chance
     rng, draws = np.random.default_rng(0), np.zeros(_DRAWS)
     # Sites and the mix of nodes move all groups alike.
@@ -133,9 +134,10 @@ def _total(
         for k, i in np.argwhere(by_label[:, part] > 0).tolist():
             value = np.random.default_rng([k, *labels[[0, 1 + k], start + i].astype(np.int64)])
             errors[i] += _errors(value, 1)[0] * math.sqrt(by_label[k, start + i])
-        draws += sums[part] @ np.exp(errors - chance[part, None] / 2)
-    low, middle, high = np.quantile(draws, [(1 - coverage) / 2, 0.5, (1 + coverage) / 2]).tolist()
-    return {"estimate": middle, "low": low, "high": high}
+        draws += sums[part] @ np.exp(errors - (steps["skew"] + chance / 2)[part, None])
+    low, high = np.quantile(draws, [(1 - coverage) / 2, (1 + coverage) / 2]).tolist()
+    mean = float(sums.sum())
+    return {"estimate": mean, "low": min(low, mean), "high": max(high, mean)}
 
 
 def _errors(rng: np.random.Generator, n: int) -> np.ndarray:

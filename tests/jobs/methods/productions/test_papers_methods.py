@@ -62,15 +62,17 @@ def test_a_new_production_starts_from_ever_looser_jobs():
         {"job_type": "merge"},
     ]
     found = model.predict(new)
-    assert found[f"{TARGET}_estimate"].tolist() == pytest.approx([10, 60, 20, 14.1, 30], rel=0.05)
-    assert found["support"].tolist() == [30, 30, 30, 60, 90]
-    assert found["basis"].tolist() == ["own", "own", "similar", "similar", "similar"]
+    assert found[f"{TARGET}_estimate"].tolist() == pytest.approx(
+        [10, 60, 20, 14.5, np.nan], rel=0.05, nan_ok=True
+    )
+    assert found["support"].tolist() == [30, 30, 30, 60, 0]
+    assert found["basis"].tolist() == ["own", "own", "similar", "similar", "none"]
     assert [model.explain(job)["targets"][TARGET]["group"] for job in new[2:]] == [
         "job_type=reco, version=v2",
         "job_type=reco",
-        "all jobs",
+        None,
     ]
-    assert (found[f"{TARGET}_request"][2:] > [20, 20, 60]).all()
+    assert (found[f"{TARGET}_request"][2:4] > [20, 20]).all()
 
 
 def test_a_replay_says_which_jobs_each_production_started_from():
