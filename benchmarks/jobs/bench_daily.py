@@ -1,4 +1,4 @@
-"""Daily operation on eleven real logs, each with the constants that were tuned without it."""
+"""Daily operation on twelve real logs, each with the constants that were tuned without it."""
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ def test_daily(benchmark, real_data, name):
     jobs = jobs[jobs["submit"] >= jobs["submit"].max() - SPAN]
     with left_out(name):
         result = best_of(
-            benchmark, lambda: replay(jobs, refresh="1d", feedback=True), 1, warm=False
+            benchmark, lambda: replay(jobs, refresh="1d", feedback=True, cap=True), 1, warm=False
         )
     used = np.minimum(jobs["runtime"], jobs["requested_time"]) @ jobs["cpus"].fillna(1)
     asked = jobs["requested_time"] @ jobs["cpus"].fillna(1)
@@ -44,13 +44,10 @@ def table(results):
     worst = [f"≤ {max(s.get(share, 0) for s in scores.values()):.1%}" for share in SHARES]
     header = ["log", "jobs", "core-hours reserved", "used", "jobs killed", "core-hours in them"]
     return (
-        "`kernreg replay LOG --refresh 1d --feedback` with the default risk of 5%, on at most the "
-        "last year of each log, after the first 20% of those jobs. The model learns each midnight, "
-        "its requests only lower the users' own and become the limits, and a killed job runs again "
-        "under its user's limit. Core-hours are shares of those that the users asked for: "
-        "*reserved* includes the reruns, and *used* is what perfect foresight would reserve. The "
-        "worst user is of those with at least 100 jobs. Each log is scored with constants that "
-        "were tuned without it; the last row has geometric means.\n\n"
+        "`kernreg replay LOG --cap --refresh 1d --feedback` on at most a log's last year. Our "
+        "requests become the limits, and a killed job runs again under its user's. Core-hours are "
+        "shares of the users' own; *reserved* includes the reruns. The worst user has at least 100 "
+        "jobs. The last row has geometric means.\n\n"
         + markdown_table(
             [*header, "jobs over 12 h killed", "worst user's jobs killed"],
             [*rows, ["**all**", "", *means, *worst]],

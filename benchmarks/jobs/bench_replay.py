@@ -1,45 +1,86 @@
-"""Replays of eleven real logs beside LightGBM, and the time to answer for one job."""
+"""The method `history` on real logs: nightly beside LightGBM, job by job, and its speed."""
 
+import time
+
+import lightgbm
 import numpy as np
+import pandas as pd
 import pytest
 
-from benchmarks.harness import best_of, duration, markdown_table, times
-from benchmarks.jobs.lightgbm_replay import fit, lag_features, lightgbm_replay
-from benchmarks.tuning.logs import LOGS, WITH_MEMORY, left_out, load, with_limits
+from benchmarks.harness import best_of, markdown_table, times
+from benchmarks.tuning.logs import KNOWN, LOGS, WITH_MEMORY, left_out, load, with_limits
 from kernreg import JobPredictor, replay
-from kernreg.jobs.arrays import JobArrays
-from kernreg.jobs.evaluation.scores import Scorer
-from kernreg.jobs.store.job_store import JobStore
 
-RISK = 0.05
+NIGHTLY = ("Graham", "KTH-SP2", "IU-Mason", "CTC-SP2", "HPC2N", "SDSC-DS")
+DAY = pd.Timedelta(days=1)
 CALLS = 2000
 
 
-@pytest.fixture(scope="module", autouse=True)
-def compiled(real_data):
-    replay(load(real_data, "KTH-SP2")[:1000])
+def as_matrix(jobs):
+    """What is known at submission, with the labels as codes, and which columns those are."""
+    known = jobs.reindex(columns=KNOWN)
+    labels = [i for i, name in enumerate(KNOWN) if name in ("user", "group", "name", "queue")]
+    columns = [pd.factorize(known[c])[0] if i in labels else known[c] for i, c in enumerate(KNOWN)]
+    return np.column_stack(columns).astype(float), labels
 
 
-@pytest.mark.parametrize("search", [True, False])
+def boosted(matrix, labels, target, weight=None):
+    rows = lightgbm.Dataset(matrix, target, weight=weight, categorical_feature=labels)
+    settings = {"objective": "l1", "num_leaves": 63, "num_threads": 1, "verbose": -1}
+    return lightgbm.train(settings, rows, num_boost_round=100)
+
+
+def cpu_seconds(function):
+    before = time.process_time()
+    function()
+    return time.process_time() - before
+
+
+@pytest.mark.parametrize("name", NIGHTLY)
+def test_nightly(benchmark, real_data, name):
+    jobs = with_limits(load(real_data, name))
+    submit, limit, cpus = jobs["submit"], jobs["requested_time"], jobs["cpus"].fillna(1)
+    end = jobs["end"].fillna(jobs["start"].fillna(submit) + pd.to_timedelta(jobs["runtime"], "s"))
+    needed, (matrix, labels) = np.minimum(jobs["runtime"], limit), as_matrix(jobs)
+    last = submit.quantile(0.99).floor("D")
+    nights = pd.date_range(max(last - 60 * DAY, submit.quantile(0.2).ceil("D")), last)
+    ours, peer = [], pd.Series(np.nan, jobs.index)
+
+    def operate():
+        model, since = JobPredictor(targets=["runtime"]), pd.Timestamp.min
+        for night, now in enumerate(nights):
+            if (news := (submit < now) & (end >= since)).any():
+                model.observe(jobs[news], now=now)
+            since, today = now, (submit >= now) & (submit < now + DAY)
+            if today.any():
+                ours.append(model.predict(jobs[today].filter(KNOWN)))
+            if today.any() and night % 3 == 0:
+                past = (end < now) & (end >= now - 120 * DAY)
+                weight = limit[past] * np.exp((end[past] - now) / (20 * DAY))
+                booster = boosted(matrix[past], labels, (needed / limit)[past], weight)
+                peer[today] = booster.predict(matrix[today]).clip(0, 1) * limit[today]
+
+    with left_out(name):
+        best_of(benchmark, operate, 1, warm=False)
+    answers = pd.concat(ours)
+    rows, request = answers.index, answers["runtime_request"]
+    killed, work = request < needed[rows], (needed * cpus)[rows]
+    estimates = pd.concat([np.minimum(answers["runtime_estimate"], limit[rows]), peer], axis=1)
+    error, peers = estimates.dropna().sub(needed, axis=0).abs().mean()
+    benchmark.extra_info.update(
+        error=error / peers,
+        reserved=(request + killed * limit[rows]) @ cpus[rows] / (limit[rows] @ cpus[rows]),
+        killed=killed.mean(),
+        work_killed=work[killed].sum() / work.sum(),
+    )
+
+
 @pytest.mark.parametrize("name", LOGS)
-def test_replay(benchmark, real_data, name, search):
+def test_replay(benchmark, real_data, name):
     jobs = with_limits(load(real_data, name))
     with left_out(name):
-        options = {"risk": RISK, "work_risk": 1, "search": search}
-        result = best_of(benchmark, lambda: replay(jobs, **options), rounds=1, warm=False)
-    benchmark.extra_info.update(result.scores, rows=len(jobs))
-
-
-@pytest.mark.parametrize("name", LOGS)
-def test_lightgbm(benchmark, real_data, name):
-    jobs = with_limits(load(real_data, name))
-    estimates, requests = best_of(benchmark, lambda: lightgbm_replay(jobs, RISK), 1, warm=False)
-    order = np.argsort(jobs["submit"].to_numpy(), kind="stable")
-    history = JobStore.of(JobArrays.of_table(jobs))
-    arrival = history.records.source
-    scorer = Scorer(history.records, np.argsort(arrival.rows)[order], "runtime")
-    benchmark.extra_info.update(scorer.scores(estimates[order], requests[order]))
-    assert benchmark.extra_info["jobs"] == len(scorer.scored)
+        result = best_of(benchmark, lambda: replay(jobs, work_risk=1, cap=True), 1, warm=False)
+    benchmark.extra_info.update(result.scores)
 
 
 @pytest.mark.parametrize("name", WITH_MEMORY)
@@ -50,88 +91,67 @@ def test_memory(benchmark, real_data, name):
     benchmark.extra_info.update(result.scores)
 
 
-@pytest.mark.parametrize("who", ["kernreg", "lightgbm"])
-def test_one_job(benchmark, real_data, who):
-    jobs = load(real_data, "HPC2N")[:30_000].dropna(subset="end").reset_index(drop=True)
-    if who == "kernreg":
-        predict = JobPredictor(search=False).observe(jobs).predict
-        columns = ["user", "group", "queue", "cpus", "requested_time", "requested_memory"]
-        rows = jobs[columns][-CALLS:].to_dict("records")
-    else:
-        features = lag_features(jobs)
-        booster = fit(features, jobs, objective="l1")
-        rows = features[-CALLS:, None]
+def test_speed(benchmark, real_data):
+    """A million jobs are five copies of one log, each after the last."""
+    log = with_limits(load(real_data, "HPC2N")).drop(columns="job_id")
+    span, clocks = log["end"].max() - log["submit"].min(), ["submit", "start", "end"]
+    copies = [log.assign(**{c: log[c] - k * span for c in clocks}) for k in range(4, -1, -1)]
+    jobs, boosters = pd.concat(copies, ignore_index=True), []
+    JobPredictor().observe(log[-1000:]).predict(log.iloc[-1])
+    model = JobPredictor(n_jobs=1)
 
-        def predict(row):
-            return booster.predict(row, num_threads=1)
+    def peers():
+        matrix, labels = as_matrix(jobs)
+        for target in (jobs["runtime"] / jobs["requested_time"], jobs["memory"]):
+            known = target.notna()
+            boosters.append(boosted(matrix[known], labels, target[known]))
 
-    best_of(benchmark, lambda: [predict(row) for row in rows])
+    fit = best_of(benchmark, lambda: cpu_seconds(lambda: model.observe(jobs)), 1, warm=False)
+    fit /= cpu_seconds(peers)
+    mappings, rows = log[-CALLS:].filter(KNOWN).to_dict("records"), as_matrix(log)[0][-CALLS:, None]
+    ours = min(cpu_seconds(lambda: [*map(model.predict, mappings)]) for _ in range(3))
+    theirs = min(
+        cpu_seconds(lambda: [boosters[0].predict(row, num_threads=1) for row in rows])
+        for _ in range(3)
+    )
+    benchmark.extra_info.update(jobs=len(jobs), fit=fit, answer=ours / theirs, seconds=ours / CALLS)
 
 
 def table(results):
-    parts = [_run_time(results), _memory(results), _speed(results)]
-    return "\n\n".join(part for pair in parts for part in pair)
+    def rows(test, names, keys, formats):
+        found = np.array([[results.info(f"{test}[{n}]")[key] for key in keys] for n in names])
+        ratios = np.array([form == ".2f" for form in formats])
+        overall = np.where(ratios, np.exp(np.log(found.clip(1e-9)).mean(axis=0)), found.max(axis=0))
+        named = zip([*names, "**all**"], [*found, overall], strict=True)
+        return [[name, *map(format, row, formats)] for name, row in named]
 
-
-def _run_time(results):
-    def figures(test):
-        scores = [results.info(test.format(name)) for name in LOGS]
-        keys = ("mae_vs_last_two", "accuracy", "killed", "reserved_vs_percentile_rule")
-        found = np.array([[s[key] for key in keys] for s in scores])
-        found[:, 1] -= [s["accuracy_last_two"] for s in scores]
-        overall = found.mean(axis=0)
-        overall[[0, 3]] = np.exp(np.log(found[:, [0, 3]]).mean(axis=0))
-        return [
-            [f"{a:.3f}", f"{b:+.3f}", f"{c:.1%}", f"{d:.3f}"] for a, b, c, d in (*found, overall)
-        ]
-
-    ours, peer = figures("test_replay[{}-True]"), figures("test_lightgbm[{}]")
-    rows = [
-        [name, *(f"{a} ({b})" for a, b in zip(*pair, strict=True))]
-        for name, *pair in zip([*LOGS, "**all**"], ours, peer, strict=True)
+    nightly = ("error", "reserved", "killed", "work_killed"), (".2f", ".2f", ".1%", ".1%")
+    live = ("mae_vs_last_two", "reserved_vs_percentile_rule", "killed"), (".2f", ".2f", ".1%")
+    memory = (
+        ("reserved_vs_percentile_rule", "killed", "killed_percentile_rule"),
+        (".2f", ".2%", ".2%"),
+    )
+    speed = results.info("test_speed")
+    parts = [
+        "`JobPredictor()` learns each midnight of a log's last 60 days. LightGBM learns the median "
+        "share of the limit from 120 days, on every third midnight, and those days' mean absolute "
+        "errors are compared. **All** has geometric means, and the largest shares.",
+        markdown_table(
+            ["log", "error / LightGBM's", "core-hours / the users'", "killed", "their core-hours"],
+            rows("test_nightly", NIGHTLY, *nightly),
+        ),
+        "`kernreg replay LOG --cap --work-risk 1` learns from each job as it ends. The rules are "
+        "the mean of the user's last two jobs, and 1.5 × their 95th percentile.",
+        markdown_table(
+            ["log", "error / last two's", "reserved / percentile rule's", "killed"],
+            rows("test_replay", LOGS, *live),
+        ),
+        markdown_table(
+            ["memory, at 1%", "reserved / percentile rule's", "killed", "by the rule"],
+            rows("test_memory", WITH_MEMORY, *memory)[:-1],
+        ),
+        f"In CPU time on one thread, a first fit of run time and memory to {speed['jobs']:,} jobs "
+        f"takes {times(speed['fit'])} LightGBM's, and one answer for both {times(speed['answer'])} "
+        "a one-row `Booster.predict`.",
     ]
-    rows.append(["all, with `--no-search`", *figures("test_replay[{}-False]")[-1]])
-    header = ["log", "error / last two's", "accuracy − last two's", "killed"]
-    return (
-        "`kernreg replay LOG --work-risk 1` on the jobs that have a limit, after the first 20%: "
-        "the model learns from each job as it ends, and 5% of the jobs may be killed, whatever "
-        "their size. The rules are the mean of the user's last two jobs and 1.5 × the user's 95th "
-        "percentile; reserved time includes the reruns of killed jobs. Each log is scored with "
-        "constants that were tuned without it, and the last rows have geometric means for ratios. "
-        "In brackets is LightGBM with lag features, an L1 and a quantile model, refitted eight "
-        "times; its requests are not calibrated.",
-        markdown_table([*header, "reserved / percentile rule's"], rows),
-    )
-
-
-def _memory(results):
-    rows = []
-    for name in WITH_MEMORY:
-        s = results.info(f"test_memory[{name}]")
-        shares = [f"{s[key]:.2%}" for key in ("killed", "killed_percentile_rule")]
-        users = f"{s['reserved_vs_users']:.2f}" if "reserved_vs_users" in s else "none stated"
-        ratio = f"{s['reserved_vs_percentile_rule']:.2f}"
-        rows.append([name, *shares, f"{s['reserved'] / 2**20:,.0f} MiB", ratio, users])
-    header = ["log", "exceeded", "by the rule", "reserved a job", "/ the rule's", "/ the users'"]
-    return (
-        "Memory at the default risk of 1%, beside the percentile rule, likewise left out.",
-        markdown_table(header, rows),
-    )
-
-
-def _speed(results):
-    count = sum(results.info(f"test_replay[{name}-False]")["rows"] for name in LOGS)
-    plain, whole, peer = (
-        sum(results.seconds(test.format(name)) for name in LOGS)
-        for test in ("test_replay[{}-False]", "test_replay[{}-True]", "test_lightgbm[{}]")
-    )
-    ours, theirs = (results.seconds(f"test_one_job[{w}]") / CALLS for w in ("kernreg", "lightgbm"))
-    row = [f"{count:,}", f"{round(count / plain, -3):,.0f}", duration(whole), duration(peer)]
-    header = ["jobs", "jobs a second, no search", "with search", "LightGBM", "speed-up"]
-    return (
-        "Whole `replay` calls on all the logs, scoring included; only the search uses more than "
-        "one thread. `JobPredictor.predict` answers for one mapping (run time and memory) in "
-        f"{duration(ours)}, {times(ours / theirs)} the time of a one-row `Booster.predict` "
-        f"({duration(theirs)}).",
-        markdown_table(header, [[*row, times(peer / whole)]]),
-    )
+    return "\n\n".join(parts)

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-_MIN_GAIN = 1e-4  # the share of the left-out loss that a constant must save
 _STEP = 0.005  # of the finite differences
 
 
@@ -75,15 +74,16 @@ class Quadratics:
             total += self.gradients[log] @ step + step @ self.hessians[log] @ step / 2
         return total / len(logs)
 
-    def paying(self, logs, required, positive):
-        """The free constants less those that do not pay or are not `positive` as they must be."""
+    def paying(self, logs, required, positive, min_gain):
+        """The free constants less those that are not `positive` as they must be, or do not save
+        `min_gain` of the left-out loss."""
         kept = self.free.copy()
         while (choices := np.flatnonzero(kept & ~required)).size:
             wrong = (self.best(logs, kept) < 0) & positive & kept & ~required
             choices = np.flatnonzero(wrong) if wrong.any() else choices
             without = [kept & (np.arange(len(kept)) != i) for i in choices]
             losses = [self.left_out_loss(logs, each) for each in without]
-            if not wrong.any() and min(losses) > self.left_out_loss(logs, kept) + _MIN_GAIN:
+            if not wrong.any() and min(losses) > self.left_out_loss(logs, kept) + min_gain:
                 break
             kept = without[np.argmin(losses)]
         return kept

@@ -26,12 +26,13 @@ LOGS = {
     },
     "ALCF-Mira": "more-logs/alcf-mira*",
     "IU-Mason": "more-logs/iu-mason-*",
+    "Graham": "recent/drac-graham-*",
 }
 WITH_MEMORY = ("HPC2N", "LPC-EGEE", "IU-Mason")
 LEFT_OUT = Path(__file__).with_name("left_out.json")
 _MIRA = {"job_id": "job", "group": "project", "requested_time": "wall_time", "cpus": "cpu_num"}
 _COLUMNS = {"ALCF-Mira": _MIRA | {"nodes": "node_num", "state": "new_status"}}
-_KNOWN = ("user", "group", "name", "queue", "cpus", "requested_time", "requested_memory")
+KNOWN = ("user", "group", "name", "queue", "cpus", "requested_time", "requested_memory")
 
 
 @cache
@@ -68,7 +69,7 @@ def prepare(jobs, target):
     """Index a table for a target."""
     jobs = with_limits(jobs)
     # A job that waits for ever from midnight on sees what a nightly model does, and shows nothing.
-    waiting = jobs.filter(_KNOWN).assign(submit=jobs["submit"].dt.floor("D"), state="pending")
+    waiting = jobs.filter(KNOWN).assign(submit=jobs["submit"].dt.floor("D"), state="pending")
     groups = waiting.groupby([*waiting], dropna=False, sort=False, observed=True).ngroup()
     index, position = _indexed(jobs, target)
     both, in_both = _indexed(pd.concat([jobs, waiting.drop_duplicates()]), target)

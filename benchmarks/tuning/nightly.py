@@ -10,7 +10,7 @@ import numpy as np
 from kernreg.common.units import DAY, MINUTE
 from kernreg.compute.history.curves import expected_above, fill_curve
 from kernreg.compute.history.layout import CURVE, NEIGHBOURS
-from kernreg.compute.history.neighbours import gather_finished, gather_running
+from kernreg.compute.history.neighbours import gather, like_jobs
 from kernreg.compute.history.prices import gains_for, tally
 from kernreg.compute.history.scan import request
 from kernreg.compute.requests.calibrator import calibrate, exceeds, new_calibration
@@ -55,10 +55,11 @@ class Nightly:
 def _fill_curves(jobs, queries, settings, curves):
     near = np.zeros(1, NEIGHBOURS)
     for i in range(len(queries)):
-        gather_finished(queries[i], jobs, near[0])
+        query, curve = queries[i], curves[i]
+        gather(query, query["submit"], jobs, near[0])
         if near[0]["results"]:
-            curves[i]["running"] = gather_running(queries[i], jobs, near[0], queries[i]["submit"])
-            fill_curve(queries[i], near[0], settings, curves[i])
+            curve["latest"], curve["running"] = like_jobs(query, jobs, near[0], query["submit"])
+            fill_curve(query, near[0], settings, curve)
 
 
 @numba.njit

@@ -4,31 +4,35 @@ from functools import cache
 from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 
 from benchmarks.tuning.fitting import Objective, Quadratics, fit
 from benchmarks.tuning.losses import EstimateLoss, RequestLoss
 from benchmarks.tuning.nightly import Nightly
 from benchmarks.tuning.samples import TERMS, draw, take_sample
+from kernreg.common.units import DAY
 from kernreg.compute.history.layout import COVARIATES, Tail
 from kernreg.jobs.methods.history.constants import CONSTANTS
 from kernreg.jobs.methods.history.defaults import default_settings
 from kernreg.jobs.methods.protocol import Options
 
 ALL = "all"
-# Set by design, as few of the logs have names that mean anything, or users who repeat one job for
-# months: a user's programs are kept apart, so are the users of one program, and a job exceeds n
-# like results with a chance that falls as 1 / (n + 1).
+# Set by design, as few of the logs have queues, memory requests, names that mean anything, or users
+# who repeat one job for months: a user's programs are kept apart, so are the users of one program,
+# and a job exceeds n like results with a chance that falls as 1 / (n + 1).
 _BY_DESIGN = {
     "estimate": {"name_crowding": 0.7, "name_age": 0.4, "stranger_crowding": 0.5}
-    | {"name": 2.0, "user": 2.0, "stranger_length": 0.2},
+    | {"name": 2.0, "user": 2.0, "queue": 0.5, "other_limits": 1.5},
     "request": {"name_crowding": 1.5, "name_age": 0.2, "stranger_crowding": 2.5}
     # A run of crashes changes this one, and must not lower a request.
     | {"user_lag": 0.0, "near.steady": -1.0, "far.steady": -1.0},
 }
+# The share of the left-out loss that a constant must save. The estimate does better with all.
+_MIN_GAIN = {"estimate": -np.inf, "request": 1e-4}
 _INTERCEPTS = ("near.base", "near.scale", "far.base", "far.scale")
 # No difference between two jobs makes one a better guide to the other.
-_DIFFERENCES = (*TERMS[: TERMS.index("position") + 1], "user_crowding")
-_FOR_MEMORY = ("cpus", "over_limit", "age", "position", *_INTERCEPTS)
+_DIFFERENCES = (*TERMS[: TERMS.index("position") + 1], "shape_crowding", "user_crowding")
+_FOR_MEMORY = ("cpus", "same_limit", "over_limit", "age", "position", *_INTERCEPTS)
 _RULES = {
     "min_level": (-2.0, -1.0, 0.0, 1.0, 2.0),
     "user_debt": (1.0, 2.0, 4.0),
@@ -38,13 +42,12 @@ _RULES = {
 
 
 def tune_estimate(logs):
+    """On jobs as a nightly model sees them, and as a current one does."""
     settings = default_settings(Options("runtime", 0.05, cap=True))
     objectives = []
     for log in logs.values():
-        rows, weight = draw([log.actual, log.actual, log.limit, log.actual > 0], 8000)
-        queries = log.index.jobs[log.position[rows]]
-        sample = take_sample(log.index.jobs, queries, log.actual[rows], weight, settings, False)
-        objectives.append(Objective([EstimateLoss(sample)], [1.0], np.full(len(TERMS), 5e-5)))
+        losses = [_estimate_loss(log, settings, *each) for each in ((True, 4000), (False, 1500))]
+        objectives.append(Objective(losses, [0.65, 0.35], np.full(len(TERMS), 1e-4)))
     start = dict(zip(TERMS, settings.estimate, strict=False)) | _BY_DESIGN["estimate"]
     return _tuned(logs, objectives, start, _BY_DESIGN["estimate"])
 
@@ -126,6 +129,18 @@ def _rules_at(places):
     return {name: values[p] for (name, values), p in zip(_RULES.items(), places, strict=True)}
 
 
+def _estimate_loss(log, settings, nightly, count):
+    """A user's n jobs of one day and limit share their fate, so they count as n^0.65."""
+    jobs = log.index.jobs[log.position]
+    days = pd.Series(jobs["submit"] // DAY)
+    share = days.groupby([days, jobs["user"], jobs["limit"]]).transform("size").to_numpy() ** -0.35
+    actual = np.minimum(log.actual, log.limit)
+    rows, weight = draw([actual * share, actual * share, log.limit * share, share], count)
+    queries = log.nightly[log.nightly_of[rows]] if nightly else jobs[rows]
+    weight *= share[rows]
+    return EstimateLoss(take_sample(log.index.jobs, queries, actual[rows], weight, settings, False))
+
+
 def _request_loss(log, settings, nightly, count):
     size = log.cpus if nightly else np.ones(len(log.cpus))
     work = log.actual * size
@@ -162,12 +177,15 @@ def _tuned(logs, objectives, start, fixed):
     quadratics, found = Quadratics(objectives, centre, free), {}
     for left_out in (ALL, *logs):
         counted = np.flatnonzero([name != left_out for name in logs])
-        kept = quadratics.paying(counted, np.isin(names, _INTERCEPTS), np.isin(names, _DIFFERENCES))
+        required, positive = np.isin(names, _INTERCEPTS), np.isin(names, _DIFFERENCES)
+        kept = quadratics.paying(counted, required, positive, _MIN_GAIN[part])
         best = quadratics.best(counted, kept)
         if left_out == ALL:
             best = fit(objectives, best, kept, quadratics.hessians.mean(axis=0), 5)
         named = zip(names, best.round(2).tolist(), strict=True)
-        found[left_out] = _by_part({name: value for name, value in named if value}, part)
+        found[left_out] = _by_part(
+            {name: value for name, value in named if value and name != "features"}, part
+        )
     return found
 
 

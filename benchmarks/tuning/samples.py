@@ -7,10 +7,10 @@ import numpy as np
 
 from kernreg.compute.history.curves import fill_curve
 from kernreg.compute.history.estimates import estimate
-from kernreg.compute.history.layout import CAPACITY, CURVE, NEIGHBOURS, UNKNOWN, Weights
-from kernreg.compute.history.neighbours import gather_finished, gather_running, weigh
+from kernreg.compute.history.layout import CAPACITY, CURVE, NEIGHBOURS, Weights
+from kernreg.compute.history.neighbours import gather, weigh
 
-TERMS = Weights._fields[:-2]  # those that the distance is linear in
+TERMS = Weights._fields[:-3]  # those that the distance is linear in
 
 
 class Sample(NamedTuple):
@@ -40,7 +40,7 @@ def draw(sizes, count):
 def take_sample(jobs, queries, actual, weight, settings, for_request):
     """The neighbours of `queries`, binned as under `settings`. Jobs with no result are left out."""
     weights = settings.request if for_request else settings.estimate
-    follow = {"follow_limit": weights.follow_limit, "follow_cpus": weights.follow_cpus}
+    follow = {name: getattr(weights, name) for name in Weights._fields[len(TERMS) :]}
     units = tuple(Weights(**{term: 1.0}, **follow) for term in TERMS)
     curves = np.zeros(len(queries), CURVE)
     differences = np.empty((len(queries) * CAPACITY, len(TERMS)), np.float32)
@@ -53,29 +53,24 @@ def take_sample(jobs, queries, actual, weight, settings, for_request):
 
 @numba.njit
 def _fill(jobs, queries, settings, units, for_request, curves, differences, places):
-    scratch, p, zero = np.zeros(1, NEIGHBOURS), 0, np.float32(0)
+    scratch, p = np.zeros(1, NEIGHBOURS), 0
     for i in range(len(queries)):
         query, near = queries[i], scratch[0]
-        gather_finished(query, jobs, near)
+        gather(query, query["submit"], jobs, near)
         if near["results"] == 0:
             continue
-        gather_running(query, jobs, near, query["submit"])
-        capped = settings.rules.cap > 0 and query["limit"] != UNKNOWN
-        wait, min_cpu_shift = zero, zero
         if for_request:
             fill_curve(query, near, settings, curves[i])
         else:
-            wait = np.float32(max(query["submit"] - near["origin"], 0.0))
-            min_cpu_shift = np.float32(-100)
-            weigh(query, near, settings.estimate, wait, capped, min_cpu_shift)
-            estimate(near, query["limit"] if capped else np.float32(np.inf), zero)
+            weigh(query, near, settings.estimate, for_request)
+            estimate(near, query["limit"], np.float32(0))
             for b in range(len(near["edge"])):
                 curves[i]["value"][b] = near["edge"][b]
         for k in range(near["count"]):
             places[0, p + k], places[1, p + k] = i, near["bin"][k]
             places[2, p + k] = k < near["results"]
         for term in range(len(units)):
-            weigh(query, near, units[term], wait, capped, min_cpu_shift)
+            weigh(query, near, units[term], for_request)
             for k in range(near["count"]):
                 differences[p + k, term] = near["distance"][k]
         p += near["count"]

@@ -62,8 +62,8 @@ class JobPredictor(Storable):
         policy: A `Policy` or the path of its file, which every request then follows.
         cap: Never ask for more time than the job itself did. Where these requests become the
             limits, records must keep the user's own as `asked_time`, or they could only fall.
-        search: Fit the "history" weights to the site, at growing intervals, inside `observe`.
-        random_state: The seed of that search.
+        search: Has no effect.
+        random_state: The seed of the method "kernel".
         n_jobs: The threads of `observe`; None is every core that the process may use.
     """
 

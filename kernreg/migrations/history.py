@@ -17,27 +17,30 @@ _CALIBRATION = (
 
 
 def from_2(state: State) -> State:
-    """The settings are no longer stored, and the levels count from where they begin."""
+    """Only the calibration is stored now, and its levels count from where they begin."""
     for target, old in state["models"].items():
-        if (rules := old.pop("settings").get("rules")) is None:
+        # Format 1 had other rules, and time is now always learnt under the job's own limit.
+        rules = old["settings"].get("rules")
+        if rules is None or (target == "runtime" and not rules["cap"]):
             state["models"][target] = _learnt_again(state, target)
             continue
-        old["calibration"] = new = dict(zip(_CALIBRATION, old["calibration"].tolist(), strict=True))
+        new = dict(zip(_CALIBRATION, old["calibration"].tolist(), strict=True))
         new["job_level"] -= math.log2(0.4 / rules["risk"])
         new["work_level"] -= math.log2(0.2 / rules["work_risk"])
         new["job_debt"] = new["exceeded"] - 0.85 * rules["risk"] * new["checked"]
+        state["models"][target] = {"calibration": new}
     return state
 
 
 def _learnt_again(state: State, target: str) -> State:
-    """Format 1 had other rules. Its records keep their requests, and its counts stay."""
+    """The records keep their requests, and the counts stay those of all jobs."""
     known, old = opened(state | {"models": {}}), state["models"][target]
     assert known.roles is not None
     records = known.store.records.in_order()
     unasked = records.columns | {f"{target}_request": np.full(len(records), np.nan)}
-    options = known.setup.options(target, known.roles, known.capped)._replace(search=False)
+    options = known.setup.options(target, known.roles, known.capped)
     model, _ = HistoryModel.empty(options).update(
         replace(records, columns=unasked), np.ones(len(records), bool)
     )
     model.calibration["checked"], model.calibration["exceeded"] = old["calibration"][3:5]
-    return replace(model, results=int(old["results"])).to_state()
+    return model.to_state()

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from job_logs import HOUR, around, series
 from report_reading import HOSTILE, ReadPage, batch_log, page_of, runs
 
 import kernreg
@@ -48,12 +47,6 @@ def test_a_replay_of_a_batch_log(log_replay, tmp_path):
     assert page.tags <= HARMLESS_TAGS
     assert all(image["src"].startswith("data:image/png;base64,") for image in page.images)
     assert "url(" not in page.source and "://" not in page.source
-
-
-def test_a_replay_shows_a_search_that_moved_the_weights(tmp_path):
-    limits = np.random.default_rng(0).uniform(2 * HOUR, 20 * HOUR, 1500)  # they mean nothing
-    page = page_of(kernreg.replay(series(around(1000, 1500), requested_time=limits)), tmp_path)
-    assert page.shows("Search")
 
 
 @pytest.mark.usefixtures("undrawn")

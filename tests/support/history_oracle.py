@@ -4,22 +4,24 @@ A job is a dict with the keys of `describe`. Amounts are base-2 logarithms, and 
 """
 
 import math
+import re
 from collections import namedtuple
 from itertools import pairwise
+from statistics import pvariance
 
-DEPTH = {"shape": 32, "same_user": 24, "thinned": 40, "similar": 10, "anyone": 2}
-DEPTH |= {"failed": 16, "running": 20}
-OWN = ("shape", "same_user", "thinned")
+DEPTH = {"shape": 32, "same_script": 32, "same_user": 12, "user_sample": 56, "similar": 10}
+DEPTH |= {"same_limit": 40, "anyone": 2, "failed": 48, "running": 24}
+OWN = ("shape", "same_script", "same_user", "user_sample")
 BINS, MARGIN, NEGLIGIBLE = 32, 0.015, 1e-3
 ROUGH, TIE = 0.008, 1.005  # the error of the kernels' logarithm, and costs that they cannot part
 
-Neighbour = namedtuple("Neighbour", "job source position value")
+Neighbour = namedtuple("Neighbour", "job source position value same_program", defaults=[False])
 Point = namedtuple("Point", "value weight source killed")
 
 
 def describe(rows, target, features):
     """The rows of a job table, in order of submission, each with what was known at that time."""
-    own = "requested_memory" if target == "memory" else "requested_time"
+    own, other = ("requested_time", "requested_memory")[:: -1 if target == "memory" else 1]
     jobs = []
     for number, row in enumerate(rows):
         job = {name: row.get(name) for name in ("user", "group", "name", "queue")}
@@ -31,13 +33,21 @@ def describe(rows, target, features):
             "measured" if row["state"] == "completed" else "killed" if timeout else "failed"
         )
         job["bounds_while_running"], job["exceeded"] = target == "runtime", False
-        job["burst"] = 1
-        mine = [earlier for earlier in jobs if earlier["user"] == job["user"]]
-        ended = _ended(mine, job["submit"])
+        job["burst"], job["other_limits"] = 1, row.get(other)
+        job["script"] = job["name"] and re.sub(r"\d+", "#", job["name"])
+        jobs.append(job)
+    latest = {}
+    for job in sorted(jobs, key=lambda j: j["start"]):
+        last = latest.get(_script_shape(job), job | {"rank": 0, "credit": 0})
+        job["rank"] = 1 + last["rank"] / 2 ** (abs(job["submit"] - last["submit"]) / (6 * 3600))
+        job["sampled"], job["credit"] = divmod(last["credit"] + min(3 / job["rank"], 1), 1)
+        latest[_script_shape(job)] = job
+    for job in jobs:
+        mine = [j for j in jobs if j["user"] == job["user"]]
+        ended = _ended([j for j in mine if j["sampled"] or j["outcome"] != "failed"], job["submit"])
         alike = [j for j in ended if _shape(j) == _shape(job) and j["outcome"] != "failed"]
         job["user_lag"] = ended[-1]["value"] if ended else None
         job["shape_lag"] = alike[-1]["value"] if alike else None
-        jobs.append(job)
     return jobs
 
 
@@ -53,28 +63,40 @@ def _shape(job):
     return job["user"], job["name"], job["limit"], job["cpus"]
 
 
+def _script_shape(job):
+    return job["user"], job["script"], job["limit"], job["cpus"]
+
+
+def _is_named(job):
+    return job["name"] not in (None, "wrap")
+
+
 def lists(job, jobs):
     """The earlier jobs that `job` may see, by list, newest first."""
     now = job["submit"]
     ended = _ended(jobs, now)
     results = [j for j in ended if j["outcome"] != "failed"]
     own = [j for j in results if j["user"] == job["user"]]
-    thinned, passed = [], 0
-    for j in own:
-        if not thinned or abs(j["submit"] - thinned[-1]["submit"]) > 1800 or passed >= 24:
-            thinned, passed = [*thinned, j], 0
-        else:
-            passed += 1
-    key = (lambda j: j["name"]) if job["name"] else (lambda j: _shape(j)[1:])
-    running = [j for j in jobs if j["user"] == job["user"] and j["start"] < now < j["end"]]
+    sample = [j for j in results if j["sampled"]]
+    mine = [j for j in jobs if j["user"] == job["user"] and j["sampled"]]
+
+    def kind(j):
+        return j["script"] if _is_named(j) else (j["limit"], j["cpus"])
+
+    def about(j):
+        return j["limit"] and math.floor(j["limit"] + 0.25)
+
+    running = [j for j in mine if j["start"] < now < j["end"] and j["bounds_while_running"]]
     found = {
         "shape": [j for j in own if _shape(j) == _shape(job)],
+        "same_script": [j for j in sample if _script_shape(j) == _script_shape(job)],
         "same_user": own,
-        "thinned": thinned,
-        "similar": [j for j in results if key(j) == key(job)],
+        "user_sample": [j for j in own if j["sampled"]],
+        "similar": [j for j in sample if kind(j) == kind(job)],
+        "same_limit": [j for j in results if j["rank"] < 2 and about(j) == about(job)],
         "anyone": results,
-        "failed": [j for j in ended if j["outcome"] == "failed" and j["user"] == job["user"]],
-        "running": sorted(running, key=lambda j: j["start"]) if job["bounds_while_running"] else [],
+        "failed": [j for j in _ended(mine, now) if j["outcome"] == "failed"],
+        "running": sorted(running, key=lambda j: j["start"]),
     }
     return {source: listed[::-1][: DEPTH[source]] for source, listed in found.items()}
 
@@ -86,7 +108,11 @@ def neighbours(job, found):
         for position, j in enumerate(listed):
             value = math.log2(job["submit"] - j["start"]) if source == "running" else j["value"]
             near.setdefault(j["number"], Neighbour(j, source, position, value))
-    return list(near.values())
+    own = [n.job for n in near.values() if n.source in OWN]
+    names = {j["name"] for j in own if j["script"] == job["script"]}
+    key = "script" if job["name"] not in names and len(names) >= 3 else "name"
+    job["alike"] = sum(n.source in OWN[: 1 + (key == "script")] for n in near.values())
+    return [n._replace(same_program=n.job[key] == job[key]) for n in near.values()]
 
 
 def _is_result(neighbour):
@@ -108,47 +134,54 @@ def _unlike(a, b):
 
 
 def _named(job, near):
-    """The user's results with the job's name."""
-    results = [n.job for n in near if _is_result(n) and job["name"]]
-    return [j for j in results if (j["user"], j["name"]) == (job["user"], job["name"])]
+    """The user's results of the job's program."""
+    return [n.job for n in near if n.source in OWN and n.same_program and _is_named(job)]
 
 
-def weigh(job, near, w, origin, wait, capped, cpus_may_lower):
-    """The neighbours as weighted points. Ages count from `wait` seconds after `origin`."""
+def weigh(job, near, w, origin, for_request):
+    """The neighbours as weighted points. For a request, ages count from `origin`."""
     own, named = [n for n in near if n.source in OWN], _named(job, near)
+    wait = 0 if for_request else job["submit"] - origin
     name_age = max(min((origin - j["submit"] for j in named), default=0), 0)
-    by_label = {name: w[name] for name in ("user", "group", "name", "queue")}
+    by_label = {name: w[name] for name in ("user", "group", "queue", "other_limits")}
     by_label["user"] += w["user_crowding"] * math.log2(1 + len(own))
     by_label["user"] += w["stranger_crowding"] * math.log2(1 + len(named))
-    by_label["name"] += w["name_crowding"] * math.log2(1 + len(named))
-    by_label["name"] += w["name_age"] * math.log2(1 + name_age / (200 + wait))
+    by_name = w["name"] + w["name_crowding"] * math.log2(1 + len(named))
+    by_name += w["name_age"] * math.log2(1 + name_age / (200 + wait))
+    crowding = w["shape_crowding"] * math.log2(1 + sum(n.source in OWN[:2] for n in near))
     running = sum(n.source == "running" for n in near)
-    by_source = w | {"shape": 0, "thinned": 0, "anyone": w["similar"] + 2}
+    by_source = w | {"shape": 0, "anyone": w["similar"] + 2}
+    values = [n.value for n in own if n.same_program]
+    variance = min(pvariance(values) + 1 / len(values) ** 2, 1) if values and not for_request else 1
     points = []
-    for j, source, position, value in near:
+    for j, source, position, value, same_program in near:
+        mine = j["user"] == job["user"]
         more_limit, more_cpus = _change(job["limit"], j["limit"]), _change(job["cpus"], j["cpus"])
-        full = capped and j["limit"] is not None and value - j["limit"] > -0.3
-        scaled = (1 if full else w["follow_limit"]) * (more_limit if capped else max(more_limit, 0))
-        scaled += value + w["follow_cpus"] * (more_cpus if cpus_may_lower else max(more_cpus, 0))
+        power = w["follow_limit"] * (variance if mine and same_program else 1)
+        if more_limit > 0 and value - j["limit"] > -0.3:
+            power = w["follow_near_limit"]
+        shifts = power * more_limit, w["follow_cpus"] * more_cpus
+        scaled = value + sum(max(shift, 0) if for_request else shift for shift in shifts)
         length = min(max(_change(scaled, job["limit"]), -10), 0)
         bonus = w["length_bonus"] * (scaled - near[0].value)
         bonus += w["near_limit_bonus"] * max(length, -4)
-        lag = _lag(job["shape_lag"], j["shape_lag"])
+        lag, age = _lag(job["shape_lag"], j["shape_lag"]), max(origin - j["submit"] + wait, 0)
         killed = j["outcome"] == "killed" and source != "running"
         distance = (
             sum(weight for name, weight in by_label.items() if job[name] not in (None, j[name]))
+            + by_name * (job["name"] is not None and not same_program)
             + w["features"] * sum(map(_unlike, job["features"], j["features"]))
             + w["limit"] * min(abs(more_limit), 4)
             + w["over_limit"] * min(max(_change(value, job["limit"]), 0), 3)
-            + w["cpus"] * min(abs(more_cpus), 4)
-            + w["either_differs"] * (more_limit != 0 or more_cpus != 0)
+            + w["cpus" if mine else "stranger_cpus"] * min(abs(more_cpus), 4)
+            + (w["either_differs"] + mine * crowding) * (more_limit != 0 or more_cpus != 0)
             + w["user_lag"] * min(_lag(job["user_lag"], j["user_lag"]), 6)
             + w["shape_lag"] * min(lag, 6)
             + w["same_shape_lag"] * min(24 * lag, 6)
-            + w["age"] * math.log2(1 + max(origin - j["submit"] + wait, 0) / 200)
+            + w["age"] * math.log2(1 + age / 200)
+            + w["own_age"] * mine * math.log2(1 + age / (3 * 86400))
             + (w["position"] + w.get(f"{source}_position", 0)) * math.log2(1 + position)
-            + (w.get(f"{source}_length", 0) + w["stranger_length"] * (j["user"] != job["user"]))
-            * length
+            + (w.get(f"{source}_length", 0) + w["stranger_length"] * (not mine)) * length
             + w["killed"] * killed
             + by_source[source]
             - bonus / (1 + running)
@@ -212,15 +245,14 @@ def _near_ties(costs):
 def new_program(job, near):
     """For a name that no result has: the share of the results whose names recur."""
     names = [n.job["name"] for n in near if _is_result(n)]
-    if not job["name"] or job["name"] in names:
+    if not _is_named(job) or any(n.same_program for n in near if _is_result(n)):
         return 0
     return sum(name in names[max(k - 8, 0) : k] for k, name in enumerate(names)) / len(names)
 
 
 def steady_runs(job, near, points):
-    same_shape = sum(n.source == "shape" for n in near)
-    count = same_shape if same_shape >= 4 else sum(n.source in OWN for n in near)
-    alike = [k for k in range(count) if near[k].job["name"] == job["name"] or not _named(job, near)]
+    count = job["alike"] if job["alike"] >= 4 else sum(n.source in OWN for n in near)
+    alike = [k for k in range(count) if near[k].same_program or not _named(job, near)]
     gaps = [abs(near[k].job["submit"] - near[k - 1].job["submit"]) if k else 1800 for k in alike]
     values = [points[k].value for k in alike] or [0]
     return sum(min(gap / 1800, 1) for gap in gaps) / 4 ** (max(values) - min(values))
@@ -253,9 +285,9 @@ def curve(job, near, points, s):
         "weight": max(math.log2(total), -20),
         "support": math.log2(total**2 / sum(p.weight**2 for p in results)),
         "headroom": min(top - usual, 12),
-        "same_shape": math.log2(1 + sum(n.source == "shape" for n in near)),
+        "same_shape": math.log2(1 + job["alike"]),
         "own": math.log2(1 + sum(n.source in OWN for n in near)),
-        "new_name": bool(job["name"]) / (1 + len(_named(job, near))),
+        "new_name": _is_named(job) / (1 + len(_named(job, near))),
         "cpus": job["cpus"] or 0,
         "steady": math.log2(1 + (1 - new_program(job, near)) * steady_runs(job, near, points)),
     }
@@ -281,12 +313,12 @@ def curve(job, near, points, s):
         return 1 if a > b else sum(share * 2 ** ((grid[a] - grid[b]) / x) for share, x in tails)
 
     first = [_mean((outgrows(a, b), w) for a, w in exact) + 1e-7 for b in range(len(grid))]
-    chances = []
+    chances, new = [], new_program(job, near)
     for b, value in enumerate(grid):
         from_bounds = [(1 if a > b else first[b] / first[a - 1], w) for a, w in bounds]
         chance = _mean([(first[b], w) for _, w in exact] + from_bounds)
-        below_limit = not capped and limit is not None and value < limit - MARGIN
-        chances.append(max(chance, new_program(job, near) * below_limit))
+        below_limit = limit is not None and value < limit - MARGIN
+        chances.append(max(chance, (new * new / 2 if capped else new) * below_limit))
     return usual, list(zip(grid, chances, strict=True))
 
 
@@ -316,14 +348,16 @@ def request(job, own_results, usual, points, rules, state, unguarded):
     typical = usual
     if state["steps"]:
         typical = _log(state["work"]) - (job["cpus"] or 0) if by_work else _log(state["typical"])
-    scale = min(typical + rules["own_scale"] * (usual - typical), usual + rules["max_scale"])
+    capped = rules["cap"] and job["limit"] is not None
+    scale = typical + rules["own_scale"] * (usual - typical)
+    scale = scale if capped else min(scale, usual + rules["max_scale"])
     exposure = (bursts / (count + 1) + 2) / (count + 1)
     price = (
         2 ** (state["level"] + 0.3 * _debt(state, rules) + scale)
         * in_debt
         * (1 + rules["user_burst"] * exposure)
     )
-    price += 2 ** job["limit"] if rules["cap"] and job["limit"] is not None else 0
+    price += 2 ** job["limit"] if capped else 0
     work_price = by_work * 2 ** (state["work_level"] + 0.15 * state["debt"])
     costs = {points[-1][0]: 2 ** points[-1][0]}
     for b, (value, chance) in enumerate(points[:-1]):
@@ -341,25 +375,20 @@ def forecast(job, jobs, settings, state):
     capped = bool(settings["rules"]["cap"]) and job["limit"] is not None
     ceiling = job["limit"] if capped else math.inf
     origin = (found["same_user"] or found["anyone"])[0]["submit"]
-    points = weigh(job, near, settings["request"], origin, 0, capped, cpus_may_lower=False)
+    points = weigh(job, near, settings["request"], origin, for_request=True)
     usual, job["curve"] = curve(job, near, points, settings)
     own = _own_results(job, jobs, job["submit"])
-    unguarded = job["limit"] is None and not found["shape"]
+    unguarded = job["limit"] is None and not job["alike"]
     options = request(job, own, usual, job["curve"], settings["rules"], state, unguarded)
-
-    def alike(j):
-        return all(j[name] == job[name] for name in ("user", "name", "cpus"))
-
-    running = [n for n in near if n.source == "running" and n.job["submit"] >= origin]
-    longest = max((n.value for n in running if alike(n.job)), default=-math.inf)
-    latest = [j for source in ("same_user", "similar", "shape") for j in found[source][:1]]
-    latest = next(filter(alike, latest), None)
+    like = [n for n in near if n.same_program and n.job["cpus"] == job["cpus"]]
+    running = [n for n in like if n.source == "running" and n.job["submit"] >= origin]
+    longest = max((n.value for n in running), default=-math.inf)
+    latest = (_ended([n.job for n in like if n.source in OWN], math.inf) or [None])[-1]
     killed = latest and (latest["outcome"] == "killed" or latest["exceeded"])
     floor = latest["value"] + math.log2(1.5) if killed else -math.inf
     options = [longest + math.log2(1.5) if longest > asked else asked for asked in options]
     options = [min(max(asked, floor), ceiling) for asked in options]
-    wait = job["submit"] - origin
-    points = weigh(job, near, settings["estimate"], origin, wait, capped, cpus_may_lower=True)
+    points = weigh(job, near, settings["estimate"], origin, for_request=False)
     guesses, error_price = [], 100 / (state["typical"] or 2**usual)
     for error in (-ROUGH, ROUGH, 0):  # a neighbour may be on either side of a bin's edge
         best, support = estimate(points, ceiling, error_price, error)

@@ -77,9 +77,7 @@ def fit(
     cap: Annotated[
         bool | None, Option(help="Job logs: never ask for more time than the job itself does.")
     ] = None,
-    search: Annotated[
-        bool | None, Option(help="Job logs: fit the history method's weights to the site. On.")
-    ] = None,
+    search: Annotated[bool | None, Option(help="Has no effect.")] = None,
     seed: Annotated[int, Option(min=0, help="Seed of the search.")] = 0,
     report: ReportPath = None,
     scheduler: Scheduler = None,

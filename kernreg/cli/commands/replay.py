@@ -73,9 +73,7 @@ def replay(
     drift: Annotated[
         bool, typer.Option(help="Let mle, linear and kernel forget what came before a shift.")
     ] = True,
-    search: Annotated[
-        bool, typer.Option(help="Fit the history method's weights to this log as it goes.")
-    ] = True,
+    search: Annotated[bool, typer.Option(help="Has no effect.")] = True,
     seed: Annotated[int, typer.Option(help="The seed of the searches.")] = 0,
     predictions: Annotated[
         Path | None,

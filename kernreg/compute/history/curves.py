@@ -8,10 +8,9 @@ import numpy as np
 
 from kernreg.compute.history.estimates import NEGLIGIBLE, extremes, fill_bins
 from kernreg.compute.history.layout import BINS, COVARIATES, POINTS, UNKNOWN, Record, Settings, Tail
-from kernreg.compute.history.neighbours import unfamiliarity, weigh
+from kernreg.compute.history.neighbours import is_named, unfamiliarity, weigh
 from kernreg.compute.history.rough_math import F, padded, rough_exp2, rough_log2
 from kernreg.compute.jit import compiled
-from kernreg.compute.requests.codes import NO_LABEL
 
 MARGIN = F(0.015)  # a request is at least 1% above the values that it covers
 _REACH = F(0.5)  # doublings above all neighbours that a request may go past the job's own limit
@@ -44,10 +43,10 @@ def _steady_runs(query: Record, near: Record) -> np.float32:
 
     Like results are those of the job's shape if it has a few, else of its name, else any.
     """
-    count = near["same_shape"] if near["same_shape"] >= 4 else near["own"]
+    count = near["alike"] if near["alike"] >= 4 else near["own"]
     runs, low, high = F(0), F(1e9), F(-1e9)
     for k in range(count):
-        if near["own_same_name"] == 0 or near["name"][k] == query["name"]:
+        if near["own_same_name"] == 0 or near["same_program"][k]:
             apart = abs(near["age"][k] - near["age"][k - 1]) if k else _SEPARATE_SECONDS
             runs += min(apart / _SEPARATE_SECONDS, F(1))
             low, high = min(low, near["scaled"][k]), max(high, near["scaled"][k])
@@ -82,9 +81,7 @@ def fill_curve(query: Record, near: Record, settings: Settings, curve: Record) -
     """Weigh the gathered neighbours for the request, and make `curve` of them."""
     rules, limit = settings.rules, query["limit"]
     capped = rules.cap > 0 and limit != UNKNOWN
-    # These weights take no note of the time, which a run of crashes would move on.
-    # Nor do fewer processors lower a value: threads share their memory, and take longer.
-    weigh(query, near, settings.request, wait=F(0), capped=capped, min_cpu_shift=F(0))
+    weigh(query, near, settings.request, np.True_)
     ceiling = limit if capped else _ceiling(query, near, rules.risk)
     usual, spread, total, support = moments(near, ceiling)
     high = min(max(extremes(near, NEGLIGIBLE * total)[1], usual) + F(2) * MARGIN, ceiling)
@@ -95,14 +92,12 @@ def fill_curve(query: Record, near: Record, settings: Settings, curve: Record) -
     top = min(top, ceiling)
     fill_bins(near, low - step - MARGIN, step, near["results"])
 
-    new_program = F(0)
-    if query["name"] != NO_LABEL and near["same_name"] == 0:
-        new_program = unfamiliarity(query, near)
+    new_program = unfamiliarity(query, near)
     x = curve["covariates"]  # in the order of `Tail`
     x[0], x[1], x[2] = 1, max(rough_log2(total), F(-20)), rough_log2(support)
     x[3] = min(top - usual, F(12))
-    x[4], x[5] = rough_log2(F(1 + near["same_shape"])), rough_log2(F(1 + near["own"]))
-    x[6] = F(query["name"] != NO_LABEL) / F(1 + near["own_same_name"])
+    x[4], x[5] = rough_log2(F(1 + near["alike"])), rough_log2(F(1 + near["own"]))
+    x[6] = F(is_named(query)) / F(1 + near["own_same_name"])
     x[7] = max(query["cpus"], F(0))
     x[8] = rough_log2(F(1) + (F(1) - new_program) * _steady_runs(query, near))
     near_share, far_share = _share(settings.near, x), _share(settings.far, x)
@@ -124,14 +119,17 @@ def fill_curve(query: Record, near: Record, settings: Settings, curve: Record) -
     _fill_chances(near["mass"], (F(1) - far_share) * near_share, far_share, curve)
 
     chance, beyond = curve["chance"], F(0)
-    # Without a cap no rerun is priced in, which would make a new program keep its limit.
-    for b in range(POINTS if new_program and not capped else 0):
+    # A new program may need anything up to its limit. Under a cap the tails allow for that where
+    # names are mere numbers, or change often.
+    if capped:
+        new_program *= new_program * F(0.5) * F(query["script"] > 0)
+    for b in range(POINTS if new_program else 0):
         chance[b] = max(chance[b], new_program * F(point[b] < limit - MARGIN))
     curve["beyond"][POINTS - 1] = 0
     for b in range(POINTS - 2, -1, -1):
         beyond += (chance[b] + chance[b + 1]) * (value[b + 1] - value[b]) / F(2)
         curve["beyond"][b] = beyond
-    curve["usual"], curve["unguarded"] = usual, limit == UNKNOWN and near["same_shape"] == 0
+    curve["usual"], curve["unguarded"] = usual, limit == UNKNOWN and near["alike"] == 0
 
 
 @compiled(fastmath=True, inline=True)

@@ -12,35 +12,46 @@ Integer: TypeAlias = int | np.integer
 
 UNKNOWN = np.float32(-1000)  # an unknown logarithm; unlike NaN, it equals itself
 NO_JOB = -1
-NOT_LISTED = -2
+GENERIC = -1  # the script of a name such as `wrap`
 
 # The lists of earlier jobs, newest first, from which a job's neighbours are taken.
 # They are NumPy integers, as Numba compiles a callee anew for each plain one.
 SAME_SHAPE = np.int64(0)  # the user's results with this name, limit and processor count
-SAME_USER = np.int64(1)
-THINNED = np.int64(2)  # the user's, so few that a burst cannot hide what came before it
-SIMILAR = np.int64(3)  # anyone's with this name or, without names, this limit and size
-ANYONE = np.int64(4)
-FAILURES = np.int64(5)  # the user's; kept apart so that crashes never push results out of reach
-STARTED = np.int64(6)  # the user's, by start time, to find those that are still running
-LISTS = 7
-DEPTH = (32, 24, 40, 10, 2, 16, 20)
+SAME_SCRIPT = np.int64(1)  # likewise, under any name of this script
+SAME_USER = np.int64(2)
+USER_SAMPLE = np.int64(3)
+SIMILAR = np.int64(4)  # anyone's of this script or, without names, this limit and size
+SAME_LIMIT = np.int64(5)  # anyone's with about this limit
+ANYONE = np.int64(6)
+FAILURES = np.int64(7)  # the user's; kept apart so that crashes never push results out of reach
+STARTED = np.int64(8)  # the user's, by start time, to find those that are still running
+LISTS = 9
+DEPTH = (32, 32, 12, 56, 10, 40, 2, 48, 24)
+# A list that takes only some jobs of each burst reaches far back, and an array job hides nothing.
+EVERY_JOB, SAMPLED, FIRST_OF_BURST = range(3)
+TIER = (
+    *(EVERY_JOB, SAMPLED, EVERY_JOB, SAMPLED),
+    *(SAMPLED, FIRST_OF_BURST, EVERY_JOB, SAMPLED, SAMPLED),
+)
 CAPACITY = sum(DEPTH)  # a multiple of the 16 neighbours that loops take at a time
 BINS = 32  # a power of two
 POINTS = BINS + 16  # of a curve: the bins, then the tail beyond all neighbours
 
 # What is known of jobs at submission comes as a float64 matrix with these rows, in plain units.
-# The features follow.
-SUBMISSION = ("submit", "user", "group", "name", "queue", "limit", "cpus")
+# The features follow. `other_limits` is the product of the limits of the other resources.
+SUBMISSION = ("submit", "user", "group", "name", "script", "queue", "limit", "other_limits", "cpus")
 LIMIT_ROW, FEATURE_ROWS = SUBMISSION.index("limit"), len(SUBMISSION)
 
 JOB = np.dtype(
     [
         ("submit", np.float64),
-        *((name, np.int32) for name in ("user", "group", "name", "queue", "outcome")),
-        *((name, np.float32) for name in ("limit", "cpus", "value")),
+        *((name, np.int32) for name in ("user", "group", "name", "script", "queue", "outcome")),
+        *((name, np.float32) for name in ("limit", "other_limits", "cpus", "value")),
         # The values, at its submission, of the user's latest finished job and latest of this shape.
         *((name, np.float32) for name in ("user_lag", "shape_lag")),
+        # Its place in its burst, or 0 until it starts, and the part of a job that the sample lacks.
+        *((name, np.float32) for name in ("rank", "credit")),
+        ("tier", np.int32),  # it joins the lists up to this TIER
         ("previous", np.int32, LISTS),  # the next older job in each of its lists
         ("slot", np.int32, LISTS),  # which list of each kind that is
         ("newest", np.int32, LISTS),  # the head of that list at submission
@@ -57,18 +68,22 @@ JOB = np.dtype(
 # One job's neighbours, a column for each field so that loops over them vectorise.
 NEIGHBOURS = np.dtype(
     [
-        *((name, np.int32, CAPACITY) for name in ("user", "group", "name", "queue", "outcome")),
-        *((name, np.int32, CAPACITY) for name in ("row", "source", "bin")),
-        *((name, np.float32, CAPACITY) for name in ("limit", "cpus", "value", "age", "position")),
-        *((name, np.float32, CAPACITY) for name in ("user_lag", "shape_lag", "features")),
-        *((name, np.float32, CAPACITY) for name in ("distance", "weight", "scaled")),
+        *((name, np.int32, CAPACITY) for name in ("user", "group", "name", "script", "queue")),
+        *((name, np.int32, CAPACITY) for name in ("outcome", "row", "source", "bin")),
+        ("same_program", np.int32, CAPACITY),  # by its name or, for a new name, by its script
+        *((name, np.float32, CAPACITY) for name in ("limit", "other_limits", "cpus", "features")),
+        *((name, np.float32, CAPACITY) for name in ("value", "user_lag", "shape_lag", "position")),
+        *((name, np.float32, CAPACITY) for name in ("age", "distance", "weight", "scaled")),
         ("mass", np.float32, 2 * (BINS + 1)),  # by bin: exact values, then lower bounds
         *((name, np.float32, BINS) for name in ("column", "edge", "cost")),
         ("name_age", np.float32),  # that of the user's latest result with the query's name
         ("origin", np.float64),  # the submit time from which `age` is counted
-        # Results come first, starting with those of the same shape; failed and running jobs follow.
-        *((name, np.int32) for name in ("same_shape", "own", "results", "finished", "count")),
-        *((name, np.int32) for name in ("same_name", "own_same_name")),  # among the results
+        # Where the lists end. Results come first; failed and running jobs follow.
+        *((name, np.int32) for name in ("same_shape", "same_script", "own", "results")),
+        *((name, np.int32) for name in ("finished", "count")),
+        # The results of the query's program: all, the user's, and the first ones with its shape.
+        *((name, np.int32) for name in ("same_name", "own_same_name", "alike")),
+        ("variance", np.float32),  # of the user's results of that program, at most 1
         # The newest and the oldest job read from each list.
         *((name, np.int32, LISTS) for name in ("newest", "oldest")),
     ],
@@ -79,14 +94,16 @@ NEIGHBOURS = np.dtype(
 class Weights(NamedTuple):
     """A neighbour weighs 2^-D, and D is the sum of these, each times its difference."""
 
-    # For another label.
+    # For another label, and for another request for the other resources.
     user: float = 0.0
     group: float = 0.0
     name: float = 0.0
     queue: float = 0.0
+    other_limits: float = 0.0
     # For each doubling between the two jobs, up to four, and for any difference.
     limit: float = 0.0
     cpus: float = 0.0
+    stranger_cpus: float = 0.0  # in place of `cpus`, for another user's job
     either_differs: float = 0.0
     over_limit: float = 0.0  # for each doubling by which its value is above the job's limit
     features: float = 0.0  # for the sum of the features' relative differences
@@ -96,16 +113,22 @@ class Weights(NamedTuple):
     same_shape_lag: float = 0.0  # up to a quarter of a doubling
     # For each doubling of its age, and of its position in its list.
     age: float = 0.0
+    own_age: float = 0.0  # beyond a few days, for the user's own jobs
     position: float = 0.0
     failed_position: float = 0.0
     running_position: float = 0.0
     # For the list that it came from, and for a timeout.
+    same_script: float = 0.0
     same_user: float = 0.0
+    user_sample: float = 0.0
     similar: float = 0.0
+    same_limit: float = 0.0
     failed: float = 0.0
     running: float = 0.0
     killed: float = 0.0
-    # For another name or user, for each doubling of the results that have the job's own.
+    # For another shape of the user's, another name or another user: for each doubling of the
+    # results that have the job's own.
+    shape_crowding: float = 0.0
     name_crowding: float = 0.0
     user_crowding: float = 0.0
     stranger_crowding: float = 0.0  # for another user, likewise of the user's with the name
@@ -119,6 +142,7 @@ class Weights(NamedTuple):
     stranger_length: float = 0.0
     # No part of D: a value is scaled by these powers of the ratios of limits and of processors.
     follow_limit: float = 0.0
+    follow_near_limit: float = 0.0  # for a job that used most of a lower limit
     follow_cpus: float = 0.0
 
 
@@ -154,6 +178,7 @@ CURVE = np.dtype(
         ("usual", np.float32),  # the results' weighted mean
         ("log_spread", np.float32),
         ("running", np.float32),  # the seconds for which a like job has been running, or 0
+        ("latest", np.int32),  # the user's latest like result, or NO_JOB
         ("unguarded", np.int32),  # 1 for a new shape with no limit to fall back on
         # What a kill costs: in plain units, and for each unit of the value that it wastes.
         *((name, np.float32) for name in ("price", "work_price")),
@@ -174,7 +199,7 @@ class Rules(NamedTuple):
     risk_factor: float  # on both, for a call that asks for another risk
     reach: float  # a job without a limit gets at most this many doublings above all neighbours
     own_scale: float  # how far the price of a kill follows the job's size rather than the site's
-    max_scale: float  # the site's size counts as at most this many doublings of the job's
+    max_scale: float  # without a cap, the site's size counts as at most so many doublings more
     max_risk: float  # no job's chance of a kill is above this many times `risk`
     min_level: float  # under a cap, a kill costs at least 2 to this power of typical jobs
     # A user's kills cost more: by so many doublings for each share of kills beyond their own, and

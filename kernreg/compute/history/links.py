@@ -8,33 +8,40 @@ import numpy as np
 
 from kernreg.compute.history.layout import (
     ANYONE,
+    EVERY_JOB,
     FAILURES,
+    FIRST_OF_BURST,
+    GENERIC,
     LISTS,
     NO_JOB,
-    NOT_LISTED,
+    SAME_LIMIT,
+    SAME_SCRIPT,
     SAME_SHAPE,
     SAME_USER,
+    SAMPLED,
     SIMILAR,
     STARTED,
-    THINNED,
+    TIER,
     UNKNOWN,
+    USER_SAMPLE,
     Integer,
     Record,
 )
-from kernreg.compute.history.rough_math import F
+from kernreg.compute.history.rough_math import F, rough_exp2
 from kernreg.compute.jit import compiled
 from kernreg.compute.requests.codes import FAILED, NO_EVIDENCE, NO_LABEL
 
-# A result joins the THINNED list if it was submitted this far from the last one that did, or after
-# this many others.
-_THINNED_SECONDS = 1800.0
-_THINNED_JOBS = 24
+# A burst is a user's jobs of one script, limit and size, which count half after so many seconds.
+# The sample has its first few jobs, and from then on as many for each factor of e.
+_BURST_SECONDS, _FIRST_FEW = 6 * 3600.0, F(3)
 _MAX_PAUSE = 1e6  # seconds
 
 _EMPTY_SLOT = 0
 _ANYONE_SLOT = 1
 _FIRST_USER_SLOT = 2
 _SLOTS_A_USER = 4
+_KEYED = (SAME_SHAPE, SAME_SCRIPT, SIMILAR, SAME_LIMIT)
+KEYS_A_JOB = len(_KEYED)
 
 
 @compiled(fastmath=True, inline=True)
@@ -43,11 +50,14 @@ def _mix(key: int, part: Integer) -> int:
 
 
 @compiled(fastmath=True, inline=True)
-def _keys(job: Record) -> tuple[int, int]:
-    """Hashes for the job's SAME_SHAPE and SIMILAR lists."""
+def _keys(job: Record) -> tuple[int, int, int, int]:
+    """Hashes for the job's _KEYED lists."""
     size = _mix(_mix(1, F(job["limit"]).view(np.int32)), F(job["cpus"]).view(np.int32))
-    shape = _mix(_mix(size, job["user"]), job["name"])
-    return shape, size if job["name"] == NO_LABEL else _mix(2, job["name"])
+    own, script = _mix(size, job["user"]), job["script"]
+    similar = _mix(2, job["name"]) if script == NO_LABEL else _mix(3, script)
+    similar = size if job["name"] == NO_LABEL or script == GENERIC else similar
+    about_limit = _mix(4, int(np.floor(job["limit"] + F(0.25))))
+    return _mix(own, job["name"]), _mix(~own, script), similar, about_limit
 
 
 @compiled
@@ -60,9 +70,9 @@ def describe(job: Record, submissions: np.ndarray, j: int) -> None:
     """Copy column j of a matrix with the rows of SUBMISSION."""
     job["submit"] = submissions[0, j]
     job["user"], job["group"] = submissions[1, j], submissions[2, j]
-    job["name"], job["queue"] = submissions[3, j], submissions[4, j]
-    job["limit"] = logarithm(submissions[5, j])
-    job["cpus"] = logarithm(submissions[6, j])
+    job["name"], job["script"] = submissions[3, j], submissions[4, j]
+    job["queue"], job["limit"] = submissions[5, j], logarithm(submissions[6, j])
+    job["other_limits"], job["cpus"] = logarithm(submissions[7, j]), logarithm(submissions[8, j])
 
 
 @compiled(fastmath=True)
@@ -75,13 +85,14 @@ def pack(
     outcomes: np.ndarray,
 ) -> np.ndarray:
     """Fill the JOB records, and return the keys of their lists."""
-    keys = np.empty(2 * len(ends), np.int64)
+    keys = np.empty((len(ends), KEYS_A_JOB), np.int64)
     for j in range(len(jobs)):
         job = jobs[j]
         describe(job, submissions, j)
         job["start"], job["end"] = starts[j], ends[j]
         job["value"], job["outcome"] = logarithm(values[j]), outcomes[j]
-        keys[2 * j], keys[2 * j + 1] = _keys(job)
+        for k, key in enumerate(_keys(job)):
+            keys[j, k] = key
     return keys
 
 
@@ -122,22 +133,43 @@ def _next_submit(latest: Integer, jobs: np.ndarray) -> float:
 
 
 @compiled(fastmath=True)
-def look_up(job: Record, now: float, jobs: np.ndarray, keys: np.ndarray, heads: np.ndarray) -> None:
-    """Note in `job` its lists and how they stand."""
-    shape, similar = _keys(job)
-    first_keyed = len(heads) - len(keys)
-    own = _FIRST_USER_SLOT + _SLOTS_A_USER * job["user"]
-    slot, newest = job["slot"], job["newest"]
-    slot[SAME_SHAPE] = _keyed_slot(shape, keys, first_keyed)
-    slot[SIMILAR] = _keyed_slot(similar, keys, first_keyed)
+def _find_slots(job: Record, keys: np.ndarray, heads: np.ndarray) -> None:
+    slot, own = job["slot"], _FIRST_USER_SLOT + _SLOTS_A_USER * job["user"]
+    for k, key in enumerate(_keys(job)):
+        slot[_KEYED[k]] = _keyed_slot(key, keys, len(heads) - len(keys))
     slot[ANYONE] = _ANYONE_SLOT
-    slot[SAME_USER], slot[THINNED], slot[FAILURES], slot[STARTED] = own, own + 1, own + 2, own + 3
-    for kind in range(LISTS):
-        newest[kind] = heads[slot[kind]]
+    slot[SAME_USER], slot[USER_SAMPLE] = own, own + 1
+    slot[FAILURES], slot[STARTED] = own + 2, own + 3
 
+
+@compiled(fastmath=True, inline=True)
+def _note_heads(job: Record, jobs: np.ndarray, heads: np.ndarray) -> None:
+    for kind in range(LISTS):
+        job["newest"][kind] = heads[job["slot"][kind]]
     _note_lags(job, jobs)
+
+
+@compiled(fastmath=True)
+def look_up(job: Record, now: float, jobs: np.ndarray, keys: np.ndarray, heads: np.ndarray) -> None:
+    """Note in a new `job` its lists and how they stand."""
+    _find_slots(job, keys, heads)
+    _note_heads(job, jobs, heads)
     if np.isnan(job["submit"]):  # right at `now`, the latest result would have all the weight
-        job["submit"] = max(_next_submit(newest[SAME_USER], jobs), now)
+        job["submit"] = max(_next_submit(job["newest"][SAME_USER], jobs), now)
+
+
+@compiled(fastmath=True, inline=True)
+def _sample(jobs: np.ndarray, j: Integer, latest: np.ndarray) -> None:
+    """Give job j its tier as it starts. In the order of ends, short jobs would be favoured."""
+    job, slot = jobs[j], jobs[j]["slot"][SAME_SCRIPT]
+    rank, credit = F(1), F(0)
+    if latest[slot] != NO_JOB:
+        last = jobs[latest[slot]]
+        kept = rough_exp2(F(-abs(job["submit"] - last["submit"]) / _BURST_SECONDS))
+        rank, credit = rank + kept * last["rank"], last["credit"]
+    credit += min(_FIRST_FEW / rank, F(1))
+    job["tier"] = FIRST_OF_BURST if rank < 2 else SAMPLED if credit >= 1 else EVERY_JOB
+    job["rank"], job["credit"], latest[slot] = rank, credit - (credit >= 1), j
 
 
 @compiled(fastmath=True, inline=True)
@@ -149,6 +181,8 @@ def _push(job: Record, j: Integer, kind: Integer, heads: np.ndarray) -> None:
 
 @compiled(fastmath=True, inline=True)
 def _start(jobs: np.ndarray, j: int, heads: np.ndarray) -> None:
+    if jobs[j]["tier"] < TIER[STARTED]:
+        return
     slot = jobs[j]["slot"][STARTED]
     while heads[slot] != NO_JOB and jobs[heads[slot]]["end"] <= jobs[j]["start"]:
         heads[slot] = jobs[heads[slot]]["previous"][STARTED]
@@ -156,50 +190,53 @@ def _start(jobs: np.ndarray, j: int, heads: np.ndarray) -> None:
 
 
 @compiled(fastmath=True, inline=True)
-def _finish(jobs: np.ndarray, j: Integer, heads: np.ndarray, passed_over: np.ndarray) -> None:
+def _finish(jobs: np.ndarray, j: Integer, heads: np.ndarray) -> None:
     job = jobs[j]
-    if job["outcome"] == FAILED:
-        _push(job, j, FAILURES, heads)
-    elif job["outcome"] != NO_EVIDENCE:
-        for kind in (SAME_SHAPE, SAME_USER, SIMILAR, ANYONE):
+    for kind in range(STARTED if job["outcome"] != NO_EVIDENCE else 0):
+        if (kind == FAILURES) == (job["outcome"] == FAILED) and job["tier"] >= TIER[kind]:
             _push(job, j, kind, heads)
-        last = heads[job["slot"][THINNED]]
-        if (
-            last == NO_JOB
-            or abs(job["submit"] - jobs[last]["submit"]) > _THINNED_SECONDS
-            or passed_over[job["user"]] >= _THINNED_JOBS
-        ):
-            _push(job, j, THINNED, heads)
-            passed_over[job["user"]] = 0
-        else:
-            job["previous"][THINNED] = NOT_LISTED
-            passed_over[job["user"]] += 1
 
 
 @compiled(fastmath=True)
 def link(
-    jobs: np.ndarray, by_submit: np.ndarray, by_start: np.ndarray, keys: np.ndarray, users: int
+    jobs: np.ndarray,
+    by_submit: np.ndarray,
+    by_start: np.ndarray,
+    runs: bool,
+    keys: np.ndarray,
+    users: int,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Fill in the lists; return their final heads, and how many of each user's results the THINNED
-    list has passed over since its last.
+    """Fill in the lists. Returns their final heads, and the latest job of each burst.
 
     Every job must start no earlier than it is submitted and end later. A job that has not ended
-    has an infinite `end`; `by_start` holds only jobs that started.
+    has an infinite `end`.
+
+    Args:
+        by_start: The jobs that have started or ended, by the earlier of the two.
+        runs: Whether a job that has started goes into the STARTED list.
     """
     heads = np.full(_FIRST_USER_SLOT + _SLOTS_A_USER * users + len(keys), NO_JOB, np.int32)
-    passed_over = np.zeros(users, np.int32)
-    ended, started = np.int64(0), 0
+    latest = heads.copy()
+    for job in jobs:
+        _find_slots(job, keys, heads)
+    for j in by_start:
+        _sample(jobs, j, latest)
+    ended, started = np.int64(0), 0 if runs else len(by_start)
     for position in range(len(jobs) + 1):
         now = jobs[by_submit[position]]["submit"] if position < len(jobs) else 1e300
         while ended < len(jobs) and jobs[ended]["end"] <= now:
-            _finish(jobs, ended, heads, passed_over)
+            _finish(jobs, ended, heads)
             ended += 1
-        while started < len(by_start) and jobs[by_start[started]]["start"] < now:
-            _start(jobs, by_start[started], heads)
+        while started < len(by_start):
+            job = jobs[by_start[started]]
+            if min(job["start"], job["end"]) >= now:
+                break
+            if job["start"] < now:
+                _start(jobs, by_start[started], heads)
             started += 1
         if position < len(jobs):
-            look_up(jobs[by_submit[position]], now, jobs, keys, heads)
-    return heads, passed_over
+            _note_heads(jobs[by_submit[position]], jobs, heads)
+    return heads, latest
 
 
 @compiled(fastmath=True)
@@ -214,13 +251,13 @@ def link_last(
     runs: bool,
     keys: np.ndarray,
     heads: np.ndarray,
-    passed_over: np.ndarray,
+    latest: np.ndarray,
 ) -> None:
     """Make the last job the newest of its lists, whenever it ended.
 
     Args:
         replaced: The position of an earlier record of that job, or -1.
-        runs: Whether a job that has started goes into the STARTED list.
+        runs, latest: As for `link`.
     """
     j = len(jobs) - 1
     job = jobs[j]
@@ -235,6 +272,10 @@ def link_last(
             newest = jobs[newest]["previous"][kind]
         job["newest"][kind] = newest
     _note_lags(job, jobs)
+    if replaced >= 0 and jobs[replaced]["rank"] > 0:
+        job["rank"], job["tier"] = jobs[replaced]["rank"], jobs[replaced]["tier"]
+    elif min(job["start"], job["end"]) < 1e300:
+        _sample(jobs, j, latest)
     if replaced >= 0:
         # Older versions of the index share this record; at their clocks it is still running.
         jobs[replaced]["end"] = min(
@@ -243,4 +284,4 @@ def link_last(
     if runs and job["start"] < 1e300:
         _start(jobs, j, heads)
     if job["end"] < 1e300:
-        _finish(jobs, j, heads, passed_over)
+        _finish(jobs, j, heads)

@@ -9,14 +9,17 @@ from kernreg.compute.history.layout import (
     CAPACITY,
     DEPTH,
     FAILURES,
+    GENERIC,
     NO_JOB,
-    NOT_LISTED,
+    SAME_LIMIT,
+    SAME_SCRIPT,
     SAME_SHAPE,
     SAME_USER,
     SIMILAR,
     STARTED,
-    THINNED,
+    TIER,
     UNKNOWN,
+    USER_SAMPLE,
     Integer,
     Record,
     Weights,
@@ -28,6 +31,7 @@ from kernreg.compute.requests.floors import stale_after
 
 _LOG_POSITION = np.log2(np.arange(1, CAPACITY + 2)).astype(np.float32)
 _FRESH_SECONDS = F(200)  # age begins to matter from about here
+_STALE_SECONDS = F(3 * 86400)  # and a user's habits to change
 _ANYONE_DISTANCE = F(2)  # on top of SIMILAR's
 _NEAR_LIMIT = F(-0.3)  # a job that used 80% of its limit would use most of any limit
 _MAX_PASSED = 64  # ended jobs, in the search for running ones
@@ -39,6 +43,8 @@ def _copy(job: Record, j: Integer, near: Record, n: Integer, kind: Integer, posi
     near["user"][n] = job["user"]
     near["group"][n] = job["group"]
     near["name"][n] = job["name"]
+    near["script"][n] = job["script"]
+    near["other_limits"][n] = job["other_limits"]
     near["queue"][n] = job["queue"]
     near["outcome"][n] = job["outcome"]
     near["limit"][n] = job["limit"]
@@ -62,8 +68,7 @@ def _walk(query: Record, jobs: np.ndarray, near: Record, n: Integer, kind: Integ
         taken = False
         for earlier in range(kind if kind < FAILURES else 0):
             listed = job["slot"][earlier] == query["slot"][earlier]
-            listed &= earlier != THINNED or job["previous"][THINNED] != NOT_LISTED
-            taken |= listed & (j >= near["oldest"][earlier])
+            taken |= listed & (job["tier"] >= TIER[earlier]) & (j >= near["oldest"][earlier])
         if not taken:
             _copy(job, j, near, n, kind, position)
             n += 1
@@ -73,48 +78,73 @@ def _walk(query: Record, jobs: np.ndarray, near: Record, n: Integer, kind: Integ
 
 
 @compiled(fastmath=True)
-def gather_finished(query: Record, jobs: np.ndarray, near: Record) -> None:
-    """Fill `near` with the results and failures that were known when `query` was submitted."""
+def gather(query: Record, now: float, jobs: np.ndarray, near: Record) -> None:
+    """Fill `near` with the jobs that were known when `query` was submitted, and ran until `now`."""
     newest, last = query["newest"], near["newest"]
     # Jobs come in bursts, in which the user's own results are often still those of the last call.
-    if (
-        near["own"] == 0
-        or last[SAME_SHAPE] != newest[SAME_SHAPE]
-        or last[SAME_USER] != newest[SAME_USER]
-    ):
-        last[SAME_SHAPE], last[SAME_USER] = newest[SAME_SHAPE], newest[SAME_USER]
+    same = near["own"] > 0
+    for kind in range(SIMILAR):
+        same &= last[kind] == newest[kind]
+        last[kind] = newest[kind]
+    if not same:
         latest = newest[ANYONE] if newest[SAME_USER] == NO_JOB else newest[SAME_USER]
         near["origin"] = query["submit"] if latest == NO_JOB else jobs[latest]["submit"]
         near["same_shape"] = n = _walk(query, jobs, near, np.int64(0), SAME_SHAPE)
+        near["same_script"] = n = _walk(query, jobs, near, n, SAME_SCRIPT)
         n = _walk(query, jobs, near, n, SAME_USER)
-        near["own"] = _walk(query, jobs, near, n, THINNED)
+        near["own"] = _walk(query, jobs, near, n, USER_SAMPLE)
     n = _walk(query, jobs, near, np.int64(near["own"]), SIMILAR)
+    n = _walk(query, jobs, near, n, SAME_LIMIT)
     near["results"] = n = _walk(query, jobs, near, n, ANYONE)
     near["finished"] = _walk(query, jobs, near, n, FAILURES)
-    _count_names(query, near)
+    _add_running(query, jobs, near, now)
+    _match_programs(query, near)
 
 
 @compiled(fastmath=True, inline=True)
-def _count_names(query: Record, near: Record) -> None:
-    same_name = own_same_name = np.int32(0)
-    name_age = F(np.inf)
-    for k in range(near["results"] if query["name"] != NO_LABEL else 0):
-        same = near["name"][k] == query["name"]
-        same_name += same
-        own = same & (near["user"][k] == query["user"])
-        own_same_name += own
-        name_age = min(name_age, near["age"][k]) if own else name_age
-    near["name_age"] = max(name_age, F(0)) if own_same_name else F(0)
-    near["same_name"], near["own_same_name"] = same_name, own_same_name
+def _goes_by_script(query: Record, near: Record) -> bool:
+    """Whether its name is new to its user, whose results of its script have had three others.
+
+    `step2` need be nothing like `step1`, but a fourth sample is like three others.
+    """
+    first = second = third = NO_LABEL
+    for k in range(near["own"] if query["script"] > 0 else 0):
+        name = near["name"][k]
+        if name == query["name"]:
+            return False
+        if near["script"][k] == query["script"] and name != first and name != second:
+            first, second, third = name, first, second
+    return third != NO_LABEL
 
 
 @compiled(fastmath=True)
-def gather_running(query: Record, jobs: np.ndarray, near: Record, now: float) -> float:
-    """Add the user's running jobs, each censored at the time from its start until `now`.
+def _match_programs(query: Record, near: Record) -> None:
+    """Mark the neighbours that ran the query's program, and sum up the results among them."""
+    by_script, same = _goes_by_script(query, near), near["same_program"]
+    for k in range(padded(near["count"])):
+        same_script = near["script"][k] == query["script"]
+        same[k] = same_script if by_script else near["name"][k] == query["name"]
+    near["alike"] = near["same_script"] if by_script else near["same_shape"]
+    own, first, second, age = np.int32(0), F(0), F(0), F(np.inf)
+    for k in range(near["own"]):
+        offset = (near["value"][k] - near["value"][0]) * F(same[k])
+        own, first, second = own + same[k], first + offset, second + offset * offset
+        age = min(age, near["age"][k]) if same[k] else age
+    n, named = F(max(own, 1)), is_named(query)
+    near["variance"] = min((second - first * first / n + F(1) / n) / n, F(1))
+    near["name_age"] = max(age, F(0)) if own and named else F(0)
+    near["own_same_name"], near["same_name"] = own * named, same[: near["results"]].sum() * named
 
-    Returns the longest such time of those like the query that are no older than the latest result.
-    """
-    n, j, passed, longest = near["finished"], query["newest"][STARTED], 0, 0.0
+
+@compiled(fastmath=True, inline=True)
+def is_named(query: Record) -> bool:
+    return bool(query["name"] != NO_LABEL and query["script"] != GENERIC)
+
+
+@compiled(fastmath=True)
+def _add_running(query: Record, jobs: np.ndarray, near: Record, now: float) -> None:
+    """Add the user's running jobs, each censored at the time from its start until `now`."""
+    n, j, passed = near["finished"], query["newest"][STARTED], 0
     while j >= 0 and n - near["finished"] < DEPTH[STARTED] and passed < _MAX_PASSED:
         job = jobs[j]
         elapsed, limit = now - job["start"], rough_exp2(job["limit"]) * F(job["limit"] != UNKNOWN)
@@ -123,12 +153,9 @@ def gather_running(query: Record, jobs: np.ndarray, near: Record, now: float) ->
         elif elapsed > 0:
             _copy(job, j, near, n, STARTED, n - near["finished"])
             near["value"][n], near["outcome"][n] = rough_log2(F(elapsed)), FAILED
-            if job["submit"] >= near["origin"] and _alike(query, job):
-                longest = max(longest, elapsed)
             n += 1
         j = job["previous"][STARTED]
     near["count"] = n
-    return longest
 
 
 @compiled(fastmath=True)
@@ -150,88 +177,106 @@ def compare_features(
 
 
 @compiled(fastmath=True, inline=True)
-def _alike(query: Record, job: Record) -> bool:
-    same_size = query["cpus"] == UNKNOWN or query["cpus"] == job["cpus"]
-    return bool(job["user"] == query["user"] and job["name"] == query["name"] and same_size)
+def like_jobs(query: Record, jobs: np.ndarray, near: Record, now: float) -> tuple[int, float]:
+    """Of the user's jobs with this program and size: the latest result, or NO_JOB; and the longest
+    that one has been running which is no older than the user's latest result."""
+    latest, longest = NO_JOB, 0.0
+    for k in range(near["count"]):
+        like = near["same_program"][k] and query["cpus"] in (UNKNOWN, near["cpus"][k])
+        if like and k < near["own"]:
+            latest = max(latest, near["row"][k])
+        elif like and k >= near["finished"] and near["age"][k] <= 0:
+            longest = max(longest, now - jobs[near["row"][k]]["start"])
+    return latest, longest
 
 
 @compiled(fastmath=True, inline=True)
 def _list_distance(source: int, position: np.float32, length: np.float32, w: Weights) -> np.float32:
     failed = F(w.failed) + F(w.failed_position) * position + F(w.failed_length) * length
     running = F(w.running) + F(w.running_position) * position + F(w.running_length) * length
-    distance = F(source == SAME_USER) * F(w.same_user) + F(source == SIMILAR) * F(w.similar)
-    distance += F(source == ANYONE) * (F(w.similar) + _ANYONE_DISTANCE)
-    distance += F(source == FAILURES) * failed + F(source == STARTED) * running
-    return distance + F(w.position) * position
+    return (
+        F(w.position) * position
+        + F(source == SAME_SCRIPT) * F(w.same_script)
+        + F(source == SAME_USER) * F(w.same_user)
+        + F(source == USER_SAMPLE) * F(w.user_sample)
+        + F(source == SIMILAR) * F(w.similar)
+        + F(source == SAME_LIMIT) * F(w.same_limit)
+        + F(source == ANYONE) * (F(w.similar) + _ANYONE_DISTANCE)
+        + F(source == FAILURES) * failed
+        + F(source == STARTED) * running
+    )
 
 
 @compiled(fastmath=True)
-def weigh(
-    query: Record,
-    near: Record,
-    w: Weights,
-    wait: np.float32,
-    capped: bool,
-    min_cpu_shift: np.float32,
-) -> None:
+def weigh(query: Record, near: Record, w: Weights, for_request: np.bool_) -> None:
     """Set each neighbour's `distance` and `weight`, and its value as `scaled` to the query's size.
 
-    `wait` is added to every age. What the query does not state makes no difference, nor does a
-    limit that a neighbour lacks. Processors move a value by no less than `min_cpu_shift`.
+    What the query does not state makes no difference, nor does a limit that a neighbour lacks.
+
+    For a request no value is scaled down: a lower limit may be our own earlier request, and fewer
+    threads share the same memory and take longer. Nor does the time since the latest result count,
+    which a run of crashes would move on.
     """
     user, group, name, queue = query["user"], query["group"], query["name"], query["queue"]
-    limit, cpus = query["limit"], query["cpus"]
-    user_lag, shape_lag = query["user_lag"], query["shape_lag"]
+    limit, other_limits, cpus = query["limit"], query["other_limits"], query["cpus"]
+    user_lag, shape_lag, count = query["user_lag"], query["shape_lag"], near["count"]
     has_limit, has_cpus = F(limit != UNKNOWN), F(cpus != UNKNOWN)
+    wait = F(0) if for_request else F(max(query["submit"] - near["origin"], 0.0))
     by_name = F(w.name) + F(w.name_crowding) * _LOG_POSITION[near["own_same_name"]]
     # Being more recent than the last run of this program does not make another one relevant.
     fresh = _FRESH_SECONDS + wait
     by_name += F(w.name_age) * rough_log2((fresh + near["name_age"]) / fresh)
     by_name *= F(name != NO_LABEL)
-    count = near["count"]
-    unseen = F(1) / F(1 + count - near["finished"])
     by_user = F(w.user) + F(w.user_crowding) * _LOG_POSITION[near["own"]]
     by_user += F(w.stranger_crowding) * _LOG_POSITION[near["own_same_name"]]
+    by_own_shape = F(w.shape_crowding) * _LOG_POSITION[near["same_script"]]
     by_group = F(w.group) * F(group != NO_LABEL)
     by_queue = F(w.queue) * F(queue != NO_LABEL)
-    # Without a cap the limits may be our own earlier requests, which must not pull values down.
-    follow = F(w.follow_limit)
-    follow_near_limit = F(1) if capped else follow
-    min_limit_shift = F(-100) if capped else F(0)
-    reference = near["value"][0]
+    by_other_limits = F(w.other_limits) * F(other_limits > 0)
+    # A program that always takes the same time will do so under another limit.
+    follow_own = F(w.follow_limit) * (F(1) if for_request else near["variance"])
+    lowest_shift = F(0) if for_request else F(-100)
+    reference, unseen = near["value"][0], F(1) / F(1 + count - near["finished"])
 
     for k in range(padded(count)):
-        value = near["value"][k]
-        more_limit, more_cpus = limit - near["limit"][k], cpus - near["cpus"][k]
-        more_limit = more_limit if near["limit"][k] != UNKNOWN else F(0)
-        by_limit = F(w.limit) * min(abs(more_limit), F(4))
-        by_limit += F(w.over_limit) * min(max(value - limit, F(0)), F(3))
-        by_cpus = F(w.cpus) * min(abs(more_cpus), F(4))
-        other_shape = F((more_limit != 0) | (more_cpus != 0))
-
-        more_limit = max(more_limit, min_limit_shift) if abs(more_limit) < F(100) else F(0)
-        more_cpus = more_cpus if abs(more_cpus) < F(100) else F(0)
-        power = follow_near_limit if value - near["limit"][k] > _NEAR_LIMIT else follow
-        scaled = value + power * more_limit + max(F(w.follow_cpus) * more_cpus, min_cpu_shift)
-        length = min(max(scaled - limit, F(-10)), F(0))
-        bonus = F(w.length_bonus) * (scaled - reference) + F(w.near_limit_bonus) * max(
-            length, F(-4)
+        value, own, same_program = (
+            near["value"][k],
+            near["user"][k] == user,
+            near["same_program"][k],
         )
+        more_limit, more_cpus = limit - near["limit"][k], cpus - near["cpus"][k]
+        more_limit = more_limit * has_limit * F(near["limit"][k] != UNKNOWN)
+        more_cpus *= has_cpus
+        other_shape = F((more_limit != 0) | (more_cpus != 0))
+        by_size = F(w.limit) * min(abs(more_limit), F(4))
+        by_size += F(w.over_limit) * min(max(value - limit, F(0)), F(3)) * has_limit
+        by_size += (F(w.cpus) if own else F(w.stranger_cpus)) * min(abs(more_cpus), F(4))
 
-        lag = abs(near["shape_lag"][k] - shape_lag)
+        power = follow_own if own & (same_program != 0) else F(w.follow_limit)
+        filled = (value - near["limit"][k] > _NEAR_LIMIT) & (more_limit > 0)
+        power = F(w.follow_near_limit) if filled else power
+        more_cpus *= F(near["cpus"][k] != UNKNOWN)
+        scaled = value + max(power * more_limit, lowest_shift)
+        scaled += max(F(w.follow_cpus) * more_cpus, lowest_shift)
+        length = min(max(scaled - limit, F(-10)), F(0))
+        bonus = F(w.length_bonus) * (scaled - reference)
+        bonus += F(w.near_limit_bonus) * max(length, F(-4))
+
+        age, lag = max(near["age"][k] + wait, F(0)), abs(near["shape_lag"][k] - shape_lag)
+        if_own = by_own_shape * other_shape + F(w.own_age) * rough_log2(F(1) + age / _STALE_SECONDS)
         distance = (
-            (by_user + F(w.stranger_length) * length) * F(near["user"][k] != user)
+            (if_own if own else by_user + F(w.stranger_length) * length)
             + by_group * F(near["group"][k] != group)
-            + by_name * F(near["name"][k] != name)
+            + by_name * F(same_program == 0)
             + by_queue * F(near["queue"][k] != queue)
-            + by_limit * has_limit
-            + by_cpus * has_cpus
+            + by_other_limits * F(near["other_limits"][k] != other_limits)
+            + by_size
             + F(w.either_differs) * other_shape
             + F(w.features) * near["features"][k]
             + F(w.user_lag) * min(abs(near["user_lag"][k] - user_lag), F(6))
             + F(w.shape_lag) * min(lag, F(6))
             + F(w.same_shape_lag) * min(F(24) * lag, F(6))
-            + F(w.age) * rough_log2(F(1) + max(near["age"][k] + wait, F(0)) / _FRESH_SECONDS)
+            + F(w.age) * rough_log2(F(1) + age / _FRESH_SECONDS)
             + F(w.killed) * F(near["outcome"][k] == KILLED)
             + _list_distance(near["source"][k], near["position"][k], length, w)
             - unseen * bonus
@@ -242,25 +287,20 @@ def weigh(
 
 
 @compiled(fastmath=True, inline=True)
-def latest_kill(query: Record, jobs: np.ndarray) -> float:
-    """What the user's latest like result used if it exceeded a request, in plain units; else 0."""
-    for kind in (SAME_USER, SIMILAR, SAME_SHAPE):
-        if query["newest"][kind] != NO_JOB:
-            job = jobs[query["newest"][kind]]
-            if _alike(query, job):
-                killed = job["outcome"] == KILLED or job["exceeded"]
-                return float(np.exp2(np.float64(job["value"]))) if killed else 0.0
-    return 0.0
+def last_kill(latest: int, jobs: np.ndarray) -> float:
+    """What the result `latest` used if it exceeded a request, in plain units; else 0."""
+    killed = latest != NO_JOB and (jobs[latest]["outcome"] == KILLED or jobs[latest]["exceeded"])
+    return float(np.exp2(np.float64(jobs[latest]["value"]))) if killed else 0.0
 
 
 @compiled(fastmath=True, inline=True)
 def unfamiliarity(query: Record, near: Record) -> np.float32:
-    """1 / (n + 1) for n results with the job's name: the chance that it exceeds them all.
+    """The chance that a job runs a program which no result has run.
 
     A new name is a new program only as far as names recur: some sites name every job anew.
     """
-    if query["name"] == NO_LABEL or near["same_name"] > 0:
-        return F(1) / F(1 + (near["results"] if query["name"] == NO_LABEL else near["same_name"]))
+    if not is_named(query) or near["same_name"] > 0:
+        return F(0)
     recurring = 0
     for k in range(near["results"]):
         for other in range(max(k - 8, 0), k):

@@ -82,10 +82,12 @@ def set_prices(
         typical = rough_log2(F(state["mean_work"])) - max(query["cpus"], F(0))
     elif state["steps"]:
         typical = rough_log2(F(state["mean_need"]))
-    scale = min(typical + F(rules.own_scale) * (usual - typical), usual + F(rules.max_scale))
+    scale = typical + F(rules.own_scale) * (usual - typical)
+    capped = rules.cap > 0 and query["limit"] != UNKNOWN  # which bounds a small job's request
+    scale = scale if capped else min(scale, usual + F(rules.max_scale))
     by_jobs, by_work = caution(calibration, gains_for(query, rules))
     curve["price"] = F(FIRST_PRICE / risk) * rough_exp2(F(by_jobs) + scale)
     curve["price"] *= in_debt * (F(1) + F(rules.user_burst) * exposure)
-    if rules.cap > 0 and query["limit"] != UNKNOWN:
+    if capped:
         curve["price"] += rough_exp2(query["limit"])  # the rerun
     curve["work_price"] = counts_work * FIRST_WORK_PRICE / work_risk * rough_exp2(F(by_work))

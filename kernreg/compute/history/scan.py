@@ -22,9 +22,9 @@ from kernreg.compute.history.layout import (
 from kernreg.compute.history.links import describe, look_up
 from kernreg.compute.history.neighbours import (
     compare_features,
-    gather_finished,
-    gather_running,
-    latest_kill,
+    gather,
+    last_kill,
+    like_jobs,
     weigh,
 )
 from kernreg.compute.history.prices import gains_for, set_prices, tally
@@ -62,9 +62,9 @@ def _predict_curve(
     query: Record, features: np.ndarray, now: float, m: Model, near: Record, curve: Record
 ) -> bool:
     """Fill `near` and `curve`, unless no result is known. Jobs count as running until `now`."""
-    gather_finished(query, m.jobs, near)
+    gather(query, now, m.jobs, near)
     if near["results"] > 0:
-        curve["running"] = gather_running(query, m.jobs, near, now)
+        curve["latest"], curve["running"] = like_jobs(query, m.jobs, near, now)
         compare_features(features, m.features, m.nominal, near)
         fill_curve(query, near, m.settings, curve)
     return bool(near["results"] > 0)
@@ -85,7 +85,7 @@ def request(
     curve["cheapest"] = cheapest(curve)
     point = curve["point"][curve["cheapest"]]
     asked = own_limit if point == query["limit"] else np.exp2(np.float64(point))
-    return with_floors(asked, latest_kill(query, jobs), float(curve["running"]))
+    return with_floors(asked, last_kill(curve["latest"], jobs), float(curve["running"]))
 
 
 @compiled(fastmath=True)
@@ -108,8 +108,7 @@ def _forecast(
     capped = m.settings.rules.cap > 0 and query["limit"] != UNKNOWN
     out[REQUEST] = min(asked, own_limit) if capped else asked
 
-    wait = F(max(query["submit"] - near["origin"], 0.0))
-    weigh(query, near, m.settings.estimate, wait=wait, capped=capped, min_cpu_shift=F(-100))
+    weigh(query, near, m.settings.estimate, np.False_)
     mean_need = m.calibration[0]["mean_need"]
     typical = rough_log2(F(mean_need)) if mean_need > 0 else curve["usual"]
     ceiling = query["limit"] if capped else F(np.inf)

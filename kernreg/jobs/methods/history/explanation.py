@@ -10,7 +10,7 @@ from kernreg.compute.requests.floors import AFTER_KILL, STILL_RUNNING
 
 _SHOWN = 10
 # By the list that a neighbour came from.
-_RELATIONS = ("same shape", "same user", "same user", "similar", "anyone", "same user", "same user")
+_RELATIONS = ("same shape", *["same user"] * 3, "similar", "similar", "anyone", *["same user"] * 2)
 
 
 def explanation(

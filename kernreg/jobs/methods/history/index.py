@@ -1,18 +1,23 @@
 """One target's view of the job records, in the form that the history kernels read."""
 
-from collections.abc import Mapping
+import math
+import zlib
 from copy import copy
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
 
-from kernreg.compute.history.layout import FEATURE_ROWS, JOB, NO_JOB, Settings
+from kernreg.compute.history.layout import FEATURE_ROWS, GENERIC, JOB, NO_JOB
 from kernreg.compute.history.links import is_listed, link, link_last, pack
 from kernreg.compute.history.prices import tally_from
 from kernreg.compute.history.scan import scan
 from kernreg.compute.jit import read_only
 from kernreg.compute.requests.codes import NO_LABEL
 from kernreg.jobs.methods.protocol import Options
+from kernreg.jobs.names import is_generic, script_of
+from kernreg.jobs.new_jobs import NewJobs
+from kernreg.jobs.resources import LIMITED
 from kernreg.jobs.store.records import MAX_APPENDED, Records
 
 INPUTS = ("user", "group", "name", "queue", "cpus", "job_type", "production")
@@ -25,51 +30,53 @@ class HistoryIndex:
     Attributes:
         keys, heads: As `link` gives them, for `look_up`.
         feature_names, features, nominal: The columns beyond INPUTS that the distance counts.
-        values, outcomes, limits, submit, end: The records' own, in plain units.
+        values, limits: The records' own, in plain units.
     """
 
     def __init__(self, records: Records, options: Options) -> None:
         self._options, self.resource = options, options.resource
         named = dict.fromkeys(options.roles.features)
         self.feature_names = [n for n in named if n not in (*INPUTS, self.resource.limit)]
+        self.other_limits = [other.limit for other in LIMITED if other != self.resource]
         self.nominal = np.array([*map(records.is_label, self.feature_names)], bool)
         target, n_sorted = options.target, len(records) - records.appended
         values, outcomes = records.evidence(target)
         room = len(records) + MAX_APPENDED
         # Versions share these, and each reads only its own first rows.
         self._jobs = np.zeros(room, JOB)  # NumPy asks for huge pages, and Numba does not
-        self._values, self._outcomes = np.empty(room), np.empty(room, np.int32)
-        self._features = np.empty((room, len(self.nominal)))
+        self._values, self._features = np.empty(room), np.empty((room, len(self.nominal)))
         self._n_used = [len(records)]
         keys = self._pack(records, 0, values, outcomes)
         in_order = records.take(slice(n_sorted)) if records.appended else records
-        self.by_submit, start = in_order.by_submit(), in_order["start"]
-        censored = np.isfinite(start[self.by_submit]) & self.resource.grows_while_running
-        started = self.by_submit[censored]
-        sorted_keys = np.sort(keys[: 2 * n_sorted])
+        self.by_submit = in_order.by_submit()
+        start = np.minimum(in_order["start"], in_order["end"])
+        started = self.by_submit[np.isfinite(start[self.by_submit])]
+        sorted_keys = np.sort(keys[:n_sorted], axis=None)
         self.keys = sorted_keys[np.diff(sorted_keys, prepend=-1) != 0]
-        self.heads, self._passed_over = link(
+        self._users = len(records.vocabulary) + _SPARE_LABELS  # and one for every new user
+        self.heads, self._latest = link(
             self._jobs[:n_sorted],
             self.by_submit,
             started[np.argsort(start[started], kind="stable")],
+            self.resource.grows_while_running,
             self.keys,
-            len(records.vocabulary) + _SPARE_LABELS,  # and one for every new user
+            self._users,
         )
         for j, replaced in enumerate(records.replaced, n_sorted):
-            self._link(j, replaced, keys[2 * j : 2 * j + 2])
+            self._link(j, replaced, keys[j])
         self._show(records)
         self.tally(0, records[f"{target}_request"])
 
     def appended(self, records: Records) -> Self:
         """With the last of these records, which must be the only new one."""
         j = len(records) - 1
-        full = j >= len(self._jobs) or len(records.vocabulary) >= len(self._passed_over)
+        full = j >= len(self._jobs) or len(records.vocabulary) >= self._users
         if full or self._n_used != [j]:
             return type(self)(records, self._options)
         index, self._n_used[0] = copy(self), j + 1
-        index.heads, index._passed_over = self.heads.copy(), self._passed_over.copy()
+        index.heads, index._latest = self.heads.copy(), self._latest.copy()
         keys = index._pack(records.last(), j, *records.last_evidence(self.resource.name))
-        index._link(j, records.replaced[-1], keys)
+        index._link(j, records.replaced[-1], keys[0])
         index._show(records)
         return index
 
@@ -77,12 +84,17 @@ class HistoryIndex:
         self, records: Records, first: int, values: np.ndarray, outcomes: np.ndarray
     ) -> np.ndarray:
         rows = slice(first, first + len(records))
-        self._values[rows], self._outcomes[rows] = values, outcomes
+        self._values[rows] = values
         start, end = read_only(records["start"]), read_only(records["end"])
-        submitted = self.submissions(records)
+        submitted = self._submissions(records, _scripts(records["name"], records.texts))
         self._features[rows] = submitted[FEATURE_ROWS:].T
         keys = pack(
-            self._jobs[rows], submitted, start, end, self._values[rows], self._outcomes[rows]
+            self._jobs[rows],
+            submitted,
+            start,
+            end,
+            read_only(values),
+            read_only(outcomes, np.int32),
         )
         requests = records[f"{self.resource.name}_request"]
         self._jobs["exceeded"][rows] = (requests > 0) & (values > requests)
@@ -93,47 +105,63 @@ class HistoryIndex:
             if not is_listed(key, self.keys):
                 self.keys = np.append(self.keys, ~key)
                 self.heads = np.append(self.heads, np.int32(NO_JOB))
+                self._latest = np.append(self._latest, np.int32(NO_JOB))
         runs = self.resource.grows_while_running
-        link_last(self._jobs[: j + 1], replaced, runs, self.keys, self.heads, self._passed_over)
+        link_last(self._jobs[: j + 1], replaced, runs, self.keys, self.heads, self._latest)
 
     def _show(self, records: Records) -> None:
         n = len(records)
         self.jobs, self.limits = self._jobs[:n], read_only(records.limits(self.resource.name))
         self.values, self.features = read_only(self._values[:n]), self._features[:n]
-        self.outcomes = read_only(self._outcomes[:n], np.int32)
-        self.submit, self.end = read_only(records["submit"]), read_only(records["end"])
 
     def model(self, calibration: np.ndarray, plain_settings: Any) -> tuple[Any, ...]:
         """The kernels' `Model`."""
         return self.jobs, self.features, self.nominal, calibration, plain_settings
 
     def scan(
-        self, events: np.ndarray, settings: Settings, calibration: np.ndarray, requests: np.ndarray
+        self, events: np.ndarray, plain_settings: Any, calibration: np.ndarray, requests: np.ndarray
     ) -> np.ndarray:
         """As the kernel of that name."""
-        model = self.model(calibration, settings.plain())
+        model = self.model(calibration, plain_settings)
         return scan(events, self.limits, self.values, requests, model)
-
-    def backtest(self, jobs: np.ndarray, settings: Settings, calibration: np.ndarray) -> np.ndarray:
-        """What recorded jobs would have been told at their submission; nothing is learnt."""
-        return self.scan(jobs, settings, calibration, np.empty(len(self.jobs)))
 
     def tally(self, first: int, requests: np.ndarray) -> None:
         """Sum up each user's kills by these `requests`, in the jobs from position `first` on."""
         capped = self._options.cap
         tally_from(first, self.jobs, self.limits, self.values, read_only(requests), capped)
 
-    def submissions(self, fields: Mapping[str, Any] | Records) -> np.ndarray:
-        """The kernels' SUBMISSION matrix, from columns or from one job's values."""
+    def submissions(self, jobs: NewJobs) -> np.ndarray:
+        """The kernels' SUBMISSION matrix."""
+        names = jobs.text("name")
+        if jobs.count is None:
+            return self._submissions(jobs.fields, _script(names))
+        return self._submissions(jobs.fields, _scripts(names.codes + 1, [None, *names.texts]))
+
+    def _submissions(self, fields: Any, scripts: Any) -> np.ndarray:
         name, group = fields["name"], fields["group"]
         # For LHCb jobs the type stands in for a name, and the production for a group.
         name = name + fields["job_type"] * (name == NO_LABEL)
         group = group + fields["production"] * (group == NO_LABEL)
-        rows = [fields["submit"], fields["user"], group, name, fields["queue"]]
-        rows += [fields[self.resource.limit], fields["cpus"]]
+        rows = [fields["submit"], fields["user"], group, name, scripts, fields["queue"]]
+        others = math.prod(np.fmax(fields[limit], 1.0) for limit in self.other_limits)
+        rows += [fields[self.resource.limit], others, fields["cpus"]]
         rows += [fields[feature] for feature in self.feature_names]
         matrix = np.array(rows, np.float64).reshape(len(rows), -1)
         if any(self.nominal):
             features = matrix[FEATURE_ROWS:]
             features[self.nominal[:, None] & (features == NO_LABEL)] = np.nan
         return matrix
+
+
+@lru_cache(maxsize=2**16)
+def _script(name: str | None) -> int:
+    """A positive checksum of the name's script, GENERIC, or NO_LABEL."""
+    if name is not None and is_generic(name):
+        return GENERIC
+    script = name and script_of(name)
+    return zlib.crc32(script.encode(errors="replace")) // 2 | 1 if script else NO_LABEL
+
+
+def _scripts(codes: np.ndarray, texts: list[str | None]) -> np.ndarray:
+    used, positions = np.unique(codes, return_inverse=True)
+    return np.array([_script(texts[code]) for code in used.tolist()], np.int64)[positions]

@@ -37,6 +37,9 @@ def varied_log(n, names):
     log = log.assign(queue=np.where(log["requested_time"] > 4000, "long", "short"))
     log = log.assign(mode=np.where(log["job_id"] % 3, "quick", "full"))
     log = log.assign(size=(log["job_id"] % 7).where(log["job_id"] % 11 > 0) * 1e6)
+    samples = "sample" + log["job_id"].astype(str)
+    log["name"] = log["name"].replace("program0", "wrap").mask(log["name"] == "program1", samples)
+    log["requested_memory"] *= 1 + log["job_id"] % 5 // 4
     early = (log["state"] == "completed") & (log["job_id"] % 23 == 0)
     log = log.assign(state=log["state"].mask(early, "timeout"))  # as if stopped by our request
     return log if names else log.drop(columns="name").assign(user=log["user"].str[-1] < "2")
@@ -53,7 +56,7 @@ def varied_log(n, names):
 )
 def test_a_replay_matches_the_oracle(options, names):
     log = varied_log(240, names).astype({"user": str})
-    ours = forecasts(log, options._replace(search=False))
+    ours = forecasts(log, options)
     rows, settings = log.to_dict("records"), plain_settings(options)
     expected = oracle.replay(
         rows, options.target, options.roles.features, settings, ours[:, 1].tolist()

@@ -7,9 +7,11 @@ from job_logs import HOUR, T0, around, busy_log, series
 
 import kernreg
 from kernreg import JobPredictor, replay
+from kernreg.jobs.names import is_generic, script_of
+from kernreg.jobs.store import job_store
 
 JOB = {"user": "ada", "name": "fit", "cpus": 1, "requested_time": 24 * HOUR}
-DAILY = {"refresh": "1d", "feedback": True, "search": False}
+DAILY = {"refresh": "1d", "feedback": True}
 
 
 def site(n, spreads, cpus, seed=0):
@@ -30,7 +32,7 @@ def test_the_risk_holds_for_core_hours_unless_only_jobs_are_to_count():
 
 def test_the_risk_holds_on_exports_that_lack_the_jobs_still_running():
     log, days = site(5760, [1.0] * 4, [1, 2, 4, 8]), []
-    predictor = JobPredictor(cap=True, search=False)
+    predictor = JobPredictor(cap=True)
     for day in range(10, 40):
         now = T0 + day * 24 * HOUR
         predictor.observe(log[log["end"].between(now - (240 if day == 10 else 24) * HOUR, now)])
@@ -43,7 +45,7 @@ def test_the_risk_holds_on_exports_that_lack_the_jobs_still_running():
 
 def test_a_user_who_is_hard_to_predict_does_not_bear_the_kills_of_the_site():
     log = site(6000, [0.02] * 9 + [1.0], [1] * 10).drop(columns="requested_time")
-    scores = replay(log, work_risk=1, search=False).scores
+    scores = replay(log, work_risk=1).scores
     assert scores["killed"] > 0.02 and scores["worst_user_killed"] < 0.13
 
 
@@ -60,7 +62,7 @@ def test_a_burst_is_less_evidence_than_as_many_separate_runs():
 def test_a_burst_of_kills_costs_its_user_much_and_others_little():
     steady = [series(around(1000, 200, 0.2), user=user, name=user) for user in ("ada", "bob")]
     log = pd.concat([steady[0], steady[1].assign(job_id=1000 + np.arange(200))])
-    predictor = JobPredictor(cap=True, work_risk=1, search=False)
+    predictor = JobPredictor(cap=True, work_risk=1)
     predictor.observe(log.assign(requested_time=24 * HOUR))
     jobs = [JOB | {"user": user, "name": user} for user in ("ada", "bob")]
     before = predictor.predict(jobs)["runtime_request"]
@@ -76,7 +78,7 @@ def test_a_burst_of_kills_costs_its_user_much_and_others_little():
 @pytest.mark.parametrize("risk", [0.01, 0.2])
 def test_another_risk_needs_no_refit(risk):
     log = site(8000, [0.6] * 4, [1] * 4).drop(columns="requested_time")
-    predictor = JobPredictor(work_risk=1, search=False).observe(log[:4000])
+    predictor = JobPredictor(work_risk=1).observe(log[:4000])
     later = log[4000:].drop(columns="submit")
     usual, other = (predictor.predict(later, risk=r)["runtime_request"] for r in (None, risk))
     assert predictor.predict(later, risk=0.05)["runtime_request"].equals(usual)
@@ -96,6 +98,85 @@ def test_a_feature_tells_apart_the_jobs_of_one_script_and_users_stay_apart(value
     estimates = model.predict(jobs)["runtime_estimate"].tolist()
     assert estimates == pytest.approx([600, 4800, 36_000], rel=0.1)
     assert [model.predict(job)["runtime_estimate"] for job in jobs] == estimates
+
+
+def test_an_array_job_does_not_hide_the_weeks_before_it():
+    weeks = series(around(10 * HOUR, 60), every=12 * HOUR)
+    array = series(around(300, 3000), 60, every=0).assign(submit=T0 + 31 * 24 * HOUR)
+    log = pd.concat([weeks, array.drop(columns=["start", "end"])]).assign(requested_time=24 * HOUR)
+    model = JobPredictor(risk=0.01).observe(log)
+    assert model.predict(JOB, now=T0 + 38 * 24 * HOUR)["runtime_request"] > 10 * HOUR
+
+
+def test_the_memory_request_tells_apart_two_kinds_of_job():
+    large = np.random.default_rng(0).random(200) < 0.5
+    runtimes, memory = np.where(large, 8, 1) * around(600, 200), np.where(large, 64e9, 4e9)
+    log = series(runtimes, requested_time=24 * HOUR, requested_memory=memory)
+    found = replay(log).predictions["estimate"]
+    assert (abs(np.log(found / runtimes))[50:] < 0.2).mean() > 0.8
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["Sample_17_breseq.sh", "Sample_3_breseq.sh", "Sample_L2F5-100_breseq.sh"],
+        ["align_SRR1177971", "align_SRR23", "align_SRR1178046"],
+        ["fold-0c9d7133-5159-4d24-9a72-e933a8f28564", "fold-deadbeef12", "fold-7"],
+    ],
+)
+def test_names_that_differ_by_a_sample_are_one_script(names):
+    assert len({script_of(name) for name in names} - {None}) == 1
+    assert script_of(names[0]) != script_of("sort_" + names[0])
+
+
+def test_some_names_say_nothing_of_a_script():
+    assert all(map(is_generic, ["wrap", "bash", "STDIN", "run.sh", "/bin/sh", "(null)"]))
+    assert not any(map(is_generic, ["wrapper", "run_blast.sh", "test_suite"]))
+    assert {script_of(n) for n in ["12", "p10.sh", "0c9d7133-5159-4d24-9a72-e933a8f28564"]} == {
+        None
+    }
+
+
+def test_a_new_sample_gets_the_answer_of_its_script_but_a_second_step_does_not():
+    names = [f"Sample_{i}_{'breseq' if i % 2 else 'trim'}.sh" for i in range(200)]
+    runtimes = np.tile([300, 3 * HOUR], 100) * around(1, 200)
+    model = JobPredictor().observe(series(runtimes, name=names, requested_time=24 * HOUR))
+    jobs = [JOB | {"name": f"Sample_900_{step}.sh"} for step in ("trim", "breseq")]
+    answers = model.predict(jobs)
+    assert answers["runtime_estimate"].tolist() == pytest.approx([300, 3 * HOUR], rel=0.1)
+    assert (answers["runtime_request"] < 3 * answers["runtime_estimate"]).all()
+
+    model = JobPredictor().observe(series(around(300, 200), name="step1", requested_time=24 * HOUR))
+    first, second = model.predict([JOB | {"name": f"step{i}"} for i in (1, 2)])["runtime_request"]
+    assert second > 5 * first
+
+
+def test_a_strangers_wrap_is_no_guide_though_a_strangers_blast_is():
+    def from_bob(name):
+        ada = series(around(6 * HOUR, 3), 200, name="fit")
+        log = pd.concat([series(around(60, 200), user="bob", name=name, cpus=2), ada])
+        model = JobPredictor().observe(log.assign(requested_time=24 * HOUR))
+        neighbours = model.explain(JOB | {"name": name})["targets"]["runtime"]["neighbours"]
+        return sum(each["weight"] for each in neighbours if each["value"] < HOUR)
+
+    assert from_bob("wrap") < from_bob("blast") / 2
+
+
+def test_a_lower_limit_does_not_scale_a_steady_program_down():
+    model = JobPredictor().observe(series(around(HOUR, 100), requested_time=24 * HOUR))
+    answer = model.predict(JOB | {"requested_time": 2 * HOUR})
+    assert answer["runtime_estimate"] == pytest.approx(HOUR, rel=0.1)
+    assert answer["runtime_request"] > 1.1 * HOUR
+
+
+def test_a_first_fit_forecasts_only_the_end_of_a_long_past(monkeypatch):
+    for name, value in {"MAX_RECORDS": 500, "_AFTER_TRIMMING": 400, "_NEWEST": 200}.items():
+        monkeypatch.setattr(job_store, name, value)
+    log = series(around(600, 3000), requested_time=24 * HOUR)
+    model = JobPredictor().observe(log)
+    assert 490 < model.summary()["targets"]["runtime"]["checked"] <= 500
+    assert model.summary()["jobs"] == 3000 and 600 < model.predict(JOB)["runtime_request"] < 1200
+    assert replay(log).predictions["estimate"][1:].between(500, 700).all()
 
 
 def test_an_explanation_shows_the_neighbours_and_the_rule_that_decided():
