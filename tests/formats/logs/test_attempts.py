@@ -139,3 +139,15 @@ def test_a_truncated_run_alone_has_no_run_time(saved):
         assert read_jobs(saved(HEADER + MARCH)).runtime.isna().all()
     earlier = "6|COMPLETED|2024-02-29T20:00:00|2024-02-29T21:00:00|06:00:00|1\n"
     assert read_jobs(saved(HEADER + earlier + MARCH)).runtime[1] == 6 * HOUR + 1
+
+
+def test_usage_counts_a_job_once_and_leaves_none_waiting(saved, run_cli):
+    done = "|COMPLETED|2024-03-01T01:00:00|2024-03-01T02:00:00|01:00:00|8"
+    first = (
+        HEADER + f"1{done}\n99_[1-2]|PENDING|2024-03-01T01:00:00|Unknown|00:00:00|8\n{ATTEMPTS[1]}"
+    )
+    rows = [HEADER, *(f"{job}{done}" for job in ("1", "99_1", "99_2")), ATTEMPTS[2]]
+    second = "".join(f"{row.strip()}|{'north' if n else 'Cluster'}\n" for n, row in enumerate(rows))
+    outcome = run_cli("usage", saved(first, "a.txt"), saved(second, "b.txt"), "--json")
+    totals = json.loads(outcome.stdout)["totals"]
+    assert (totals["jobs"], totals["unfinished"], totals["core_hours"]) == (4, 0, 48)
