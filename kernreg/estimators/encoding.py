@@ -263,6 +263,9 @@ def holds_dates(column: Column) -> bool:
     """Whether these are dates, or text that is all ISO dates. A categorical stays nominal."""
     if column.dtype.kind not in "OU" or isinstance(column.dtype, pd.CategoricalDtype):
         return bool(column.dtype.kind == "M")
+    head = getattr(column, "array", column)[0] if len(column) else None
+    if isinstance(head, str) and not _ISO_DATE.fullmatch(head):  # as for nearly all text
+        return False
     present = np.flatnonzero(~pd.isna(column))
     first = np.asarray(column.take(present[:1]), object)
     if not (len(first) and isinstance(first[0], str) and _ISO_DATE.fullmatch(first[0])):

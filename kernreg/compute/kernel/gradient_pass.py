@@ -141,7 +141,9 @@ class GradientPass:
         settings = *options, self._stand_ins, self._n_rows, self._depth
         fixed: Any = self._blocks, *self._boxes, settings, factors, active, wanted, self._slots
         work = self._work(len(active) + lines * len(wanted))
-        size = min(max(ceil_div(n, 64), 64, int(_MIN_WORK / work)), int(_MAX_WORK / work) + 64)
+        size = min(
+            max(min(ceil_div(n, 16), 128), int(_MIN_WORK / work)), int(_MAX_WORK / work) + 64
+        )
         calls: list[Any] = [(*fixed, span, outcomes, slopes) for span in spans(n, size)]
         run_chunks(lambda arguments: differentiate(*arguments), calls, n_jobs)
         return outcomes, slopes

@@ -50,8 +50,8 @@ class Rows(NamedTuple):
         return self._replace(means=means, scatter=scatter)
 
     def subset(self, chosen: np.ndarray) -> "Rows":
-        points = read_only(self.points.take(self.heads[chosen], axis=0))
-        return Rows(points, np.arange(len(chosen)), *(field[chosen] for field in self[2:]))
+        """Some of the distinct rows; `points` is shared."""
+        return Rows(self.points, *(field[chosen] for field in self[1:]))
 
 
 def number_distinct(points: np.ndarray, n_jobs: int | None = 1) -> np.ndarray:

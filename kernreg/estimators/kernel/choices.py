@@ -164,7 +164,7 @@ def choose_trend(rows: Rows, columns: np.ndarray, nominal: np.ndarray, plan: Pla
     step = ceil_div(len(rows.heads), _SAMPLE)
     sample = rows.points[rows.heads[::step]]
     numeric = np.flatnonzero(~nominal[columns])
-    if jumps := find_jumps(sample, rows.means[::step] - trend(sample, 1), numeric):
+    if jumps := find_jumps(sample, rows.means[::step] - trend(sample, 1), numeric, plan.n_jobs):
         stepped = TrendFitter(rows, nominal[columns], plan.n_jobs, jumps)
         if (rival := stepped.fit(rows.means))[1] < error - _JUMP_GAIN:
             fitter, (trend, error, _) = stepped, rival

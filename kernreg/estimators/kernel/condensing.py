@@ -92,7 +92,7 @@ def _without(
     if len(rows.heads) < len(groups):
         left, totals = (np.bincount(groups, counts * ~held * each) for each in (1, values))
         rows, held = rows._replace(counts=left, means=totals / (left + 1e-300)), left == 0
-    return Rows(rows.points, *(field[~held] for field in rows[1:]))
+    return rows.subset(~held)
 
 
 class _Judge:

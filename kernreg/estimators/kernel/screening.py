@@ -52,27 +52,29 @@ def influential_columns(
 
 
 def find_jumps(
-    points: np.ndarray, errors: np.ndarray, columns: np.ndarray
+    points: np.ndarray, errors: np.ndarray, columns: np.ndarray, n_jobs: int
 ) -> dict[int, tuple[float, float]]:
     """By column, the neighbouring values between which `errors` (n_rows,) clearly jump.
 
     Windows on either side differ at a steep slope too, but only at a jump do short ones as much.
     """
-    jumps = {}
-    for p in columns.tolist():
+
+    def find(p: int) -> tuple[float, float] | None:
         order = np.argsort(points[:, p])[: np.count_nonzero(~np.isnan(points[:, p]))]
         values, sums = points[order, p], np.append(0, np.cumsum(errors[order]))
         if (wide := len(order) // 64) < 8:
-            continue
+            return None
         cuts = wide + np.flatnonzero(np.diff(values[wide - 1 : -wide]) > 0)
         if len(cuts) < len(order) / 4:  # few values have knots of their own
-            continue
+            return None
         rises = sums[cuts + wide] - 2 * sums[cuts] + sums[cuts - wide]
         cut, rise = cuts[np.abs(rises).argmax()], rises[np.abs(rises).argmax()]
         near = sums[cut + wide // 4] - 2 * sums[cut] + sums[cut - wide // 4]
-        if abs(rise) > 6 * errors.std() * math.sqrt(2 * wide) and near / rise > 0.7 / 4:
-            jumps[p] = float(values[cut - 1]), float(values[cut])
-    return jumps
+        clear = abs(rise) > 6 * errors.std() * math.sqrt(2 * wide) and near / rise > 0.7 / 4
+        return (float(values[cut - 1]), float(values[cut])) if clear else None
+
+    found = run_chunks(find, columns.tolist(), n_jobs if len(points) > _EDGE_ROWS * 8 else 1)
+    return {p: jump for p, jump in zip(columns.tolist(), found, strict=True) if jump}
 
 
 class Screen:

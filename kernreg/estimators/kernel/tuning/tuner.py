@@ -248,8 +248,10 @@ class Tuner:
     def _pick(self, count: int, size: int) -> np.ndarray:
         if size >= count:
             return np.arange(count)
-        edges = np.arange(size + 1) * count // size  # one from each stretch, and so in order
-        return edges[:-1] + (self._rng.random(size) * np.diff(edges)).astype(np.int64)
+        if size < _MAX_SEARCHED_ROWS // 4:
+            return np.sort(self._rng.choice(count, size, replace=False))
+        skipped = self._rng.standard_exponential(size + 1).cumsum()  # random gaps need no sorting
+        return np.arange(size) + (skipped[:-1] * ((count - size) / skipped[-1])).astype(np.int64)
 
     def _features(self, stage: Stage) -> np.ndarray:
         return np.isin(self._space.order, stage.space.order)
