@@ -1,9 +1,9 @@
 """Predict the run time and memory of computing jobs from their history."""
 
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from kernreg.common.optional import needed
 from kernreg.estimators.registry import REGRESSORS
 
 __version__ = "0.1.0"
@@ -17,10 +17,10 @@ __all__ = sorted(_HOMES)
 
 def __getattr__(name: str) -> Any:
     if name in ("report", "distributed"):
-        return import_module(f"kernreg.{name}")
+        return needed(f"kernreg.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'kernreg' has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(_HOMES[name]), name)
+    value = globals()[name] = getattr(needed(_HOMES[name]), name)
     return value
 
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from kernreg.common.errors import InputError
 from kernreg.common.files import PathLike
-from kernreg.common.model_file import State, read_model
+from kernreg.common.model_file import FORMAT_VERSION, State, read_model
+from kernreg.compute.jit import lightly, use_machine_code
 from kernreg.estimators.registry import REGRESSORS, regressor_class
 from kernreg.migrations import migrated
 
@@ -21,7 +22,9 @@ def load(path: PathLike) -> Any:
         if not isinstance(notes.get("target"), str | None):
             raise ValueError("the target's name is not text")
         with np.errstate(all="ignore"):  # wrong numbers are refused, so they need no warning
-            model = _restore(kind, migrated(kind, state, version))
+            if version < FORMAT_VERSION:  # which may have to be learnt again
+                use_machine_code()
+            model = lightly(_restore, kind, state, version)
     except KeyError as error:
         raise InputError(f"{path} is damaged: {error} is missing or unknown") from error
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
@@ -37,7 +40,8 @@ def load_job_model(path: PathLike) -> Any:
     return model
 
 
-def _restore(kind: str, state: State) -> Any:
+def _restore(kind: str, state: State, version: int) -> Any:
+    state = migrated(kind, state, version)
     if kind != "jobs":
         return regressor_class(kind).from_state(state)
     from kernreg.jobs.predictor import JobPredictor  # which a regressor need not wait for

@@ -6,6 +6,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from kernreg.cli.app import main
+from kernreg.compute.jit import use_machine_code
+
+use_machine_code()  # or the last digits of a test's answers would depend on what is cached
 
 settings.register_profile(
     "seeded",

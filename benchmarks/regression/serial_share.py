@@ -5,9 +5,8 @@ import time
 from contextlib import ExitStack
 from unittest import mock
 
-from numba.extending import is_jitted
-
 from kernreg.compute import threads
+from kernreg.compute.jit import Kernel
 
 
 def serial_share(fit):
@@ -53,7 +52,7 @@ def serial_share(fit):
     with ExitStack() as patches:
         for module in [one for name, one in sys.modules.items() if name.startswith("kernreg.")]:
             for name, value in list(vars(module).items()):
-                if value is run_chunks or is_jitted(value):
+                if value is run_chunks or isinstance(value, Kernel):
                     wrapped = timed_chunks if value is run_chunks else timed_kernel(value)
                     patches.enter_context(mock.patch.object(module, name, wrapped))
         start = time.process_time()

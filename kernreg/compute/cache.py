@@ -14,15 +14,16 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
 from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any
 
-import numba
-
 from kernreg.common.files import replacing
+from kernreg.common.lazy import cached_property
+from kernreg.common.optional import numba
 
 _FOLDER = Path(__file__).parent
 _DIGEST_BYTES = hashlib.sha256().digest_size
@@ -33,12 +34,17 @@ _CHANGED_INTERFACE = (ImportError, AttributeError, TypeError, KeyError)
 _CHECKED_RELEASE = (0, 68)
 
 _log = logging.getLogger(__name__)
+only_cached = ContextVar("only_cached", default=False)
+
+
+class NotCached(Exception):
+    """Under `only_cached`, in place of compiling."""
 
 
 def cache_folders() -> list[Path]:
     """All are read; the first that can be written takes new entries."""
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    if chosen := vars(numba.config)["CACHE_DIR"]:
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
         return [Path(chosen, "kernreg")]
     beside_source = _FOLDER / "__pycache__"
     return [beside_source, Path(home, "kernreg")] if os.path.isabs(home) else [beside_source]
@@ -53,21 +59,25 @@ def writable_folder() -> Path | None:
     return None
 
 
-def attach_cache(kernel: Any) -> None:
-    """Cache a Numba dispatcher on disk, unless it has no source file, as in a frozen program."""
-    with suppress(OSError, *_CHANGED_INTERFACE):
-        kernel._cache = DiskCache(kernel.py_func, kernel._cache)
-
-
 class DiskCache:
     """Stands in for a dispatcher's null cache, to which it leaves all but loading and saving."""
 
-    def __init__(self, function: Callable[..., Any], null_cache: Any) -> None:
+    def __init__(self, function: Callable[..., Any]) -> None:
         source = Path(function.__code__.co_filename)
-        self._null_cache = null_cache
-        self._name = f"{source.stem}.{function.__name__}"
+        self._name, self._null_cache = f"{source.stem}.{function.__name__}", None
         # Taken at import: after an upgrade under a running process, the file holds other code.
         self._source = function.__module__, _source_digest(source)
+
+    def attach(self, dispatcher: Any) -> None:
+        """Unless the kernel has no source file, as in a frozen program."""
+        with suppress(*_CHANGED_INTERFACE):
+            if self._source[1]:
+                self._null_cache, dispatcher._cache = dispatcher._cache, self
+
+    @cached_property
+    def may_hold_code(self) -> bool:
+        """Whether there is any entry of this name, so that it is worth importing Numba to look."""
+        return any(any(folder.glob(f"{self._name}.*.nbc")) for folder in cache_folders())
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._null_cache, name)
@@ -76,6 +86,8 @@ class DiskCache:
         with suppress(*_CHANGED_INTERFACE):
             if (result := self._load(*arguments, **options)) is not None:
                 return result
+        if only_cached.get():
+            raise NotCached
         _log.debug("compiling %s", self._name)
         return None
 
@@ -107,7 +119,7 @@ class DiskCache:
                 return
 
     def _file_name(self, sig: Any, codegen: Any) -> str:
-        versions = numba.__version__, sys.version_info[:2], codegen.magic_tuple()
+        versions = numba.version_info.string, sys.version_info[:2], codegen.magic_tuple()
         settings = [vars(numba.config)[name] for name in ("BOUNDSCHECK", "OPT", "LOOP_VECTORIZE")]
         key = repr((str(sig), versions, settings, self._source)).encode()
         return f"{self._name}.{hashlib.sha256(key).hexdigest()[:24]}.nbc"
@@ -126,8 +138,10 @@ def _prepare_to_load(context: Any, code: bytes) -> None:
 
 
 @cache
-def _source_digest(source: Path) -> str:
+def _source_digest(source: Path) -> str | None:
     """Covers a file and the files of this package that it imports, at any depth."""
+    if not source.is_file():
+        return None
     reached, waiting = {source}, [source]
     while waiting:
         imported = _read_source(waiting.pop())[1] - reached

@@ -3,23 +3,31 @@
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic, overload
 
-_READ, _SECOND_LEVEL, _DATA = (ir.IntType(32)(flag) for flag in (0, 2, 1))
+from kernreg.common.lazy import cached_property
+from kernreg.common.optional import numba
+from kernreg.compute.jit import Kernel
 
-
-def prefetch(array: np.ndarray, offset: int) -> None:
-    """Fetch the cache line at a flat offset. It is only a hint, so any offset is safe."""
+_READ, _SECOND_LEVEL, _DATA = 0, 2, 1
 
 
-@intrinsic
-def _prefetch(_: Any, array: Any, offset: Any) -> Any:
+class _Prefetch(Kernel):
+    @cached_property
+    def dispatcher(self) -> Any:
+        if numba.config.DISABLE_JIT:
+            return self._function
+        hint = numba.extending.intrinsic(_typed)
+        return numba.njit(forceinline=True)(lambda array, offset: hint(array, offset))
+
+
+def _typed(_: Any, array: Any, offset: Any) -> Any:
+    from llvmlite import ir
+    from numba.core import cgutils, types
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         data = context.make_array(signature.args[0])(context, builder, values[0]).data
         address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
-        arguments = [address, _READ, _SECOND_LEVEL, _DATA]
+        arguments = [address, *map(ir.IntType(32), (_READ, _SECOND_LEVEL, _DATA))]
         prototype = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
         hint = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
         builder.call(hint, arguments)
@@ -27,9 +35,6 @@ def _prefetch(_: Any, array: Any, offset: Any) -> Any:
     return types.void(array, types.intp), generate
 
 
-@overload(prefetch, jit_options={"forceinline": True})
-def _compiled_prefetch(array: np.ndarray, offset: int) -> Any:
-    def call(array: np.ndarray, offset: int) -> None:
-        _prefetch(array, offset)
-
-    return call
+@_Prefetch
+def prefetch(array: np.ndarray, offset: int) -> None:
+    """Fetch the cache line at a flat offset. It is only a hint, so any offset is safe."""

@@ -16,6 +16,9 @@ from numba.core import cgutils, types
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from kernreg.compute.jit import use_machine_code
+
+use_machine_code()  # plain Python cannot run a kernel that has vectors
 Vector = Any  # exists in compiled code only
 Mask = Any
 

@@ -1,5 +1,7 @@
 """Arrays and frames become one float64 matrix here, so that kernels need no checks."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -7,11 +9,11 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from kernreg.common.errors import InputError, Part, Row
 from kernreg.common.lazy import cached_property
 from kernreg.common.model_file import State
+from kernreg.common.optional import pd
 from kernreg.common.text import category_text, listed
 from kernreg.common.units import ceil_div
 from kernreg.compute.threads import run_chunks, spans
@@ -263,7 +265,7 @@ def holds_dates(column: Column) -> bool:
     """Whether these are dates, or text that is all ISO dates. A categorical stays nominal."""
     if column.dtype.kind not in "OU" or isinstance(column.dtype, pd.CategoricalDtype):
         return bool(column.dtype.kind == "M")
-    head = getattr(column, "array", column)[0] if len(column) else None
+    head = next(iter(column[:1]), None)
     if isinstance(head, str) and not _ISO_DATE.fullmatch(head):  # as for nearly all text
         return False
     present = np.flatnonzero(~pd.isna(column))

@@ -1,7 +1,8 @@
 """The regressors by their `kind`. Each is imported on demand, as scikit-learn is slow to load."""
 
-from importlib import import_module
 from typing import Any
+
+from kernreg.common.optional import needed
 
 REGRESSORS = {
     "kernel": ("kernreg.estimators.kernel.regressor", "KernelRegressor"),
@@ -14,7 +15,7 @@ REGRESSORS = {
 def regressor_class(kind: str) -> Any:
     """The subclass of `base.Regressor` that has this `kind`."""
     module, name = REGRESSORS[kind]
-    return getattr(import_module(module), name)
+    return getattr(needed(module), name)
 
 
 def methods() -> list[str]:

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from kernreg.common.optional import pd
 from kernreg.common.validation import check_risk
 from kernreg.compute.requests.codes import BASIS, ESTIMATE, PLAN, REQUEST, SUPPORT
 from kernreg.jobs.arrays import find_extra
@@ -16,6 +16,7 @@ from kernreg.jobs.new_jobs import NewJobs
 from kernreg.jobs.requests.applying import planned, rules_in_words
 from kernreg.jobs.resources import LIMITED, RESOURCES
 from kernreg.jobs.schema import our_names
+from kernreg.jobs.values import is_missing
 
 Risks = Mapping[str, float | None]
 
@@ -97,7 +98,7 @@ def explanation(known: FittedState, job: NewJobs, given: Any, risks: Risks) -> d
         "group": policy.exempt_accounts,
     }
     inputs |= {name for name, rule in by_policy.items() if rule}
-    keys = tuple(key for key, value in given.items() if pd.notna(value) is not False)
+    keys = tuple(key for key, value in given.items() if not is_missing(value))
     inputs |= {*find_extra(inputs, keys).values()}
     used = [key for key, name in zip(keys, our_names(keys), strict=True) if name in inputs]
     ignored = [key for key in keys if key not in used]

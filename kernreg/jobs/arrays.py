@@ -1,13 +1,15 @@
 """Jobs as typed arrays: what a table or a mapping becomes at the door."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 
 from kernreg.common.errors import InputError
+from kernreg.common.optional import pd
 from kernreg.common.text import category_text, listed
 from kernreg.jobs.column_names import find_column
 from kernreg.jobs.schema import SCHEMA, TEXT_COLUMNS, our_name
@@ -99,7 +101,7 @@ class JobArrays:
         return replace(self, numbers=self.numbers | numbers)
 
 
-def labels_of(column: "pd.Series[Any]", distinct: bool = False) -> Labels:
+def labels_of(column: pd.Series[Any], distinct: bool = False) -> Labels:
     """Any column as text. `distinct` saves looking for repeats where there are hardly any."""
     if distinct:
         return Labels(np.where(column.notna(), np.arange(len(column)), -1), column.array)
@@ -108,7 +110,7 @@ def labels_of(column: "pd.Series[Any]", distinct: bool = False) -> Labels:
     return Labels(codes, texts if column.dtype == "str" else [*map(category_text, texts)])
 
 
-def numbers_of(column: "pd.Series[Any]") -> np.ndarray:
+def numbers_of(column: pd.Series[Any]) -> np.ndarray:
     """A numeric column as float64, with durations and times in seconds."""
     if column.dtype.kind in "mM":
         ticks = column.to_numpy(f"{column.dtype.kind}8[us]")

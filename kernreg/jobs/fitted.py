@@ -35,6 +35,9 @@ from kernreg.jobs.resources import RESOURCES, RUNTIME
 from kernreg.jobs.store.job_store import JobStore, Observed
 from kernreg.jobs.store.records import Records
 
+# What follows from the records is stored under `derived`, so that loading needs no machine code.
+# Raise this when it would come out otherwise; older files then have theirs worked out anew.
+DERIVED_VERSION = 1
 _MIN_JOBS_FOR_THREADS = 5000
 _ROLES = ColumnRoles._fields[1:]
 CHECKS: dict[str, Callable[[Any], Any]] = {
@@ -251,6 +254,8 @@ class FittedState:
             "capped": self.capped,
             "roles": self.roles and {name: list(getattr(self.roles, name)) for name in _ROLES},
             "applied": dict(self.applied),
+            "derived_version": DERIVED_VERSION,
+            "derived": {target: past.to_state() for target, past in self.pasts.items()},
         }
 
     @classmethod
@@ -260,15 +265,24 @@ class FittedState:
             return cls(setup, store)
         method = check_choice(state["method"], "the method", METHODS[1:])
         roles = ColumnRoles(method, *(tuple(map(str, state["roles"][name])) for name in _ROLES))
-        models = {
-            name: model_class(method).from_state(
-                stored, setup.options(name, roles, capped), store.records
-            )
+        current = state.get("derived_version") == DERIVED_VERSION
+        stored = {
+            name: model if current else model | {"derived": None}
             for name in setup.risks
-            if (stored := state["models"].get(name))
+            if (model := state["models"].get(name))
+        }
+        restore = model_class(method).from_state
+        models = {
+            name: restore(model, setup.options(name, roles, capped), store.records)
+            for name, model in stored.items()
+        }
+        pasts = {
+            name: OwnPast.from_state(state["derived"][name], name) for name in models if current
         }
         applied = {name: float(time) for name, time in state["applied"].items()}
-        return cls(setup, store, roles, capped, applied=applied)._on(store, models, store.records)
+        return cls(setup, store, roles, capped, models, pasts, applied)._on(
+            store, models, store.records
+        )
 
 
 def _map_targets(tasks: list[Any], cores: int) -> list[Any]:

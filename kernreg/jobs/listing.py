@@ -1,12 +1,14 @@
 """A model's recurring jobs, and their standing requests under its policy."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from kernreg.common.errors import InputError
+from kernreg.common.optional import pd
 from kernreg.jobs import answers
 from kernreg.jobs.fitted import FittedState
 from kernreg.jobs.requests import standing

@@ -1,17 +1,21 @@
 """JobPredictor: estimates and calibrated requests for new jobs, from the records of old ones."""
 
+from __future__ import annotations
+
 import os
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import pandas as pd
 
 from kernreg.common.errors import Count, InputError, warn
 from kernreg.common.model_file import State, Storable
+from kernreg.common.optional import from_pandas, pd
 from kernreg.common.validation import check_choice
+from kernreg.compute.jit import lightly
 from kernreg.compute.requests.codes import NO_LABEL
 from kernreg.jobs import answers
 from kernreg.jobs.arrays import JobArrays
@@ -36,6 +40,7 @@ from kernreg.jobs.values import read_time
 if TYPE_CHECKING:
     from kernreg.jobs.upkeep.scorecard import Scorecard
 
+_FEW = 10  # jobs, which plain Python answers for sooner than Numba compiles
 _CHECKS = CHECKS | {"method": lambda method: check_choice(method, "method", METHODS)}
 # What has been learnt holds whatever these are.
 _CHANGEABLE = ("search", "random_state", "n_jobs", "policy")
@@ -109,7 +114,7 @@ class JobPredictor(Storable):
             if name == "policy":
                 self._fitted = replace(known, setup=setup)
             else:
-                self._fitted = FittedState.from_state(known.to_state(), setup)
+                self._fitted = lightly(FittedState.from_state, known.to_state(), setup)
 
     @property
     def policy_(self) -> Policy:
@@ -203,9 +208,10 @@ class JobPredictor(Storable):
         """
         known, risks = self._fitted, answers.risks_by_target(risk, memory_risk)
         if is_one_job(jobs):
-            return answers.for_job(known, self._new_job(known, jobs, now), risks, plan)
+            return lightly(answers.for_job, known, self._new_job(known, jobs, now), risks, plan)
         new = known.new_jobs(as_job_table(jobs, new=True), read_time("now", now))
-        columns = answers.for_table(known, new, risks, plan)
+        work = partial(answers.for_table, known, new, risks, plan)
+        columns = lightly(work) if len(new) <= _FEW else work()
         return pd.DataFrame(columns, index=jobs.index if isinstance(jobs, pd.DataFrame) else None)
 
     def explain(
@@ -226,7 +232,7 @@ class JobPredictor(Storable):
         if not is_one_job(job):
             raise InputError("explain takes one job, as a mapping")
         known, risks = self._fitted, answers.risks_by_target(risk, memory_risk)
-        return answers.explanation(known, self._new_job(known, job, now), job, risks)
+        return lightly(answers.explanation, known, self._new_job(known, job, now), job, risks)
 
     def score(
         self, jobs: Any = None, by: str | Sequence[str] | None = None, *, against: Any = None
@@ -251,7 +257,7 @@ class JobPredictor(Storable):
             warn(Count(card.learnt, "job"), " had been learnt, and are not scored", kind="learnt")
         return card.table(by)
 
-    def scorecard(self, jobs: Any = None, against: Any = None) -> "Scorecard":
+    def scorecard(self, jobs: Any = None, against: Any = None) -> Scorecard:
         """What `score` tabulates, for the commands and the service."""
         from kernreg.jobs.upkeep.scoring import scorecard
 
@@ -271,7 +277,9 @@ class JobPredictor(Storable):
         if not is_one_job(job):
             raise InputError("events_that_fit takes one job, as a mapping")
         known = self._fitted
-        return events_that_fit(known.models, self._new_job(known, job, None), seconds, risk)
+        return lightly(
+            events_that_fit, known.models, self._new_job(known, job, None), seconds, risk
+        )
 
     def forecast(self, jobs: Any, coverage: float = 0.9) -> dict[str, Any]:
         """What these jobs will take together, if each runs once and succeeds.
@@ -408,7 +416,7 @@ class JobPredictor(Storable):
         return known, arrays
 
     def _new_job(self, known: FittedState, job: Any, now: Any) -> NewJobs:
-        job = job.to_dict() if isinstance(job, pd.Series) else job
+        job = job.to_dict() if from_pandas(job, "Series") else job
         return NewJobs(job, known.store, np.nan if now is None else read_time("now", now))
 
     def to_state(self) -> State:
@@ -429,7 +437,7 @@ class JobPredictor(Storable):
 
     def __setstate__(self, state: State) -> None:
         vars(self).update(state["plain"], _locks={})
-        self._fitted = FittedState.from_state(state, self._setup())
+        self._fitted = lightly(FittedState.from_state, state, self._setup())
 
     def __repr__(self) -> str:
         return (

@@ -1,5 +1,7 @@
 """Picking jobs from a table: by period, by the value of a column, or by id."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -7,9 +9,8 @@ from datetime import date, datetime, timedelta
 from pathlib import PurePath
 from typing import Any
 
-import pandas as pd
-
 from kernreg.common.errors import InputError, warn
+from kernreg.common.optional import pd
 from kernreg.common.text import category_text, column_key, listed
 from kernreg.common.units import parse_duration
 from kernreg.jobs.arrays import JobArrays
@@ -27,7 +28,7 @@ _CALENDAR = {"year": "Y", "month": "M", "day": "D"}
 _ID_IN_NAME = re.compile(r"(?:(\d+)_)?(\d+)\D*$")
 
 
-def key_column(jobs: pd.DataFrame, name: str, purpose: str) -> "pd.Series[Any]":
+def key_column(jobs: pd.DataFrame, name: str, purpose: str) -> pd.Series[Any]:
     """A column in any spelling, or the year, month or day on which each job ended."""
     key = column_key(name)
     if (column := find_column(name, jobs.columns)) and has_values(jobs, column):
@@ -39,12 +40,12 @@ def key_column(jobs: pd.DataFrame, name: str, purpose: str) -> "pd.Series[Any]":
     raise InputError(f"cannot {purpose} {name!r}; these jobs have {listed(filled_columns(jobs))}")
 
 
-def as_labels(column: "pd.Series[Any]") -> "pd.Series[Any]":
+def as_labels(column: pd.Series[Any]) -> pd.Series[Any]:
     """Any column as text; what is unknown stays so."""
     return column if column.dtype == "str" else column.map(category_text, "ignore").astype("str")
 
 
-def end_dates(jobs: pd.DataFrame) -> "pd.Series[Any]":
+def end_dates(jobs: pd.DataFrame) -> pd.Series[Any]:
     """When each job ended, by the rule that the models use; NaT for one without any time."""
     times = JobArrays.of_table(jobs.filter([*TIME_COLUMNS, "runtime", "cpu_time", "cpus"]))
     return pd.Series(from_seconds(end_times(times, times.number("submit"))), jobs.index)
@@ -130,7 +131,7 @@ def id_candidates(text: str) -> list[str]:
     return list(dict.fromkeys([text, "_".join(filter(None, found.groups())), found[2]]))
 
 
-def _with_ids(jobs: pd.DataFrame, ids: "pd.Series[Any]", wanted: list[str]) -> "pd.Series[Any]":
+def _with_ids(jobs: pd.DataFrame, ids: pd.Series[Any], wanted: list[str]) -> pd.Series[Any]:
     """An array's id stands for all of its tasks, and a task also goes by its raw id."""
     names = [ids, ids.str.replace(r"(?:[_+\[].*|\.\D.*)$", "", regex=True)]
     names += [as_labels(jobs[c]) for c in jobs.columns if column_key(c) == "jobidraw"]

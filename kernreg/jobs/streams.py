@@ -1,12 +1,12 @@
 """Jobs from a query or a database, as pandas frames of bounded size."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-import pandas as pd
-import pyarrow as pa
-
 from kernreg.common.errors import InputError
+from kernreg.common.optional import pa, pd
 
 BATCH_ROWS = 2**19  # with twice as many, a fit takes over 2 GB
 _ROWS_FETCHED = 10_000  # as Python's objects, which take ten times the room

@@ -4,15 +4,17 @@ Text columns have pandas' ``str`` dtype, numbers are float64 (seconds, bytes, co
 are ``datetime64[us]`` without a zone: UTC where the source says which zone it means.
 """
 
+from __future__ import annotations
+
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from kernreg.common.errors import Count, InputError, Reasons, Row, Total, warn
+from kernreg.common.optional import from_pandas, pd
 from kernreg.common.text import column_key, well_formed
 from kernreg.estimators.encoding import as_frame
 from kernreg.jobs.arrays import numbers_of
@@ -37,10 +39,13 @@ from kernreg.jobs.values import (
     read_time,
 )
 
-_TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
 _SPARSE_CELLS = 1_000_000
 _TIME = "datetime64[us]"
-_SEQUENCES = (list, tuple, range, np.ndarray, pd.Series, pd.Index, pd.api.extensions.ExtensionArray)
+
+
+@cache
+def text_dtype() -> Any:
+    return pd.StringDtype("pyarrow", na_value=np.nan)
 
 
 def is_job_table(frame: pd.DataFrame) -> bool:
@@ -58,7 +63,7 @@ def filled_columns(table: pd.DataFrame) -> list[str]:
     return [name for name in table.columns if has_values(table, name)]
 
 
-def core_time(jobs: pd.DataFrame) -> "pd.Series[float]":
+def core_time(jobs: pd.DataFrame) -> pd.Series[float]:
     """The core-seconds that each job's last attempt held."""
     known = jobs.reindex(columns=["core_time", "runtime", "cpus"])
     return known["core_time"].fillna(known["runtime"] * known["cpus"])
@@ -120,7 +125,7 @@ def with_columns(jobs: pd.DataFrame, needed: Collection[str]) -> pd.DataFrame:
     """The job table with our columns first, and null ones for the `needed` that it lacks."""
     # Shared between the absent columns; pandas copies one before anything is written to it.
     null = cache(lambda dtype: pd.Series(index=jobs.index, dtype=dtype))
-    dtypes = dict.fromkeys(TEXT_COLUMNS, _TEXT) | dict.fromkeys(TIME_COLUMNS, _TIME)
+    dtypes = dict.fromkeys(TEXT_COLUMNS, text_dtype()) | dict.fromkeys(TIME_COLUMNS, _TIME)
     names = [name for name in (*SCHEMA, *jobs.columns) if name in jobs or name in needed]
     columns = {n: jobs[n] if n in jobs else null(dtypes.get(n, float)) for n in names}
     complete = pd.DataFrame(columns, copy=False)
@@ -157,10 +162,14 @@ def is_one_job(jobs: Any) -> bool:
     """Whether this is a row or a mapping, and not one with a sequence for each column."""
     if isinstance(jobs, dict | Mapping):
         for value in jobs.values():
-            if type(value) in (str, float, int) or not isinstance(value, _SEQUENCES):
+            if type(value) in (str, float, int) or not _is_column(value):
                 return True
         return not jobs
-    return isinstance(jobs, pd.Series)
+    return from_pandas(jobs, "Series")
+
+
+def _is_column(value: Any) -> bool:
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
 
 
 def _as_pandas(jobs: Any) -> pd.DataFrame:
@@ -208,7 +217,7 @@ def _well_formed(value: Any) -> Any:
     return well_formed(value) if isinstance(value, str) else value
 
 
-def _by_value(column: "pd.Series[Any]", name: str, read: Any, dtype: Any) -> "pd.Series[Any]":
+def _by_value(column: pd.Series[Any], name: str, read: Any, dtype: Any) -> pd.Series[Any]:
     """The column by the rule for one value, which is applied once to each distinct one."""
     try:
         codes, distinct = pd.factorize(column, use_na_sentinel=False)
@@ -226,20 +235,20 @@ def _by_value(column: "pd.Series[Any]", name: str, read: Any, dtype: Any) -> "pd
     return pd.Series(converted.take(codes), dtype=dtype)
 
 
-def _text(column: "pd.Series[Any]", name: str) -> "pd.Series[Any]":
+def _text(column: pd.Series[Any], name: str) -> pd.Series[Any]:
     typed = isinstance(column.dtype, pd.StringDtype) or column.dtype.kind in "iu"
     if name in ("state", "production") or not typed:
-        return _by_value(column, name, READERS[SCHEMA[name].kind], _TEXT)
-    text = column.astype(_TEXT)
+        return _by_value(column, name, READERS[SCHEMA[name].kind], text_dtype())
+    text = column.astype(text_dtype())
     blank = text == ""
     return text.mask(blank) if blank.any() else text
 
 
-def _flags(column: "pd.Series[Any]", name: str) -> "pd.Series[Any]":
+def _flags(column: pd.Series[Any], name: str) -> pd.Series[Any]:
     return column if column.dtype == bool else _by_value(column, name, READERS["flag"], bool)
 
 
-def _times(column: "pd.Series[Any]", name: str) -> "pd.Series[Any]":
+def _times(column: pd.Series[Any], name: str) -> pd.Series[Any]:
     if isinstance(column.dtype, pd.StringDtype):
         with suppress(ValueError):
             column = pd.to_datetime(column, format="ISO8601", utc=True)
@@ -250,7 +259,7 @@ def _times(column: "pd.Series[Any]", name: str) -> "pd.Series[Any]":
     return (column.dt.tz_convert(None) if column.dt.tz else column).astype(_TIME)
 
 
-def _numbers(column: "pd.Series[Any]", name: str) -> "pd.Series[Any]":
+def _numbers(column: pd.Series[Any], name: str) -> pd.Series[Any]:
     if column.dtype.kind == "m":
         column = column.dt.total_seconds()
     elif column.dtype.kind not in "iuf":
@@ -286,7 +295,9 @@ def _derive(jobs: pd.DataFrame) -> None:
         jobs[name] = values
     results = [name for name in RESULTS if name in jobs]
     if results:
-        state = jobs["state"] if "state" in jobs else pd.Series(index=jobs.index, dtype=_TEXT)
+        state = (
+            jobs["state"] if "state" in jobs else pd.Series(index=jobs.index, dtype=text_dtype())
+        )
         if state.hasnans:
             if state.isna().all():
                 jobs.attrs["states_are_assumed"] = True

@@ -5,12 +5,12 @@ import re
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-import pandas as pd
 
 from kernreg.common.errors import InputError
+from kernreg.common.optional import pd
 from kernreg.common.text import category_text, well_formed
 from kernreg.common.units import parse_duration, parse_size
 from kernreg.jobs.resources import RESOURCES
@@ -38,7 +38,7 @@ def read_job(job: Mapping[Any, Any], *, outcomes: bool = True) -> dict[Any, Any]
 
 def read_label(name: str, value: Any) -> str | None:
     if type(value) is not str:
-        value = None if value is None or _is_missing(value) else category_text(value)
+        value = None if value is None or is_missing(value) else category_text(value)
     if value and not value.isascii():
         value = well_formed(value)
     return (production_name(value) if name == "production" else value) if value else None
@@ -61,7 +61,7 @@ def read_amount(name: str, value: Any) -> float:
     try:
         return float(value) if type(value) is not np.timedelta64 else value / np.timedelta64(1, "s")
     except (TypeError, ValueError):
-        if _is_missing(value):
+        if is_missing(value):
             return math.nan
     if hasattr(value, "total_seconds"):
         return float(value.total_seconds())
@@ -86,15 +86,15 @@ def read_number(name: str, value: Any) -> float:
 
 def read_time(name: str, value: Any) -> float:
     """Seconds since 1970, or NaN. A time without a zone counts as UTC."""
-    if _is_missing(value):
+    if is_missing(value):
         return math.nan
     try:
-        time = pd.to_datetime(value, format="ISO8601") if _is_date_text(value) else value
-        time = pd.Timestamp(time) if isinstance(time, np.datetime64) else time
+        time = _parsed(value) if _is_date_text(value) else value
+        time = time.astype("M8[us]").item() if isinstance(time, np.datetime64) else time
         if isinstance(time, datetime):
             naive = time if time.tzinfo is None else time.astimezone(UTC).replace(tzinfo=None)
             return (naive - _EPOCH).total_seconds()
-        if abs(float(time)) < MAX_EPOCH_SECONDS:
+        if not isinstance(value, np.datetime64) and abs(float(time)) < MAX_EPOCH_SECONDS:
             return float(time)
     except (TypeError, ValueError):
         pass
@@ -150,7 +150,15 @@ def _is_date_text(value: Any) -> bool:
     return isinstance(value, str) and not re.fullmatch(r"\d{9,}(\.\d*)?", value)
 
 
-def _is_missing(value: Any) -> bool:
-    if value is None or value is pd.NA or isinstance(value, str):
-        return not isinstance(value, str) or not value
-    return (value != value) is True or (value != value) is np.True_
+def _parsed(text: str) -> datetime:
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:  # as a table would read it, which allows 2024-3-1 too
+        return cast(datetime, pd.to_datetime(text, format="ISO8601"))
+
+
+def is_missing(value: Any) -> bool:
+    if value is None or isinstance(value, str):
+        return not value
+    differs = value != value
+    return differs is True or differs is np.True_ or type(value).__name__ == "NAType"

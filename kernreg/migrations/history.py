@@ -6,9 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from kernreg.common.model_file import State
+from kernreg.common.optional import needed
 from kernreg.jobs.methods.history.model import HistoryModel
 from kernreg.migrations.predictor import opened
 
+_MAX_INTERPRETED = 500  # records; plain Python would take minutes to learn more
 # The calibration was a vector, of which format 1 had the first five entries.
 _CALIBRATION = (
     *("job_level", "mean_need", "steps", "checked", "exceeded"),
@@ -37,10 +39,12 @@ def _learnt_again(state: State, target: str) -> State:
     known, old = opened(state | {"models": {}}), state["models"][target]
     assert known.roles is not None
     records = known.store.records.in_order()
+    if len(records) > _MAX_INTERPRETED:
+        needed("numba")
     unasked = records.columns | {f"{target}_request": np.full(len(records), np.nan)}
     options = known.setup.options(target, known.roles, known.capped)
     model, _ = HistoryModel.empty(options).update(
         replace(records, columns=unasked), np.ones(len(records), bool)
     )
     model.calibration["checked"], model.calibration["exceeded"] = old["calibration"][3:5]
-    return model.to_state()
+    return {"calibration": model.to_state()["calibration"]}

@@ -9,9 +9,9 @@ from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from kernreg.common.model_file import State
+from kernreg.common.optional import pd
 from kernreg.migrations import productions_2 as t
 from kernreg.migrations.productions_2 import COMOMENT, MEAN, ORIGIN, SLOPE, WEIGHT
 

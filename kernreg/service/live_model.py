@@ -14,6 +14,7 @@ from kernreg.common.files import check_destination, locked
 from kernreg.common.text import counted, escaped
 from kernreg.common.units import DAY, MINUTE
 from kernreg.common.validation import is_number
+from kernreg.compute.jit import use_machine_code
 from kernreg.jobs.predictor import JobPredictor
 from kernreg.jobs.requests.policy import Policy
 from kernreg.jobs.store.forgetting import FORGOTTEN
@@ -134,7 +135,8 @@ class LiveModel:
         self._unsaved |= FORGOTTEN in notes or notes.get(_JOURNAL) != journal.id
         predictor.notes = self._journal.forget(notes)
         missed = self._replay(predictor)
-        predictor.predict({"cpus": 1})  # loads the machine code, which no request must wait for
+        use_machine_code()
+        predictor.predict({"cpus": 1})  # loads that code, which no request must wait for
         self.predictor = predictor
         self.problems.pop("replay", None)
         if missed:

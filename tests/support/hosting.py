@@ -7,6 +7,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import numpy
 import pytest
 
 ROOT = Path(__file__).parents[2]
@@ -43,3 +44,18 @@ def in_a_fresh_process(test):
 
     outside.body = test
     return pytest.mark.system(outside)
+
+
+def with_numpy_alone(script, folder):
+    """What a script prints where only NumPy and kernreg are installed.
+
+    KERNREG_BARE_PYTHON may name such an environment; otherwise links to the two stand in for it.
+    """
+    command, options = [os.environ.get("KERNREG_BARE_PYTHON"), "-I"], {}
+    if not command[0]:
+        (site := folder / "site").mkdir(exist_ok=True)
+        for package in (*Path(numpy.__file__).parents[1].glob("numpy*"), ROOT / "kernreg"):
+            if not (site / package.name).exists():
+                (site / package.name).symlink_to(package)
+        command, options = [sys.executable, "-S"], {"env": os.environ | {"PYTHONPATH": str(site)}}
+    return run(*command, "-W", "error", "-c", script, cwd=folder, **options).stdout

@@ -44,6 +44,11 @@ _KEYED = (SAME_SHAPE, SAME_SCRIPT, SIMILAR, SAME_LIMIT)
 KEYS_A_JOB = len(_KEYED)
 
 
+def n_slots(users: int, n_keys: int) -> int:
+    """How many lists there are."""
+    return _FIRST_USER_SLOT + _SLOTS_A_USER * users + n_keys
+
+
 @compiled(fastmath=True, inline=True)
 def _mix(key: int, part: Integer) -> int:
     return (key * 1_000_003 + int(part)) & (2**42 - 1)
@@ -204,7 +209,7 @@ def link(
     by_start: np.ndarray,
     runs: bool,
     keys: np.ndarray,
-    users: int,
+    slots: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Fill in the lists. Returns their final heads, and the latest job of each burst.
 
@@ -215,7 +220,7 @@ def link(
         by_start: The jobs that have started or ended, by the earlier of the two.
         runs: Whether a job that has started goes into the STARTED list.
     """
-    heads = np.full(_FIRST_USER_SLOT + _SLOTS_A_USER * users + len(keys), NO_JOB, np.int32)
+    heads = np.full(slots, NO_JOB, np.int32)
     latest = heads.copy()
     for job in jobs:
         _find_slots(job, keys, heads)

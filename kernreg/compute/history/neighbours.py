@@ -130,7 +130,7 @@ def _match_programs(query: Record, near: Record) -> None:
         offset = (near["value"][k] - near["value"][0]) * F(same[k])
         own, first, second = own + same[k], first + offset, second + offset * offset
         age = min(age, near["age"][k]) if same[k] else age
-    n, named = F(max(own, 1)), is_named(query)
+    n, named = max(F(own), F(1)), is_named(query)
     near["variance"] = min((second - first * first / n + F(1) / n) / n, F(1))
     near["name_age"] = max(age, F(0)) if own and named else F(0)
     near["own_same_name"], near["same_name"] = own * named, same[: near["results"]].sum() * named

@@ -1,11 +1,12 @@
 """Finding and adding the group, family, parts and site of a job."""
 
+from inspect import unwrap
 from typing import Any
 
 import numpy as np
 
-from kernreg.compute.jit import compiled, inlined, inner
-from kernreg.compute.productions.tables import CPUS, EVENTS, JOB_TYPE, LABELS, Tables
+from kernreg.compute.jit import inlined, inner
+from kernreg.compute.productions.tables import CPUS, EVENTS, JOB_TYPE, LABELS, SLOT, Tables
 from kernreg.compute.streaming.moments import ORIGIN
 
 PRIOR_RESIDUAL_VARIANCE, PRIOR_GROUP_VARIANCE = 0.3**2, 0.05**2
@@ -15,11 +16,11 @@ _MIN_NAMES, _JOBS_PER_NAME = 30, 1.1  # so many names with fewer jobs each say n
 
 
 @inlined
-def _mix(key: float, value: float) -> float:
+def _mix(key: float, value: Any) -> Any:
     """A hash of both, as a whole number of 52 bits."""
     bits = (np.float64(key).view(np.uint64) * _ODD) ^ np.float64(value).view(np.uint64)
     bits = (bits ^ (bits >> np.uint64(32))) * _ODD
-    return float(np.int64((bits ^ (bits >> np.uint64(29))) >> np.uint64(12)))
+    return np.float64(np.int64((bits ^ (bits >> np.uint64(29))) >> np.uint64(12)))
 
 
 @inlined
@@ -207,10 +208,22 @@ def take_labels(m: Tables, g: int, job: np.ndarray) -> None:
         link.part = p
 
 
-@compiled
-def enter_all(arrays: tuple) -> None:
-    """`fill_slots`, from Python."""
-    fill_slots(Tables(arrays[0][0], arrays[1][0], *arrays[2:]))
+def slots_for(m: Tables, n_slots: int) -> np.ndarray:
+    """What `fill_slots` gives, on whole arrays, so that loading a model needs no machine code."""
+    counts = m.totals[0]
+    owners = unwrap(_mix)(np.full(1, _OWNER), m.links["label"][: counts.groups, 0])
+    tables = ("groups", "families", "parts", "sites")
+    keys = [owners, *(getattr(m, name)["key"][: counts[name]] for name in tables)]
+    rows = np.concatenate([np.arange(len(some)) for some in keys])[::-1]
+    distinct, latest = np.unique(np.concatenate(keys)[::-1], return_index=True)
+    homes = distinct.astype(np.int64) & (n_slots - 1)
+    order, before = np.argsort(homes), np.arange(len(homes))
+    places = before + np.maximum.accumulate(homes[order] - before)
+    beyond = places >= n_slots  # these go round to the first free slots
+    places[beyond] = np.setdiff1d(before, places[~beyond], True)[: beyond.sum()]
+    slots = np.full(n_slots, np.array((0.0, -1), SLOT))
+    slots["key"][places], slots["row"][places] = distinct[order], rows[latest][order]
+    return slots
 
 
 @inner

@@ -67,11 +67,11 @@ def add_task(
     run = runs[row]
     run[TASKS] += 1
     run[WEIGHT] += weight
-    run[MEAN] += (math.log(value) - run[MEAN]) / run[TASKS]
+    run[MEAN] += (np.log(value) - run[MEAN]) / run[TASKS]
     run[KILL] = kill
     if runtime > run[LONGEST]:
         run[LONGEST] = runtime
-    _insert(run, math.log(value), weight)
+    _insert(run, np.log(value), weight)
     return n_runs
 
 
@@ -98,7 +98,7 @@ def _insert(run: np.ndarray, value: float, weight: float) -> None:
     merged, least, above = 0, math.inf, run[TASKS]
     for k in range(n):
         above -= run[COUNTS + k]
-        error = run[COUNTS + k] * (run[VALUES + k + 1] - run[VALUES + k]) / math.sqrt(above)
+        error = run[COUNTS + k] * (run[VALUES + k + 1] - run[VALUES + k]) / np.sqrt(above)
         if error < least:
             merged, least = k, error
     run[COUNTS + merged + 1] += run[COUNTS + merged]

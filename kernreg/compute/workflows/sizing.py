@@ -93,12 +93,12 @@ def size_task(
 
     error, beyond, rise, margin = weigh_runs(runs, features, nominal, now, table, fit)
     top, at_top, support = _histogram(runs, table, shares)
-    estimate = math.exp(top + rise - _STEP * (at_top - _highest(shares[0], at_top, 0.5)[0]))
+    estimate = np.exp(top + rise - _STEP * (at_top - _highest(shares[0], at_top, 0.5)[0]))
     evidence = cost = kill = 0.0
     for j in range(len(runs)):
         evidence += table[EVIDENCE, j]
         cost += table[RELEVANCE, j] / support * runs[j, run.WEIGHT] / runs[j, run.TASKS]
-        kill += runs[j, run.KILL] * math.exp(table[SHIFT, j] + rise) if runs[j, run.KILL] else 0.0
+        kill += runs[j, run.KILL] * np.exp(table[SHIFT, j] + rise) if runs[j, run.KILL] else 0.0
     excess = _highest(shares[0], at_top, min(max(_TOP_SHARE, _TOP_RESULTS / support), 1.0))[1]
     spread = (terms.prior_spread + (support - 1) * excess) / support + error / 2
     outlasting, overtime = _outlasting(starts, now, longest_runtime(runs))
@@ -108,19 +108,19 @@ def size_task(
 
     factor, mean_cost = 1.0, calibration[0]["mean_work"]
     if not terms.is_time and mean_cost > 0:
-        relative = cost * estimate * math.exp(beyond - rise) / mean_cost
+        relative = cost * estimate * np.exp(beyond - rise) / mean_cost
         factor = min(_FIXED_RISK + (1 - _FIXED_RISK) * relative, _MAX_RISK_FACTOR)
     allowed = _FIRST_SHARE * factor * terms.risk_factor * risk_to_take(calibration, terms.gains)
     allowed = min(allowed, max(_MAX_RISK, terms.risk_factor * terms.gains.risk))
     lowest = top + rise + margin + _HEADROOM - _STEP * at_top
-    request = math.exp(lowest + _STEP * _cheapest(shares, at_top + _BINS_ABOVE, allowed))
+    request = np.exp(lowest + _STEP * _cheapest(shares, at_top + _BINS_ABOVE, allowed))
 
     running = now - starts[0] if outlasting and terms.is_time else 0.0
     request, floor = floors.with_floors(request, kill, running)
     rules = BEYOND * (beyond > 0) + OUTLASTED * (outlasting > 0)
     rules += AFTER_KILL * (floor == floors.AFTER_KILL)
     # A margin for the unknown is no reason to exceed a preset that has always been enough.
-    if request > preset and (terms.capped or math.exp(top + rise + _HEADROOM) <= preset):
+    if request > preset and (terms.capped or np.exp(top + rise + _HEADROOM) <= preset):
         request, rules = preset, rules | AT_PRESET
     forecast[ESTIMATE], forecast[REQUEST] = min(estimate, request), request
     forecast[SUPPORT], forecast[BASIS] = support, NO_BASIS if few else OWN_BASIS
@@ -179,7 +179,7 @@ def _outlasting(starts: np.ndarray, now: float, longest: float) -> tuple[float, 
         if not 0 < longest < now - start:
             break
         count, elapsed = count + 1, elapsed + now - start
-    return count, min(math.log(elapsed / count / longest), 2.0) if count else 0.0
+    return count, min(np.log(elapsed / count / longest), 2.0) if count else 0.0
 
 
 @inner
@@ -193,10 +193,10 @@ def _to_survival(
 ) -> None:
     """Turn each row of the histogram into the share that needs more than each bin."""
     surprise = _SURPRISES / (support + _SURPRISES)
-    near_decay = math.exp(-_STEP / (_SMOOTHING * spread * support**-0.2))
-    far_decay = math.exp(-_STEP / spread)
-    wild_decay = math.exp(-_STEP / max(min(_WILD_SPREADS * spread, _MAX_WILD_SPREAD), spread))
-    late_decay = math.exp(-_STEP / late_spread)
+    near_decay = np.exp(-_STEP / (_SMOOTHING * spread * support**-0.2))
+    far_decay = np.exp(-_STEP / spread)
+    wild_decay = np.exp(-_STEP / max(min(_WILD_SPREADS * spread, _MAX_WILD_SPREAD), spread))
+    late_decay = np.exp(-_STEP / late_spread)
     for row in range(2):
         above, near, far, wild, late = 1.0, 0.0, 0.0, 0.0, unseen
         for i in range(at_top + _BINS_ABOVE):
@@ -225,5 +225,5 @@ def _cheapest(survival: np.ndarray, n_bins: int, allowed: float) -> int:
                 cost, factor = cost + factor * survival[1, k], 2 * factor
             if cost * request < least:
                 best, least = i, cost * request
-        request *= math.exp(_STEP)
+        request *= np.exp(_STEP)
     return best

@@ -49,14 +49,14 @@ def weigh_runs(
     n, n_features, later = len(runs), len(features), 0.0
     for j in range(n - 1, -1, -1):
         tasks = runs[j, TASKS]
-        evidence = min(math.sqrt(tasks), _MAX_EVIDENCE)
+        evidence = min(np.sqrt(tasks), _MAX_EVIDENCE)
         if tasks > 1 and difference(runs[j], features, nominal, submit) == 0:
             evidence = max(evidence, min(tasks, _MAX_OWN_EVIDENCE))
         old = abs(runs[n - 1, SUBMIT] - runs[j, SUBMIT]) > RUN_SPAN
         table[EVIDENCE, j] = evidence
         table[RELEVANCE, j] = evidence * 2 ** (-later / _HALF_LIFE) if old else evidence
         table[SHIFT, j], table[_DISTANCE, j] = 0.0, 0.0
-        table[_INVERSE, j] = math.exp(-runs[j, MEAN]) if n_features else 0.0
+        table[_INVERSE, j] = np.exp(-runs[j, MEAN]) if n_features else 0.0
         later += evidence
     for f in range(n_features):
         if nominal[f]:
@@ -72,7 +72,7 @@ def weigh_runs(
     far = max(_FAR, min(_FEW_RUNS / n, 1.0) ** 2)
     for j in range(n):
         if n_varying:
-            nearness = math.exp(-table[_DISTANCE, j] / (2 * n_varying))
+            nearness = np.exp(-table[_DISTANCE, j] / (2 * n_varying))
             table[RELEVANCE, j] *= far + (1 - far) * nearness
         total += table[RELEVANCE, j]
         squares += table[RELEVANCE, j] ** 2 / table[EVIDENCE, j]
@@ -87,7 +87,7 @@ def weigh_runs(
     if beyond > 0:
         # What the trend lacks of growing in proportion, as far as few or similar sizes allow it.
         doubt = max(beyond - rise, 0.0) * beyond / (beyond + span * support)
-        margin = _MARGIN_POWER * math.log1p(_MARGIN_BEYOND * beyond + doubt)
+        margin = _MARGIN_POWER * np.log1p(_MARGIN_BEYOND * beyond + doubt)
     return error, beyond, rise, margin
 
 
@@ -132,7 +132,7 @@ def _transform(
     if not scale > 0:  # all sizes so far were 0
         scale = max(size - origin, 1.0)
     floor = scale / 100 - origin
-    beyond = math.log((max(size, high) + floor) / (high + floor))
+    beyond = np.log((max(size, high) + floor) / (high + floor))
     if low == high:
         return beyond, 0.0
     inside = min(max(size, low), high)
@@ -150,9 +150,9 @@ def _transform(
     for j in range(n):
         table[_DISTANCE, j] += u[j] ** 2 / variance
     fit[_PRIOR, f] = (_ELASTICITY_SD * stretch) ** 2
-    fit[_BEYOND, f] = math.log((max(size, low) + offset) / nearest)
+    fit[_BEYOND, f] = np.log((max(size, low) + offset) / nearest)
     fit[ELASTICITY, f] = (nearest - offset) / nearest
-    return beyond, math.log((high + floor) / (low + floor))
+    return beyond, np.log((high + floor) / (low + floor))
 
 
 @inner
@@ -163,7 +163,7 @@ def _take_logs(
     total = first = second = need = product = 0.0
     for j in range(len(runs)):
         x, weight, y = runs[j, FEATURES + f], table[RELEVANCE, j], runs[j, MEAN] - runs[0, MEAN]
-        u = math.log(((x if x == x else mean) + offset) / (inside + offset))
+        u = np.log(((x if x == x else mean) + offset) / (inside + offset))
         table[N_TABLE_ROWS + f, j] = u
         total, first, second = total + weight, first + weight * u, second + weight * u * u
         need, product = need + weight * y, product + weight * u * y
@@ -238,13 +238,13 @@ def _regress(runs: np.ndarray, support: float, table: np.ndarray, fit: np.ndarra
         at_task -= fit[_SLOPE, f] * fit[_CENTRE, f]
         for g in range(p):
             leverage += fit[_CENTRE, f] * fit[_CENTRE, g] * inverse[f, g]
-    inflation = math.sqrt(max(support - 1, 0.5) / freedom)  # the fit has seen its own residuals
+    inflation = np.sqrt(max(support - 1, 0.5) / freedom)  # the fit has seen its own residuals
     for j in range(n):
         residual = runs[j, MEAN] - mean
         for f in range(p):
             residual -= fit[_SLOPE, f] * u[f, j]
         table[SHIFT, j] = at_task + inflation * residual - runs[j, MEAN]
-    return math.sqrt(max(leverage * noise, 0.0))
+    return np.sqrt(max(leverage * noise, 0.0))
 
 
 @inner

@@ -1,13 +1,14 @@
 """The methods of prediction, and the one choice of a method and of the roles of the columns."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
 from typing import Any
 
-import pandas as pd
-
 from kernreg.common.errors import InputError
+from kernreg.common.optional import pd
 from kernreg.common.validation import is_number
 from kernreg.jobs.arrays import JobArrays
 from kernreg.jobs.column_names import match_columns

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
+from kernreg.common.optional import pd
 from kernreg.compute.requests.floors import stale_after
 from kernreg.jobs.requests.own_past import family_of, is_round
 from kernreg.jobs.resources import RUNTIME, Resource

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
+from kernreg.common.model_file import State
 from kernreg.common.units import MIB, MINUTE
 from kernreg.compute.jit import read_only
 from kernreg.compute.requests import policy
@@ -35,6 +35,18 @@ class OwnPast:
         )
         return cls(target, rows, table, {})
 
+    def to_state(self) -> State:
+        families = [*(self.rows | self.appended)]
+        table = np.array([*map(self.get, families)]) if self.appended else self.table[:-1]
+        return {"families": np.array(families, np.int64), "table": table}
+
+    @classmethod
+    def from_state(cls, state: State, target: str) -> Self:
+        families, table = state["families"].tolist(), np.vstack([state["table"], NO_PAST])
+        if len(table) != len(families) + 1:
+            raise ValueError("the users' pasts do not match their names")
+        return cls(target, dict(zip(families, range(len(table)), strict=False)), table, {})
+
     def with_last(self, records: Records) -> Self:
         """After one more record."""
         last = records.last()
@@ -50,7 +62,7 @@ class OwnPast:
         return self.table[self.rows.get(family, -1)] if past is None else past
 
     def get_all(self, families: np.ndarray) -> np.ndarray:
-        codes, distinct = pd.factorize(families)
+        distinct, codes = np.unique(families, return_inverse=True)
         return np.array([*map(self.get, distinct.tolist()), NO_PAST])[codes]
 
 
@@ -77,7 +89,9 @@ def at_submission(records: Records, target: str) -> np.ndarray:
 
 
 def _scan(records: Records, target: str, by_submit: np.ndarray) -> tuple[np.ndarray, ...]:
-    families, keys = records.shared("family codes", lambda: pd.factorize(family_of(records)))
+    keys, families = records.shared(
+        "family codes", lambda: np.unique(family_of(records), return_inverse=True)
+    )
     table, then = policy.pasts(
         read_only(families, np.int64),
         len(keys) + 1,

@@ -7,8 +7,8 @@ as they are steady. It is a function of the records alone, so a replay scores it
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from kernreg.common.optional import pd
 from kernreg.common.units import MIB
 from kernreg.compute.requests.codes import MEASURED
 from kernreg.jobs.resources import Resource

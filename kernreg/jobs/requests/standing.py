@@ -5,11 +5,13 @@ the long ones. So it rests on each day's largest need, and only where earlier ad
 kept the risks, on the jobs that it lowered.
 """
 
+from __future__ import annotations
+
 from statistics import NormalDist
 
 import numpy as np
-import pandas as pd
 
+from kernreg.common.optional import pd
 from kernreg.common.units import DAY, MIB, MINUTE
 from kernreg.compute.requests.codes import KILLED, MEASURED
 from kernreg.jobs.resources import Resource
@@ -75,8 +77,8 @@ def figures(
 
 
 def advised(
-    found: pd.DataFrame, own: "pd.Series[float]", scale: "pd.Series[float]", resource: Resource
-) -> "pd.Series[float]":
+    found: pd.DataFrame, own: pd.Series[float], scale: pd.Series[float], resource: Resource
+) -> pd.Series[float]:
     """For jobs that ask for `own` and need `scale` times the `figures`. NaN is no change."""
     bound, enough = scale * found["bound"], _rounded(scale * found["enough"], resource)
     lower = _rounded(bound, resource)
@@ -146,7 +148,7 @@ def _least_days(lowered: pd.DataFrame, risk: float, work_risk: float) -> float:
     return _MANY_DAYS if proved else np.inf
 
 
-def _rounded(amounts: "pd.Series[float]", resource: Resource) -> "pd.Series[float]":
+def _rounded(amounts: pd.Series[float], resource: Resource) -> pd.Series[float]:
     """Up to what a person would write: round minutes or whole hours; quarters of a doubling."""
     if not resource.grows_while_running:
         amounts = np.maximum(amounts, 128 * MIB)

@@ -3,7 +3,6 @@
 from typing import Protocol
 
 import numpy as np
-import pandas as pd
 
 from kernreg.compute.requests.codes import FAILED, KILLED, MEASURED, NO_EVIDENCE, NO_LABEL
 from kernreg.jobs.resources import RESOURCES
@@ -70,15 +69,23 @@ def _far_beyond_like_jobs(records: Columns, target: str) -> np.ndarray:
     suspects = scripts[timeouts & (records["name"] != NO_LABEL)]
     results = np.isin(scripts, suspects) & (state < RUNNING) & (timeouts | (state == COMPLETED))
     order = (order := records.by_end())[results[order]]
-    scripts, completed = scripts[order], pd.Series(state[order] == COMPLETED)
-    values = pd.Series(records[target][order]).fillna(pd.Series(limit[order]))
-    n_completed = completed.groupby(scripts).cumsum()
-    longest = values.where(completed, _CLOCK_TICK).groupby(scripts).cummax()
+    order = order[np.argsort(scripts[order], kind="stable")]
+    completed, places = state[order] == COMPLETED, np.arange(len(order))
+    first = np.searchsorted(scripts[order], scripts[order])
+
+    def most_so_far(amounts: np.ndarray) -> np.ndarray:
+        """Within each script: complex numbers are ordered by their real part first."""
+        return np.asarray(np.maximum.accumulate(first + 1j * amounts).imag)
+
+    values = records[target][order]
+    values = np.nan_to_num(np.where(np.isnan(values), limit[order], values))
+    n_completed = np.cumsum(completed) - (np.cumsum(completed) - completed)[first]
+    longest = most_so_far(np.where(completed, values, _CLOCK_TICK))
     busy = records["cpu_time"][order] > values / 2
-    has_hung = values.groupby(scripts).cummax() > _FAR_BEYOND * (1 + busy) * longest
+    has_hung = most_so_far(values) > _FAR_BEYOND * (1 + busy) * longest
     has_hung &= n_completed >= _MIN_COMPLETED
-    again = (has_hung & completed).groupby(scripts).cummax()
-    in_a_row = (~completed).groupby([scripts, n_completed]).cumsum()
+    again = most_so_far(has_hung & completed)
+    in_a_row = places - most_so_far(np.where(completed, places, first - 1))
     few = in_a_row <= np.where(again, _MAX_IN_A_ROW_AGAIN, _MAX_IN_A_ROW)
     hangs = np.zeros(len(state), bool)
     hangs[order] = has_hung & (values > _BEYOND * longest) & few
@@ -89,5 +96,8 @@ def _last_alike(records: Columns, target: str) -> np.ndarray:
     """The value of the latest completed job of the same user and name to end before each."""
     order = records.by_end()
     known = np.where(records["state"] == COMPLETED, records[target], np.nan)
-    families = [records["user"][order], records["name"][order]]
-    return np.asarray(pd.Series(known[order], index=order).groupby(families).ffill().sort_index())
+    order = order[np.lexsort((records["name"][order], records["user"][order]))]
+    latest = order[np.maximum.accumulate(np.arange(len(order)) * ~np.isnan(known[order]))]
+    alike = [records[name][latest] == records[name][order] for name in ("user", "name")]
+    known[order] = np.where(alike[0] & alike[1], known[latest], np.nan)
+    return known

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
+from kernreg.common.optional import pd
 from kernreg.compute.requests.text_hash import mixed
 from kernreg.jobs.schema import TIME_COLUMNS
 from kernreg.jobs.states import COMPLETED

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 
 from kernreg.common.errors import Count, warn
 from kernreg.common.model_file import State
+from kernreg.common.optional import pd
 from kernreg.common.units import DAY
 from kernreg.compute.requests.codes import NO_EVIDENCE
 from kernreg.jobs.arrays import JobArrays

@@ -5,10 +5,9 @@ from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
 from numpy.typing import NDArray
 
+from kernreg.common.optional import pa, pd
 from kernreg.compute.jit import read_only
 from kernreg.compute.requests.text_hash import hash_texts, mixed
 from kernreg.jobs.arrays import JobArrays, Labels

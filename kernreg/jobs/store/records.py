@@ -1,15 +1,17 @@
 """Job records as plain arrays: what a predictor keeps of its jobs."""
 
+from __future__ import annotations
+
 import threading
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
-import pandas as pd
 
 from kernreg.common.errors import InputError
 from kernreg.common.model_file import State
+from kernreg.common.optional import pd
 from kernreg.compute.requests.codes import ESTIMATE, NO_LABEL
 from kernreg.compute.threads import run_chunks
 from kernreg.jobs.arrays import JobArrays

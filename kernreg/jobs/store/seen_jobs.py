@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
-import pandas as pd
 
 from kernreg.common.model_file import State
+from kernreg.common.optional import pd
 
 MAX_KEYS = 500_000
 

@@ -1,8 +1,8 @@
 """When each job was submitted and when its result was known, as far as its record says."""
 
 import numpy as np
-import pandas as pd
 
+from kernreg.common.optional import pd
 from kernreg.common.units import DAY
 from kernreg.jobs.arrays import JobArrays
 

@@ -217,7 +217,8 @@ def apply(changes: Mapping[QueuedJob, Settings], patience: float = math.inf) -> 
     for job in sorted(changes, key=lambda job: (job.waiting, (job.limit or 0) - job.used)):
         if changes[job]:
             together.setdefault(changes[job], []).append(job.id)
-    failures, deadline = [], time.monotonic() + patience
+    failures: list[SlurmError] = []
+    deadline = time.monotonic() + patience
     for settings, ids in together.items():
         for start in range(0, len(ids), IDS_PER_UPDATE):
             if time.monotonic() > deadline:

@@ -53,4 +53,4 @@ def _outcome(source: int, outcome: int) -> str:
 
 
 def _amount(logarithm: float) -> float | None:
-    return None if logarithm == UNKNOWN else float(f"{2.0 ** float(logarithm):.5g}")
+    return None if logarithm == UNKNOWN else float(f"{2.0 ** min(float(logarithm), 1023):.5g}")

@@ -8,8 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from kernreg.compute.history.layout import FEATURE_ROWS, GENERIC, JOB, NO_JOB
-from kernreg.compute.history.links import is_listed, link, link_last, pack
+from kernreg.common.model_file import State
+from kernreg.compute.history.layout import FEATURE_ROWS, GENERIC, JOB, NO_JOB, STARTED
+from kernreg.compute.history.links import is_listed, link, link_last, n_slots, pack
 from kernreg.compute.history.prices import tally_from
 from kernreg.compute.history.scan import scan
 from kernreg.compute.jit import read_only
@@ -22,6 +23,9 @@ from kernreg.jobs.store.records import MAX_APPENDED, Records
 
 INPUTS = ("user", "group", "name", "queue", "cpus", "job_type", "production")
 _SPARE_LABELS = 1024
+# A job's `newest` serves only its own forecast, which has been made.
+_AS_RECORDED = ("submit", "start", "user", "queue")
+_STORED = [name for name in JOB.names or () if name not in (*_AS_RECORDED, "newest")]
 
 
 class HistoryIndex:
@@ -33,20 +37,27 @@ class HistoryIndex:
         values, limits: The records' own, in plain units.
     """
 
-    def __init__(self, records: Records, options: Options) -> None:
+    def __init__(self, records: Records, options: Options, state: State | None = None) -> None:
+        """Built from the records, unless it has been stored with them."""
         self._options, self.resource = options, options.resource
         named = dict.fromkeys(options.roles.features)
         self.feature_names = [n for n in named if n not in (*INPUTS, self.resource.limit)]
         self.other_limits = [other.limit for other in LIMITED if other != self.resource]
         self.nominal = np.array([*map(records.is_label, self.feature_names)], bool)
-        target, n_sorted = options.target, len(records) - records.appended
-        values, outcomes = records.evidence(target)
         room = len(records) + MAX_APPENDED
         # Versions share these, and each reads only its own first rows.
         self._jobs = np.zeros(room, JOB)  # NumPy asks for huge pages, and Numba does not
-        self._values, self._features = np.empty(room), np.empty((room, len(self.nominal)))
+        self._values, self._features = np.zeros(room), np.empty((room, len(self.nominal)))
         self._n_used = [len(records)]
-        keys = self._pack(records, 0, values, outcomes)
+        self._show(records)
+        if state is None:
+            self._build(records)
+        else:
+            self._restore(records, state)
+
+    def _build(self, records: Records) -> None:
+        target, n_sorted = self.resource.name, len(records) - records.appended
+        keys = self._pack(records, 0, *records.evidence(target))
         in_order = records.take(slice(n_sorted)) if records.appended else records
         self.by_submit = in_order.by_submit()
         start = np.minimum(in_order["start"], in_order["end"])
@@ -60,12 +71,37 @@ class HistoryIndex:
             started[np.argsort(start[started], kind="stable")],
             self.resource.grows_while_running,
             self.keys,
-            self._users,
+            n_slots(self._users, len(self.keys)),
         )
         for j, replaced in enumerate(records.replaced, n_sorted):
             self._link(j, replaced, keys[j])
-        self._show(records)
         self.tally(0, records[f"{target}_request"])
+
+    def to_state(self) -> State:
+        lists = {"keys": self.keys, "heads": self.heads, "latest": self._latest}
+        return {"jobs": {name: self.jobs[name] for name in _STORED}, "users": self._users, **lists}
+
+    def _restore(self, records: Records, state: State) -> None:
+        """The kernels follow these links, so check that they stay inside and come to an end."""
+        jobs, n, self._users = self.jobs, len(records), int(state["users"])
+        for name in _STORED:
+            jobs[name] = state["jobs"][name].reshape(jobs[name].shape)
+        for name in _AS_RECORDED:
+            jobs[name] = records[name]
+        if self.feature_names:
+            self.features[:] = self._submissions(records, np.zeros(n))[FEATURE_ROWS:].T
+        self.keys = state["keys"].astype(np.int64).ravel()
+        self.heads, self._latest = (state[name].astype(np.int32) for name in ("heads", "latest"))
+        links = np.ascontiguousarray(jobs["previous"])
+        sound = all(((a >= NO_JOB) & (a < n)).all() for a in (links, self.heads, self._latest))
+        sound &= self.heads.shape == self._latest.shape == (n_slots(self._users, len(self.keys)),)
+        sound &= self._users > len(records.vocabulary)
+        sound &= bool((links[:, :STARTED] < np.arange(n, dtype=np.int32)[:, None]).all())
+        started = np.append(links[:, STARTED], NO_JOB)
+        for _ in range(n.bit_length() if sound else 0):
+            started = started[started]
+        if not sound or (started != NO_JOB).any():
+            raise ValueError("the history's index does not match its records")
 
     def appended(self, records: Records) -> Self:
         """With the last of these records, which must be the only new one."""
@@ -96,6 +132,7 @@ class HistoryIndex:
             read_only(values),
             read_only(outcomes, np.int32),
         )
+        self._jobs["previous"][rows] = NO_JOB
         requests = records[f"{self.resource.name}_request"]
         self._jobs["exceeded"][rows] = (requests > 0) & (values > requests)
         return keys

@@ -113,11 +113,15 @@ class HistoryModel:
         return index.submissions(jobs), jobs.now, index.keys, index.heads, model
 
     def to_state(self) -> State:
-        """The index is left to the records."""
-        return {"calibration": calibration_to_state(self.calibration)}
+        calibration = calibration_to_state(self.calibration)
+        return {"calibration": calibration, "derived": self.index.to_state()}
 
     @classmethod
     def from_state(cls, state: State, options: Options, records: Records) -> Self:
         """The inverse of `to_state`."""
+        index, settings = (
+            HistoryIndex(records, options, state["derived"]),
+            default_settings(options),
+        )
         calibration = calibration_from_state(state["calibration"])
-        return replace(cls.empty(options), calibration=calibration).reindexed(records)
+        return cls(options, index, calibration, settings, settings.plain())

@@ -1,11 +1,13 @@
 """Which columns of a job table can serve as features."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 
 from kernreg.common.errors import InputError, warn
+from kernreg.common.optional import pd
 from kernreg.common.text import listed
 from kernreg.estimators.encoding import Encoding
 from kernreg.jobs.resources import RESOURCES
@@ -76,7 +78,7 @@ def _variances(values: np.ndarray, groups: np.ndarray, types: np.ndarray) -> np.
     return squares / np.where(enough, freedom, np.nan)
 
 
-def is_run_condition(values: "np.ndarray | pd.Series", runs: "np.ndarray | pd.Series") -> bool:
+def is_run_condition(values: np.ndarray | pd.Series, runs: np.ndarray | pd.Series) -> bool:
     """Whether runs have several jobs, which all share one value."""
     by_run = pd.Series(np.asarray(values)).groupby(np.asarray(runs))
     return bool(0 < 2 * by_run.ngroups <= by_run.size().sum() and by_run.nunique().max() <= 1)

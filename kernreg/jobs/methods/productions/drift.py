@@ -1,10 +1,13 @@
 """A lasting shift in what jobs need, and the job at which it began."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
+
+from kernreg.common.optional import pd
 
 
 class JobLabel(NamedTuple):

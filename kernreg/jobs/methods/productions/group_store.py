@@ -12,7 +12,7 @@ import numpy as np
 from kernreg.common.model_file import State
 from kernreg.compute.productions import tables as t
 from kernreg.compute.productions.effects import remove_groups
-from kernreg.compute.productions.lookup import enter_all
+from kernreg.compute.productions.lookup import slots_for
 from kernreg.compute.productions.margins import BINS
 
 MAX_GROUPS = 20_000
@@ -91,10 +91,8 @@ class GroupStore:
         tables["groups"]["stats_row"] = np.arange(len(tables["groups"]))
         tables["families"]["stats_row"] = n + np.arange(len(tables["families"]))
         keys = sum(len(tables[name]) for name in ("groups", "links", "families", "parts", "sites"))
-        slots = np.empty(1 << (keys * 3 // 2).bit_length(), t.SLOT)
-        store = type(self)(self.tables._replace(totals=totals, slots=slots, **tables))
-        enter_all(store.arrays)
-        return store
+        new = self.tables._replace(totals=totals, **tables)
+        return type(self)(new._replace(slots=slots_for(new, 1 << (keys * 3 // 2).bit_length())))
 
     def _without_idle(self) -> dict[str, np.ndarray]:
         """Without the quarter of the groups that have been idle longest, and what only they had."""

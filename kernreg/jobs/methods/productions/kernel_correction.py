@@ -13,6 +13,7 @@ import numpy as np
 from kernreg.common import progress
 from kernreg.common.model_file import State
 from kernreg.compute.productions import tables as t
+from kernreg.estimators.registry import regressor_class
 from kernreg.estimators.streaming.running_fit import stored_array
 from kernreg.jobs.methods.productions.layout import Layout
 from kernreg.jobs.methods.protocol import Options
@@ -182,9 +183,7 @@ class KernelCorrection:
             int(state[key]) for key in ("window", "results", "next_fit", "next_search")
         )
         if state["regressor"] is not None:
-            from kernreg.estimators.kernel.regressor import KernelRegressor
-
-            regressor = KernelRegressor.from_state(state["regressor"])
+            regressor = regressor_class("kernel").from_state(state["regressor"])
         in_order = 0 <= results < next_fit <= next_search < 2**53 and 0 < window <= MAX_WINDOW
         if not (in_order and set(used) <= set(range(width))):
             raise ValueError("the kernel's columns or counts are out of range")

@@ -8,10 +8,10 @@ from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from kernreg.common.lazy import cached_property
 from kernreg.common.model_file import State
+from kernreg.common.optional import pd
 from kernreg.common.text import category_text
 from kernreg.compute.productions import tables as t
 from kernreg.estimators.streaming.running_fit import DEFAULT_THRESHOLD

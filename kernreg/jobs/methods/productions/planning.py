@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from kernreg.common.errors import InputError
+from kernreg.common.optional import pd
 from kernreg.common.units import HOUR
 from kernreg.common.validation import check_risk
 from kernreg.compute.productions import tables as t

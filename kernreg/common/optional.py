@@ -1,0 +1,46 @@
+"""The libraries that answering for one job does without. Each is imported on first use."""
+
+import sys
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+_DISTRIBUTIONS = {"sklearn": "scikit-learn", "python_calamine": "python-calamine"}
+
+
+def needed(module: str) -> Any:
+    """The module. If a library is missing for it, the error says what to install."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        library = (error.name or "").partition(".")[0]
+        if library in ("", "kernreg"):
+            raise
+        package = _DISTRIBUTIONS.get(library, library)
+        problem = f"kernreg needs {package} for this: pip install {package}"
+        raise ModuleNotFoundError(problem, name=library) from None
+
+
+def from_pandas(value: Any, *kinds: str) -> bool:
+    """Whether the value is of one of these classes of pandas, which this does not import."""
+    library = sys.modules.get("pandas")
+    return library is not None and any(isinstance(value, getattr(library, kind)) for kind in kinds)
+
+
+class _OnFirstUse:
+    def __init__(self, module: str) -> None:
+        self._module = module
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):  # tools look for these in every global
+            raise AttributeError(name)
+        return vars(self).setdefault(name, getattr(needed(self._module), name))
+
+
+if TYPE_CHECKING:
+    import numba as numba
+    import pandas as pd
+    import pyarrow as pa
+else:
+    numba, pd, pa = map(_OnFirstUse, ("numba", "pandas", "pyarrow"))
+
+__all__ = ["from_pandas", "needed", "numba", "pa", "pd"]
