@@ -117,7 +117,9 @@ def _job_methods(*methods: str) -> None:
 
     jobs = synthetic_jobs(_ROWS)
     for method in methods:
-        JobPredictor(method).observe(jobs).predict(jobs)
+        model = JobPredictor(method).observe(jobs)
+        model.predict(jobs)
+        model.summary()
         replay(jobs, method=method)
 
 

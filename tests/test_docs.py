@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from hosting import run, with_numpy_alone
 
 import kernreg
 from benchmarks.headline import headline
@@ -68,3 +69,12 @@ def test_the_reference_has_every_public_name_and_command():
 def test_the_readme_has_the_figures_of_the_benchmarks():
     table = headline((ROOT / "docs" / "performance.md").read_text(encoding="utf-8"))
     assert table in PAGES[0].read_text(encoding="utf-8"), "run `python -m benchmarks headline`"
+
+
+@pytest.mark.system
+def test_the_pilot_needs_numpy_alone(tmp_path):
+    (_, commands, _), (_, pilot, shown) = blocks(ROOT / "docs" / "dirac.md")
+    for command in commands.splitlines():
+        run(sys.executable, "-m", *command.split(), cwd=tmp_path)
+    printed = with_numpy_alone(pilot, tmp_path)
+    assert wording(printed) == wording(shown) and int(printed.split()[0]) > 0

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import secrets
 import shutil
 import time
 from collections.abc import Iterator
@@ -64,7 +63,7 @@ def replacing(path: PathLike, mode: int = 0o666) -> Iterator[BinaryIO]:
             yield device
         return
     target = Path(os.path.realpath(path))  # write through a link, and keep the link
-    draft = beside(target, f"{secrets.token_hex(4)}.tmp")
+    draft = beside(target, f"{os.urandom(4).hex()}.tmp")
     _drafts.add(draft)
     try:
         with open(draft, "xb", opener=partial(os.open, mode=mode)) as file:

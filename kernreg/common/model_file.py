@@ -25,7 +25,7 @@ MAX_DOCUMENT_BYTES = 1 << 28
 MAX_EXPANSION = 200  # we store members as they are; this leaves room for a file zipped anew
 
 _DOCUMENT = "model.json"
-_READ_BYTES = 1 << 22
+_READ_BYTES = 1 << 17  # stays in the cache between its checksum and its copy
 _LONGEST_EMPTY_AXIS = 1 << 20
 
 

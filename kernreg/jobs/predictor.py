@@ -22,7 +22,6 @@ from kernreg.jobs.arrays import JobArrays
 from kernreg.jobs.batches import TimeOrder, batches_of
 from kernreg.jobs.column_names import warn_of_unused
 from kernreg.jobs.fitted import CHECKS, FittedState, Setup
-from kernreg.jobs.listing import recurring, standing_requests
 from kernreg.jobs.methods.choice import METHODS, choose
 from kernreg.jobs.new_jobs import NewJobs
 from kernreg.jobs.requests.kills import kill_counts
@@ -295,6 +294,8 @@ class JobPredictor(Storable):
 
     def recurring(self, by: Sequence[str] = ("user", "name"), min_jobs: int = 2) -> pd.DataFrame:
         """The history's groups of jobs, largest first, with their count and latest job."""
+        from kernreg.jobs.listing import recurring
+
         return recurring(self._fitted.store.records.in_order(), by, min_jobs)
 
     def standing_requests(
@@ -316,6 +317,8 @@ class JobPredictor(Storable):
             those of `predict`; and `runtime_used` and `memory_used`, its largest recent use.
             No change is the present request, or null for nameless jobs whose requests vary.
         """
+        from kernreg.jobs.listing import standing_requests
+
         by_target = answers.risks_by_target(**risks)
         return standing_requests(self._fitted, by, min_jobs, by_target, changes or {})
 

@@ -46,16 +46,21 @@ def in_a_fresh_process(test):
     return pytest.mark.system(outside)
 
 
-def with_numpy_alone(script, folder):
-    """What a script prints where only NumPy and kernreg are installed.
+def numpy_alone(folder):
+    """The command and environment of a Python that has only NumPy and kernreg.
 
-    KERNREG_BARE_PYTHON may name such an environment; otherwise links to the two stand in for it.
+    KERNREG_BARE_PYTHON may name such a one; otherwise links to the two stand in for it.
     """
-    command, options = [os.environ.get("KERNREG_BARE_PYTHON"), "-I"], {}
-    if not command[0]:
-        (site := folder / "site").mkdir(exist_ok=True)
-        for package in (*Path(numpy.__file__).parents[1].glob("numpy*"), ROOT / "kernreg"):
-            if not (site / package.name).exists():
-                (site / package.name).symlink_to(package)
-        command, options = [sys.executable, "-S"], {"env": os.environ | {"PYTHONPATH": str(site)}}
-    return run(*command, "-W", "error", "-c", script, cwd=folder, **options).stdout
+    if bare := os.environ.get("KERNREG_BARE_PYTHON"):
+        return [bare, "-I"], dict(os.environ)
+    (site := folder / "site").mkdir(exist_ok=True)
+    for package in (*Path(numpy.__file__).parents[1].glob("numpy*"), ROOT / "kernreg"):
+        if not (site / package.name).exists():
+            (site / package.name).symlink_to(package)
+    return [sys.executable, "-S"], os.environ | {"PYTHONPATH": str(site)}
+
+
+def with_numpy_alone(script, folder):
+    """What a script prints there."""
+    command, environment = numpy_alone(folder)
+    return run(*command, "-W", "error", "-c", script, cwd=folder, env=environment).stdout

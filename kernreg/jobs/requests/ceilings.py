@@ -40,15 +40,16 @@ class Ceilings(NamedTuple):
         """
 
         def compute() -> tuple[float, np.ndarray, np.ndarray]:
-            shown = self._shown(records)
-            site = records.shared((self, "site"), lambda: np.fmax.reduce(shown, initial=np.nan))
-            queue = np.fmax.reduce(shown[records["queue"] == job["queue"]], initial=np.nan)
+            shown, own = self._shown(records), records["queue"] == job["queue"]
+            site = np.array([np.fmax.reduce(column, initial=np.nan) for column in shown])
+            queue = np.array([np.fmax.reduce(column[own], initial=np.nan) for column in shown])
             return float(self._base(site, queue)[0]), site, queue
 
         least, *most = records.shared((self, job["queue"]), compute)
         if not amount > least:
             return least, False
-        running = np.setdiff1d(np.flatnonzero(records["end"] == np.inf), records.replaced)
+        running = np.flatnonzero(records["end"] == np.inf)
+        running = running[~np.isin(running, records.replaced)]
         first_start = _starts(records, now)[running].min(initial=np.inf)
         ceiling, strict = self._lifted(records, job, now - first_start, *most)
         return float(ceiling), bool(strict)
@@ -60,7 +61,7 @@ class Ceilings(NamedTuple):
         names = ("queue", "nodes", "cpus", *self._inputs(records))
         chosen, shown = (
             {name: jobs[name][rows] for name in names},
-            pd.DataFrame(self._shown(records)),
+            pd.DataFrame(np.column_stack(self._shown(records))),
         )
 
         def most(of_records: np.ndarray, of_jobs: np.ndarray) -> np.ndarray:
@@ -83,22 +84,15 @@ class Ceilings(NamedTuple):
         )
         return self._lifted(records, chosen, times - first_start[known], site, queue)
 
-    def _shown(self, records: Records) -> np.ndarray:
-        def compute() -> np.ndarray:
-            name = self.resource.name
-            limit, value = (
-                np.fmax(records.limits(name), records.enforced_limits(name)),
-                records[name],
-            )
-            # Or each kill at a limit of ours would lift the ceiling.
-            need = np.where((records["state"] == COMPLETED) | ~(limit > 0), value, np.nan)
-            nodes, family = self._nodes(records, 1), family_of(records)
-            amounts = [limit / nodes, -limit / nodes, need / nodes, family, -family, nodes]
-            shown = np.column_stack([*amounts, *self._sizes(records, records)])
-            ran = (records["end"] < np.inf) & ((value > 0) | (records["runtime"] > 0))
-            return np.where(ran[:, None], shown, np.nan)
-
-        return records.shared((self, "shown"), compute)
+    def _shown(self, records: Records) -> list[np.ndarray]:
+        name = self.resource.name
+        limit, value = np.fmax(records.limits(name), records.enforced_limits(name)), records[name]
+        # Or each kill at a limit of ours would lift the ceiling.
+        need = np.where((records["state"] == COMPLETED) | ~(limit > 0), value, np.nan)
+        nodes, family = self._nodes(records, 1), family_of(records)
+        amounts = [limit / nodes, -limit / nodes, need / nodes, family, -family, nodes]
+        ran = (records["end"] < np.inf) & ((value > 0) | (records["runtime"] > 0))
+        return [np.where(ran, each, np.nan) for each in (*amounts, *self._sizes(records, records))]
 
     def _inputs(self, records: Records) -> list[str]:
         features = (name for name in self.features if name not in SIZES)

@@ -3,7 +3,6 @@
 import difflib
 import math
 import re
-import tomllib
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -85,6 +84,8 @@ class Policy:
     @classmethod
     def read(cls, path: PathLike) -> Self:
         """The policy in a TOML file whose keys are this class's arguments."""
+        import tomllib  # which a stored policy need not wait for
+
         try:
             settings = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
             _refuse_other_units(settings)

@@ -81,13 +81,14 @@ class GroupStore:
         stats = np.concatenate([rows[name]["stats_row"] for name in ("groups", "families")])
         return rows | {name: getattr(self.tables, name)[stats] for name in _STATS}
 
-    def _around(self, rows: dict[str, np.ndarray]) -> Self:
+    def _around(self, rows: dict[str, np.ndarray], unpadded: tuple[str, ...] = ()) -> Self:
         """A store with these compact tables, and with spare rows."""
         totals, n = self.tables.totals.copy(), len(rows["groups"])
         for name, counter in _COUNTED.items():
             totals[counter] = len(rows[name])
         totals["stats"], totals["frozen"] = len(rows["moments"]), 0
-        tables = {name: _padded(table, rows["links"].shape[1]) for name, table in rows.items()}
+        labels = rows["links"].shape[1]
+        tables = rows | {name: _padded(rows[name], labels) for name in rows.keys() - {*unpadded}}
         tables["groups"]["stats_row"] = np.arange(len(tables["groups"]))
         tables["families"]["stats_row"] = n + np.arange(len(tables["families"]))
         keys = sum(len(tables[name]) for name in ("groups", "links", "families", "parts", "sites"))
@@ -126,12 +127,13 @@ class GroupStore:
         n |= dict.fromkeys(_STATS, n["groups"] + n["families"]) | {"totals": 1}
         rows = {}
         for name, like in ((name, getattr(blank, name)) for name in n):
-            rows[name] = table = np.zeros((n[name], *like.shape[1:]), like.dtype)
-            for field in [...] if name in _STATS else _stored_fields(name, table):
-                stored = state[name] if field is ... else state[name][field]
-                if np.shape(stored) != table.shape:
-                    raise ValueError(f"the table {name!r} of like jobs has the wrong shape")
-                np.copyto(table[field], stored)
+            shape = n[name], *like.shape[1:]
+            if name in _STATS:
+                rows[name] = np.require(_of_shape(state[name], shape, name), like.dtype, "CW")
+                continue
+            rows[name] = table = np.zeros(shape, like.dtype)
+            for field in _stored_fields(name, table):
+                np.copyto(table[field], _of_shape(state[name][field], shape, name))
         totals = rows.pop("totals")
         references = [
             (rows["groups"]["family"], range(n["families"])),
@@ -144,7 +146,16 @@ class GroupStore:
             raise ValueError("the groups of like jobs refer to rows that are not stored")
         if not all((abs(rows[name]["key"]) < 2**53).all() for name in _COUNTED.values()):
             raise ValueError("a group of like jobs has no key")
-        return cls(blank._replace(totals=totals))._around(rows)
+        # The statistics are most of a model, so they are copied only once it learns.
+        store = cls(blank._replace(totals=totals))._around(rows, unpadded=_STATS)
+        store._may_add.clear()
+        return store
+
+
+def _of_shape(stored: np.ndarray, shape: tuple[int, ...], name: str) -> np.ndarray:
+    if np.shape(stored) != shape:
+        raise ValueError(f"the table {name!r} of like jobs has the wrong shape")
+    return stored
 
 
 def _stored_fields(name: str, table: np.ndarray) -> list[str]:
