@@ -26,7 +26,8 @@ def as_text(source: Source) -> Source:
         with source.open() as file:
             _check_size(file, source)
             book = CalamineWorkbook.from_filelike(file)
-            sheets = {name: book.get_sheet_by_name(name).to_python() for name in book.sheet_names}
+            opened = partial(book.get_sheet_by_name, load_merged_cells=False)
+            sheets = {name: opened(name).to_python() for name in book.sheet_names}
     except (CalamineError, zipfile.BadZipFile):
         raise InputError(
             f"{source.name} is an archive, a saved model or a workbook that cannot be opened; "
