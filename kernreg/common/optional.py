@@ -1,6 +1,8 @@
 """The libraries that answering for one job does without. Each is imported on first use."""
 
+import math
 import sys
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -43,4 +45,14 @@ if TYPE_CHECKING:
 else:
     numba, pd, pa = map(_OnFirstUse, ("numba", "pandas", "pyarrow"))
 
-__all__ = ["from_pandas", "needed", "numba", "pa", "pd"]
+
+@cache
+def text_dtype() -> Any:
+    """Text in Arrow's memory, with NaN for missing. To pandas 2, "str" would mean "nan" for it."""
+    try:
+        return pd.StringDtype("pyarrow", na_value=math.nan)
+    except TypeError:  # its first name
+        return pd.StringDtype("pyarrow_numpy")
+
+
+__all__ = ["from_pandas", "needed", "numba", "pa", "pd", "text_dtype"]

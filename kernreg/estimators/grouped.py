@@ -160,7 +160,7 @@ class GroupedRegressor(Regressor):
             )
         features = frame.drop(columns=self.by)
         # Decided on the whole table: within a group, a text column may be empty.
-        mixed = features.select_dtypes(include=object, exclude="str")
+        mixed = features.loc[:, list(map(pd.api.types.is_object_dtype, features.dtypes))]
         if mixed.shape[1]:
             features = features.astype(
                 dict.fromkeys(mixed.columns[Encoding.learn(mixed).nominal], "category")

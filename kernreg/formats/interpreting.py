@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from kernreg.common.errors import InputError, warn
 from kernreg.common.files import PathLike
+from kernreg.common.optional import text_dtype
 from kernreg.common.text import column_key, listed
 from kernreg.formats.cells.arrays import matches
 from kernreg.formats.cells.collecting import collect
@@ -192,5 +193,5 @@ def _from_log(jobs: pd.DataFrame, log: Sheet, options: Options) -> pd.DataFrame:
             parsed = job_columns({ours: Column(written, values, sheet, [range(1, rows + 1)])})
             jobs[ours] = frame_of(parsed, rows)[ours]
     for name in _called(options.text, {name: name for name in jobs if name not in COLUMNS}):
-        jobs[name] = jobs[name].astype("str")
+        jobs[name] = jobs[name].astype(text_dtype())
     return as_job_table(jobs)

@@ -6,6 +6,7 @@ import pandas as pd
 import pyarrow as pa
 
 from kernreg.common.errors import InputError, warn
+from kernreg.common.optional import text_dtype
 from kernreg.common.text import counted, listed, quoted
 from kernreg.formats.cells.text import as_text, series
 from kernreg.jobs.column_names import find_column
@@ -73,4 +74,4 @@ def _index(table: pd.DataFrame, key: list[str]) -> pd.Index:
 def _labels(column: "pd.Series[Any]") -> Any:
     codes, values = pd.factorize(column)
     text = series(as_text(pa.chunked_array(pa.table({"key": values})["key"])))
-    return text.map(production_name).astype("str").array.take(codes, allow_fill=True)
+    return text.map(production_name).astype(text_dtype()).array.take(codes, allow_fill=True)

@@ -15,6 +15,7 @@ from xopen import xopen
 from kernreg.common import progress
 from kernreg.common.errors import InputError
 from kernreg.common.files import PRIVATE, PathLike, replacing
+from kernreg.common.optional import text_dtype
 from kernreg.common.text import CONTROL_CHARACTERS
 from kernreg.formats.cells.text import FORMULA, as_text
 from kernreg.jobs.schema import NUMBER_COLUMNS
@@ -93,7 +94,7 @@ def _print(lines: bytes) -> None:
 
 def _cells(column: "pd.Series[Any]", separator: str, after_whole: str) -> Any:
     kind = column.dtype.kind
-    values = pa.table({"": column if kind in "iubf" else column.astype("str")})[0]
+    values = pa.table({"": column if kind in "iubf" else column.astype(text_dtype())})[0]
     text = as_text(values, after_whole).combine_chunks().cast(pa.string())
     return text if kind in "iubfM" else _text_cells(text, separator)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kernreg.common.optional import pd
+from kernreg.common.optional import pd, text_dtype
 from kernreg.common.validation import check_risk
 from kernreg.compute.requests.codes import BASIS, ESTIMATE, PLAN, REQUEST, SUPPORT
 from kernreg.jobs.arrays import find_extra
@@ -69,7 +69,7 @@ def for_table(known: FittedState, jobs: NewJobs, risks: Risks, plan: bool) -> di
         columns |= dict(zip(_KEYS[target], (estimate, request), strict=True))
         if plan and RESOURCES[target].grows_while_running:
             columns["runtime_plan"] = planned(known.setup.policy, time, estimate, request)
-    basis = pd.array(BASES, dtype="str").take(first[:, BASIS].astype(int))
+    basis = pd.array(BASES, dtype=text_dtype()).take(first[:, BASIS].astype(int))
     return {**columns, "support": first[:, SUPPORT], "basis": basis}
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from kernreg.common.errors import InputError
-from kernreg.common.optional import pd
+from kernreg.common.optional import pd, text_dtype
 from kernreg.common.text import category_text, listed
 from kernreg.jobs.column_names import find_column
 from kernreg.jobs.schema import SCHEMA, TEXT_COLUMNS, our_name
@@ -107,7 +107,7 @@ def labels_of(column: pd.Series[Any], distinct: bool = False) -> Labels:
         return Labels(np.where(column.notna(), np.arange(len(column)), -1), column.array)
     codes, found = pd.factorize(column)
     texts = found.tolist()
-    return Labels(codes, texts if column.dtype == "str" else [*map(category_text, texts)])
+    return Labels(codes, texts if column.dtype == text_dtype() else [*map(category_text, texts)])
 
 
 def numbers_of(column: pd.Series[Any]) -> np.ndarray:

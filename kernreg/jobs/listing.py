@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kernreg.common.errors import InputError
-from kernreg.common.optional import pd
+from kernreg.common.optional import pd, text_dtype
 from kernreg.jobs import answers
 from kernreg.jobs.fitted import FittedState
 from kernreg.jobs.requests import standing
@@ -48,7 +48,7 @@ def standing_requests(
     groups = groups.merge(lately.drop_duplicates("number"), on=by)
     number = groups.pop("number")
     if "name" not in by:  # the request is for the whole group, not for its program that ran last
-        groups["name"] = pd.Series(index=groups.index, dtype="str")
+        groups["name"] = pd.Series(index=groups.index, dtype=text_dtype())
     figures = {}
     for resource in (each for each in LIMITED if each.name in known.models):
         options = known.models[resource.name].options

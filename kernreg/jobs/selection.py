@@ -10,7 +10,7 @@ from pathlib import PurePath
 from typing import Any
 
 from kernreg.common.errors import InputError, warn
-from kernreg.common.optional import pd
+from kernreg.common.optional import pd, text_dtype
 from kernreg.common.text import category_text, column_key, listed
 from kernreg.common.units import parse_duration
 from kernreg.jobs.arrays import JobArrays
@@ -36,13 +36,19 @@ def key_column(jobs: pd.DataFrame, name: str, purpose: str) -> pd.Series[Any]:
     if has_values(jobs, SYNONYMS.get(key, "")):
         return jobs[SYNONYMS[key]].rename(key)
     if key in _CALENDAR and (ended := end_dates(jobs)).notna().any():
-        return ended.dt.to_period(_CALENDAR[key]).astype("str").where(ended.notna()).rename(key)
+        return (
+            ended.dt.to_period(_CALENDAR[key]).astype(text_dtype()).where(ended.notna()).rename(key)
+        )
     raise InputError(f"cannot {purpose} {name!r}; these jobs have {listed(filled_columns(jobs))}")
 
 
 def as_labels(column: pd.Series[Any]) -> pd.Series[Any]:
     """Any column as text; what is unknown stays so."""
-    return column if column.dtype == "str" else column.map(category_text, "ignore").astype("str")
+    return (
+        column
+        if column.dtype == text_dtype()
+        else column.map(category_text, "ignore").astype(text_dtype())
+    )
 
 
 def end_dates(jobs: pd.DataFrame) -> pd.Series[Any]:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from kernreg.common.errors import Count, InputError, Reasons, Row, Total, warn
-from kernreg.common.optional import from_pandas, pd
+from kernreg.common.optional import from_pandas, pd, text_dtype
 from kernreg.common.text import column_key, well_formed
 from kernreg.estimators.encoding import as_frame
 from kernreg.jobs.arrays import numbers_of
@@ -41,11 +41,6 @@ from kernreg.jobs.values import (
 
 _SPARSE_CELLS = 1_000_000
 _TIME = "datetime64[us]"
-
-
-@cache
-def text_dtype() -> Any:
-    return pd.StringDtype("pyarrow", na_value=np.nan)
 
 
 def is_job_table(frame: pd.DataFrame) -> bool:
@@ -77,7 +72,7 @@ def memory_is_virtual(jobs: pd.DataFrame) -> bool:
 def is_synthetic(jobs: pd.DataFrame) -> bool:
     """Whether any row comes from `synthetic_jobs`."""
     return any(
-        column in jobs and bool(jobs[column].astype("str").str.startswith(label).any())
+        column in jobs and bool(jobs[column].astype(text_dtype()).str.startswith(label).any())
         for column, label in (("origin", "synthetic"), ("job_id", "synthetic-"))
     )
 
@@ -123,11 +118,11 @@ def as_job_table(jobs: Any, *, new: bool = False) -> pd.DataFrame:
 
 def with_columns(jobs: pd.DataFrame, needed: Collection[str]) -> pd.DataFrame:
     """The job table with our columns first, and null ones for the `needed` that it lacks."""
-    # Shared between the absent columns; pandas copies one before anything is written to it.
+    # The absent columns share memory where pandas copies on writing; elsewhere `rename` copies.
     null = cache(lambda dtype: pd.Series(index=jobs.index, dtype=dtype))
     dtypes = dict.fromkeys(TEXT_COLUMNS, text_dtype()) | dict.fromkeys(TIME_COLUMNS, _TIME)
     names = [name for name in (*SCHEMA, *jobs.columns) if name in jobs or name in needed]
-    columns = {n: jobs[n] if n in jobs else null(dtypes.get(n, float)) for n in names}
+    columns = {n: jobs[n] if n in jobs else null(dtypes.get(n, float)).rename(n) for n in names}
     complete = pd.DataFrame(columns, copy=False)
     complete.attrs = jobs.attrs
     return complete

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from kernreg.common.display import percent
+from kernreg.common.optional import text_dtype
 from kernreg.common.text import column_key, in_words, readable
 from kernreg.jobs.methods.choice import is_lhcb
 from kernreg.jobs.resources import Resource
@@ -152,7 +153,7 @@ def _decides(key: "pd.Series[Any]", labels: "pd.Series[int]") -> bool:
 def _binned(column: "pd.Series[Any]") -> "pd.Series[Any]":
     """Labels as they are, times by month, and many different numbers by tenths of the jobs."""
     if column.dtype.kind == "M":
-        return column.dt.to_period("M").astype("str").where(column.notna())
+        return column.dt.to_period("M").astype(text_dtype()).where(column.notna())
     if column.dtype.kind not in "iuf" or column.nunique() <= _MAX_NUMBERS:
         return as_labels(column)
     bins = np.ceil(column.rank(method="min", pct=True) * _BINS)
@@ -161,4 +162,4 @@ def _binned(column: "pd.Series[Any]") -> "pd.Series[Any]":
         b: f"{low:.6g}" if low == high else f"{low:.6g} to {high:.6g}"
         for b, low, high in ends.itertuples()
     }
-    return bins.map(names).astype("str")
+    return bins.map(names).astype(text_dtype())

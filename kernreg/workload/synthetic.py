@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from kernreg.common.errors import InputError
+from kernreg.common.optional import text_dtype
 from kernreg.common.units import DAY, GIB
 from kernreg.common.validation import check_whole
 from kernreg.jobs.table import as_job_table
@@ -225,7 +226,7 @@ def _block(
     return as_job_table(
         pd.DataFrame(
             {
-                "job_id": f"synthetic-{year}-{name}-" + pd.Series(index + 1).astype("str"),
+                "job_id": f"synthetic-{year}-{name}-" + pd.Series(index + 1).astype(text_dtype()),
                 "state": _labels(("completed", "failed"), failed),
                 "submit": submit,
                 "start": began,
@@ -250,7 +251,7 @@ def _simulation_block(n: int, start: int, seed: int) -> pd.DataFrame:
 
 
 def _labels(names: Sequence[str], codes: np.ndarray) -> "pd.api.extensions.ExtensionArray":
-    return pd.array(list(names), dtype="str").take(codes.astype(np.intp))
+    return pd.array(list(names), dtype=text_dtype()).take(codes.astype(np.intp))
 
 
 def _memory(rng: np.random.Generator, mean: float, blow_ups: float, z: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ other in lanes, so that many run at once.
 import numpy as np
 import pandas as pd
 
+from kernreg.common.optional import text_dtype
 from kernreg.common.units import DAY, GIB, HOUR, ceil_div
 
 _BEGINS, _DAYS = np.datetime64("2025-04-01", "s"), 30
@@ -58,11 +59,13 @@ class Grid:
         memory = of["memory"] * np.exp(0.03 * rng.standard_t(4, rows).clip(-10, 40))
         submit = _BEGINS + (days * DAY).astype(np.int64)
         began = submit + rng.exponential(HOUR, rows).astype(np.int64)
-        sites = pd.array([f"SITE.{i + 1:02}" for i in range(_SITES)], dtype="str")
+        sites = pd.array([f"SITE.{i + 1:02}" for i in range(_SITES)], dtype=text_dtype())
         return pd.DataFrame(
             {
-                "job_id": "synthetic-2025-simulation-" + pd.Series(index + 1).astype("str"),
-                "state": pd.array(["completed", "failed"], dtype="str").take(failed.astype(int)),
+                "job_id": "synthetic-2025-simulation-" + pd.Series(index + 1).astype(text_dtype()),
+                "state": pd.array(["completed", "failed"], dtype=text_dtype()).take(
+                    failed.astype(int)
+                ),
                 "submit": submit,
                 "start": began,
                 "end": began + runtime.to_numpy(np.int64),

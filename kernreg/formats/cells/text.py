@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernreg.common.errors import warn
+from kernreg.common.optional import text_dtype
 from kernreg.common.text import quoted
 from kernreg.formats.cells.arrays import TEXT, among, blanked, distinct, floats, mask, matches
 from kernreg.formats.cells.sheet import Column
@@ -32,7 +33,6 @@ FORMULA = r"'*\s*[=+\-@＝＋－＠]"  # noqa: RUF001
 _SPELT_TWO_WAYS = r"[\x{a0}\pM\x{1100}-\x{11ff}\x{2126}-\x{212b}]"
 _MAX_COMPARED = 1000
 _BOOLEANS = ("true", "false")
-_STR = pd.StringDtype("pyarrow", na_value=np.nan)
 
 
 def as_text(values: Any, after_whole: str = "") -> Any:
@@ -115,4 +115,4 @@ def categories(column: Column, *, missing: tuple[str, ...] = MISSING_TEXT) -> An
 
 def series(values: Any) -> "pd.Series[Any]":
     """Arrow text as a pandas column, without a copy."""
-    return pd.Series(_STR.__from_arrow__(values))
+    return pd.Series(text_dtype().__from_arrow__(values))

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from kernreg.common.errors import Count, warn
+from kernreg.common.optional import text_dtype
 from kernreg.common.text import column_key
 from kernreg.formats.cells.arrays import blanked, matches
 from kernreg.formats.cells.numbers import numbers
@@ -105,7 +106,7 @@ def finish(steps: pd.DataFrame) -> pd.DataFrame:
 def _fall_back(jobs: pd.DataFrame, ours: str, *others: str) -> None:
     for other in others:
         if (name := find_column(other, jobs.columns)) not in (None, ours):
-            values = jobs[name].astype("str") if ours in TEXT_COLUMNS else jobs[name]
+            values = jobs[name].astype(text_dtype()) if ours in TEXT_COLUMNS else jobs[name]
             jobs[ours] = jobs[ours].fillna(values) if ours in jobs else values
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from kernreg.common.errors import InputError, collected_warnings, warn
 from kernreg.common.lazy import cached_property
+from kernreg.common.optional import text_dtype
 from kernreg.common.units import readable_duration
 from kernreg.common.validation import check_choice, check_risk, check_whole
 from kernreg.compute.requests.codes import (
@@ -359,13 +360,15 @@ class _Log:
         scored[self.order[self.scorer.scored]] = True
         numbered = pd.RangeIndex(1, len(table) + 1)
         columns = {
-            "job_id": table["job_id"] if has_values(table, "job_id") else numbered.astype("str"),
+            "job_id": table["job_id"]
+            if has_values(table, "job_id")
+            else numbered.astype(text_dtype()),
             "estimate": first.estimate,
             "request": first.request,
             "actual": self.scorer.actual[_inverse(self.order)],
             "scored": scored,
             "support": first.support,
-            "basis": pd.array(BASES, dtype="str").take(first.basis),
+            "basis": pd.array(BASES, dtype=text_dtype()).take(first.basis),
         }
         context = ("user", "submit", "cpus", "run")
         columns |= {name: table[name] for name in context if has_values(table, name)}

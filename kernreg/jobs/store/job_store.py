@@ -8,7 +8,7 @@ import numpy as np
 
 from kernreg.common.errors import Count, warn
 from kernreg.common.model_file import State
-from kernreg.common.optional import pd
+from kernreg.common.optional import pd, text_dtype
 from kernreg.common.units import DAY
 from kernreg.compute.requests.codes import NO_EVIDENCE
 from kernreg.jobs.arrays import JobArrays
@@ -315,7 +315,7 @@ def _array_ranges(jobs: JobArrays, records: Records) -> np.ndarray:
     ranges = records["state"] == PENDING
     if ranges.any():
         codes, ids = jobs.label("job_id")
-        waiting = pd.array(ids, dtype="str").take(codes[ranges], allow_fill=True)
+        waiting = pd.array(ids, dtype=text_dtype()).take(codes[ranges], allow_fill=True)
         ranges[ranges] = pd.Series(waiting).str.contains("_[", regex=False)
     return ranges
 

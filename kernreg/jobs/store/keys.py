@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kernreg.common.optional import pa, pd
+from kernreg.common.optional import pa, pd, text_dtype
 from kernreg.compute.jit import read_only
 from kernreg.compute.requests.text_hash import hash_texts, mixed
 from kernreg.jobs.arrays import JobArrays, Labels
@@ -99,7 +99,7 @@ def _hashed_labels(labels: Labels, name: str) -> Hashes:
     codes, texts = labels
     if len(texts) > len(codes):  # a part of a larger table
         known = codes >= 0
-        texts = pd.array(texts, dtype="str", copy=False).take(codes[known])
+        texts = pd.array(texts, dtype=text_dtype(), copy=False).take(codes[known])
         codes = np.where(known, known.cumsum() - 1, -1)
     return np.append(_salted(_of_texts(texts), name), np.uint64(0))[codes]
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from kernreg.common.optional import text_dtype
 from kernreg.jobs.arrays import JobArrays
 from kernreg.jobs.resources import LIMITED
 from kernreg.jobs.schema import TIME_COLUMNS
@@ -20,7 +21,9 @@ from kernreg.jobs.table import as_job_table
 def one_row_a_job(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
     """The rows that win, in their order, with their gaps filled from those that they replace."""
     jobs = pd.concat(tables, ignore_index=True)
-    jobs = as_job_table(jobs.astype({name: "str" for name in jobs if jobs[name].dtype == object}))
+    jobs = as_job_table(
+        jobs.astype({name: text_dtype() for name in jobs if jobs[name].dtype == object})
+    )
     unlisted = dict.fromkeys(name for table in tables for name in table.attrs.get("unlisted", ()))
     jobs.attrs = tables[-1].attrs | {"unlisted": tuple(unlisted), "job_table": True}
     jobs.attrs["states_are_assumed"] = all(t.attrs.get("states_are_assumed") for t in tables)

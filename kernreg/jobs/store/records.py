@@ -11,7 +11,7 @@ import numpy as np
 
 from kernreg.common.errors import InputError
 from kernreg.common.model_file import State
-from kernreg.common.optional import pd
+from kernreg.common.optional import pd, text_dtype
 from kernreg.compute.requests.codes import ESTIMATE, NO_LABEL
 from kernreg.compute.threads import run_chunks
 from kernreg.jobs.arrays import JobArrays
@@ -335,7 +335,7 @@ class Records:
 
     def frame(self, names: Collection[str] | None = None) -> pd.DataFrame:
         """The records as a job table."""
-        texts = pd.array(self.texts, dtype="str")
+        texts = pd.array(self.texts, dtype=text_dtype())
         columns: dict[str, Any] = {
             name: texts.take(self[name]) if self.is_label(name) else self[name]
             for name in self.facts
