@@ -62,9 +62,9 @@ def writable_folder() -> Path | None:
 class DiskCache:
     """Stands in for a dispatcher's null cache, to which it leaves all but loading and saving."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], suffix: str = "") -> None:
         source = Path(function.__code__.co_filename)
-        self._name, self._null_cache = f"{source.stem}.{function.__name__}", None
+        self._name, self._null_cache = f"{source.stem}.{function.__name__}{suffix}", None
         # Taken at import: after an upgrade under a running process, the file holds other code.
         self._source = function.__module__, _source_digest(source)
 

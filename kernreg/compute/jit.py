@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 HAS_NUMBA = find_spec("numba") is not None
 # Full fast-math assumes that there is no NaN, and NaN means missing here.
 _SAFE_FASTMATH = {"reassoc", "contract", "arcp", "nsz", "afn"}
-_INNER = {"no_cpython_wrapper": True, "_nrt": False}
+_ALWAYS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 # The seconds that this process may still spend in plain Python before it waits for the compiler.
 _patience = 3.0 if HAS_NUMBA else math.inf
@@ -35,21 +35,30 @@ class Kernel:
     def __init__(self, function: Callable[..., Any], **options: Any) -> None:
         update_wrapper(self, function)
         self._function, self._options = function, options
-        self._cache = DiskCache(function) if HAS_NUMBA and "_nrt" not in options else None
+        cached = HAS_NUMBA and "_nrt" not in options
+        self._cache = DiskCache(function) if cached else None
+        self._callee_cache = DiskCache(function, "-callee") if cached else None
 
     @cached_property
     def dispatcher(self) -> Any:
-        _guard_forks()
-        options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-        dispatcher = numba.njit(**options, **self._options)(self._function)
-        if self._cache and dispatcher is not self._function:
-            self._cache.attach(dispatcher)
-        return dispatcher
+        """For calls from Python."""
+        return self._jitted(self._options, self._cache)
+
+    @cached_property
+    def callee(self) -> Any:
+        """For calls from other kernels, which need no code to unpack Python's objects."""
+        return self._jitted(self._options | {"no_cpython_wrapper": True}, self._callee_cache)
 
     @property
     def _numba_type_(self) -> Any:
-        """By which one kernel calls another."""
-        return numba.typeof(self.dispatcher)
+        return numba.typeof(self.callee)
+
+    def _jitted(self, options: dict[str, Any], cache: DiskCache | None) -> Any:
+        _guard_forks()
+        dispatcher = numba.njit(**_ALWAYS, **options)(self._function)
+        if cache and dispatcher is not self._function:
+            cache.attach(dispatcher)
+        return dispatcher
 
     def __call__(self, *arguments: Any) -> Any:
         global _patience
@@ -111,12 +120,12 @@ def inner(function: Function) -> Function:
 
     In exchange it counts no references, which threads sharing an array would fight over.
     """
-    return cast(Function, Kernel(function, fastmath=False, **_INNER))
+    return cast(Function, Kernel(function, fastmath=False, _nrt=False))
 
 
 def inlined(function: Function) -> Function:
     """As `inner`, for a part that takes or returns vectors, which must stay in registers."""
-    return cast(Function, Kernel(function, fastmath=False, forceinline=True, **_INNER))
+    return cast(Function, Kernel(function, fastmath=False, forceinline=True, _nrt=False))
 
 
 @cache

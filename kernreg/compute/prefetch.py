@@ -13,11 +13,11 @@ _READ, _SECOND_LEVEL, _DATA = 0, 2, 1
 
 class _Prefetch(Kernel):
     @cached_property
-    def dispatcher(self) -> Any:
-        if numba.config.DISABLE_JIT:
-            return self._function
+    def callee(self) -> Any:
         hint = numba.extending.intrinsic(_typed)
-        return numba.njit(forceinline=True)(lambda array, offset: hint(array, offset))
+        return numba.njit(forceinline=True, no_cpython_wrapper=True)(
+            lambda array, offset: hint(array, offset)
+        )
 
 
 def _typed(_: Any, array: Any, offset: Any) -> Any:

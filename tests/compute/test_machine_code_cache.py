@@ -19,7 +19,7 @@ from kernreg.compute.outer import outer
 print(outer(1))
 """
 pytestmark = pytest.mark.system
-COMPILED, LOADED = "compiling outer.outer\ncompiling part.part\n4\n", "4\n"
+COMPILED, LOADED = "compiling outer.outer\ncompiling part.part-callee\n4\n", "4\n"
 KERNELS = {
     "part.py": "@compiled\ndef part(x):\n    return x + 1\n",
     "outer.py": "from kernreg.compute.part import part\n"
