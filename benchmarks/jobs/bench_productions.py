@@ -39,7 +39,7 @@ def jobs_of(kind):
 
 @cache
 def fitted(kind, method="linear", rows=MILLION):
-    return kernreg.JobPredictor(method, search=False).observe(jobs_of(kind)[:rows])
+    return kernreg.JobPredictor(method).observe(jobs_of(kind)[:rows])
 
 
 def features(jobs, like):

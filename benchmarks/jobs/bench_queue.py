@@ -45,7 +45,7 @@ def load(folder, name):
 def test_queue(benchmark, real_data, name):
     jobs, size = load(real_data, name), MIRA_CORES if name == "alcf-mira" else None
     result = best_of(
-        benchmark, lambda: replay(jobs, queue=True, processors=size, search=False), 1, warm=False
+        benchmark, lambda: replay(jobs, queue=True, processors=size), 1, warm=False
     )
     workload, run = Workload.of(result.jobs, size), result.methods["history"]
 

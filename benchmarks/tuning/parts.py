@@ -21,8 +21,8 @@ ALL = "all"
 # who repeat one job for months: a user's programs are kept apart, so are the users of one program,
 # and a job exceeds n like results with a chance that falls as 1 / (n + 1).
 _BY_DESIGN = {
-    "estimate": {"name_crowding": 0.7, "name_age": 0.4, "stranger_crowding": 0.5}
-    | {"name": 2.0, "user": 2.0, "queue": 0.5, "other_limits": 1.5},
+    "estimate": {"name_crowding": 0.7, "name_age": 0.4, "stranger_crowding": 1.5}
+    | {"name": 2.0, "user": 3.0, "queue": 0.5, "other_limits": 1.5},
     "request": {"name_crowding": 1.5, "name_age": 0.2, "stranger_crowding": 2.5}
     # A run of crashes changes this one, and must not lower a request.
     | {"user_lag": 0.0, "near.steady": -1.0, "far.steady": -1.0},

@@ -37,7 +37,7 @@ from kernreg.jobs.store.records import Records
 
 # What follows from the records is stored under `derived`, so that loading needs no machine code.
 # Raise this when it would come out otherwise; older files then have theirs worked out anew.
-DERIVED_VERSION = 1
+DERIVED_VERSION = 2
 _MIN_JOBS_FOR_THREADS = 5000
 _ROLES = ColumnRoles._fields[1:]
 CHECKS: dict[str, Callable[[Any], Any]] = {
@@ -64,7 +64,6 @@ class Setup(NamedTuple):
     work_risk: float | None = None
     features: tuple[str, ...] | None = None
     groups: tuple[str, ...] | None = None
-    search: bool = True
     random_state: int | None = 0
     n_jobs: int | None = None
     every: int = 1

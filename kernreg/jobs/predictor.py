@@ -357,9 +357,9 @@ class JobPredictor(Storable):
         )
 
     def search_history(self, target: str) -> tuple[float, ...]:
-        """The best score in each generation of the latest search for a target, if any."""
-        models = self._fitted.models
-        return models[check_choice(target, "target", models)].search_history
+        """Empty: no job method records a search."""
+        check_choice(target, "target", self._fitted.models)
+        return ()
 
     def summary(self) -> dict[str, Any]:
         """What has been observed, and how the requests for past jobs fared.
@@ -376,7 +376,7 @@ class JobPredictor(Storable):
             kills = kill_counts(records, target, *known.given(target))
             if "deployed" in kills and f"{target}_limit" not in records.columns:
                 # The calibration takes a pasted request for the user's own, and misses its kills.
-                exceeded = checked * kills["recent"].get("killed", 0)
+                exceeded = max(exceeded, checked * kills["recent"].get("killed", 0))
             targets[target] = {
                 "risk": model.options.risk,
                 "work_risk": model.options.work_risk,

@@ -37,7 +37,7 @@ def history(**extra):
 
 def saved(folder, jobs):
     path = folder.mktemp("requests") / "model"
-    JobPredictor(search=False).observe(jobs).save(path)
+    JobPredictor().observe(jobs).save(path)
     return path
 
 

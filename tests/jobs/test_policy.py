@@ -185,7 +185,7 @@ def test_the_users_own_request_stays_apart_from_our_limit():
 
 def test_a_job_that_is_left_alone_is_planned_with_its_own_request():
     policy = Policy(exempt_users=["bob"], min_history=3)
-    model = JobPredictor(search=False, policy=policy).observe(series(around(600, 50)))
+    model = JobPredictor(policy=policy).observe(series(around(600, 50)))
     jobs = [{"user": user, "name": "fit", "requested_time": 7200} for user in ("ada", "bob", "eve")]
     plans = [model.predict(job, plan=True)["runtime_plan"] for job in jobs]
     assert plans == [pytest.approx(300, rel=0.1), 7200, 7200]

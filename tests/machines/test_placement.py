@@ -101,7 +101,7 @@ def test_a_job_predictor_supplies_time_and_memory():
         {"job_id": n, "user": "ada", "submit": n * 1000, "runtime": 100, "memory": 3 << 30}
         for n in range(200)
     ]
-    predictor = JobPredictor(search=False).observe(history)
+    predictor = JobPredictor().observe(history)
     tasks = pd.DataFrame({"user": ["ada", "ada"]})
     plan = place(predictor, tasks, pd.DataFrame({"slots": [2], "memory": ["5G"]}))
     assert plan.makespan == pytest.approx(200, rel=0.05)

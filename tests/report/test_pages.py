@@ -32,7 +32,7 @@ def undrawn(monkeypatch):
 @pytest.mark.system
 def test_a_replay_of_a_batch_log(log_replay, tmp_path):
     page, scores = page_of(log_replay, tmp_path), log_replay.scores
-    assert page.conclusion.strip().startswith("Verdict: apply the requests for run time")
+    assert page.conclusion.startswith("Replay Replay Verdict: apply the requests for run time")
     assert f"reserved {1 - scores['core_hours_vs_users']:.0%} (± " in page.conclusion
     assert "Over 480 jobs from 2024-01-06 to 2024-01-25" in page.conclusion
     assert f"hold {percent(scores['work_killed'])} (± " in page.conclusion
@@ -42,7 +42,6 @@ def test_a_replay_of_a_batch_log(log_replay, tmp_path):
     assert page.row("eve")[1:3] == ["120", "6,000"]
     for title in ("by risk", "over-requests", "Accumulated", "against actual", "weights"):
         assert page.shows(title)
-    assert not page.shows("Search")  # the defaults served
     assert "ynthetic" not in page.text
     assert page.tags <= HARMLESS_TAGS
     assert all(image["src"].startswith("data:image/png;base64,") for image in page.images)
@@ -53,7 +52,7 @@ def test_a_replay_of_a_batch_log(log_replay, tmp_path):
 def test_a_replay_claims_less_waiting_only_from_a_queue_like_the_logs(tmp_path):
     jobs = batch_log(jobs=300).assign(cpus=[1, 8, 3] * 100)
     jobs["submit"] = jobs["submit"].min() + (jobs["submit"] - jobs["submit"].min()) * 0.33
-    result = kernreg.replay(jobs, processors=8, search=False)
+    result = kernreg.replay(jobs, processors=8)
     waits = [result.queue.scores["in_order"][name]["wait"] for name in ("plan", "users")]
     page = page_of(result, tmp_path)
     assert "wait" not in page.conclusion and "says little about its queue" in page.text
@@ -69,14 +68,14 @@ def test_a_replay_claims_less_waiting_only_from_a_queue_like_the_logs(tmp_path):
 def test_every_method_has_both_pages(method, tmp_path, undrawn):
     jobs = batch_log(jobs=120).assign(name="fold", file_size=np.arange(120) % 7 + 1.0)
     jobs["memory"] = 2**20 * (50 + jobs["file_size"])
-    result = kernreg.replay(jobs, "memory", method, search=False)
+    result = kernreg.replay(jobs, "memory", method)
     assert f"killed {percent(result.scores['killed'])} (±" in page_of(result, tmp_path).conclusion
     if method == "workflow":
         page = ReadPage(tmp_path / "page.html")
         shares = [percent(result.scores[key]) for key in ("quality", "failed")]
         assert page.row("kernreg workflow")[1:] == shares
         assert page.row("file_size")[1].startswith("+")
-    model = kernreg.JobPredictor(method, ["runtime"], search=False).observe(jobs)
+    model = kernreg.JobPredictor(method, ["runtime"]).observe(jobs)
     page = page_of(model, tmp_path, compare="user")
     assert model.summary()["policy"] in page.conclusion and page.shows("over expected, by user")
 
@@ -138,7 +137,7 @@ def test_examples_of_any_kind(convert, tmp_path):
 
 @pytest.mark.usefixtures("undrawn")
 def test_a_predictor(tmp_path):
-    predictor = kernreg.JobPredictor(search=False).observe(batch_log())
+    predictor = kernreg.JobPredictor().observe(batch_log())
     page, found = page_of(predictor, tmp_path), predictor.summary()["targets"]["runtime"]
     assert f"too small for {percent(found['exceeded'])} of {found['checked']} " in page.conclusion
     assert page.row("eve")[1:3] == ["120", "6,000"]

@@ -159,7 +159,7 @@ def test_over_requests_are_core_hours_by_user(log_replay):
 
 def test_over_requested_memory_counts_for_as_long_as_it_is_held():
     jobs = batch_log().assign(memory=2.0**30, requested_memory=3 * 2.0**30)
-    axes = report.plot_over_requests(kernreg.replay(jobs, "memory", search=False)).axes[0]
+    axes = report.plot_over_requests(kernreg.replay(jobs, "memory")).axes[0]
     hours = jobs.groupby("user")["runtime"].sum() / 3600
     assert bars(axes)[0] == pytest.approx((2 * hours).to_dict())
     assert axes.get_xlabel().endswith("(GiB-hours)")

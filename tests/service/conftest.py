@@ -21,7 +21,7 @@ def _history(n, first=0, **columns):
 @pytest.fixture(scope="session")
 def first_model(tmp_path_factory):
     path = tmp_path_factory.mktemp("service") / "site.model"
-    JobPredictor(search=False).observe(_history(200)).save(path)
+    JobPredictor().observe(_history(200)).save(path)
     return path
 
 

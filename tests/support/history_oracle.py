@@ -135,7 +135,11 @@ def _unlike(a, b):
 
 def _named(job, near):
     """The user's results of the job's program."""
-    return [n.job for n in near if n.source in OWN and n.same_program and _is_named(job)]
+    return [n.job for n in near if _is_own(job, n) and n.same_program and _is_named(job)]
+
+
+def _is_own(job, neighbour):
+    return _is_result(neighbour) and neighbour.job["user"] == job["user"]
 
 
 def weigh(job, near, w, origin, for_request):
@@ -151,13 +155,14 @@ def weigh(job, near, w, origin, for_request):
     crowding = w["shape_crowding"] * math.log2(1 + sum(n.source in OWN[:2] for n in near))
     running = sum(n.source == "running" for n in near)
     by_source = w | {"shape": 0, "anyone": w["similar"] + 2}
-    values = [n.value for n in own if n.same_program]
+    values = [j["value"] for j in named]
     variance = min(pvariance(values) + 1 / len(values) ** 2, 1) if values and not for_request else 1
     points = []
     for j, source, position, value, same_program in near:
         mine = j["user"] == job["user"]
         more_limit, more_cpus = _change(job["limit"], j["limit"]), _change(job["cpus"], j["cpus"])
-        power = w["follow_limit"] * (variance if mine and same_program else 1)
+        fits = _change(value, job["limit"]) < 0
+        power = w["follow_limit"] * (variance if mine and same_program and fits else 1)
         if more_limit > 0 and value - j["limit"] > -0.3:
             power = w["follow_near_limit"]
         shifts = power * more_limit, w["follow_cpus"] * more_cpus
@@ -165,7 +170,8 @@ def weigh(job, near, w, origin, for_request):
         length = min(max(_change(scaled, job["limit"]), -10), 0)
         bonus = w["length_bonus"] * (scaled - near[0].value)
         bonus += w["near_limit_bonus"] * max(length, -4)
-        lag, age = _lag(job["shape_lag"], j["shape_lag"]), max(origin - j["submit"] + wait, 0)
+        lag = _lag(job["shape_lag"], j["shape_lag"])
+        age = max(origin - j["submit"] + wait, 0 if mine else wait)
         killed = j["outcome"] == "killed" and source != "running"
         distance = (
             sum(weight for name, weight in by_label.items() if job[name] not in (None, j[name]))
@@ -230,7 +236,11 @@ def estimate(points, ceiling, error_price, error):
                 offset = min(p.value, ceiling) - centre
                 weight = p.weight * max(1 - abs(offset) / step, 0)
                 weights, offsets = weights + weight, offsets + weight * offset
-        return centre + offsets / weights
+        return centre + offsets / weights + math.log2(averaged / (1 + error_price * 2**centre))
+
+    # The mean of the quantiles from 33% to 57%.
+    shares = [max(min(a, 0.67) - max(b, 0.43), 0) / 0.24 for a, b in pairwise(above)]
+    averaged = 1 + error_price * _mean(zip((2**c for c in centres), shares, strict=True))
 
     best = _near_ties({centre: 1 + loss(centre) for centre in centres})
     return [*map(refined, best)], total**2 / sum(p.weight**2 for p in points)
@@ -383,7 +393,7 @@ def forecast(job, jobs, settings, state):
     like = [n for n in near if n.same_program and n.job["cpus"] == job["cpus"]]
     running = [n for n in like if n.source == "running" and n.job["submit"] >= origin]
     longest = max((n.value for n in running), default=-math.inf)
-    latest = (_ended([n.job for n in like if n.source in OWN], math.inf) or [None])[-1]
+    latest = (_ended([n.job for n in like if _is_own(job, n)], math.inf) or [None])[-1]
     killed = latest and (latest["outcome"] == "killed" or latest["exceeded"])
     floor = latest["value"] + math.log2(1.5) if killed else -math.inf
     options = [longest + math.log2(1.5) if longest > asked else asked for asked in options]

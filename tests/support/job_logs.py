@@ -3,9 +3,6 @@
 import numpy as np
 import pandas as pd
 
-from kernreg.jobs.arrays import JobArrays
-from kernreg.jobs.store.job_store import JobStore
-
 T0 = 1.7e9
 HOUR, GIB = 3600.0, 2.0**30
 
@@ -56,5 +53,9 @@ def busy_log(n, seed=0):
 
 def job_keys(table):
     """The key under which a model knows each row of a job table."""
+    # Not above: a test adds a resource before the modules that read the list are imported.
+    from kernreg.jobs.arrays import JobArrays
+    from kernreg.jobs.store.job_store import JobStore
+
     records = JobStore().merged(JobArrays.of_table(table), np.nan, horizon=-np.inf)[0].records
     return records["key"][np.argsort(records["serial"])]

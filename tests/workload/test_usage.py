@@ -150,7 +150,7 @@ def test_advice_starts_from_the_users_own_request_and_the_fullest_node():
 
 
 def test_a_models_standing_requests_and_policy_replace_the_rule():
-    model = kernreg.JobPredictor(search=False).observe(script([4 * 3600] * 40))
+    model = kernreg.JobPredictor().observe(script([4 * 3600] * 40))
     assert 4 <= suggestions(script([3600] * 60), model=model)[0] <= 6
     model.policy = kernreg.Policy(exempt_users=["ann"])
     assert suggestions(script([3600] * 60), model=model)[::2] == (10, 64)

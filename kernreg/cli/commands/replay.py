@@ -74,7 +74,7 @@ def replay(
         bool, typer.Option(help="Let mle, linear and kernel forget what came before a shift.")
     ] = True,
     search: Annotated[bool, typer.Option(help="Has no effect.")] = True,
-    seed: Annotated[int, typer.Option(help="The seed of the searches.")] = 0,
+    seed: Annotated[int, typer.Option(help="The seed of the method kernel.")] = 0,
     predictions: Annotated[
         Path | None,
         typer.Option(metavar="OUT.csv", help="Write each job's job_id, estimate and request."),
@@ -120,7 +120,6 @@ def replay(
             cap=cap,
             node_columns=node_columns,
             drift=drift,
-            search=search,
             random_state=seed,
         )
     if predictions is not None:
@@ -140,7 +139,6 @@ def replay(
         groups=groups,
         policy=policy,
         cap=cap,
-        no_search=not search,
         seed=seed or None,
     )
     useful = losing != result.verdicts.keys()

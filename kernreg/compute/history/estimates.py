@@ -14,6 +14,7 @@ from kernreg.compute.requests.codes import KILLED
 NEGLIGIBLE = F(1e-3)  # neighbours with a smaller share of the weight do not widen the bins
 _TICKS = F(4096)  # extremes are found among integers, as those loops vectorise
 _QUANTILE = F(0.45)  # the length bonus and the censored values push the median to the long side
+_BAND = F(0.24)  # of the quantiles around it that are averaged
 _ESTIMATE_TAIL_SHARE = F(0.004)
 _ESTIMATE_TAIL_POWER = F(2)
 _MIN_PLAN = F(10)  # seconds, as in bounded slowdown
@@ -89,7 +90,9 @@ def estimate(
     """The estimate (a logarithm), the support and the harmonic mean (in plain units).
 
     The estimate e has the least `error_price` E|e - y| - E[min(e, y) / max(e, y)]. For large
-    values that is the weighted median; for small ones it leans to the likeliest value.
+    values that is the weighted median; for small ones it leans to the likeliest value. A median
+    jumps between two modes on the weight of one neighbour, so large values average the quantiles
+    around it.
     """
     total = squares = bounded = F(0)
     for k in range(padded(near["count"])):
@@ -123,7 +126,8 @@ def estimate(
         cost[b] += constant - edge[b] * inverse_moment
 
     # The bin is coarse: move to the mean of the values around it.
-    centre = low + step * F(cheapest_bin(near))
+    best = cheapest_bin(near)
+    centre = low + step * F(best)
     weights, offsets = F(1e-6) * total, F(0)
     for k in range(padded(near["finished"])):
         offset = min(near["scaled"][k], ceiling) - centre
@@ -132,4 +136,9 @@ def estimate(
         weight = near["weight"][k] * max(F(1) - abs(offset) / step, F(0)) * F(exact)
         weights += weight
         offsets += weight * offset
-    return centre + offsets / weights, total * total / squares, F(1) / slowdown
+    averaged = edge[0]
+    for b in range(BINS - 1):
+        within = (column[b] - (F(1) - _QUANTILE)) / _BAND + F(0.5)
+        averaged += (edge[b + 1] - edge[b]) * min(max(within, F(0)), F(1))
+    shift = np.log2((F(1) + error_price * averaged) / (F(1) + error_price * edge[best]))
+    return centre + offsets / weights + shift, total * total / squares, F(1) / slowdown

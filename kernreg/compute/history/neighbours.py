@@ -126,12 +126,13 @@ def _match_programs(query: Record, near: Record) -> None:
         same[k] = same_script if by_script else near["name"][k] == query["name"]
     near["alike"] = near["same_script"] if by_script else near["same_shape"]
     own, first, second, age = np.int32(0), F(0), F(0), F(np.inf)
-    for k in range(near["own"]):
-        offset = (near["value"][k] - near["value"][0]) * F(same[k])
-        own, first, second = own + same[k], first + offset, second + offset * offset
-        age = min(age, near["age"][k]) if same[k] else age
+    for k in range(near["results"]):  # a flood of other jobs leaves them only in SIMILAR
+        counts = same[k] * np.int32(near["user"][k] == query["user"])
+        offset = (near["value"][k] - near["value"][0]) * F(counts)
+        own, first, second = own + counts, first + offset, second + offset * offset
+        age = min(age, near["age"][k]) if counts else age
     n, named = max(F(own), F(1)), is_named(query)
-    near["variance"] = min((second - first * first / n + F(1) / n) / n, F(1))
+    near["variance"] = min((second - first * first / n + F(1) / n) / n, F(1)) if named else F(1)
     near["name_age"] = max(age, F(0)) if own and named else F(0)
     near["own_same_name"], near["same_name"] = own * named, same[: near["results"]].sum() * named
 
@@ -183,7 +184,7 @@ def like_jobs(query: Record, jobs: np.ndarray, near: Record, now: float) -> tupl
     latest, longest = NO_JOB, 0.0
     for k in range(near["count"]):
         like = near["same_program"][k] and query["cpus"] in (UNKNOWN, near["cpus"][k])
-        if like and k < near["own"]:
+        if like and k < near["results"] and near["user"][k] == query["user"]:
             latest = max(latest, near["row"][k])
         elif like and k >= near["finished"] and near["age"][k] <= 0:
             longest = max(longest, now - jobs[near["row"][k]]["start"])
@@ -233,17 +234,14 @@ def weigh(query: Record, near: Record, w: Weights, for_request: np.bool_) -> Non
     by_group = F(w.group) * F(group != NO_LABEL)
     by_queue = F(w.queue) * F(queue != NO_LABEL)
     by_other_limits = F(w.other_limits) * F(other_limits > 0)
-    # A program that always takes the same time will do so under another limit.
+    # A program that always takes the same time will do so under any limit that it fits in.
     follow_own = F(w.follow_limit) * (F(1) if for_request else near["variance"])
     lowest_shift = F(0) if for_request else F(-100)
     reference, unseen = near["value"][0], F(1) / F(1 + count - near["finished"])
 
     for k in range(padded(count)):
-        value, own, same_program = (
-            near["value"][k],
-            near["user"][k] == user,
-            near["same_program"][k],
-        )
+        value, same_program = near["value"][k], near["same_program"][k]
+        own = near["user"][k] == user
         more_limit, more_cpus = limit - near["limit"][k], cpus - near["cpus"][k]
         more_limit = more_limit * has_limit * F(near["limit"][k] != UNKNOWN)
         more_cpus *= has_cpus
@@ -252,7 +250,7 @@ def weigh(query: Record, near: Record, w: Weights, for_request: np.bool_) -> Non
         by_size += F(w.over_limit) * min(max(value - limit, F(0)), F(3)) * has_limit
         by_size += (F(w.cpus) if own else F(w.stranger_cpus)) * min(abs(more_cpus), F(4))
 
-        power = follow_own if own & (same_program != 0) else F(w.follow_limit)
+        power = follow_own if own & (same_program != 0) & (value < limit) else F(w.follow_limit)
         filled = (value - near["limit"][k] > _NEAR_LIMIT) & (more_limit > 0)
         power = F(w.follow_near_limit) if filled else power
         more_cpus *= F(near["cpus"][k] != UNKNOWN)
@@ -262,7 +260,9 @@ def weigh(query: Record, near: Record, w: Weights, for_request: np.bool_) -> Non
         bonus = F(w.length_bonus) * (scaled - reference)
         bonus += F(w.near_limit_bonus) * max(length, F(-4))
 
-        age, lag = max(near["age"][k] + wait, F(0)), abs(near["shape_lag"][k] - shape_lag)
+        # Nor is a stranger's job a better guide for being more recent than the user's own.
+        age = max(near["age"][k] + wait, F(0) if own else wait)
+        lag = abs(near["shape_lag"][k] - shape_lag)
         if_own = by_own_shape * other_shape + F(w.own_age) * rough_log2(F(1) + age / _STALE_SECONDS)
         distance = (
             (if_own if own else by_user + F(w.stranger_length) * length)

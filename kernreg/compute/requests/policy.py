@@ -14,9 +14,11 @@ MEASURED_ONCE = 7
 SUFFICED = 8  # the limit of the latest completed job if its use is unknown (inf: no limit), or 0
 LATEST_NEED, LATEST_KILL = 9, 10  # of the latest result, the one that applies; the other is 0
 LARGEST, PEAK = 11, 12  # the largest need of all; the same, but slowly fading
+# The kills since the latest completed job; how often a job completed under a limit that had killed.
+KILLS_IN_A_ROW, RECOVERIES = 13, 14
 # Each of these is the most in this block of results, and is followed by that of the block before.
-MOST_ASKED, MOST_NEEDED, MOST_INVERSE_NEED, MOST_FATAL = 13, 15, 17, 19
-PAST_SIZE = 21
+MOST_ASKED, MOST_NEEDED, MOST_INVERSE_NEED, MOST_FATAL = 15, 17, 19, 21
+PAST_SIZE = 23
 _BLOCK, _FADING = 16, 0.998
 
 # What a finished job adds to that.
@@ -53,6 +55,8 @@ def note_result(past: np.ndarray, job: np.ndarray) -> None:
     for most in range(MOST_ASKED, PAST_SIZE if past[RESULTS] % _BLOCK == 0 else 0, 2):
         past[most + 1], past[most] = past[most], 0.0
     past[RESULTS] += 1
+    past[RECOVERIES] += kind == VALUE and own <= past[LATEST_KILL] and need < own
+    past[KILLS_IN_A_ROW] = past[KILLS_IN_A_ROW] + 1 if kind == KILL else 0.0
     past[NAMED], past[LATEST_NEED], past[LATEST_KILL] = job[HAS_NAME], 0.0, 0.0
     if own > 0:
         past[MOST_ASKED], past[FIRST] = max(past[MOST_ASKED], own), past[FIRST] or own
@@ -132,16 +136,23 @@ def _is_pasted(own: float, past: np.ndarray, terms: np.ndarray) -> bool:
 
 
 @inlined
-def _evidence(own: float, estimate: float, pasted: bool, past: np.ndarray) -> tuple[float, float]:
+def _evidence(
+    own: float, estimate: float, pasted: bool, past: np.ndarray, terms: np.ndarray
+) -> tuple[float, float]:
     """What shows the `own` request to be too small, and the least to ask for then; else zeros.
 
     A name, or steady needs under the same request, make jobs alike. A script's other runs may
     have had other limits, so its kill speaks for a smaller limit only if its needs are steady.
+    A time limit that has just been cut to a fraction is a trial's. One that is kept though it kills
+    now and then is that of a program which saves its state, or of a search that is cut off.
     """
     steady, same = _steady_needs(past), own == past[LATEST]
     if not (past[NAMED] or (steady and (same or pasted))):
         return 0.0, 0.0
     kill = _recent_kill(past) if pasted else past[LATEST_KILL]
+    if not (pasted or terms[PER_NODE]):
+        steady = steady and _ALIKE_WITHIN * own >= past[LATEST]
+        kill *= past[KILLS_IN_A_ROW] > past[RECOVERIES]
     if own <= kill and (steady or pasted or kill <= _GRACE * own):
         return max(kill, estimate), AFTER_A_KILL * kill
     if past[LATEST_NEED] > _GRACE * own and (steady or same):
@@ -229,7 +240,7 @@ def _shaped(
     # The workflow method itself exceeds a preset only after a kill, or for a larger input.
     if own > 0 and not (terms[LOWER_ONLY] or terms[PRESETS]):
         estimate = forecast[ESTIMATE] if forecast[BASIS] == OWN_BASIS else 0.0
-        evidence, least = _evidence(own, estimate, pasted, past)
+        evidence, least = _evidence(own, estimate, pasted, past, terms)
         if evidence:
             request, rules = min(max(request, least), _MAX_STEP * evidence), rules | EVIDENCE
         elif request > own:

@@ -55,7 +55,7 @@ class MethodReplay:
     basis: np.ndarray  # positions in BASES
     weights: dict[str, float]  # of the features, at the end
     plan: np.ndarray  # the run time to plan a queue with
-    search_history: tuple[float, ...] = ()  # the last search's best score by generation
+    search_history: tuple[float, ...] = ()  # always empty
     drift: "Sequence[Drift]" = ()
     similar: "Sequence[Start]" = ()
     scores: dict[str, float] = field(default_factory=dict)
@@ -136,11 +136,11 @@ class Replay:
         return simulate_queue(workload, ours, self.setup.policy, self.setup.n_jobs)
 
     def risk_curve(self, risks: Sequence[float] | None = None) -> pd.DataFrame:
-        """The first method's scores at each risk: a replay each, with the unsearched weights."""
+        """The first method's scores at each risk, from a replay each."""
         usual = _FEW_RISKS if self.refresh or self.feedback else _RISKS
         rows = []
         for risk in map(check_risk, usual if risks is None else risks):
-            setup = self.setup._replace(risks={self.target: risk}, search=False)
+            setup = self.setup._replace(risks={self.target: risk})
             rows.append({"risk": risk, **self._log.run(next(iter(self.methods)), setup).scores})
         return pd.DataFrame(rows)
 
@@ -198,7 +198,6 @@ def replay(
         policy=policy,
         features=features,
         groups=groups,
-        search=search,
         random_state=random_state,
         n_jobs=n_jobs,
     )
@@ -334,7 +333,6 @@ class _Log:
             basis=forecasts[:, BASIS].astype(int),
             weights=model.weights(records) if model else {},
             plan=planned(setup.policy, *(forecasts[:, i] for i in (PLAN, ESTIMATE, REQUEST))),
-            search_history=model.search_history if model else (),
             **found,
         )
         return self._scored(run)

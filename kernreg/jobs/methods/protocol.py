@@ -40,7 +40,6 @@ class Options(NamedTuple):
     target: str
     risk: float
     cap: bool = False
-    search: bool = True
     random_state: int | None = 0
     n_jobs: int | None = None
     work_risk: float = 1.0
@@ -73,10 +72,6 @@ class TargetModel(Protocol):
 
     @property
     def calibration(self) -> np.ndarray: ...
-
-    @property
-    def search_history(self) -> tuple[float, ...]:
-        """The best score in each generation of the latest search, if there was one."""
 
     @classmethod
     def empty(cls, options: Options) -> Self:

@@ -127,7 +127,7 @@ def _bounds(days: pd.DataFrame, prior: float, deviates: float, by_work: bool) ->
 
 def _lowered(jobs: pd.DataFrame, then: pd.DataFrame, cut: float) -> pd.DataFrame:
     """The later jobs that advice given at `cut` would have lowered."""
-    then = then[(then["end"] > cut - IN_FORCE) & (then["days"] >= _FEW_DAYS)]
+    then = then[then["end"] > cut - IN_FORCE]
     then = then.loc[then["bound"] <= _WORTH_A_CHANGE * then["most_asked"], ["days", "bound"]]
     later = jobs[jobs["submit"].between(cut, cut + IN_FORCE)].join(then, "group", how="inner")
     return later[later["bound"] < later["own"]]
@@ -141,7 +141,9 @@ def _least_days(lowered: pd.DataFrame, risk: float, work_risk: float) -> float:
         by_work = work_risk >= 1 or work[killed].sum() <= _AIM * work_risk * work.sum()
         return bool(by_work and killed.sum() <= _AIM * risk * len(jobs))
 
-    if held(lowered):
+    # A few groups may have been lucky. Younger ones then show whether needs stay as they are.
+    tried = lowered[lowered["days"] >= _FEW_DAYS]
+    if held(tried) and (tried["group"].nunique() >= _GROUPS_FOR_PROOF or held(lowered)):
         return _FEW_DAYS
     seasoned = lowered[lowered["days"] >= _MANY_DAYS]
     proved = held(seasoned) and seasoned["group"].nunique() >= _GROUPS_FOR_PROOF

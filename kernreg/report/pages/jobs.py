@@ -78,7 +78,7 @@ def cautions(page: Page, subject: Subject) -> None:
 
 
 def learnt(page: Page, subject: Subject) -> None:
-    """Add the sections on the target's spread, on each method's weights, and on the search."""
+    """Add the sections on the target's spread and on each method's weights."""
     quantity, weights = subject.quantity, models.weights_by_method(subject)
     with page.section(f"How {quantity.name} is spread"):
         sections.distribution(page, subject)
@@ -95,4 +95,3 @@ def learnt(page: Page, subject: Subject) -> None:
             page.note(sections.THETA_NOTE)
     with page.section("Which features matter"):
         sections.weights(page, subject)
-    sections.search(page, subject)

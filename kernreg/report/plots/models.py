@@ -115,13 +115,9 @@ def theta_of(subject: Subject, group: str | None = None) -> list[ThetaRow]:
 
 
 def plot_search(result: Any, target: str | None = None) -> "canvas.Figure":
-    """The best score so far in the latest search of a KernelRegressor, JobPredictor or replay."""
+    """The best score so far in a KernelRegressor's search. Job models have none."""
     subject = Subject.of(result, "kernel", "jobs", "replay", target=target)
-    result = subject.result
-    if subject.kind == "replay":
-        history = max((run.search_history for run in result.methods.values()), key=len)
-    else:
-        history = result.search_history(subject.target) if subject.target else result.history_
+    history = subject.result.history_ if subject.kind == "kernel" else ()
     scores = np.array([score for score in history if np.isfinite(score)])
     if len(scores) < 2 or not scores[0] > 0:
         raise NothingToShow("this result holds no course of a search")

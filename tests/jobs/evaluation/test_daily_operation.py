@@ -50,7 +50,7 @@ def test_kills_are_scored_by_work_length_and_user():
     log = busy_log(2000)
     log[["runtime", "requested_time"]] *= 8
     log["end"] = log["start"] + log["runtime"]
-    result = replay(log, search=False, risk=0.2, work_risk=1)
+    result = replay(log, risk=0.2, work_risk=1)
     scored = log.assign(request=result.predictions["request"])[400:]
     killed, work = scored["request"] < scored["runtime"], scored["runtime"] * scored["cpus"]
     reserved = (scored["request"] + killed * scored["requested_time"]) @ scored["cpus"]

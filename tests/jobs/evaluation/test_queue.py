@@ -85,18 +85,18 @@ def crowded(count=1500):
 
 
 def test_good_limits_shorten_the_slowdown_and_the_order_of_rows_does_not_matter():
-    queue = kernreg.replay(crowded(), queue=True, processors=8, search=False).queue
+    queue = kernreg.replay(crowded(), queue=True, processors=8).queue
     scores = queue.scores["shortest_first"]
     assert (queue.jobs, queue.processors, queue.recorded_wait) == (1200, 8, 0)
     assert scores["plan"]["slowdown"] < 0.7 * scores["users"]["slowdown"]
     assert scores["users"]["raises"] == scores["true"]["raises"] == 0 < scores["plan"]["raises"]
-    shuffled = kernreg.replay(crowded().sample(frac=1, random_state=0), processors=8, search=False)
+    shuffled = kernreg.replay(crowded().sample(frac=1, random_state=0), processors=8)
     assert shuffled.queue.scores["in_order"]["last_two"] == queue.scores["in_order"]["last_two"]
 
 
 def test_the_policy_says_how_limits_are_raised_and_whose_stay():
     def raises(**rules):
-        result = kernreg.replay(crowded(400), processors=8, search=False, policy=Policy(**rules))
+        result = kernreg.replay(crowded(400), processors=8, policy=Policy(**rules))
         return result.queue.scores["in_order"]
 
     assert (

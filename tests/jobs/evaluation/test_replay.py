@@ -36,7 +36,7 @@ def test_the_order_of_rows_does_not_matter_when_times_tell_it():
 
 def test_scores_match_plain_loops():
     log = busy_log(2000)
-    result = replay(log, cap=True, search=False)
+    result = replay(log, cap=True)
     run, limit = log["runtime"].to_numpy(), log["requested_time"].to_numpy()
     by_end = log.sort_values("end", kind="stable")
     users, ends, runs = (by_end[name].to_numpy() for name in ("user", "end", "runtime"))
@@ -78,12 +78,12 @@ def test_requests_hold_their_risk_through_drift(method, risk):
     steps = np.repeat([1, 3, 0.5, 2, 6, 1], 1500)
     noise = np.random.default_rng(0).standard_t(4, len(steps)).clip(-8, 8)
     log = series(300 * steps * np.exp(0.3 * noise), every=20 * HOUR)
-    scores = replay(log, method=method, risk=risk, work_risk=1, search=False).scores
+    scores = replay(log, method=method, risk=risk, work_risk=1).scores
     assert 0.6 * risk < scores["killed"] <= risk
 
 
 def test_a_lower_risk_reserves_more():
-    curve = replay(busy_log(3000), "memory", search=False).risk_curve([0.01, 0.05, 0.2])
+    curve = replay(busy_log(3000), "memory").risk_curve([0.01, 0.05, 0.2])
     assert curve["killed"].is_monotonic_increasing
     assert (curve["killed"] < 1.2 * curve["risk"]).all()
 
@@ -115,7 +115,7 @@ def test_what_cannot_be_replayed_is_explained():
 def test_the_command_prints_scores_and_writes_predictions(run_cli, tmp_path):
     busy_log(300).to_csv(tmp_path / "log.csv", index=False)
     outcome = run_cli("replay", tmp_path / "log.csv", "--predictions", tmp_path / "out.csv")
-    for words in ("users' own requests", "last two", "95th percentile", "fewer core-hours"):
+    for words in ("users' own requests", "last two", "95th percentile", "in core-hours"):
         assert words in outcome.stdout
     written, expected = pd.read_csv(tmp_path / "out.csv"), replay(busy_log(300))
     assert [*written.columns] == ["job_id", "estimate", "request"]
@@ -142,7 +142,7 @@ def test_the_command_compares_methods_on_a_production(run_cli, tmp_path):
 
 def test_a_real_log_beats_the_rules_of_thumb(real_data):
     jobs = kernreg.read_jobs(real_data / "logs" / "KTH-SP2-1996-2.1-cln.swf.gz")
-    scores = replay(jobs, search=False).scores
+    scores = replay(jobs).scores
     assert scores["mae_vs_last_two"] < 0.7
     assert scores["killed"] <= 0.05
     assert scores["reserved_vs_percentile_rule"] < 1

@@ -68,7 +68,7 @@ def test_the_history_is_bounded_and_still_knows_rare_users_and_old_jobs(monkeypa
         monkeypatch.setattr(history, name, value)
     monkeypatch.setattr(seen_jobs, "MAX_KEYS", 1000)
     rare = series(around(2 * HOUR, 5), user="rare")
-    predictor = JobPredictor(search=False).observe(rare)
+    predictor = JobPredictor().observe(rare)
     for first in range(5, 3005, 600):
         names = [f"run{number}" for number in range(first, first + 600)]
         predictor.observe(series(around(30, 600), first, name=names))

@@ -62,7 +62,7 @@ def test_a_running_job_counts_until_its_final_record_comes(method):
 
 
 def test_many_new_names_and_users_get_their_own_lists():
-    predictor = JobPredictor(search=False).observe(series(around(600, 20)))
+    predictor = JobPredictor().observe(series(around(600, 20)))
     names = [f"n{n}" for n in range(600)]
     one_by_one(
         predictor, series(100.0 + np.arange(600), 20, name=names, user=[*map(str, range(600))])

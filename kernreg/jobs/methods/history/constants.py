@@ -2,7 +2,7 @@
 
 CONSTANTS: dict[str, dict[str, float]] = {
     "estimate": {
-        "user": 2.0,
+        "user": 3.0,
         "group": 1.24,
         "name": 2.0,
         "queue": 0.5,
@@ -30,7 +30,7 @@ CONSTANTS: dict[str, dict[str, float]] = {
         "shape_crowding": 0.15,
         "name_crowding": 0.7,
         "user_crowding": 0.18,
-        "stranger_crowding": 0.5,
+        "stranger_crowding": 1.5,
         "name_age": 0.4,
         "length_bonus": 0.02,
         "near_limit_bonus": 0.12,

@@ -37,7 +37,6 @@ class HistoryModel:
     calibration: np.ndarray
     settings: Settings
     plain_settings: Any
-    search_history: tuple[float, ...] = ()
 
     @classmethod
     def empty(cls, options: Options) -> Self:

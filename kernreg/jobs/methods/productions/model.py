@@ -57,7 +57,6 @@ class ProductionModel:
     kernel: KernelCorrection | None = None
     shifts: tuple[Shift, ...] = ()
     learnt: tuple[Jobs, np.ndarray] | None = field(default=None, repr=False)
-    search_history: tuple[float, ...] = ()
 
     @classmethod
     def empty(cls, options: Options, layout: Layout = _UNCHOSEN) -> Self:

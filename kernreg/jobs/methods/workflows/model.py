@@ -69,7 +69,6 @@ class WorkflowModel:
     runs: Runs = field(default_factory=dict)
     running: Mapping[str, np.ndarray] = field(default_factory=dict)
     since: float = math.inf
-    search_history: tuple[float, ...] = ()
 
     @classmethod
     def empty(cls, options: Options) -> Self:
