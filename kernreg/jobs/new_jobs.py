@@ -9,10 +9,10 @@ import numpy as np
 from kernreg.compute.requests.codes import NO_LABEL
 from kernreg.jobs.arrays import JobArrays, find_extra
 from kernreg.jobs.resources import LIMITED
-from kernreg.jobs.schema import LABEL_COLUMNS, SCHEMA
+from kernreg.jobs.schema import LABEL_COLUMNS, SCHEMA, our_names
 from kernreg.jobs.store.job_store import JobStore
 from kernreg.jobs.store.records import Records
-from kernreg.jobs.values import read_amount, read_job, read_label
+from kernreg.jobs.values import INPUTS, NO_SENSE, is_senseless, read_amount, read_job, read_label
 
 _COMMON_LABELS = ("user", "group", "name", "queue", "job_type", "production")
 _COMMON_NUMBERS = ("", "cpus", *(resource.limit for resource in LIMITED))
@@ -52,11 +52,10 @@ class NewJobs:
             self.fields["submit"] = np.where(store.timed, np.maximum(times, self.now), np.nan)
             return
         self.count, self.source = None, (job := read_job(jobs, outcomes=False))
-        if (
-            math.isnan(job.get("events", 0))
-            and (n := read_amount("events", jobs.get("events"))) < -2
-        ):
-            job["events"] = n  # no mark for "unknown", so it must not pass for the usual number
+        for name in INPUTS:
+            if math.isnan(job.get(name, 0)):
+                given = dict(zip(our_names(tuple(jobs)), jobs.values(), strict=True))[name]
+                job |= {"events": NO_SENSE} if is_senseless(read_amount(name, given)) else {}
         for resource in LIMITED:
             if job.get(resource.asked, 0) > 0:
                 job[resource.limit] = job[resource.asked]

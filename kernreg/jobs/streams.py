@@ -22,6 +22,8 @@ def frames_of(source: Any) -> Iterator[pd.DataFrame] | None:
     if hasattr(type(source), "collect_batches"):  # Polars
         batches = (b for frame in source.collect_batches() for b in pa.table(frame).to_batches())
         return _from_arrow(batches)
+    if hasattr(type(source), "scanner"):  # a dataset of PyArrow
+        return _from_arrow(source.to_batches())
     if hasattr(source, "__arrow_c_stream__"):
         return _from_arrow(pa.RecordBatchReader.from_stream(source))
     return _from_cursor(source) if hasattr(source, "fetchmany") else None

@@ -30,11 +30,14 @@ from kernreg.jobs.schema import (
 )
 from kernreg.jobs.streams import as_mapping, frames_of
 from kernreg.jobs.values import (
+    INPUTS,
     MAX_EPOCH_SECONDS,
+    NO_SENSE,
     READERS,
     RESULTS,
     derived,
     is_known,
+    is_senseless,
     read_amount,
     read_time,
 )
@@ -98,22 +101,40 @@ def as_job_table(jobs: Any, *, new: bool = False) -> pd.DataFrame:
 
     Names, dtypes and states are normalised, and `runtime`, `state` and `time_per_event` are
     derived where they follow from other columns. The input is not changed, rows keep their
-    order, and other columns are kept as they are. So are the negative `events` of `new` jobs,
-    which must not pass for the usual number.
+    order, and other columns are kept as they are. A `new` job whose input makes no sense is
+    marked by NO_SENSE.
     """
     frame = _as_pandas(jobs)
     names = our_names(tuple(frame.columns), tuple(frame.attrs.get("unlisted", ())))
     frame = frame.set_axis(list(names), axis="columns")
-    given = frame["events"] if new and "events" in names else None
+    senseless = _take_out_senseless(frame) if new else False
     for name in names:
         if name in SCHEMA:
             frame[name] = _CONVERTERS[SCHEMA[name].kind](frame[name], name)
     _derive(frame)
-    if given is not None:
-        events = pd.to_numeric(given, "coerce").to_numpy(float, na_value=np.nan)
-        frame["events"] = np.where(events < -2, events, frame["events"])  # -1 and -2 are marks
+    if np.any(senseless):
+        frame["events"] = np.where(senseless, NO_SENSE, frame.get("events", np.nan))
     frame.attrs["job_table"] = True
     return frame
+
+
+def _take_out_senseless(jobs: pd.DataFrame) -> Any:
+    """Gives a mask of those jobs, none of which may stop the others."""
+
+    def read(name: str, value: Any) -> float:
+        with suppress(InputError):
+            return read_amount(name, value)
+        return NO_SENSE if name == "events" else read_amount(name, value)
+
+    found: Any = False
+    for name in filter(jobs.__contains__, INPUTS):
+        column = jobs[name]
+        column = column if column.dtype.kind in "iuf" else _by_value(column, name, read, float)
+        if (rows := is_senseless(column.to_numpy(float, na_value=np.nan))).any():
+            problem = Count(rows.sum(), "job"), f" whose {name} cannot be (the first is in "
+            warn(*problem, Row(rows.argmax() + 1), ")", kind="senseless_jobs", place=name)
+            jobs[name], found = column.mask(rows), found | rows
+    return found
 
 
 def with_columns(jobs: pd.DataFrame, needed: Collection[str]) -> pd.DataFrame:

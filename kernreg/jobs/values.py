@@ -19,6 +19,8 @@ from kernreg.jobs.states import STATES, state_name
 
 RESULTS = (*RESOURCES, "cpu_time")  # a job with one has completed
 MAX_EPOCH_SECONDS = 2.5e11  # beyond the year 9999, a number is not in seconds
+INPUTS = ("events", "file_size", "event_size", "cpus")
+NO_SENSE = -3.0  # as its `events`, this marks a new job with an input that cannot be
 _NO_LIMIT = 2**32 - 2  # Slurm's marks for a time limit that is unset or infinite
 _EPOCH = datetime(1970, 1, 1)
 _WITH_UNIT: dict[str | None, Callable[[str], float]] = {"s": parse_duration, "B": parse_size}
@@ -77,6 +79,11 @@ def is_known(name: str, amounts: Any) -> Any:
     """Sources write 0, -1 or infinity for what they do not know. For a number or an array."""
     most = _NO_LIMIT if SCHEMA[name].positive and SCHEMA[name].unit == "s" else math.inf
     return (amounts > 0 if SCHEMA[name].positive else amounts >= 0) & (amounts < most)
+
+
+def is_senseless(amounts: Any) -> Any:
+    """Of a new job's input, which must then not pass for the usual one. -1 and -2 mean unknown."""
+    return (amounts < -2) | (amounts == math.inf)
 
 
 def read_number(name: str, value: Any) -> float:

@@ -59,7 +59,7 @@ _SITE = "key #count #latest - mean_residual effect factor slowness"
 # Format 3's new fields, which begin at 0. Watching for shifts starts anew.
 _NEW = {
     "groups": """#blocks #block_results block_sum block_submit drift quiet_drift
-        quiet_residual quiet_variance""",
+        quiet_residual quiet_variance latest_start latest_residual""",
     "families": "#by_user sizing_precision sizing_intercept sizing_slope #blocks block_ratio",
     "parts": "#pooled",
 }
@@ -85,13 +85,8 @@ def in_format_3(state: State) -> State:
     }
     for name, fields in _NEW.items():
         tables[name] |= _named(np.zeros((len(tables[name]["key"]), len(fields.split()))), fields)
-    for name in (
-        "sum_1",
-        "sum_e",
-        "sum_ee",
-        "sum_w",
-        "sum_ew",
-    ):  # their weights had the cost in them
+    # Their weights had the cost in them.
+    for name in ("sum_1", "sum_e", "sum_ee", "sum_w", "sum_ew"):
         tables["groups"][name] *= tables["groups"]["cost"] ** 2
     family_row = np.append(np.cumsum(is_family) - 1, -1)
     for name, field in (("totals", "largest_family"), ("groups", "family"), ("parts", "family")):

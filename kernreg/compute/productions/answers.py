@@ -167,7 +167,7 @@ def answer(
     risk, (limit, correction, now) = terms.risk, given
     g = find_or_pool(m, job)
     f = m.groups[g].family if g >= 0 else find_family(m, job)
-    if is_absurd(job, LABELS + len(m.scales)) or (g < 0 and _is_blank(m, job)):
+    if is_absurd(job, LABELS + len(m.scales)) or (g < 0 and not limit > 0 and _is_blank(m, job)):
         g = f = -1
     steps.group, steps.family = g, f
     has_results = g >= 0 and m.groups[g].count > 0
@@ -198,7 +198,7 @@ def answer(
     if has_results:
         deviation = np.sqrt(m.groups[g].residual_variance)
         margin = max(margin, min(terms.allowance, _SHIFT_DEVIATIONS * deviation))
-        margin += max(m.groups[g].recent_residual - _RECENT_CHANCE * deviation, 0.0)
+        margin += max(m.groups[g].latest_residual - _RECENT_CHANCE * deviation, 0.0)
 
     if has_results and m.groups[g].count >= m.settings.own_jobs:
         steps.similar, support = t.OWN_GROUP, m.groups[g].since
@@ -231,8 +231,8 @@ def answer(
 
 @inner
 def _is_blank(m: Tables, job: np.ndarray) -> bool:
-    """Whether the job has no label, no events and no feature."""
-    blank = not job[EVENTS] > 0
+    """Whether the job has no label, no events, no cores and no feature."""
+    blank = not (job[EVENTS] > 0 or job[CPUS] > 0)
     for j in range(JOB_TYPE, LABELS + m.settings.named_labels):
         blank &= job[j] == 0
     for j in range(LABELS + m.settings.labels, LABELS + len(m.scales)):

@@ -15,7 +15,7 @@ from kernreg.compute.productions.answers import (
 )
 from kernreg.compute.productions.effects import remove_messages, send_messages
 from kernreg.compute.productions.lookup import copy_cells, own_stats
-from kernreg.compute.productions.margins import PRIOR_WEIGHT, add_residual, thin
+from kernreg.compute.productions.margins import add_residual, thin
 from kernreg.compute.productions.nodes import WINDOW, learn_site, node_factor, node_of, note_power
 from kernreg.compute.productions.shifts import BLOCK, restart_watches, watch_residual
 from kernreg.compute.productions.slopes import MIN_FACTOR, column_mean, forget, rescale
@@ -42,6 +42,9 @@ _SAME_UNIT = 1.25
 _LEVEL_KEPT, _SLOPES_KEPT = 15, 100.0  # their weights in jobs, after a shift
 _MIN_GROUPS = 6  # before features may explain how groups differ; early slopes are wild
 _MIN_FOR_SITES = 3  # results of a group, before its residuals say something of a site
+# A job counts as at most so many usual ones, or as many as raise the level by this share.
+_BLOW_UP, _MOST_RISE = 30.0, 0.25
+_FAR_FACTOR = 2.5  # slopes that put such a factor on a new group do not reach it
 _KILL_EXCESS, _MIN_KILL_EXCESS = 1.5, 1.05  # a censored residual counts as so much further out
 
 
@@ -113,10 +116,8 @@ def _note_residual(group: Any, family: Any, residual: float, without_node: float
 @inner
 def _add_to_marginal(family: Any, value: float) -> None:
     family.marginal_count += 1
-    step, off = (
-        1 / min(family.marginal_count, _LONG_WINDOW),
-        np.log(value) - family.marginal_log_mean,
-    )
+    step = 1 / min(family.marginal_count, _LONG_WINDOW)
+    off = np.log(value) - family.marginal_log_mean
     family.marginal_mean += step * (value - family.marginal_mean)
     family.marginal_log_mean += step * off
     family.marginal_log_variance = (1 - step) * (family.marginal_log_variance + step * off**2)
@@ -144,6 +145,10 @@ def learn_cost(
     if teaches_family:
         _add_to_marginal(family, value / steps.node)
     value /= steps.node
+    if group.count >= settings.own_jobs > 1:
+        value = min(
+            value, steps.level * steps.size_factor * max(_BLOW_UP, _MOST_RISE * group.since)
+        )
 
     if job[EVENTS] > 0 and (settings.is_wall_time or settings.is_per_event):
         if settings.is_wall_time and events == 0 and not first:
@@ -233,22 +238,20 @@ def _count_in_events(m: Tables, g: int, events: float) -> None:
 def _borrow_slopes(m: Tables, group: Any, family: Any, job: np.ndarray, cost: float) -> None:
     """Start a group with its family's slopes, scaled to its first job."""
     own, lent = m.moments[group.stats_row], m.moments[family.stats_row]
-    if lent[WEIGHT, -1, -1] > 0:
+    factor = feature_factor(m, family, job)
+    if lent[WEIGHT, -1, -1] > 0 and factor > 1 / _FAR_FACTOR:
         copy_cells(lent, own)
-        expected = column_mean(lent, -1) * feature_factor(m, family, job)
-        rescale(own, m.models[group.stats_row], cost / expected)
+        rescale(own, m.models[group.stats_row], cost / (column_mean(lent, -1) * factor))
         group.borrowed = forget(own, family.borrowed, 0.0, m.settings.lent_jobs)
 
 
 @inner
 def _start_afresh(m: Tables, g: int, watch: Any, trace: Any) -> None:
-    """After a lasting shift, move the level, and let it and the residuals weigh little."""
+    """After a lasting shift, move the level, let it weigh little, and drop the residuals."""
     group, moments = m.groups[g], m.moments[m.groups[g].stats_row]
     trace.shift = group.shift = np.exp(watch.change)
-    trace.shift_began, trace.shift_from = (
-        watch.began,
-        group.cost * np.exp(group.quiet_drift - group.drift),
-    )
+    trace.shift_began = watch.began
+    trace.shift_from = group.cost * np.exp(group.quiet_drift - group.drift)
     trace.shift_result = max(watch.first_result - BLOCK, 0)
     factor = trace.shift_from * group.shift / group.cost
     restart_watches(m, g)
@@ -257,10 +260,10 @@ def _start_afresh(m: Tables, g: int, watch: Any, trace: Any) -> None:
     group.cost *= factor
     group.start_up *= factor
     group.since = _LEVEL_KEPT
-    group.largest_cost = group.recent_residual = group.mean_residual = 0.0
+    group.largest_cost = group.recent_residual = group.latest_residual = group.mean_residual = 0.0
     group.sum_1 = group.sum_e = group.sum_ee = group.sum_w = group.sum_ew = 0.0
     for view in range(m.residuals.shape[1]):
-        thin(m.residuals[group.stats_row, view], PRIOR_WEIGHT)
+        thin(m.residuals[group.stats_row, view], 0.0)
 
 
 @compiled

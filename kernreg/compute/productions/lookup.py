@@ -41,7 +41,7 @@ def _enter(m: Tables, key: float, row: int) -> None:
 
 @inlined
 def find_group(m: Tables, job: np.ndarray) -> int:
-    """The job's group, or its owner's latest if no label that both have differs; else -1."""
+    """The job's group, or its owner's if no label that both have differs; else -1."""
     key = job[JOB_TYPE]
     for k in range(m.settings.labels):
         key = _mix(key, job[LABELS + k])
@@ -141,18 +141,20 @@ def _begin(m: Tables, row: Any, job: np.ndarray) -> None:
 
 
 @inlined
-def _enter_group(m: Tables, g: int) -> None:
+def enter_group(m: Tables, g: int) -> None:
+    """An owner's group is the latest that has its own level, or else the latest."""
     _enter(m, m.groups[g].key, g)
-    _enter(m, _mix(_OWNER, m.links[g, 0].label), g)
+    key, own = _mix(_OWNER, m.links[g, 0].label), m.settings.own_jobs
+    other = _slot(m, key).row
+    if other < 0 or (m.groups[g].count >= own, g) > (m.groups[other].count >= own, other):
+        _enter(m, key, g)
 
 
 @inner
 def add_group(m: Tables, job: np.ndarray) -> int:
     """A group for a job that has none, with its family and parts. There must be room."""
-    key, by_user = (
-        _family_key(m, job, job[JOB_TYPE]),
-        m.settings.by_user > 0 and job[LABELS + 1] != 0,
-    )
+    key = _family_key(m, job, job[JOB_TYPE])
+    by_user = m.settings.by_user > 0 and job[LABELS + 1] != 0
     f = _slot(m, key).row
     if f < 0:
         f = m.totals.families
@@ -170,7 +172,7 @@ def add_group(m: Tables, job: np.ndarray) -> int:
     group.family, group.open_serial, group.first_submit = f, -1, np.inf
     group.finished = group.open_submit = -np.inf
     take_labels(m, g, job)
-    _enter_group(m, g)
+    enter_group(m, g)
     if by_user:
         user = m.parts[m.links[g, 1].part]
         user.pooled |= user.senders >= _MIN_NAMES and user.count < _JOBS_PER_NAME * user.senders
@@ -211,11 +213,12 @@ def take_labels(m: Tables, g: int, job: np.ndarray) -> None:
 def slots_for(m: Tables, n_slots: int) -> np.ndarray:
     """What `fill_slots` gives, on whole arrays, so that loading a model needs no machine code."""
     counts = m.totals[0]
-    owners = unwrap(_mix)(np.full(1, _OWNER), m.links["label"][: counts.groups, 0])
+    owned = np.argsort(m.groups["count"][: counts.groups] >= m.settings["own_jobs"], kind="stable")
+    owners = unwrap(_mix)(np.full(1, _OWNER), m.links["label"][owned, 0])
     tables = ("groups", "families", "parts", "sites")
-    keys = [owners, *(getattr(m, name)["key"][: counts[name]] for name in tables)]
-    rows = np.concatenate([np.arange(len(some)) for some in keys])[::-1]
-    distinct, latest = np.unique(np.concatenate(keys)[::-1], return_index=True)
+    keys = [getattr(m, name)["key"][: counts[name]] for name in tables]
+    rows = np.concatenate([owned, *(np.arange(len(some)) for some in keys)])[::-1]
+    distinct, latest = np.unique(np.concatenate([owners, *keys])[::-1], return_index=True)
     homes = distinct.astype(np.int64) & (n_slots - 1)
     order, before = np.argsort(homes), np.arange(len(homes))
     places = before + np.maximum.accumulate(homes[order] - before)
@@ -232,7 +235,7 @@ def fill_slots(m: Tables) -> None:
     for slot in range(len(m.slots)):
         m.slots[slot].row = -1
     for g in range(m.totals.groups):
-        _enter_group(m, g)
+        enter_group(m, g)
     for f in range(m.totals.families):
         _enter(m, m.families[f].key, f)
     for p in range(m.totals.parts):

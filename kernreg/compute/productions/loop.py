@@ -13,6 +13,7 @@ from kernreg.compute.productions.effects import remove_messages
 from kernreg.compute.productions.learning import learn_cost, learn_residual, refresh
 from kernreg.compute.productions.lookup import (
     add_group,
+    enter_group,
     fill_slots,
     find_or_pool,
     has_new_label,
@@ -113,8 +114,12 @@ def _run(
             m.groups[g].latest, trace = m.totals.results, jobs.trace[i]
             ended = value, outcome == KILLED, jobs.correction[i]
             learn_residual(m, g, job, ended, steps, scratch, trace)
+            _note_start(m.groups[g], np.fmax(jobs.submit[i], jobs.start[i]))
             success = value, jobs.submit[i], jobs.start[i], jobs.end[i]
-            if outcome == MEASURED and learn_cost(m, g, job, success, steps, scratch, trace):
+            due = outcome == MEASURED and learn_cost(m, g, job, success, steps, scratch, trace)
+            if m.groups[g].count == m.settings.own_jobs:
+                enter_group(m, g)
+            if due:
                 return done + 1, g
     return len(events), -1
 
@@ -152,6 +157,13 @@ def _submit(
             group.open_serial, group.open_submit = jobs.serial[i], submit
             group.open_start, group.open_limit = jobs.start[i], jobs.limit[i]
             group.open_events = job[EVENTS]
+
+
+@inlined
+def _note_start(group: Any, start: float) -> None:
+    """The last jobs of a production to end are its slowest, and say nothing of the next."""
+    if np.floor(start) >= group.latest_start:
+        group.latest_start, group.latest_residual = np.floor(start), group.recent_residual
 
 
 @inlined

@@ -13,7 +13,7 @@ from kernreg.compute.jit import inlined, inner
 from kernreg.compute.productions.tables import Tables
 
 BLOCK, _WARM_UP = 8, 5  # results, and blocks
-_FAST_SLACK, _FAST_STEP, _FAST_LIMIT = 4.0, 3.0, 4.0  # in standard deviations of a block
+_FAST_SLACK, _FAST_STEP, _FAST_LIMIT = 3.0, 3.0, 5.0  # in standard deviations of a block
 _FAST_MOST = _FAST_LIMIT + _FAST_STEP  # so that one block can call off an alarm that must wait
 _SLOW_SLACK, _SLOW_STEP, _SLOW_LIMIT = 0.5, 1.0, 100.0  # in those of a job
 _PRIOR_RATIO, _PRIOR_BLOCKS, _MAX_BLOCKS = 0.3, 16, 4000  # a block's variance over a job's
@@ -72,7 +72,9 @@ def _close_block(m: Tables, g: int, now: float) -> int:
             goes_on = group.finished >= watch.first_seen
             if abs(watch.cusum) > (_SLOW_LIMIT if k else _FAST_LIMIT) and lasts and goes_on:
                 return k
-        if abs(fast.cusum) <= _FAST_STEP and group.quiet_variance > 0:
+        # A shift that passed for noise would hide the next ones.
+        calm = abs(fast.cusum) <= _FAST_STEP and abs(slow.cusum) < _SLOW_LIMIT / 5
+        if calm and group.quiet_variance > 0:
             family.blocks += 1
             square = min(off**2 / group.quiet_variance, _FAST_SLACK**2 * ratio)
             family.block_ratio += (square - family.block_ratio) / min(family.blocks, _MAX_BLOCKS)

@@ -65,6 +65,7 @@ GROUP = _record(
     "cost largest_cost cores events_variance",
     "#since shift",  # results since the last shift, and the factor of that
     "recent_residual mean_residual",  # means over the latest few jobs, and over many
+    "latest_start latest_residual",  # of any result; `recent_residual` when that job ended
     "last_kill",  # if its latest result was a kill: what that job had used, over its estimate
     "#sends offset",  # `offset` is the part of the log cost that cores and features explain
     "prior prior_variance",  # of its log cost, from the other groups

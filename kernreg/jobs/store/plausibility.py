@@ -15,6 +15,7 @@ _MAX_RUNTIME = 2 * 366 * DAY
 _MAX_OVER_LIMIT, _MAX_GRACE = 4.0, 14 * DAY
 _MAX_PAUSE = 90 * DAY  # between start and end, without running
 _MAX_GAP = 30 * DAY  # from the present, or from the job before, to a time in the future
+_MAX_THREADS = 1024  # for each core of a job, which may take its whole node
 _MAX_NODE_MEMORY = 64 * 1024 * GIB
 # Where memory is not enforced, small requests are exceeded many times over.
 _MAX_OVER_REQUEST, _MAX_EXCESS = 50.0, 512 * GIB
@@ -42,6 +43,10 @@ def plausible(jobs: JobArrays, clock: float) -> tuple[JobArrays, np.ndarray]:
     wrong["start"] = (start > horizon) | (start < submit - _MAX_PAUSE) | wrong["runtime"]
     too_late = (end - start > runtime + _MAX_PAUSE) & ~wrong["start"]
     wrong["end"] = (end > horizon) | too_late | (wrong["runtime"] & (end - submit > runtime / 2))
+    if "cpu_time" in jobs.numbers:
+        threads = _MAX_THREADS * np.fmax(jobs.number("cpus"), 1)
+        busy = jobs.numbers["cpu_time"] > threads * np.maximum(runtime, DAY / 24)
+        wrong |= {"cpu_time": busy, "time_per_event": busy}
     if "memory" in jobs.numbers:
         wrong["memory"] = _too_much_memory(jobs)
     for name in jobs.numbers.keys() - TIME_COLUMNS:

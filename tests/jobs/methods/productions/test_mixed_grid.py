@@ -146,8 +146,40 @@ def test_one_odd_input_is_reported_and_changes_little(column, value, row, size):
     pd.testing.assert_frame_equal(found, expected, rtol=0.02)
 
 
+@pytest.mark.parametrize("column", ["memory", "runtime"])
+def test_one_huge_result_raises_the_level_by_at_most_a_quarter(column):
+    jobs = jobs_of(500).drop(columns="end")
+    expected = fitted(jobs).predict(JOB)[f"{column}_request"]
+    jobs.loc[300, column] *= 2000
+    assert fitted(jobs).predict(JOB)[f"{column}_request"] < 1.4 * expected
+
+
+def test_a_cpu_time_that_no_node_can_give_is_reported_and_left_out():
+    jobs = jobs_of(5000)
+    jobs.loc[200, "cpu_time"] = 1e9
+    with pytest.warns(DataWarning, match="1 job with a .* that cannot be true"):
+        assert fitted(jobs).predict(JOB)["time_per_event_estimate"] == pytest.approx(500, rel=0.01)
+
+
+def test_a_job_without_cores_goes_by_its_productions_many_jobs_and_not_by_one_wide_one():
+    jobs = jobs_of(5000, cpus=np.where(np.arange(400) == 390, 64, 1))
+    for model in (fitted(jobs), pickle.loads(pickle.dumps(fitted(jobs)))):
+        assert model.predict(JOB) == model.predict(JOB | {"cpus": 1})
+
+
+def test_the_slow_last_jobs_of_an_export_do_not_raise_the_request():
+    jobs = jobs_of(10_000, 6000, 0.15, gap=60)
+    whole, cut = (fitted(part) for part in (jobs, jobs[jobs["end"] < jobs["submit"].max()]))
+    assert whole.predict(JOB)["runtime_request"] < 1.03 * cut.predict(JOB)["runtime_request"]
+
+
 @pytest.mark.parametrize(
-    "job", [JOB | {"events": -5}, JOB | {"events": 1e308}, {"evnets": 5}, JOB | {"job_type": "x"}]
+    "job",
+    [
+        *(JOB | {"events": events} for events in (-5, 1e308, np.inf)),
+        *(JOB | wrong for wrong in ({"file_size": -3e9}, {"cpus": -4}, {"job_type": "x"})),
+        {"evnets": 5},
+    ],
 )
 def test_a_job_that_makes_no_sense_gets_no_answer_and_stops_no_other(job):
     model = fitted(jobs_of(5000))
@@ -156,6 +188,12 @@ def test_a_job_that_makes_no_sense_gets_no_answer_and_stops_no_other(job):
     assert answers["basis"].tolist() == ["own", "none"]
     assert answers["runtime_request"].isna().tolist() == [False, True]
     assert model.predict(job)["basis"] == "none"
+
+
+def test_events_that_are_no_number_stop_no_other_job():
+    with pytest.warns(DataWarning, match="1 job whose events cannot be .* row 2"):
+        answers = fitted(jobs_of(5000)).predict([JOB, JOB | {"events": "many"}])
+    assert answers["basis"].tolist() == ["own", "none"]
 
 
 def test_a_node_with_an_absurd_power_counts_as_unknown():
