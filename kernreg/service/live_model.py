@@ -75,8 +75,8 @@ class LiveModel:
         """From when on, in seconds since 1970, Slurm's accounting may hold news for the model."""
         if not (until := _noted(self.predictor, _ACCOUNTING_UNTIL)):
             # A day earlier, since an export's times are in an unknown zone.
-            end = self.predictor.records()["end"].max()
-            until = (time.time() if pd.isna(end) else end.timestamp()) - DAY
+            store = self.predictor._fitted.store
+            until = (store.clock if store.jobs else time.time()) - DAY
         return int(
             min(max(until - _OVERLAP, time.time() - _MAX_CATCHING_UP), time.time() - _OVERLAP)
         )

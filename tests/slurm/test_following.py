@@ -110,7 +110,8 @@ def follow(monkeypatch):
 def test_nothing_is_lowered_before_the_whole_job_is_known_or_without_the_service(follow):
     assert follow(NEW) == (600, "300M", None)
     assert follow(NEW, line=None) == follow(NEW, answer=lambda: 1 / 0) == (36000, "4000M", None)
-    assert follow(NEW, line="") == (36000, "4000M", "unseen")
+    assert follow(NEW, line="") == (36000, "4000M", None)  # it may be recorded yet
+    assert follow(NEW, line="srun a.sh") == (36000, "4000M", "unseen")
     assert follow(NEW._replace(reason="AssocGrpCPURunMinutesLimit"))[0] == 36000
 
 

@@ -25,7 +25,7 @@ from kernreg.compute.workflows.runs import longest_runtime
 from kernreg.compute.workflows.trend import EVIDENCE, RELEVANCE, SHIFT, weigh_runs
 
 # What shaped a request, as bits.
-FEW_RESULTS, BEYOND, OUTLASTED, AT_PRESET, AFTER_KILL = (1 << bit for bit in range(5))
+FEW_RESULTS, BEYOND, OUTLASTED, AT_PRESET, AFTER_KILL, UNDER_WAY = (1 << bit for bit in range(6))
 
 MIN_RESULTS = 3
 
@@ -43,6 +43,7 @@ _SURPRISES = 0.7  # results' worth of weight in the tails
 _WILD_SHARE, _WILD_SPREADS, _MAX_WILD_SPREAD = 0.2, 8.0, 1.0
 # Most of the tasks that outlast all finished ones need more than any of those did.
 _OUTLASTING_SHARE, _SPREAD_PER_LOG_TIME = 0.7, 0.6
+_FIRST_TASKS = 50.0
 _FIRST_SHARE = 0.6  # of the risk, until calibration has shown more to be safe
 # A task's risk is a fixed part and a part in proportion to its cost, which average to the whole.
 _FIXED_RISK, _MAX_RISK_FACTOR, _MAX_RISK = 0.35, 10.0, 0.3
@@ -57,6 +58,8 @@ class Terms(NamedTuple):
     is_time: bool  # a running task is a censored value; else costly tasks get more of the risk
     prior_spread: float  # of a process before any result
     late_spread: float  # of what tasks need beyond all finished ones, when they outlast them
+    outliers: float  # so many of a process's first tasks have that spread, even with no such sign
+    pull: float  # towards the preset, as a share of the way, while no started task has ended
 
 
 @inner
@@ -84,8 +87,7 @@ def size_task(
     for j in range(len(runs)):
         tasks, kills = tasks + runs[j, run.TASKS], kills + runs[j, run.KILL]
     # The first results of a scatter speak for its other tasks, but not for another run.
-    scattered = len(starts) > 0 and starts[0] < now
-    few = tasks < MIN_RESULTS and not (scattered or kills)
+    few = tasks < MIN_RESULTS and not (len(starts) or kills)
     if tasks == 0 or (few and preset > 0):
         forecast[ESTIMATE] = forecast[REQUEST] = preset
         forecast[SUPPORT], forecast[BASIS] = tasks, NO_BASIS
@@ -103,6 +105,7 @@ def size_task(
     spread = (terms.prior_spread + (support - 1) * excess) / support + error / 2
     outlasting, overtime = _outlasting(starts, now, longest_runtime(runs))
     unseen = _OUTLASTING_SHARE * outlasting / (outlasting + evidence)
+    unseen = max(unseen, terms.outliers / (_FIRST_TASKS + tasks))
     late_spread = terms.late_spread + _SPREAD_PER_LOG_TIME * overtime
     _to_survival(shares, at_top, support, spread, unseen, late_spread)
 
@@ -112,12 +115,15 @@ def size_task(
         factor = min(_FIXED_RISK + (1 - _FIXED_RISK) * relative, _MAX_RISK_FACTOR)
     allowed = _FIRST_SHARE * factor * terms.risk_factor * risk_to_take(calibration, terms.gains)
     allowed = min(allowed, max(_MAX_RISK, terms.risk_factor * terms.gains.risk))
-    lowest = top + rise + margin + _HEADROOM - _STEP * at_top
+    # The tasks that have ended are the quick ones, and only the preset knows of the others.
+    gap = max(np.log(preset) - top - rise, 0.0) if preset > 0 else 0.0
+    pull = terms.pull * gap * len(starts) / (len(starts) + tasks)
+    lowest = top + rise + margin + pull + _HEADROOM - _STEP * at_top
     request = np.exp(lowest + _STEP * _cheapest(shares, at_top + _BINS_ABOVE, allowed))
 
     running = now - starts[0] if outlasting and terms.is_time else 0.0
     request, floor = floors.with_floors(request, kill, running)
-    rules = BEYOND * (beyond > 0) + OUTLASTED * (outlasting > 0)
+    rules = BEYOND * (beyond > 0) + OUTLASTED * (outlasting > 0) + UNDER_WAY * (pull > _STEP)
     rules += AFTER_KILL * (floor == floors.AFTER_KILL)
     # A margin for the unknown is no reason to exceed a preset that has always been enough.
     if request > preset and (terms.capped or np.exp(top + rise + _HEADROOM) <= preset):

@@ -16,7 +16,7 @@ from kernreg.compute.requests.codes import (
     SIMILAR_BASIS,
 )
 from kernreg.compute.requests.floors import AFTER_A_KILL
-from kernreg.compute.workflows.runs import MAX_RUNS, add_task, longest_runtime
+from kernreg.compute.workflows.runs import MAX_RUNS, add_task
 from kernreg.compute.workflows.sizing import N_BINS, Terms, size_task
 from kernreg.compute.workflows.trend import N_FIT_ROWS, N_TABLE_ROWS
 
@@ -24,7 +24,8 @@ from kernreg.compute.workflows.trend import N_FIT_ROWS, N_TABLE_ROWS
 SUBMIT, PRESET, END, VALUE, OUTCOME, WEIGHT, RUNTIME, ASKED, FEATURES = range(9)
 
 # Levels are halvings of the risk.
-_STEP, _DEBT, _LOWEST_LEVEL, _HIGHEST_LEVEL = 1.0, 0.0, -1.5, 2.5
+_STEP, _DEBT, _HIGHEST_LEVEL = 1.0, 0.0, 2.5
+_MAX_RUNNING = 500  # more would tell no more
 
 
 def scratch_for(n_features: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -43,7 +44,7 @@ def sweep(
     process_of: np.ndarray,
     arrays: tuple[np.ndarray, ...],
     nominal: np.ndarray,
-    plain_terms: tuple[float, float, float, bool, bool, float, float],
+    plain_terms: tuple[float, float, float, float, bool, bool, float, float, float, float],
     calibration: np.ndarray,
     scratch: tuple[np.ndarray, np.ndarray, np.ndarray],
     forecasts: np.ndarray,
@@ -53,16 +54,16 @@ def sweep(
     Args:
         events: As from `event_order`, for the rows of `tasks`.
         arrays: `PackedProcesses`. They change, as do `calibration` and the column ASKED.
-        plain_terms: The two risks, and the fields of `Terms` after its gains.
+        plain_terms: The two risks, the lowest level, and the fields of `Terms` after its gains.
         forecasts: Gets a row for each task, and has one more as working space.
 
     Returns:
         The bits of what shaped the last request.
     """
     runs, first_run, n_runs, starts, ends, first_task, end_task = arrays
-    risk, work_risk = plain_terms[:2]
-    gains = Gains(risk, work_risk, _STEP, _DEBT, _LOWEST_LEVEL, _LOWEST_LEVEL, _HIGHEST_LEVEL)
-    terms = Terms(gains, *plain_terms[2:])
+    risk, work_risk, lowest = plain_terms[:3]
+    gains = Gains(risk, work_risk, _STEP, _DEBT, lowest, lowest, _HIGHEST_LEVEL)
+    terms = Terms(gains, *plain_terms[3:])
     rules, last, no_features = 0, -1, tasks[0, :0]
     for event in events:
         i = event if event >= 0 else ~event
@@ -76,10 +77,10 @@ def sweep(
             pooled = n_runs[p] == 0 and event >= 0 and not preset > 0
             q = 0 if pooled else p
             known = runs[first_run[q] : first_run[q] + n_runs[q]]
-            first_task[q] = _drop_ended(starts, ends, first_task[q], end_task[q], now, known)
+            first_task[q], started = _drop_ended(starts, ends, first_task[q], end_task[q], now)
             forecast = forecasts[event if event >= 0 else -1]
             features = no_features if pooled else task[FEATURES:]
-            running = starts[first_task[q] : end_task[q]]
+            running = starts[first_task[q] : started]
             rules = size_task(
                 known,
                 running,
@@ -136,21 +137,19 @@ def _same(task: np.ndarray, other: np.ndarray) -> bool:
 
 @inner
 def _drop_ended(
-    starts: np.ndarray, ends: np.ndarray, first: int, end: int, now: float, runs: np.ndarray
-) -> int:
-    """Clear the ended tasks from the part of a process's list that `size_task` reads.
+    starts: np.ndarray, ends: np.ndarray, first: int, end: int, now: float
+) -> tuple[int, int]:
+    """Clear the ended tasks from the beginning of a process's list.
 
-    That part is its first task and all that are older than the longest run time. Returns the
-    list's new beginning.
+    Returns:
+        Where the list now begins, and where its running tasks end.
     """
-    longest, old = longest_runtime(runs), first
-    while old < end and 0 < longest < now - starts[old]:
-        old += 1
-    kept = old
-    for k in range(old - 1, first - 1, -1):
+    started, running = first, 0
+    while started < end and starts[started] < now and running < _MAX_RUNNING:
+        started, running = started + 1, running + (ends[started] > now)
+    kept = started
+    for k in range(started - 1, first - 1, -1):
         if ends[k] > now:
             kept -= 1
             starts[kept], ends[kept] = starts[k], ends[k]
-    while kept < end and ends[kept] <= now:
-        kept += 1
-    return kept
+    return kept, started

@@ -2,7 +2,8 @@
 
 The rows of one table are distinct jobs. A row of a later table is the job of an earlier one if both
 have one id and were submitted or ended at one moment, whatever else they say. With less to go by,
-such as an id alone or no id, nothing else may differ. Any column may be missing from either.
+such as an id alone or no id, nothing else may differ; but where a user, submission and end agree,
+they stand in for an id. Any column may be missing from either, even the id.
 """
 
 from collections import defaultdict
@@ -13,8 +14,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kernreg.common.optional import pd
+from kernreg.common.units import DAY
 from kernreg.compute.requests.text_hash import mixed
-from kernreg.jobs.schema import TIME_COLUMNS
+from kernreg.jobs.schema import OUTCOME_COLUMNS, TIME_COLUMNS
 from kernreg.jobs.states import COMPLETED
 from kernreg.jobs.store.keys import Hashes, JobHashes, cluster_hash, ordinals, with_number
 from kernreg.jobs.store.records import LACKS, UNTIMED, Records
@@ -32,7 +34,9 @@ _CLUES: tuple[Any, ...] = (
     ("submit", None, None),
     ("", False, None),
     ("", None, False),
+    ("", True, True),
 )
+_END_ALONE = "end"  # the last clue, for a pair of which one has no id
 
 
 def possible_keys(
@@ -75,6 +79,9 @@ def earlier_records(
         Those positions, and for each of the `keys` a mask of the rows whose key an old record has.
     """
     near, asking = overlap(old["id"], new["id"][rows])
+    if _lack_id(old).any() or _lack_id(new).any():
+        by_end, ending = overlap(old["end"], np.nan_to_num(new["end"][rows], posinf=-np.inf))
+        near, asking = near | by_end, asking | ending
     held = np.zeros((len(keys), len(rows)), bool)
     for k, key in enumerate(keys):
         by_key, held[k] = overlap(old["key"], key[rows])
@@ -91,8 +98,8 @@ def earlier_records(
     return earlier, held
 
 
-def overlap(a: Hashes, b: Hashes) -> tuple[np.ndarray, np.ndarray]:
-    """Masks of the hashes that the other side has too."""
+def overlap(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Masks of the values that the other side has too."""
     if len(a) < len(b):
         return overlap(b, a)[::-1]
     if len(b) == 1:
@@ -126,7 +133,7 @@ def _suggestions(
     earlier: np.ndarray,
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Pairs of positions in `old` and in `rows`, among those that `earlier` has not yet paired."""
-    for clue in (*keys, *_CLUES):
+    for clue in (*keys, *_CLUES, _END_ALONE):
         for turn in range(_MAX_TURNS):
             if len(near) == 0 or len(asking) == 0:
                 return
@@ -135,6 +142,9 @@ def _suggestions(
                 i, a = _marks(old, near, name, old_finished)
                 j, b = _marks(new, rows[asking], name, new_finished)
                 i, j = near[i], asking[j]
+            elif clue is _END_ALONE:
+                i, j = near[old["end"][near] < np.inf], asking
+                a, b = old["end"][i], new["end"][rows[j]]
             else:
                 i, a, j, b = near, old["key"][near], asking, clue[rows[asking]]
             # Equal marks pair off in order, shifted by the turn, as all pairs would be too many.
@@ -143,8 +153,13 @@ def _suggestions(
             if not (n_old.any() and turn < (sizes := np.maximum(n_old, n_new))[n_old > 0].max()):
                 break
             places = (ordinals(b) + turn) % sizes
-            if (found := places < n_old).any():
-                yield i[order[(first + places)[found]]], j[found]
+            found = places < n_old
+            i, j = i[order[(first + places)[found]]], j[found]
+            if clue is _END_ALONE:
+                found = (_lack_id(old)[i] | _lack_id(new)[rows[j]]) & (old["id"][i] != 0)
+                i, j = i[found], j[found]
+            if len(i):
+                yield i, j
                 if (unpaired := earlier[asking] < 0).any():
                     near = near[~np.isin(near, earlier[asking])]
                 asking = asking[unpaired]
@@ -172,7 +187,8 @@ def _twins(records: Records, rows: np.ndarray) -> Hashes:
     if len(rows) < 2:
         return records["id"][:0]
     rows = rows[records["end"][rows] < np.inf]
-    marks = with_number(records["id"][rows], records["submit"][rows])
+    moments = np.where(_lack_id(records)[rows], records["end"][rows], records["submit"][rows])
+    marks = with_number(records["id"][rows], moments)
     return records["id"][rows[ordinals(with_number(marks, records.told("cluster", rows))) > 0]]
 
 
@@ -182,13 +198,17 @@ def _is_one_job(old: Records, new: Records, twins: Hashes) -> np.ndarray:
     for name in unequal(old, new, {*old.facts} & {*new.facts}):
         apart[name] = differ(name, old.told(name), new.told(name), old.is_label(name))
     same = {n: np.abs(old.told(n) - new.told(n)) < _SAME_SECONDS for n in ("submit", "end")}
-    named = new["lacks"] & LACKS["id"] == 0
-    sure = named & (same["submit"] | same["end"]) & ~np.isin(new["id"], twins)
+    named = ~(_lack_id(old) | _lack_id(new))
+    # A date without a time of day is shared by many jobs.
+    timed = same["submit"] & same["end"] & (new.told("end") % DAY > 0) & ~apart["start"]
+    alike = ~np.any([apart[name] for name in {*apart} - {*OUTCOME_COLUMNS} | {"user"}], axis=0)
+    sure = np.where(named, same["submit"] | same["end"], timed & alike & (old["id"] == new["id"]))
+    sure &= ~np.isin(new["id"], twins)
     old_ended, new_ended = old["end"] < np.inf, new["end"] < np.inf
 
-    # Only a job that did not complete is run again.
+    # Only a job that did not complete is run again, and never by another user.
     first_state = np.where(old["end"] < new["end"], old["state"], new["state"])
-    another = apart["start"] & apart["end"] & (first_state == COMPLETED)
+    another = apart["end"] & (apart["start"] & (first_state == COMPLETED) | apart["user"])
     finished = np.where(sure, ~another, ~np.any([*apart.values()], axis=0))
 
     # A requeued job gets a new submit time, so an id's later record closes its unfinished one.
@@ -201,6 +221,10 @@ def _is_one_job(old: Records, new: Records, twins: Hashes) -> np.ndarray:
 def _began_after(unfinished: Records, finished: Records) -> np.ndarray:
     later = unfinished.told("submit") - finished.told("submit") >= _SAME_SECONDS
     return np.asarray(later | (unfinished.told("start") > finished.told("end")))
+
+
+def _lack_id(records: Records) -> np.ndarray:
+    return np.asarray(records["lacks"] & LACKS["id"] != 0)
 
 
 def _is_untimed(records: Records) -> np.ndarray:

@@ -144,8 +144,9 @@ class Follower:
         for start in range(0, len(new), _IDS_PER_CALL):
             listed = ",".join(new[start : start + _IDS_PER_CALL])
             rows = sacct(("JobID", "State", "SubmitLine"), "--allusers", "-X", f"--jobs={listed}")
-            for job_id, state, line in sorted(rows, key=lambda row: row[2]):
-                if state in ("PENDING", "RUNNING"):  # and so no old job of the same number
+            # An ended job is an old one of that number. A job's first record may lack its line.
+            for job_id, state, line in rows:
+                if line and state in ("PENDING", "RUNNING"):
                     known[job_id.partition("_")[0]] = line if re.match(r"\S*sbatch", line) else ""
         self._submit_lines = known
 

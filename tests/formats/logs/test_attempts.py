@@ -151,3 +151,11 @@ def test_usage_counts_a_job_once_and_leaves_none_waiting(saved, run_cli):
     outcome = run_cli("usage", saved(first, "a.txt"), saved(second, "b.txt"), "--json")
     totals = json.loads(outcome.stdout)["totals"]
     assert (totals["jobs"], totals["unfinished"], totals["core_hours"]) == (4, 0, 48)
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_of_an_arrays_waiting_ranges_the_latest_stays(saved, step):
+    waiting = "|PENDING|2024-03-01T01:00:00|Unknown|00:00:00|8\n"
+    texts = [f"{HEADER}99_[{tasks}]{waiting}98_[1-2]{waiting}" for tasks in ("1-9%2", "4-9%2")]
+    jobs = read_jobs([saved(text, f"{n}.txt") for n, text in enumerate(texts[::step])])
+    assert sorted(jobs["job_id"]) == ["98_[1-2]", "99_[4-9%2]"]

@@ -148,6 +148,15 @@ def test_a_real_log_beats_the_rules_of_thumb(real_data):
     assert scores["reserved_vs_percentile_rule"] < 1
 
 
+@pytest.mark.parametrize(
+    "trace",
+    ["sizey-eager.csv", "ponder-rangeland.csv", "ponder-rnaseq.csv", "qbic-sarek-trace.txt"],
+)
+def test_time_requests_hold_on_real_workflows(real_data, trace):
+    scores = replay(kernreg.read_jobs(real_data / "workflows" / f"{trace}.gz"), "runtime").scores
+    assert scores["killed"] <= 0.05 and scores["work_killed"] <= 0.05
+
+
 def test_memory_requests_hold_on_a_real_workflow(real_data):
     jobs = kernreg.read_jobs(real_data / "formats" / "nextflow-eager-trace.csv")
     assert replay(jobs, "memory").scores["killed"] <= 0.015

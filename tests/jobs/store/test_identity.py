@@ -80,6 +80,31 @@ def test_an_id_comes_again_in_another_year_or_cluster(jobs_of):
     assert len(jobs_of(log.assign(cluster="a"), log.assign(cluster="b"), log)) == 4
 
 
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize("dropped", [["job_id"], ["job_id", "user"], ["job_id", "submit"]])
+def test_what_identifies_a_job_may_come_and_go(jobs_of, dropped, step):
+    log = series([60, 70, 80], memory=GIB)
+    exports = [log.drop(columns=[*dropped, "memory"]), log.drop(columns="job_id"), log]
+    assert jobs_of(*exports[::step])["memory"].tolist() == [GIB] * 3
+
+
+def test_jobs_without_ids_are_corrected_if_they_have_times_of_day(jobs_of):
+    log = series([60, 70, 80], every=0, memory=GIB).drop(columns="job_id")
+    assert jobs_of(log.assign(memory=10 * GIB), log)["memory"].tolist() == [GIB] * 3
+    dated = log[:1].assign(submit="2024-03-01", start=None, end="2024-03-02")
+    assert len(jobs_of(dated, dated.assign(memory=2 * GIB))) == 2
+
+
+def test_an_id_and_a_peak_complete_a_job(jobs_of):
+    log = series([60, 70], memory=GIB)
+    jobs = jobs_of(log.drop(columns="memory"), log[["job_id", "memory"]])
+    assert jobs[["runtime", "memory"]].values.tolist() == [[60, GIB], [70, GIB]]
+
+
+def test_another_users_job_is_no_correction(jobs_of):
+    assert len(jobs_of(series([60]), series([90]).assign(user="someone else"))) == 2
+
+
 def test_tasks_that_share_an_id_and_a_submission_are_not_corrections(jobs_of):
     tasks = series([60, 70, 80, 90]).assign(job_id=7, submit=T0)
     assert sorted(jobs_of(tasks[:2], tasks[2:], tasks[::-1])["runtime"]) == [60, 70, 80, 90]

@@ -39,12 +39,15 @@ from kernreg.jobs.resources import RUNTIME
 from kernreg.jobs.store.records import Records
 
 _EVENTS_PER_BATCH = 20_000  # Ctrl-C is seen between kernel calls
-# The two spreads of `Terms`. Times scatter more than peaks do.
-_PEAK_SPREADS, _TIME_SPREADS = (0.07, 0.4), (0.15, 1.0)
+# The last fields of `Terms`. Times scatter more than peaks do, and decide which tasks end first.
+_OF_PEAKS, _OF_TIMES = (0.07, 0.4, 0.2, 0.0), (0.15, 1.0, 1.5, 0.5)
+# A task that needs too much time ends late, so a lack of kills so far allows no more risk.
+_LOWEST_PEAK_LEVEL, _LOWEST_TIME_LEVEL = -1.5, 0.0
 _RULES = {
     sizing.FEW_RESULTS: f"fewer than {sizing.MIN_RESULTS} tasks of this process have ended",
     sizing.BEYOND: "the input is larger than any so far, so the request and its margin grow",
     sizing.OUTLASTED: "tasks of this process have been running for longer than any that ended",
+    sizing.UNDER_WAY: "tasks of this process are still running, and the quick ones end first",
     sizing.AT_PRESET: "the margin stops at the task's own request",
     sizing.AFTER_KILL: "the latest task of this process was killed at its limit",
 }
@@ -261,8 +264,9 @@ class WorkflowModel:
         options, scratch = self.options, sweep.scratch_for(len(self.nominal))
         resource, risks = options.resource, (float(options.risk), float(options.work_risk))
         factor, is_time = (risk or options.risk) / options.risk, resource.grows_while_running
-        spreads = _PEAK_SPREADS if resource.per_node else _TIME_SPREADS
-        terms = (*risks, factor, bool(options.cap), is_time, *spreads)
+        lowest = _LOWEST_PEAK_LEVEL if resource.per_node else _LOWEST_TIME_LEVEL
+        terms = (*risks, lowest, factor, bool(options.cap), is_time)
+        terms += _OF_PEAKS if resource.per_node else _OF_TIMES
         forecasts, bits = np.full((len(tasks) + 1, FORECAST_COLUMNS), np.nan), 0
         fixed = tasks, process_of, tuple(processes), self.nominal, terms, calibration, scratch
         for first, last in spans(len(events), _EVENTS_PER_BATCH):
