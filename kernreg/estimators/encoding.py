@@ -85,7 +85,7 @@ class Encoding:
         if isinstance(X, list):
             X = as_matrix(X)
         plain = type(X) is np.ndarray and X.dtype.kind in "iuf" and X.size <= _FEW_CELLS
-        if plain and X.shape[1:] == (len(self.categories),) and _is_bounded(X):
+        if plain and X.shape[1:] == (len(self.categories),) and is_bounded(X):
             matrix = X.astype(np.float64, order="C")  # pandas would take longer than a prediction
             for p, codes in self._codes.items():
                 values = X[:, p].tolist()
@@ -127,7 +127,7 @@ class Encoding:
                     matrix[part, p] = values[part]
                 for p, lookup in lookups.items():
                     matrix[part, p] = lookup[factors[p][0][part]]
-            return not is_matrix or _is_bounded(matrix[slice(*span)])
+            return not is_matrix or is_bounded(matrix[slice(*span)])
 
         numeric = {} if is_matrix else numbers()
         size = max(ceil_div(_CHUNK_CELLS, len(columns) or 1), _CACHED_ROWS)
@@ -343,7 +343,7 @@ def as_matrix(X: Any) -> np.ndarray:
     return matrix
 
 
-def _is_bounded(values: np.ndarray) -> bool:
+def is_bounded(values: np.ndarray) -> bool:
     """Whether there is no infinity or near-infinity; NaN is allowed."""
     low, high = np.fmin.reduce(values, None, initial=0), np.fmax.reduce(values, None, initial=0)
     return max(-float(low), float(high)) <= MAX_VALUE
@@ -381,7 +381,7 @@ def _numbers(column: Column, label: str) -> np.ndarray:
         values = pd.Series(column).to_numpy(np.float64, na_value=np.nan)
     else:
         values = _parse(pd.Series(column, dtype=object), label)
-    if not _is_bounded(values):
+    if not is_bounded(values):
         row = int((np.abs(values) > MAX_VALUE).argmax())
         raise InputError(f"{label} holds infinity or too large a value in ", *_place(row))
     return values

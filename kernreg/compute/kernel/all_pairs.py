@@ -11,6 +11,7 @@ import numpy as np
 
 from kernreg.compute.jit import compiled, inlined, inner
 from kernreg.compute.kernel.blocks import (
+    ZERO,
     Query,
     Space,
     narrow,
@@ -53,6 +54,7 @@ from kernreg.compute.simd import (
 
 TILE = 512  # columns that stay in the nearest caches while a band of rows passes over them
 _BAND = 256  # rows summed in the blocks' precision before they are added up in float64
+_MAX_FLOOR = 2.0**-14  # of the mean weight: above it, too many rows would have to be done again
 # The least share of Σ K² that a row's variance may be before cancellation spoils it.
 _MIN_VARIANCE_F32, _MIN_VARIANCE_F64 = 4e-3, 1e-4
 
@@ -79,7 +81,7 @@ def prepare(
             origin[p] = space.centre[p]
             factor[p] = math.sqrt(weights[p]) / length * space.per_unit[p]
     margin, floor = single_limits(task.kernel, math.sqrt(size) / length, m, task.tol)
-    if floor < np.inf:
+    if floor < _MAX_FLOOR:
         narrow(exact, origin, factor, fast)
         return True, margin, floor
     margin, floor = double_limits(task.kernel)
@@ -279,14 +281,13 @@ def score_each(
     for count in counts:
         n_rows += count
     scores, outcomes = np.empty(len(bandwidths)), np.empty((n, 4))
-    first = n - n  # not a literal, for which Numba would compile the callees again
     for c in range(len(bandwidths)):
         w, h, sums = weights[c], bandwidths[c], np.zeros((3, n))
         single, margin, floor = prepare(exact, space, w, h, task, fast)
         if single:
-            sweep(fast, space, w, h, task, margin, first, n, single_columns, sums)
+            sweep(fast, space, w, h, task, margin, ZERO, n, single_columns, sums)
         else:
-            sweep(exact, space, w, h, task, margin, first, n, double_columns, sums)
-        finish(exact, space, w, h, task, single, floor, n_rows, sums, first, n, outcomes)
+            sweep(exact, space, w, h, task, margin, ZERO, n, double_columns, sums)
+        finish(exact, space, w, h, task, single, floor, n_rows, sums, ZERO, n, outcomes)
         scores[c] = criterion_value(outcomes, counts, means, scatter, n_rows, task)
     return scores

@@ -6,7 +6,7 @@ float32 blocks hold them centred and scaled.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -17,6 +17,7 @@ from kernreg.compute.kernel.rows import Rows, column_ranges
 from kernreg.compute.simd import LANES, Vector, filled, fma, load, peek, select
 
 MISSING_CODE = -2.0  # missing is one more category
+ZERO: Any = np.int64(0)  # not a literal, for which Numba would compile a callee once more
 
 
 class Space(NamedTuple):
@@ -45,6 +46,13 @@ class Space(NamedTuple):
         """Only the packed features that the mask `kept` marks; the rest are not even packed."""
         complete, numeric = (int(kept[:stop].sum()) for stop in (self.complete, self.numeric))
         return Space(self.order[kept], complete, numeric, self.centre[kept], self.per_unit[kept])
+
+    def centred_on(self, sample: np.ndarray) -> "Space":
+        """On the medians of some rows, near which float32 then has the most digits."""
+        ordered = np.sort(sample[:, self.order], axis=0)
+        medians = ordered[(ordered == ordered).sum(axis=0) // 2, range(len(self.order))]
+        known = (self.per_unit > 0) & (medians == medians)
+        return self._replace(centre=np.where(known, medians, self.centre))
 
     def with_missing_from(self, points: np.ndarray) -> "Space":
         """The same ranges, for more rows, which may have gaps in complete features."""

@@ -163,7 +163,7 @@ def single_limits(kernel: int, size: float, features: int, tol: float) -> tuple[
         # The coefficients' mean of D² is at most -log2 of the mean weight.
         distance = (math.sqrt(4 * size * size + own * allowed * LOG2_E) - 2 * size) / own
         depth = min(distance * distance, _SINGLE_DEPTH - 30)
-        return 0.0, 2.0**-depth if depth > 14 else np.inf
+        return 0.0, 2.0**-depth if depth > 5 else np.inf
     if kernel == HYPERBOLA:
         return max((4 * size / (allowed - own)) ** 2, 1e-12), 1e-15
     if kernel == UNIFORM:

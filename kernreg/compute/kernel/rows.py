@@ -157,17 +157,3 @@ def _widen(
             high[p] = x if x > high[p] else high[p]
             positive[p] = x if (x > 0) & (x < positive[p]) else positive[p]
             missing[p] += x != x
-
-
-@compiled
-def is_encoded(points: np.ndarray, nominal: np.ndarray, largest: float) -> bool:
-    """Whether no number exceeds `largest`, and categories are codes that float32 tells apart."""
-    bad = False
-    flat = points.reshape(points.size)
-    for j in range(len(flat)):
-        bad |= abs(flat[j]) > largest
-    for p in nominal:
-        for i in range(len(points)):
-            x = points[i, p]
-            bad |= (x < 0) | (x > 2**24) | (x > np.floor(x))
-    return not bad

@@ -10,12 +10,12 @@ from kernreg.compute.jit import read_only
 from kernreg.compute.kernel.blocks import Space
 from kernreg.compute.kernel.distances import fill_distances
 from kernreg.compute.kernel.leave_one_out import AllPairs
-from kernreg.compute.kernel.rows import Rows, is_encoded
+from kernreg.compute.kernel.rows import Rows
 from kernreg.compute.threads import check_n_jobs
 from kernreg.estimators.base import counted_rows
 from kernreg.estimators.encoding import (
-    MAX_VALUE,
     Encoding,
+    is_bounded,
     positions_of,
     read_sample_weight,
     read_target,
@@ -125,6 +125,8 @@ def _for_one_pass(X: Any, nominal: Iterable[int | str] | None) -> tuple[Encoding
     """An array that suits the kernels is used as it is: encoding would slow a small pass."""
     if type(X) is np.ndarray and X.ndim == 2 and X.dtype == np.float64:
         nominal = positions_of(nominal, None, X.shape[1], "nominal")
-        if is_encoded(points := read_only(X), np.array(list(nominal), np.int64), MAX_VALUE):
+        points, codes = read_only(X), X.T[list(nominal)]
+        # Float32 must tell the codes apart.
+        if is_bounded(points) and not (np.floor(codes).clip(0, 2**24) != codes).any():
             return Encoding(None, [[] if p in nominal else None for p in range(X.shape[1])]), points
     return Encoding.learn_and_encode(X, nominal)

@@ -8,11 +8,9 @@ import numpy as np
 
 from kernreg.common.errors import InputError
 from kernreg.common.model_file import State
-from kernreg.compute.jit import read_only
 from kernreg.compute.kernel.blocks import Space
 from kernreg.compute.kernel.criteria import Task
 from kernreg.compute.kernel.index.growable import GrowableArray
-from kernreg.compute.kernel.index.neighbours import weighted_quantiles
 from kernreg.compute.kernel.index.tiles import Index
 from kernreg.compute.kernel.kernels import KERNELS, PRUNABLE
 from kernreg.compute.kernel.rows import Rows, chain_twins, number_distinct
@@ -105,12 +103,15 @@ class Smoother:
             centres = transforms.with_trend(points, found, n_jobs)
             return self.in_units(self.spread.quantile(points, centres, levels, n_jobs))
         index, out = self._index(10 * len(points), n_jobs), np.empty((len(points), len(levels)))
-        values, levels = read_only(self._parts(n_jobs)[1].values), read_only(levels)
+        residuals = self._parts(n_jobs)[1].values
 
         def select(span: tuple[int, int]) -> None:
             found = self._neighbours(points[slice(*span)], self.task)
-            for i, (rows, coefficients) in enumerate(found, span[0]):
-                weighted_quantiles(values, rows, coefficients, levels, transforms.optimism, out[i])
+            for i, (rows, b) in enumerate(found, span[0]):
+                order = (values := residuals[rows]).argsort()
+                ends = b[order].cumsum()
+                out[i] = values[order[ends.searchsorted(levels * ends[-1] * (1 - 1e-12))]]
+                out[i] += (transforms.optimism - 1) * (out[i] - (b * values).sum() / ends[-1])
 
         run_chunks(select, index.chunks(len(points), 32), n_jobs, "Predicting")
         return self.in_units(transforms.with_trend(points, out, n_jobs))

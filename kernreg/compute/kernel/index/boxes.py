@@ -38,6 +38,7 @@ class Tiles(NamedTuple):
     tops: np.ndarray  # a box around each block of `regions`
     middle: float  # the mean target
     typical: float  # the mean distance of targets from it
+    heaviest: float  # the greatest count of a leaf
 
 
 @compiled

@@ -1,8 +1,8 @@
-"""The single rows behind an estimate, and weighted quantiles of their targets."""
+"""The single rows behind an estimate."""
 
 import numpy as np
 
-from kernreg.compute.jit import compiled, inner
+from kernreg.compute.jit import compiled
 from kernreg.compute.kernel.blocks import Query, Space, arrange, set_factors, squared_distances
 from kernreg.compute.kernel.criteria import Task
 from kernreg.compute.kernel.index.boxes import Tiles
@@ -55,53 +55,3 @@ def gather(
                 found += 1
                 row = row + twins[row] if twins[row] else -1
     return found
-
-
-@compiled
-def weighted_quantiles(
-    values: np.ndarray,
-    rows: np.ndarray,
-    weights: np.ndarray,
-    levels: np.ndarray,
-    widening: float,
-    out: np.ndarray,
-) -> None:
-    """For each level, the least value at which the weights up to it reach that share.
-
-    Its distance from the weighted mean is multiplied by `widening`.
-    """
-    chosen, whole, weighted = np.empty(len(rows)), 0.0, 0.0
-    for j in range(len(rows)):
-        chosen[j] = values[rows[j]]
-        whole += weights[j]
-        weighted += weights[j] * chosen[j]
-    for at in range(len(levels)):
-        out[at] = _select(chosen, weights, levels[at] * whole * (1 - 1e-12))
-        out[at] += (widening - 1) * (out[at] - weighted / whole)
-
-
-@inner
-def _select(values: np.ndarray, weights: np.ndarray, wanted: float) -> float:
-    low, high = 0, len(values)
-    while True:
-        pivot = values[low + (high - low) * 5 // 13]
-        cut, below, equal = low, 0.0, 0.0
-        for j in range(low, high):
-            value, weight = values[j], weights[j]
-            values[j], weights[j] = values[cut], weights[cut]
-            values[cut], weights[cut] = value, weight
-            cut += value < pivot
-            below += weight * (value < pivot)
-            equal += weight * (value == pivot)
-        if cut > low and below >= wanted:
-            high = cut
-            continue
-        wanted -= below + equal
-        low = cut
-        for j in range(cut, high):
-            if values[j] == pivot:
-                values[j], values[low] = values[low], values[j]
-                weights[j], weights[low] = weights[low], weights[j]
-                low += 1
-        if wanted <= 0 or low == high:
-            return pivot

@@ -3,7 +3,7 @@
 import numpy as np
 
 from kernreg.compute.jit import compiled, inlined, inner, read_only
-from kernreg.compute.kernel.blocks import Space
+from kernreg.compute.kernel.blocks import ZERO, Space
 from kernreg.compute.simd import LANES
 from kernreg.compute.threads import run_chunks, spans
 
@@ -131,7 +131,7 @@ def _split(
 ) -> None:
     """Cut a node down to its leaves."""
     ends = np.empty(len(order) + 1, np.int64)  # a stack, of the nodes that hold the row `low`
-    low, depth, ends[0] = 0, 0, len(order)
+    low, depth, ends[0] = ZERO, 0, len(order)
     while depth >= 0:
         high = ends[depth]
         if high - low <= leaf:

@@ -37,6 +37,7 @@ class Index:
     ) -> None:
         """Index the first run. `weights` (packed) guide the sorting; any metric can be queried."""
         m = len(space.order)
+        space = space.centred_on(rows.points[rows.heads[:: len(rows.heads) // 128 + 1]])
         self.space, self.weights, self.scale = space, weights, Scale.of(rows.means)
         some = rows.means[:: max(len(rows.means) // _CACHED_ROWS, 1)]
         packed = (some - self.scale.origin) / self.scale.unit
@@ -99,9 +100,10 @@ class Index:
         fast_upper = [aligned(level.shape, np.float32) for level in upper]
         for level, narrowed in zip(upper, fast_upper, strict=True):
             narrow(level, *self._box_scaling, narrowed)
-        rest = self._first_leaves.values
+        heaviest = float(self._leaves[0].values[:, -3].max())
+        rest, sizes = self._first_leaves.values, (self._middle, self._typical, heaviest)
         self._exact, self._fast = (
-            Tiles(blocks.values, leaves.values, regions, rest, tops, self._middle, self._typical)
+            Tiles(blocks.values, leaves.values, regions, rest, tops, *sizes)
             for blocks, leaves, (regions, tops) in zip(
                 self._blocks, self._leaves, (upper, fast_upper), strict=True
             )
@@ -122,7 +124,7 @@ class Index:
             return self.outcomes(points, np.array([-1]), metric, task)[:, ESTIMATE]
         order, out = np.arange(n), np.empty(n)
         if self.size >= _CACHED_ROWS and n > LANES:  # so that a query finds its leaves in the cache
-            order = sort_into_leaves(points, order, self.space, self.weights, n_jobs)[0]
+            order = sort_into_leaves(points, order, self.space, self.weights, n_jobs, 4)[0]
 
         def fill(span: tuple[int, int]) -> None:
             chosen = order[slice(*span)]

@@ -15,6 +15,7 @@ import numpy as np
 
 from kernreg.compute.jit import compiled, inlined, inner
 from kernreg.compute.kernel.blocks import (
+    ZERO,
     Query,
     Scale,
     Space,
@@ -35,6 +36,7 @@ from kernreg.compute.kernel.kernels import (
     single_limits,
     unit_length,
 )
+from kernreg.compute.prefetch import prefetch
 from kernreg.compute.simd import (
     LANES,
     Vector,
@@ -52,7 +54,8 @@ from kernreg.compute.simd import (
     total,
 )
 
-_PRUNING_SHARE = 0.6  # of `tol`; float32 may use the rest
+_PRUNING_SHARE = 0.5  # of `tol`; float32 may use the rest
+AHEAD = 0
 _LEAVES, _REGIONS, _TOPS = range(3)  # the levels of boxes
 
 
@@ -108,15 +111,6 @@ def _store_pulls(
 
 
 @inner
-def _summed(figures: np.ndarray, blocks: int, line: int) -> float:
-    """Σ k (line 1) or Σ k y (line 2) of the boxes that have not been visited."""
-    whole = 0.0
-    for at in range(0, 3 * blocks * LANES, 3 * LANES):
-        whole += total(select(load(figures, at) > 0.0, load(figures, at + line * LANES), 0.0))
-    return whole
-
-
-@inner
 def find_nearest(tiles: Tiles, query: Query, scratch: Scratch) -> float:
     """The least D² to any row that is not left out: depth first, and nearest boxes first."""
     stack, nearest = scratch.opened, np.inf
@@ -152,14 +146,14 @@ def walk(
     Also how many leaves were visited; `scratch.visited` lists them. Σ k below `floor` is of no use
     to the caller, so it is not worked out closely.
     """
-    figures, opened, listed = scratch.figures, 0, len(tiles.tops)
+    figures, opened, listed = scratch.figures, ZERO, len(tiles.tops)
     for block in range(listed):
         scratch.opened[block, 0], scratch.opened[block, 1] = _TOPS, block
     threshold = 1e29 if budget else 0.0  # the first round only weighs the tops
     weight = weighted = 0.0
     visited = 0
     while True:
-        skipped, done, at = filled(tiles.blocks, 0.0), visited, 0
+        skipped, done, at = filled(tiles.blocks, 0.0), visited, ZERO
         while at < listed:
             level, block = scratch.opened[at, 0], scratch.opened[at, 1]
             if at == opened:
@@ -188,8 +182,10 @@ def walk(
             weight, weighted = weight + sums[0], weighted + sums[1]
         whole, whole_y, sure = weight, weighted, weight
         if how.summarise:
-            whole += _summed(figures, opened, 1)
-            whole_y += _summed(figures, opened, 2)
+            for at in range(0, 3 * opened * LANES, 3 * LANES):
+                unvisited = load(figures, at) > 0.0
+                whole += total(select(unvisited, load(figures, at + LANES), 0.0))
+                whole_y += total(select(unvisited, load(figures, at + 2 * LANES), 0.0))
             sure = max(weight, whole - rest / tiles.typical)  # the true Σ k is no less
         stray = abs(whole_y / whole - tiles.middle) / tiles.typical if whole > 0 else 1.0
         allowed = budget * max(sure, floor) / max(stray, 1.0)
@@ -217,6 +213,11 @@ def _sum_leaves(
     weight = weighted = filled(tiles.blocks, 0.0)
     for at in range(span[0], span[1]):
         leaf = visited[at]
+        if AHEAD:
+            size = tiles.blocks.shape[1] * LANES
+            ahead = visited[min(at + AHEAD, span[1] - 1)] * size
+            for line in range(0, size, 16 if is_single(tiles.blocks) else 8):
+                prefetch(tiles.blocks, ahead + line)
         k = _weights(how, squared_distances(tiles.blocks, leaf, query))
         counts, totals = remaining(tiles.blocks, leaf, query)
         if how.kernel == HYPERBOLA:
@@ -268,11 +269,12 @@ def estimate(
         query_f32 = Query(values_f32, factors_f32, complete, space.numeric, own, twins, value)
         size = _size(values_f32, factors_f32, space.numeric)
         margin, floor = single_limits(kernel, size, m, rounding)
-        floor *= others * lifted
         weight = weighted = 0.0
         if floor < np.inf:
             how = Weighting(kernel, margin, h, task.summarise, False)
-            weight, weighted, _ = walk(fast, query_f32, how, budget, floor, scratch32)
+            floor *= lifted * min(others, fast.heaviest)
+            weight, weighted, leaves = walk(fast, query_f32, how, budget, floor, scratch32)
+            floor *= max(min(leaves, others / fast.heaviest), 1.0)  # only these rows were rounded
         if floor < weight < np.inf and abs(weighted) < np.inf:
             weight, weighted = weight / lifted, weighted / lifted
         else:

@@ -33,6 +33,7 @@ _GROWTH = 12  # at most, from one sample to the next
 _MAX_SEARCHED_ROWS = 1 << 17  # on more, one index serves the search and the model
 _NARROW, _MAX_CANDIDATES = 12, 24  # features
 _NARROWING = 3.0  # in genes
+_FAINT, _APART, _PARTING_LOSS = 3.0, 30.0, 5e-4  # two θ of a nominal feature; a share of the score
 _ADDED_PER_ROUND, _ROUNDS = 4, 3
 _MAX_NEUTRAL_IN_FLOAT32 = 17.0  # beyond, outliers crowd most values into 1/5,000 of the range
 
@@ -216,19 +217,31 @@ class Tuner:
         return stage
 
     def _finish(self, stage: Stage) -> Tuned:
-        given = None if stage.genome.given is None else self._spread_out(stage, stage.genome.given)
         if self._as_gaussian:
-            self._as_gaussian = False
+            self._as_gaussian, given = False, stage.genome.given
+            given = None if given is None else self._spread_out(stage, given)
             stage = self._stage(self._size, self._theta > 0, given)
             genome, objective = stage.genome, stage.objective
             theta = self._theta[self._theta > 0]
             ladder = np.array([genome.genes_of(theta * f) for f in 0.7 ** np.arange(-1, 6)])
             start, bounds = ladder[objective(ladder).argmin()], (genome.low, genome.high)
             self._accept(stage, polish(objective, *bounds, start, strides=(1 / 25, 1 / 80)))
+        elif stage.large and stage.task.kernel == GAUSSIAN and self._given is None:
+            self._part_categories(stage)
         largest = self._theta.max()
-        weights = self._theta / largest if given is None else given
+        weights = self._theta / largest if self._given is None else self._given
         index = stage.gradient_pass.index if self._size > _MAX_SEARCHED_ROWS else None
         return Tuned(weights, float(largest**-0.5), self._history, index)
+
+    def _part_categories(self, stage: Stage) -> None:
+        """Where other categories hardly count, spare every estimate the visit to each of them."""
+        features, nominal = self._features(stage), np.arange(len(self._theta)) >= self._space.numeric
+        for p in np.flatnonzero(nominal & (self._theta > _FAINT) & (self._theta < _APART)):
+            trials = np.array([self._theta, self._theta])
+            trials[1, p] = _APART
+            before, after = stage.gradient_pass.scores(trials[:, features], np.ones(2))
+            if after <= before * (1 + _PARTING_LOSS):
+                self._theta = trials[1]
 
     def _stage(
         self, size: int, features: np.ndarray, given: np.ndarray | None, n_left_out: int = 0
