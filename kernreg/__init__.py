@@ -10,7 +10,7 @@ __version__ = "0.1.0"
 
 # Imported on first use: Numba, pandas and scikit-learn take seconds to load.
 _STUB = map(str.split, Path(__file__).with_suffix(".pyi").read_text().splitlines())
-_HOMES = {words[3]: words[1] for words in _STUB if words[:1] == ["from"]}
+_HOMES = {words[3]: words[1] for words in _STUB if words[:1] == ["from"] and words[1] != "."}
 _HOMES |= {name: module for module, name in REGRESSORS.values()}
 __all__ = sorted(_HOMES)
 

@@ -19,4 +19,7 @@ from kernreg.workload.analysis import analyze as analyze
 from kernreg.workload.synthetic import synthetic_jobs as synthetic_jobs
 from kernreg.workload.usage import usage as usage
 
+from . import distributed as distributed
+from . import report as report
+
 __version__: str

@@ -9,6 +9,7 @@ from concurrent.futures import Future, ProcessPoolExecutor, as_completed
 from contextlib import contextmanager
 from multiprocessing import get_context
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -105,6 +106,7 @@ def _streaming_estimators() -> None:
     from kernreg.estimators.streaming.prequential import prequential
 
     X, y = _table()
+    blank: Any
     for blank in (MLEEstimator, LinearEstimator):
         blank().fit(X, y).merge(blank().fit(X, y)).predict_quantile(X, 0.9)
         prequential(blank(), X, y, drift=True)

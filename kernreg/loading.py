@@ -1,20 +1,38 @@
 """Opening a saved model of any kind."""
 
+from __future__ import annotations
+
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import numpy as np
 
 from kernreg.common.errors import InputError
 from kernreg.common.files import PathLike
-from kernreg.common.model_file import FORMAT_VERSION, State, read_model
+from kernreg.common.model_file import FORMAT_VERSION, State, Storable, read_model
+from kernreg.common.optional import check_releases
 from kernreg.compute.jit import lightly, use_machine_code
 from kernreg.estimators.registry import REGRESSORS, regressor_class
 from kernreg.migrations import migrated
 
+if TYPE_CHECKING:
+    from kernreg.estimators.grouped import GroupedRegressor
+    from kernreg.estimators.kernel.regressor import KernelRegressor
+    from kernreg.estimators.streaming.linear import LinearEstimator
+    from kernreg.estimators.streaming.mle import MLEEstimator
+    from kernreg.jobs.predictor import JobPredictor
 
-def load(path: PathLike) -> Any:
-    """The model that `save` or `kernreg fit` wrote to `path`."""
+    Model = JobPredictor | KernelRegressor | GroupedRegressor | LinearEstimator | MLEEstimator
+
+Expected = TypeVar("Expected", bound=Storable)
+
+
+@overload
+def load(path: PathLike) -> Model: ...
+@overload
+def load(path: PathLike, expected: type[Expected]) -> Expected: ...
+def load(path: PathLike, expected: type[Storable] = Storable) -> Storable:
+    """The model that `save` or `kernreg fit` wrote to `path`, which must be of the class given."""
     kind, version, state, notes = read_model(path)
     if kind != "jobs" and kind not in REGRESSORS:
         raise InputError(f"{path} holds a model of kind {kind!r}; upgrade kernreg to open it")
@@ -25,10 +43,12 @@ def load(path: PathLike) -> Any:
             if version < FORMAT_VERSION:  # which may have to be learnt again
                 use_machine_code()
             model = lightly(_restore, kind, state, version)
-    except KeyError as error:
-        raise InputError(f"{path} is damaged: {error} is missing or unknown") from error
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
-        raise InputError(f"{path} is damaged: {error}") from error
+        check_releases()  # an old library fails in the same ways
+        problem = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
+        raise InputError(f"{path} is damaged: {problem}") from error
+    if not isinstance(model, expected):
+        raise InputError(f"{path} holds a {type(model).__name__}, not a {expected.__name__}")
     model.notes = notes
     return model
 

@@ -2,7 +2,9 @@
 
 from graphlib import TopologicalSorter
 
-import grimp
+import pytest
+
+grimp = pytest.importorskip("grimp", reason="a linter, which the extra `dev` installs")
 
 
 def test_there_is_no_circle_of_imports_even_inside_functions_or_for_types():

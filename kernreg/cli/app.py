@@ -107,7 +107,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             build_app()(arguments, prog_name="kernreg")
         except KeyboardInterrupt:
             sys.exit(130)
-        except (ValueError, OSError, MemoryError) as error:
+        except (ValueError, OSError, MemoryError, ImportError) as error:
             note(f"error: {_describe(error)}")
             sys.exit(2)
         finally:

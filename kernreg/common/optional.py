@@ -1,6 +1,7 @@
 """The libraries that answering for one job does without. Each is imported on first use."""
 
 import math
+import re
 import sys
 from functools import cache
 from importlib import import_module
@@ -20,6 +21,22 @@ def needed(module: str) -> Any:
         package = _DISTRIBUTIONS.get(library, library)
         problem = f"kernreg needs {package} for this: pip install {package}"
         raise ModuleNotFoundError(problem, name=library) from None
+
+
+def check_releases() -> None:
+    """Raise ImportError if a library in use is older than kernreg's own metadata allows."""
+    from importlib import metadata
+
+    def numbers(version: str) -> list[int]:
+        return [int(part) for part in re.findall(r"\d+", version)]
+
+    modules = {package: module for module, package in _DISTRIBUTIONS.items()}
+    for ours in metadata.distributions(name="kernreg-jobs"):
+        for package, floor in re.findall(r"(?m)^([\w-]+)>=(\S+)$", "\n".join(ours.requires or ())):
+            found = getattr(sys.modules.get(modules.get(package, package)), "__version__", floor)
+            if numbers(found) < numbers(floor):
+                problem = f"kernreg needs {package} {floor} or later, and found {found}"
+                raise ImportError(f"{problem}: pip install '{package}>={floor}'")
 
 
 def from_pandas(value: Any, *kinds: str) -> bool:
@@ -55,4 +72,4 @@ def text_dtype() -> Any:
         return pd.StringDtype("pyarrow_numpy")
 
 
-__all__ = ["from_pandas", "needed", "numba", "pa", "pd", "text_dtype"]
+__all__ = ["check_releases", "from_pandas", "needed", "numba", "pa", "pd", "text_dtype"]

@@ -1,15 +1,28 @@
 """What every regressor offers, to scikit-learn and to the rest of this package."""
 
 import warnings
-from typing import Any, ClassVar, Self
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import DataConversionWarning, NotFittedError
 
 from kernreg.common.errors import InputError
 from kernreg.common.model_file import Storable
 from kernreg.estimators.encoding import Encoding, read_target
+
+if TYPE_CHECKING:  # scikit-learn has no types, and an untyped base would allow any attribute
+
+    class RegressorMixin:
+        def score(self, X: Any, y: Any, sample_weight: Any = None) -> float: ...
+
+    class BaseEstimator:
+        def get_params(self, deep: bool = True) -> dict[str, Any]: ...
+        def set_params(self, **params: Any) -> Self: ...
+        def __sklearn_tags__(self) -> Any: ...
+
+else:
+    from sklearn.base import BaseEstimator, RegressorMixin
 
 
 class Regressor(Storable, RegressorMixin, BaseEstimator):
@@ -22,6 +35,8 @@ class Regressor(Storable, RegressorMixin, BaseEstimator):
     takes_features: ClassVar[bool] = True
     takes_text: ClassVar[bool] = True
     n_: int
+    fit: Callable[..., Self]
+    partial_fit: Callable[..., Self]
     _encoding: Encoding
 
     def update(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

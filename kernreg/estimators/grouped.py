@@ -167,7 +167,7 @@ class GroupedRegressor(Regressor):
             )
         return features, group_rows(frame[self.by])
 
-    def new_estimator(self) -> Any:
+    def new_estimator(self) -> Regressor:
         """An unfitted model for one group."""
         if self.estimator is None:
             return regressor_class("kernel")()

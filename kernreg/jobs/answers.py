@@ -1,8 +1,8 @@
 """Forecasts in the shapes that `JobPredictor` hands out."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, TypedDict, cast
 
 import numpy as np
 
@@ -24,6 +24,44 @@ _USUAL_RISKS: Risks = dict.fromkeys(RESOURCES)
 _KEYS = {target: (f"{target}_estimate", f"{target}_request") for target in RESOURCES}
 
 
+class _Row(Protocol):
+    def to_frame(self) -> Any: ...
+
+
+class _Frame(Protocol):
+    @property
+    def columns(self) -> Any: ...
+
+
+class _Cursor(Protocol):
+    def fetchmany(self, size: int, /) -> Any: ...
+
+
+# By their members, since to a type checker without its stubs a class of pandas fits anything.
+OneJob = Mapping[Any, Any] | _Row
+Jobs = Sequence[Any] | _Frame | _Cursor
+
+
+class Options(TypedDict, total=False):
+    risk: float | None
+    memory_risk: float | None
+    plan: bool
+
+
+class Prediction(TypedDict, total=False):
+    """The answer for one job. It has the keys of the model's targets."""
+
+    runtime_estimate: float | None
+    runtime_request: float | None
+    runtime_plan: float | None
+    time_per_event_estimate: float | None
+    time_per_event_request: float | None
+    memory_estimate: float | None
+    memory_request: float | None
+    support: float
+    basis: str
+
+
 def risks_by_target(risk: Any = None, memory_risk: Any = None) -> Risks:
     """None stands for the model's own."""
     if risk is None and memory_risk is None:
@@ -33,7 +71,7 @@ def risks_by_target(risk: Any = None, memory_risk: Any = None) -> Risks:
     return {name: given.get(resource.risk_argument) for name, resource in RESOURCES.items()}
 
 
-def for_job(known: FittedState, job: NewJobs, risks: Risks, plan: bool) -> dict[str, Any]:
+def for_job(known: FittedState, job: NewJobs, risks: Risks, plan: bool) -> Prediction:
     answer: dict[str, Any] = {}
     support, basis = 0.0, BASES[0]
     for target in known.setup.risks:
@@ -52,7 +90,7 @@ def for_job(known: FittedState, job: NewJobs, risks: Risks, plan: bool) -> dict[
             time = float(planned(known.setup.policy, time, estimate, request))
             answer["runtime_plan"] = time if time == time else None
     answer["support"], answer["basis"] = support, basis
-    return answer
+    return cast(Prediction, answer)
 
 
 def for_table(known: FittedState, jobs: NewJobs, risks: Risks, plan: bool) -> dict[str, Any]:

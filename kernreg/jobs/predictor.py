@@ -7,7 +7,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 import numpy as np
 
@@ -183,6 +183,14 @@ class JobPredictor(Storable):
             self.notes, self.last_observed_ = noted(self.notes, where), Observed()
         return self
 
+    @overload
+    def predict(
+        self, jobs: answers.OneJob, now: Any = None, **options: Unpack[answers.Options]
+    ) -> answers.Prediction: ...
+    @overload
+    def predict(
+        self, jobs: answers.Jobs, now: Any = None, **options: Unpack[answers.Options]
+    ) -> pd.DataFrame: ...
     def predict(
         self,
         jobs: Any,
@@ -191,7 +199,7 @@ class JobPredictor(Storable):
         risk: float | None = None,
         memory_risk: float | None = None,
         plan: bool = False,
-    ) -> Any:
+    ) -> answers.Prediction | pd.DataFrame:
         """Estimates and requests after the policy, in seconds and bytes.
 
         Args:

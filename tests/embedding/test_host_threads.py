@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 from every_kind import answers, batch_jobs, fit_every_kind, task_runs
-from hosting import PATIENCE, ROOT, in_a_fresh_process
+from hosting import PACKAGE, PATIENCE, in_a_fresh_process
 
 import kernreg
 from kernreg.common import progress
@@ -84,7 +84,7 @@ def test_a_fork_while_other_threads_hold_locks():
 
 def test_no_module_uses_the_cached_property_that_locks():
     locking = re.compile(r"from functools import .*cached_property|functools\.cached_property\n")
-    assert not [p.name for p in (ROOT / "kernreg").rglob("*.py") if locking.search(p.read_text())]
+    assert not [p.name for p in PACKAGE.rglob("*.py") if locking.search(p.read_text())]
 
 
 @in_a_fresh_process

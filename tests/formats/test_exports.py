@@ -34,7 +34,7 @@ def test_overlapping_exports_count_a_job_once_and_keep_its_best_record(saved, st
         jobs = jobs.sort_values("submit")
         assert values(jobs.runtime) == [600, 10800, 1200]
         assert values(jobs.memory) == [2**31, None, None]
-        assert (jobs.QOS.dtype, jobs.attrs["unlisted"]) == ("str", ("QOS",))
+        assert (jobs.QOS.dtype, jobs.attrs["unlisted"]) == (jobs.job_id.dtype, ("QOS",))
         assert set(job_keys(jobs)) == set(job_keys(read_jobs(paths[1])))
 
 

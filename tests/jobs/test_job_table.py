@@ -136,3 +136,9 @@ def test_absent_columns_are_null_and_independent(saved):
 def test_a_selection_keeps_state_and_origin(saved):
     path = saved("job_id,user,runtime,state,origin\n1,ann,5,failed,synthetic\n")
     assert list(read_table(path, wanted=["runtime"]).columns) == ["runtime", "state", "origin"]
+
+
+def test_a_write_to_one_absent_column_reaches_no_other(saved):
+    jobs = read_jobs(saved("job_id,runtime\n1,5\n2,6\n"))
+    jobs.loc[0, "memory"], jobs.loc[0, "user"] = 1e9, "ada"
+    assert list(jobs.columns[jobs.count() == 1]) == ["user", "memory"]

@@ -160,3 +160,18 @@ def test_names_that_look_like_markers_stay_text(tmp_path):
     model = kernreg.GroupedRegressor("$array", kernreg.MLEEstimator()).fit(X, np.arange(6))
     model.save(tmp_path / "model")
     assert kernreg.load(tmp_path / "model").predict(X).tolist() == [1.5, 2.5, 3.5] * 2
+
+
+def test_an_old_library_is_named_and_the_model_is_not_blamed(monkeypatch):
+    monkeypatch.delattr(np, "errstate")  # as if it came with a later release
+    with pytest.raises(InputError, match="is damaged"):
+        kernreg.load(SMALL)
+    monkeypatch.setattr(np, "__version__", "1.9.3")
+    with pytest.raises(ImportError, match=r"found 1\.9\.3: pip install 'numpy>="):
+        kernreg.load(SMALL)
+
+
+def test_a_model_of_another_class_than_expected_is_refused():
+    assert kernreg.load(SMALL, kernreg.MLEEstimator).n_ > 0
+    with pytest.raises(InputError, match="holds a MLEEstimator, not a JobPredictor"):
+        kernreg.load(SMALL, kernreg.JobPredictor)

@@ -10,7 +10,10 @@ from pathlib import Path
 import numpy
 import pytest
 
+import kernreg
+
 ROOT = Path(__file__).parents[2]
+PACKAGE = Path(kernreg.__file__).parent  # not in ROOT when a wheel is tested
 KERNREG = Path(sysconfig.get_path("scripts"), "kernreg")
 PATIENCE = 240  # seconds before a process counts as hung
 
@@ -54,7 +57,7 @@ def numpy_alone(folder):
     if bare := os.environ.get("KERNREG_BARE_PYTHON"):
         return [bare, "-I"], dict(os.environ)
     (site := folder / "site").mkdir(exist_ok=True)
-    for package in (*Path(numpy.__file__).parents[1].glob("numpy*"), ROOT / "kernreg"):
+    for package in (*Path(numpy.__file__).parents[1].glob("numpy*"), PACKAGE):
         if not (site / package.name).exists():
             (site / package.name).symlink_to(package)
     return [sys.executable, "-S"], os.environ | {"PYTHONPATH": str(site)}

@@ -42,7 +42,7 @@ def predict(
     from kernreg.formats.writing import write_chunks, write_table
 
     with progress_bar():
-        fitted = kernreg.load(model)
+        fitted: Any = kernreg.load(model)
         _check_machine(fitted, machine)
         if table is not None and fitted.kind == "jobs":
             if scheduler is not None:

@@ -214,7 +214,9 @@ def slots_for(m: Tables, n_slots: int) -> np.ndarray:
     """What `fill_slots` gives, on whole arrays, so that loading a model needs no machine code."""
     counts = m.totals[0]
     owned = np.argsort(m.groups["count"][: counts.groups] >= m.settings["own_jobs"], kind="stable")
-    owners = unwrap(_mix)(np.full(1, _OWNER), m.links["label"][owned, 0])
+    # Two more, since older NumPy makes a scalar of an array with one element.
+    labels = np.append(m.links["label"][owned, 0], [0, 0])
+    owners = unwrap(_mix)(np.full(len(labels), _OWNER), labels)[:-2]
     tables = ("groups", "families", "parts", "sites")
     keys = [getattr(m, name)["key"][: counts[name]] for name in tables]
     rows = np.concatenate([owned, *(np.arange(len(some)) for some in keys)])[::-1]

@@ -218,6 +218,9 @@ def _full_size(column: Any) -> int:
     if pa.types.is_dictionary(column.type) and not pa.types.is_primitive(column.type.value_type):
         lengths = pc.binary_length(column.dictionary.cast(pa.large_binary()))
         return int(pc.sum(lengths.take(column.indices), min_count=0).as_py()) + 8 * len(column)
+    if column.type in (pa.string_view(), pa.binary_view()):  # each view begins with its length
+        views = np.frombuffer(column.buffers()[1], np.uint32)[4 * column.offset :: 4]
+        return int(views[: len(column)].sum()) + 8 * len(column)
     return int(column.nbytes)
 
 

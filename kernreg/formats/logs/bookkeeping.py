@@ -140,8 +140,8 @@ def _folded(steps: pd.DataFrame) -> pd.DataFrame:
     jobs = grouped.first()
     for name, rule in _OVER_STEPS.items():
         if name in steps:
-            total = grouped[name].sum(skipna=False) if rule == "sum" else grouped[name].agg(rule)
-            jobs[name] = total
+            whole = (grouped[name].count() == grouped.size()) | (rule != "sum")
+            jobs[name] = grouped[name].agg(rule).where(whole)
     if "memory_is_virtual" in steps:
         jobs["memory_is_virtual"] = grouped["memory_is_virtual"].any()
     if {"time_per_event", "cpu_time", "hs06", "events"} <= set(steps.columns):

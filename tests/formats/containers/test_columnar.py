@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from kernreg import InputError, JobPredictor, load, read_jobs
+from kernreg.common.optional import text_dtype
 from kernreg.formats.reading import read_job_batches, read_table
 
 
@@ -52,7 +53,7 @@ WRITERS = {
 
 @pytest.mark.parametrize("writer", WRITERS)
 def test_partitions_keep_their_columns(jobs, tmp_path, writer):
-    jobs.loc[5, "production"] = None
+    jobs.loc[5, "production"] = np.nan
     WRITERS[writer](jobs, tmp_path / "jobs", ["production", "version"])
     pd.testing.assert_frame_equal(in_order(read_jobs(tmp_path / "jobs"), jobs), jobs)
     one = tmp_path / "jobs" / "production=123"
@@ -69,6 +70,7 @@ def test_the_command_learns_each_partition(jobs, tmp_path, run_cli):
 
 def test_a_plain_tables_partitions_are_numbers_or_categories(tmp_path):
     table = pd.DataFrame({"cores": [2, 16], "code": ["007", "7"], "seconds": [8.0, 1.0]})
+    table = table.astype({"code": text_dtype()})
     table.to_parquet(tmp_path / "runs", partition_cols=["cores", "code"])
     read = read_table(tmp_path / "runs").sort_values("cores", ignore_index=True)
     pd.testing.assert_frame_equal(read[table.columns], table)

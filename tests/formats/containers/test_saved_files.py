@@ -17,6 +17,7 @@ from format_examples import JOBS, PLAIN, TEXT_FILES, values
 from kernreg import read_jobs
 from kernreg.common import progress
 from kernreg.common.errors import DataWarning, InputError
+from kernreg.common.optional import text_dtype
 from kernreg.formats.containers import source
 from kernreg.formats.reading import read_table, read_table_and_original
 from kernreg.jobs.table import is_job_table
@@ -101,7 +102,7 @@ def test_a_plain_table_keeps_its_names_and_types(saved):
     assert table.dtypes.astype(str).to_dict() == {
         "Run Time": "float64",
         "memory": "int64",
-        "code": "str",
+        "code": str(text_dtype()),
         "count": "Int64",
         "big": "Int64",
     }
@@ -300,7 +301,7 @@ def test_reading_reports_progress_and_can_be_interrupted(saved, monkeypatch):
 
 
 def test_parquet_by_column_gzipped_or_in_parts(saved, tmp_path):
-    table = read_table(saved(PLAIN)).assign(code=["1", "2", "2", "1"])
+    table = read_table(saved(PLAIN)).assign(code=pd.array(list("1221"), text_dtype()))
     (tmp_path / "parts").mkdir()
     table[:1].to_parquet(tmp_path / "parts" / "part.2.parquet")
     table[1:].to_parquet(tmp_path / "parts" / "part.10.parquet")

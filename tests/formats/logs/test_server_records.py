@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from hosting import PACKAGE
 
 from kernreg import DataWarning, InputError, read_jobs
 from kernreg.common.units import GIB, HOUR, MIB
@@ -203,5 +204,5 @@ def test_htcondors_autoformat(saved, separator):
 
 def test_no_pattern_repeats_a_group_possessively():
     """Python up to 3.11.4, which Debian 12 has, matches `(...)*+` wrongly, but not `(?>(...)*)`."""
-    sources = (ROOT / "kernreg").rglob("*.py")
+    sources = PACKAGE.rglob("*.py")
     assert [path.name for path in sources if re.search(r"\)[*+?]\+", path.read_text())] == []

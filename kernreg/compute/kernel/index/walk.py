@@ -36,7 +36,6 @@ from kernreg.compute.kernel.kernels import (
     single_limits,
     unit_length,
 )
-from kernreg.compute.prefetch import prefetch
 from kernreg.compute.simd import (
     LANES,
     Vector,
@@ -55,7 +54,6 @@ from kernreg.compute.simd import (
 )
 
 _PRUNING_SHARE = 0.5  # of `tol`; float32 may use the rest
-AHEAD = 0
 _LEAVES, _REGIONS, _TOPS = range(3)  # the levels of boxes
 
 
@@ -213,11 +211,6 @@ def _sum_leaves(
     weight = weighted = filled(tiles.blocks, 0.0)
     for at in range(span[0], span[1]):
         leaf = visited[at]
-        if AHEAD:
-            size = tiles.blocks.shape[1] * LANES
-            ahead = visited[min(at + AHEAD, span[1] - 1)] * size
-            for line in range(0, size, 16 if is_single(tiles.blocks) else 8):
-                prefetch(tiles.blocks, ahead + line)
         k = _weights(how, squared_distances(tiles.blocks, leaf, query))
         counts, totals = remaining(tiles.blocks, leaf, query)
         if how.kernel == HYPERBOLA:

@@ -129,7 +129,7 @@ class GroupStore:
         for name, like in ((name, getattr(blank, name)) for name in n):
             shape = n[name], *like.shape[1:]
             if name in _STATS:
-                rows[name] = np.require(_of_shape(state[name], shape, name), like.dtype, "CW")
+                rows[name] = np.require(_of_shape(state[name], shape, name), like.dtype, ["C", "W"])
                 continue
             rows[name] = table = np.zeros(shape, like.dtype)
             for field in _stored_fields(name, table):

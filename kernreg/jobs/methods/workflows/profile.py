@@ -93,4 +93,5 @@ def _keeping_presets(request: Request, results: Mapping[str, int]) -> Request:
 def _sizer(
     predictor: "JobPredictor", job: Mapping[str, Any], target: str, risks: Risks
 ) -> Callable[[Sizes], float]:
-    return lambda sizes: predictor.predict({**job, **sizes}, **risks)[f"{target}_request"]
+    predict: Callable[..., Any] = predictor.predict
+    return lambda sizes: predict({**job, **sizes}, **risks)[f"{target}_request"]
