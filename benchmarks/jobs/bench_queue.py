@@ -44,9 +44,7 @@ def load(folder, name):
 @pytest.mark.parametrize("name", CHOSEN_ON + HELD_OUT)
 def test_queue(benchmark, real_data, name):
     jobs, size = load(real_data, name), MIRA_CORES if name == "alcf-mira" else None
-    result = best_of(
-        benchmark, lambda: replay(jobs, queue=True, processors=size), 1, warm=False
-    )
+    result = best_of(benchmark, lambda: replay(jobs, queue=True, processors=size), 1, warm=False)
     workload, run = Workload.of(result.jobs, size), result.methods["history"]
 
     def slowdown(limits):

@@ -235,7 +235,10 @@ class Tuner:
 
     def _part_categories(self, stage: Stage) -> None:
         """Where other categories hardly count, spare every estimate the visit to each of them."""
-        features, nominal = self._features(stage), np.arange(len(self._theta)) >= self._space.numeric
+        features, nominal = (
+            self._features(stage),
+            np.arange(len(self._theta)) >= self._space.numeric,
+        )
         for p in np.flatnonzero(nominal & (self._theta > _FAINT) & (self._theta < _APART)):
             trials = np.array([self._theta, self._theta])
             trials[1, p] = _APART
