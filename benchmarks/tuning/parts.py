@@ -32,7 +32,7 @@ _MIN_GAIN = {"estimate": -np.inf, "request": 1e-4}
 _INTERCEPTS = ("near.base", "near.scale", "far.base", "far.scale")
 # No difference between two jobs makes one a better guide to the other.
 _DIFFERENCES = (*TERMS[: TERMS.index("position") + 1], "shape_crowding", "user_crowding")
-_FOR_MEMORY = ("cpus", "same_limit", "over_limit", "age", "position", *_INTERCEPTS)
+_FOR_MEMORY = ("cpus", "same_limit", "over_limit", "age", "position", "far.base", "far.scale")
 _RULES = {
     "min_level": (-2.0, -1.0, 0.0, 1.0, 2.0),
     "user_debt": (1.0, 2.0, 4.0),

@@ -34,7 +34,7 @@ def check_releases() -> None:
     for ours in metadata.distributions(name="kernreg-jobs"):
         for package, floor in re.findall(r"(?m)^([\w-]+)>=(\S+)$", "\n".join(ours.requires or ())):
             found = getattr(sys.modules.get(modules.get(package, package)), "__version__", floor)
-            if numbers(found) < numbers(floor):
+            if numbers(found) < numbers(floor)[: len(numbers(found))]:  # DEAP 1.4.3 says "1.4"
                 problem = f"kernreg needs {package} {floor} or later, and found {found}"
                 raise ImportError(f"{problem}: pip install '{package}>={floor}'")
 

@@ -381,10 +381,12 @@ class JobPredictor(Storable):
         records, targets = known.store.records.in_order(), {}
         for target, model in known.models.items():
             checked, exceeded = model.calibration[["checked", "exceeded"]].item()
-            kills = kill_counts(records, target, *known.given(target))
+            requests, deployed = known.given(target)
+            kills = kill_counts(records, target, requests, deployed)
             if "deployed" in kills and f"{target}_limit" not in records.columns:
                 # The calibration takes a pasted request for the user's own, and misses its kills.
-                exceeded = max(exceeded, checked * kills["recent"].get("killed", 0))
+                real = checked * kills["recent"].get("killed", 0)
+                exceeded = real if deployed.mean() > 0.5 else max(exceeded, real)
             targets[target] = {
                 "risk": model.options.risk,
                 "work_risk": model.options.work_risk,

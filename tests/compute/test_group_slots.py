@@ -14,6 +14,7 @@ def test_probing_from_its_home_finds_every_key_of_a_nearly_full_table(seed):
     empty = {"groups": t.GROUP, "families": t.FAMILY, "parts": t.PART}
     tables = dict.fromkeys(t.Tables._fields) | {n: np.zeros(0, kind) for n, kind in empty.items()}
     tables |= {"sites": sites, "totals": totals, "links": np.zeros((0, 1), t.LINK)}
+    tables["settings"] = np.zeros(1, t.SETTINGS)
     slots = slots_for(t.Tables(**tables), 64)
     for row, key in enumerate(sites["key"]):
         probed = np.roll(slots, -(int(key) % 64))

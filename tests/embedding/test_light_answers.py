@@ -137,8 +137,8 @@ def test_a_few_answers_compile_nothing_and_take_machine_code_if_it_is_cached(cas
 
 def test_code_for_another_processor_is_not_waited_for_until_many_answers_are_wanted(tmp_path):
     prepare("workflow", tmp_path, 1)
-    (tmp_path / "kernreg").mkdir()
-    (tmp_path / "kernreg" / "sweep.sweep.0123.nbc").touch()
+    (tmp_path / "cache" / "kernreg").mkdir(parents=True)
+    (tmp_path / "cache" / "kernreg" / "sweep.sweep.0123.nbc").touch()
     script = f"""{WATCHED}{ASK}
 ask_all('.')
 print("answered")
@@ -147,6 +147,6 @@ compiler.addFilter(lambda record: print(record.getMessage().split()[0]) or sys.e
 while True:
     model.predict({{}})
 """
-    other = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    other = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
     done = run(sys.executable, "-c", script, cwd=tmp_path, env=other)
     assert done.stdout == "answered\ncompiling\n"

@@ -161,8 +161,7 @@ def weigh(job, near, w, origin, for_request):
     for j, source, position, value, same_program in near:
         mine = j["user"] == job["user"]
         more_limit, more_cpus = _change(job["limit"], j["limit"]), _change(job["cpus"], j["cpus"])
-        fits = _change(value, job["limit"]) < 0
-        power = w["follow_limit"] * (variance if mine and same_program and fits else 1)
+        power = w["follow_limit"] * (variance if mine and same_program else 1)
         if more_limit > 0 and value - j["limit"] > -0.3:
             power = w["follow_near_limit"]
         shifts = power * more_limit, w["follow_cpus"] * more_cpus

@@ -234,7 +234,7 @@ def weigh(query: Record, near: Record, w: Weights, for_request: np.bool_) -> Non
     by_group = F(w.group) * F(group != NO_LABEL)
     by_queue = F(w.queue) * F(queue != NO_LABEL)
     by_other_limits = F(w.other_limits) * F(other_limits > 0)
-    # A program that always takes the same time will do so under any limit that it fits in.
+    # A program that always takes the same time will do so under another limit.
     follow_own = F(w.follow_limit) * (F(1) if for_request else near["variance"])
     lowest_shift = F(0) if for_request else F(-100)
     reference, unseen = near["value"][0], F(1) / F(1 + count - near["finished"])
@@ -250,7 +250,7 @@ def weigh(query: Record, near: Record, w: Weights, for_request: np.bool_) -> Non
         by_size += F(w.over_limit) * min(max(value - limit, F(0)), F(3)) * has_limit
         by_size += (F(w.cpus) if own else F(w.stranger_cpus)) * min(abs(more_cpus), F(4))
 
-        power = follow_own if own & (same_program != 0) & (value < limit) else F(w.follow_limit)
+        power = follow_own if own & (same_program != 0) else F(w.follow_limit)
         filled = (value - near["limit"][k] > _NEAR_LIMIT) & (more_limit > 0)
         power = F(w.follow_near_limit) if filled else power
         more_cpus *= F(near["cpus"][k] != UNKNOWN)

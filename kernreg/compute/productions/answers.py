@@ -166,7 +166,8 @@ def answer(
     """Fill a forecast and its steps, given (own limit, kernel's correction, now)."""
     risk, (limit, correction, now) = terms.risk, given
     g = find_or_pool(m, job)
-    f = m.groups[g].family if g >= 0 else find_family(m, job)
+    f = m.groups[g].family if g >= 0 else -1
+    f = f if f >= 0 and m.families[f].count else find_family(m, job)
     if is_absurd(job, LABELS + len(m.scales)) or (g < 0 and not limit > 0 and _is_blank(m, job)):
         g = f = -1
     steps.group, steps.family = g, f

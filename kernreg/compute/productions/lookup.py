@@ -80,7 +80,7 @@ def find_family(m: Tables, job: np.ndarray) -> int:
     if unknown and largest >= 0 and not _differ(job_type, m.families[largest].job_type):
         job_type = m.families[largest].job_type
     f: int = _slot(m, _family_key(m, job, job_type)).row
-    return f if f >= 0 else _slot(m, _mix(_FAMILY, job_type)).row
+    return f if f >= 0 and m.families[f].count else _slot(m, _mix(_FAMILY, job_type)).row
 
 
 @inlined

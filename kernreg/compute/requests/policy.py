@@ -42,6 +42,7 @@ LEFT_ALONE = NO_HISTORY | EXEMPT | FEW_RESULTS
 _MAX_STEP = 2.0  # a raise goes at most this far above its evidence
 _GRACE, _ABOVE_A_NEED = 1.1, 1.2  # jobs run a little beyond their limit before they are killed
 _ALIKE_WITHIN, _NAMED_ALIKE_WITHIN, _MIN_ALIKE = 3.0, 10.0, 5
+_SAME_WITHIN = 1.5
 _WELL_KNOWN = 100  # results
 _PASTED_WITHIN, _PASTED_SAVING, _PASTED_MARGIN = 3.0, 0.2, 1.1
 
@@ -124,7 +125,8 @@ def _steady_needs(past: np.ndarray) -> bool:
 @inlined
 def _may_be_pasted(own: float, past: np.ndarray, terms: np.ndarray) -> bool:
     """Whether a script's request has changed, and is close to its needs."""
-    close = own <= _PASTED_WITHIN * max(_recent(past, MOST_NEEDED), _recent_kill(past))
+    most = max(_recent(past, MOST_NEEDED), _recent_kill(past))
+    close = most / _SAME_WITHIN <= own <= _PASTED_WITHIN * most
     return bool(close and 0 < past[FIRST] != own and not terms[PRESETS])
 
 
@@ -143,15 +145,15 @@ def _evidence(
 
     A name, or steady needs under the same request, make jobs alike. A script's other runs may
     have had other limits, so its kill speaks for a smaller limit only if its needs are steady.
-    A time limit that has just been cut to a fraction is a trial's. One that is kept though it kills
-    now and then is that of a program which saves its state, or of a search that is cut off.
+    A time limit that has just been cut to a fraction is a trial's, unless the needs never vary.
+    One that is kept though it kills now and then is that of a program which saves its state.
     """
     steady, same = _steady_needs(past), own == past[LATEST]
     if not (past[NAMED] or (steady and (same or pasted))):
         return 0.0, 0.0
     kill = _recent_kill(past) if pasted else past[LATEST_KILL]
     if not (pasted or terms[PER_NODE]):
-        steady = steady and _ALIKE_WITHIN * own >= past[LATEST]
+        steady &= _ALIKE_WITHIN * own >= past[LATEST] or _needs_within(past, _SAME_WITHIN)
         kill *= past[KILLS_IN_A_ROW] > past[RECOVERIES]
     if own <= kill and (steady or pasted or kill <= _GRACE * own):
         return max(kill, estimate), AFTER_A_KILL * kill

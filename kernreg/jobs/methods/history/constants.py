@@ -76,19 +76,15 @@ CONSTANTS: dict[str, dict[str, float]] = {
         "scale": 2.18,
     },
     "memory request": {
-        "cpus": 2.81,
-        "same_limit": 1.14,
-        "over_limit": 2.36,
-        "age": 0.2,
-        "position": 0.79,
-    },
-    "memory near": {
-        "base": -6.16,
-        "scale": -0.62,
+        "cpus": 2.15,
+        "same_limit": 0.86,
+        "over_limit": 2.37,
+        "age": 0.24,
+        "position": 0.32,
     },
     "memory far": {
-        "base": -4.84,
-        "scale": -0.34,
+        "base": -4.02,
+        "scale": -0.75,
     },
     "rules": {
         "min_level": 0.0,

@@ -8,6 +8,9 @@ from kernreg.jobs.methods.protocol import Options
 # a higher limit if it used most of its own, and its processors. A limit says much of wall time.
 # What is held on a node is the whole job's, so it grows with the processors.
 _FOLLOW_TIME, _FOLLOW_HELD = ((1, 1, 0.06), (0.4, 1, 0.1)), ((0.25, 0.25, 1), (0.15, 0.15, 1))
+# Memory exceeds n like results once in n + 1 times, by a part of their spread. Fitted to the logs,
+# whose programs mostly take the same each time, this tail would fail all that vary a little.
+_NEAR_HELD = {"support": -1.0, "scale": -1.5, "scale_spread": 1.0}
 _FEATURES = 6.0  # a feature that is twice as large leaves an eighth of the weight
 
 
@@ -22,8 +25,9 @@ def default_settings(options: Options) -> Settings:
         if not timed:  # only short run times become known sooner
             parts[name] |= {"length_bonus": 0.0, "near_limit_bonus": 0.0}
     if held:
-        for name in parts:
-            parts[name] |= CONSTANTS.get(f"memory {name}", {})
+        for name in ("request", "far"):
+            parts[name] |= CONSTANTS[f"memory {name}"]
+        parts["near"] = _NEAR_HELD
         # At its low risk, even a small weight on a user's other programs would set the request.
         parts["request"]["name_crowding"] *= 2
     rules = Rules(
