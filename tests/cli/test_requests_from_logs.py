@@ -63,7 +63,7 @@ def test_each_script_of_a_live_slurm_gets_what_it_holds(fitted):
 @pytest.mark.parametrize(
     ("sample", "needs"),
     [
-        ("totals", {"parsteps": 298, "batchplus": 182, "skew": 239, "swallow": 51}),
+        ("totals", {"parsteps": 457, "batchplus": 220, "skew": 239, "swallow": 51}),
         ("two-nodes", {"twonode": 122, "quick": 65}),
     ],
 )

@@ -111,6 +111,24 @@ def test_timeouts_in_a_row_are_a_need_but_idle_ones_are_not():
         assert request > 12 * HOUR if expected else request < HOUR
 
 
+def test_a_limit_that_its_user_keeps_through_many_timeouts_is_meant():
+    def request(every):
+        chain = series([HOUR] * 8, every=every, state="timeout", requested_time=HOUR)
+        return ask(JobPredictor().observe(pd.concat([neighbour(DAY), chain])), requested_time=HOUR)
+
+    assert request(every=DAY) == HOUR
+    assert request(every=1) == 1.5 * HOUR  # an array, whose user has not yet seen it die
+
+
+def test_a_kill_under_a_far_larger_limit_does_not_make_an_odd_limit_a_pasted_one():
+    limits = np.tile([7 * HOUR + 60, 15 * HOUR], 5)
+    states = np.tile(["completed", "timeout"], 5)
+    log = series(np.tile([100, 15 * HOUR], 5), every=DAY, state=states, requested_time=limits)
+    log.loc[0, "runtime"] = 6 * HOUR
+    predictor = JobPredictor().observe(pd.concat([neighbour(7 * DAY), log]))
+    assert ask(predictor, requested_time=1560) == 1560
+
+
 def pasting_site(policy, nights=35, scripts=20, spread=0.15):
     """Steady scripts take our rounded requests as their own each night, with no `asked_*`."""
     generator, predictor = np.random.default_rng(1), JobPredictor(policy=policy)

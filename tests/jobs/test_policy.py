@@ -110,7 +110,7 @@ def test_the_cap_is_a_policy_that_outlasts_another(steady):
 
 
 def test_an_explanation_is_at_the_risk_that_was_asked_for():
-    predictor = JobPredictor().observe(series(around(600, 200, spread=0.5)))
+    predictor = JobPredictor().observe(series(around(600, 200, spread=0.5), **OWN))
     usual, careful = (predictor.explain(JOB, risk=r)["targets"]["runtime"] for r in (None, 0.005))
     assert careful["request"] > usual["request"]
     assert careful["chance_of_kill"] < usual["chance_of_kill"] / 2

@@ -14,17 +14,18 @@ MEASURED_ONCE = 7
 SUFFICED = 8  # the limit of the latest completed job if its use is unknown (inf: no limit), or 0
 LATEST_NEED, LATEST_KILL = 9, 10  # of the latest result, the one that applies; the other is 0
 LARGEST, PEAK = 11, 12  # the largest need of all; the same, but slowly fading
-# The kills since the latest completed job; how often a job completed under a limit that had killed.
-KILLS_IN_A_ROW, RECOVERIES = 13, 14
+# The kills since the latest completed job, and when the latest one happened. How often the user has
+# since come back with a limit that had killed, rather than raise it.
+KILLS_IN_A_ROW, KILLED_AT, REPEATS = 13, 14, 15
 # Each of these is the most in this block of results, and is followed by that of the block before.
-MOST_ASKED, MOST_NEEDED, MOST_INVERSE_NEED, MOST_FATAL = 15, 17, 19, 21
-PAST_SIZE = 23
+MOST_ASKED, MOST_NEEDED, MOST_INVERSE_NEED, MOST_FATAL = 16, 18, 20, 22
+PAST_SIZE = 24
 _BLOCK, _FADING = 16, 0.998
 
 # What a finished job adds to that.
 OTHER, VALUE, KILL, UNMEASURED, AT_LIMIT = range(5)
 # A job as `note_result` takes it. The limits are NaN where unknown.
-KIND, OWN_LIMIT, ENFORCED, NEED, HAS_NAME, IS_ODD, IS_TOLD = range(7)
+KIND, OWN_LIMIT, ENFORCED, NEED, HAS_NAME, IS_ODD, IS_TOLD, SUBMIT, END = range(9)
 
 # A policy's terms for one resource. A person's request is a multiple of one of the two steps.
 FLOOR_TERM, HEADROOM_TERM, MIN_RESULTS, MIN_SAVING, LOWER_ONLY = range(5)
@@ -42,7 +43,7 @@ LEFT_ALONE = NO_HISTORY | EXEMPT | FEW_RESULTS
 _MAX_STEP = 2.0  # a raise goes at most this far above its evidence
 _GRACE, _ABOVE_A_NEED = 1.1, 1.2  # jobs run a little beyond their limit before they are killed
 _ALIKE_WITHIN, _NAMED_ALIKE_WITHIN, _MIN_ALIKE = 3.0, 10.0, 5
-_SAME_WITHIN = 1.5
+_SAME_WITHIN, _DELIBERATE = 1.5, 4
 _WELL_KNOWN = 100  # results
 _PASTED_WITHIN, _PASTED_SAVING, _PASTED_MARGIN = 3.0, 0.2, 1.1
 
@@ -56,7 +57,11 @@ def note_result(past: np.ndarray, job: np.ndarray) -> None:
     for most in range(MOST_ASKED, PAST_SIZE if past[RESULTS] % _BLOCK == 0 else 0, 2):
         past[most + 1], past[most] = past[most], 0.0
     past[RESULTS] += 1
-    past[RECOVERIES] += kind == VALUE and own <= past[LATEST_KILL] and need < own
+    knowingly = kind == KILL and enforced <= own and job[SUBMIT] >= past[KILLED_AT]
+    if own <= past[LATEST_KILL]:
+        past[REPEATS] += knowingly or (kind == VALUE and need < own)
+    elif past[LATEST_KILL]:
+        past[REPEATS] = 0
     past[KILLS_IN_A_ROW] = past[KILLS_IN_A_ROW] + 1 if kind == KILL else 0.0
     past[NAMED], past[LATEST_NEED], past[LATEST_KILL] = job[HAS_NAME], 0.0, 0.0
     if own > 0:
@@ -71,7 +76,7 @@ def note_result(past: np.ndarray, job: np.ndarray) -> None:
         past[PEAK] = min(max(_FADING * past[PEAK], need), 2 * _recent(past, MOST_NEEDED))
         past[MOST_INVERSE_NEED] = max(past[MOST_INVERSE_NEED], 1 / need)
     elif kind == KILL:
-        past[LATEST_KILL] = enforced if enforced > 0 else need
+        past[LATEST_KILL], past[KILLED_AT] = enforced if enforced > 0 else need, job[END]
         past[MOST_FATAL] = max(past[MOST_FATAL], past[LATEST_KILL])
     elif kind == AT_LIMIT or not past[MEASURED_ONCE]:
         past[SUFFICED] = enforced if enforced > 0 else np.inf
@@ -146,7 +151,7 @@ def _evidence(
     A name, or steady needs under the same request, make jobs alike. A script's other runs may
     have had other limits, so its kill speaks for a smaller limit only if its needs are steady.
     A time limit that has just been cut to a fraction is a trial's, unless the needs never vary.
-    One that is kept though it kills now and then is that of a program which saves its state.
+    One that is kept though it kills again and again is that of a program which saves its state.
     """
     steady, same = _steady_needs(past), own == past[LATEST]
     if not (past[NAMED] or (steady and (same or pasted))):
@@ -154,7 +159,7 @@ def _evidence(
     kill = _recent_kill(past) if pasted else past[LATEST_KILL]
     if not (pasted or terms[PER_NODE]):
         steady &= _ALIKE_WITHIN * own >= past[LATEST] or _needs_within(past, _SAME_WITHIN)
-        kill *= past[KILLS_IN_A_ROW] > past[RECOVERIES]
+        kill *= past[REPEATS] < min(past[KILLS_IN_A_ROW], _DELIBERATE)
     if own <= kill and (steady or pasted or kill <= _GRACE * own):
         return max(kill, estimate), AFTER_A_KILL * kill
     if past[LATEST_NEED] > _GRACE * own and (steady or same):

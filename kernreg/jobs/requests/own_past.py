@@ -116,4 +116,5 @@ def _results(records: Records, target: str, values: np.ndarray, outcomes: np.nda
     named = (records["name"] | records["job_type"]) != NO_LABEL
     limits = records.limits(target), records.enforced_limits(target)
     odd = ~is_round(RESOURCES[target], limits[0])
-    return np.column_stack([kinds, *limits, values, named, odd, records[f"{target}_limit"] > 0])
+    told, times = records[f"{target}_limit"] > 0, (records["submit"], records["end"])
+    return np.column_stack([kinds, *limits, values, named, odd, told, *times])

@@ -39,10 +39,12 @@ def test_a_wrong_night_that_is_sent_again_leaves_no_trace(method, n, few_records
     before = requests(model)
     model.observe(night.assign(memory=10 * night["memory"])).save(path)
     assert requests(model)[1] > 5 * before[1]
+    checked = model.summary()["targets"]["memory"]["checked"]
     model = kernreg.load(path).observe(night)
     assert model.last_observed_ == Observed(corrected=60) and model.summary()["jobs"] == n
     assert requests(model) == pytest.approx(before, rel=0.1)
-    assert model.summary()["targets"]["memory"]["checked"] == pytest.approx(n, abs=10)
+    assert model.summary()["targets"]["memory"]["checked"] == pytest.approx(checked, abs=10)
+    assert checked > min(n, job_store.MAX_RECORDS) - 10
     if n <= job_store.MAX_RECORDS:
         assert requests(model) == pytest.approx(requests(JobPredictor(method).observe(log)))
 

@@ -106,7 +106,7 @@ class HistoryModel:
         if risk is not None:
             # No calibration has tried a lower risk, and the tails are thin there: so go further.
             factor = risk / self.options.risk
-            rules = self.settings.rules._replace(risk_factor=min(factor, factor**1.5))
+            rules = self.settings.rules._replace(risk_factor=min(factor, factor**1.25))
             plain = (*plain[:-1], rules[:])
         model = index.model(self.calibration, plain)
         return index.submissions(jobs), jobs.now, index.keys, index.heads, model

@@ -200,8 +200,10 @@ def test_records_that_come_late_give_the_same_answers_after_loading(tmp_path):
     assert kernreg.load(tmp_path / "model").predict(jobs).equals(predictor.predict(jobs))
 
 
-def test_the_risks_hold_in_daily_operation_on_a_real_log(real_data):
+@pytest.mark.parametrize(("cap", "most"), [(True, 0.97), (False, 1.03)])
+def test_the_risks_hold_in_daily_operation_on_a_real_log(real_data, cap, most):
+    """Many of its jobs time out. More time for those saves no core-hours."""
     jobs = kernreg.read_jobs(real_data / "more-logs" / "LLNL-Atlas-2006-2.1-cln.swf.gz")
-    scores = replay(jobs[jobs["requested_time"] > 0], **DAILY).scores
+    scores = replay(jobs[jobs["requested_time"] > 0], cap=cap, **DAILY).scores
     assert scores["killed"] <= 0.05 and scores["work_killed"] <= 0.06
-    assert scores["worst_user_killed"] <= 0.15 and scores["core_hours_vs_users"] < 0.97
+    assert scores["worst_user_killed"] <= 0.15 and scores["core_hours_vs_users"] < most
