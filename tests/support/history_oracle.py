@@ -413,7 +413,7 @@ def judge(job, jobs, asked, rules, state):
     """Note on a job that has ended what became of the request `asked`, and move the prices."""
     value, risk = 2 ** job["value"], rules["risk"]
     capped = rules["cap"] and job["limit"] is not None
-    at_ceiling = capped and math.isclose(asked, 2 ** job["limit"])
+    at_ceiling = job["limit"] is not None and math.isclose(asked, 2 ** job["limit"])
     job["exceeded"] = value > asked * (1 + 1e-12) > 0
     stopped_there = job["outcome"] == "killed" and math.isclose(value, asked)
     job["missed"] = missed = not at_ceiling and (job["exceeded"] or stopped_there)

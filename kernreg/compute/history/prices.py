@@ -26,6 +26,12 @@ def gains_for(job: Record, rules: Rules) -> Gains:
 
 
 @compiled(fastmath=True, inline=True)
+def most_possible(request: float, limit: float, capped: bool) -> float:
+    """The job's own limit, or NaN. No price prevents a kill at a limit that we left as it was."""
+    return limit if capped or request == limit else np.nan
+
+
+@compiled(fastmath=True, inline=True)
 def tally(jobs: np.ndarray, j: Integer, exceeded: bool) -> None:
     """Carry the sums of job j's user on to it, if it is a result."""
     job = jobs[j]
@@ -54,7 +60,7 @@ def tally_from(
 ) -> None:
     """`tally` the jobs from position `first` on, by their `requests`."""
     for j in range(first, len(jobs)):
-        ceiling = limits[j] if capped else np.nan
+        ceiling = most_possible(requests[j], limits[j], capped)
         exceeded = exceeds(requests[j], values[j], jobs[j]["outcome"], ceiling)
         tally(jobs, j, requests[j] > 0 and exceeded)
 

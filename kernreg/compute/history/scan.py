@@ -27,7 +27,7 @@ from kernreg.compute.history.neighbours import (
     like_jobs,
     weigh,
 )
-from kernreg.compute.history.prices import gains_for, set_prices, tally
+from kernreg.compute.history.prices import gains_for, most_possible, set_prices, tally
 from kernreg.compute.history.rough_math import F, rough_exp2, rough_log2
 from kernreg.compute.jit import compiled
 from kernreg.compute.requests import codes
@@ -174,7 +174,7 @@ def scan(
             n_out += 1
             continue
         asked, value, outcome = requests[j], values[j], job["outcome"]
-        ceiling = limits[j] if rules.cap > 0 else np.nan
+        ceiling = most_possible(asked, limits[j], rules.cap > 0)
         exceeded = asked > 0 and exceeds(asked, value, outcome, ceiling)
         job["exceeded"] = value > asked > 0
         tally(m.jobs, j, exceeded)

@@ -150,7 +150,13 @@ def test_a_real_log_beats_the_rules_of_thumb(real_data):
 
 @pytest.mark.parametrize(
     "trace",
-    ["sizey-eager.csv", "ponder-rangeland.csv", "ponder-rnaseq.csv", "qbic-sarek-trace.txt"],
+    [
+        "sizey-eager.csv",
+        "sizey-methylseq.csv",
+        "ponder-rangeland.csv",
+        "ponder-rnaseq.csv",
+        "qbic-sarek-trace.txt",
+    ],
 )
 def test_time_requests_hold_on_real_workflows(real_data, trace):
     scores = replay(kernreg.read_jobs(real_data / "workflows" / f"{trace}.gz"), "runtime").scores

@@ -30,6 +30,7 @@ def default_settings(options: Options) -> Settings:
         parts["near"] = _NEAR_HELD
         # At its low risk, even a small weight on a user's other programs would set the request.
         parts["request"]["name_crowding"] *= 2
+        parts["request"]["name"] = parts["estimate"]["name"]
     rules = Rules(
         cap=float(options.cap),
         risk=float(options.risk),

@@ -40,7 +40,7 @@ from kernreg.jobs.store.records import Records
 
 _EVENTS_PER_BATCH = 20_000  # Ctrl-C is seen between kernel calls
 # The last fields of `Terms`. Times scatter more than peaks do, and decide which tasks end first.
-_OF_PEAKS, _OF_TIMES = (0.07, 0.4, 0.2, 0.0), (0.15, 1.0, 1.5, 0.5)
+_OF_PEAKS, _OF_TIMES = (0.07, 0.4, 0.2, 0.0), (0.15, 1.0, 5.0, 0.75)
 # A task that needs too much time ends late, so a lack of kills so far allows no more risk.
 _LOWEST_PEAK_LEVEL, _LOWEST_TIME_LEVEL = -1.5, 0.0
 _RULES = {
