@@ -59,6 +59,7 @@ class Terms(NamedTuple):
     prior_spread: float  # of a process before any result
     late_spread: float  # of what tasks need beyond all finished ones, when they outlast them
     outliers: float  # so many of a process's first tasks have that spread, even with no such sign
+    hidden: float  # and so has this share of those that are running
     pull: float  # towards the preset, as a share of the way, while no started task has ended
 
 
@@ -105,7 +106,8 @@ def size_task(
     spread = (terms.prior_spread + (support - 1) * excess) / support + error / 2
     outlasting, overtime = _outlasting(starts, now, longest_runtime(runs))
     unseen = _OUTLASTING_SHARE * outlasting / (outlasting + evidence)
-    unseen = max(unseen, terms.outliers / (_FIRST_TASKS + tasks))
+    under_way = len(starts) / (len(starts) + tasks)
+    unseen = max(unseen, terms.outliers / (_FIRST_TASKS + tasks) + terms.hidden * under_way)
     late_spread = terms.late_spread + _SPREAD_PER_LOG_TIME * overtime
     _to_survival(shares, at_top, support, spread, unseen, late_spread)
 
@@ -117,7 +119,7 @@ def size_task(
     allowed = min(allowed, max(_MAX_RISK, terms.risk_factor * terms.gains.risk))
     # The tasks that have ended are the quick ones, and only the preset knows of the others.
     gap = max(np.log(preset) - top - rise, 0.0) if preset > 0 else 0.0
-    pull = terms.pull * gap * len(starts) / (len(starts) + tasks)
+    pull = terms.pull * gap * under_way
     lowest = top + rise + margin + pull + _HEADROOM - _STEP * at_top
     request = np.exp(lowest + _STEP * _cheapest(shares, at_top + _BINS_ABOVE, allowed))
 

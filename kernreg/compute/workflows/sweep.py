@@ -44,7 +44,7 @@ def sweep(
     process_of: np.ndarray,
     arrays: tuple[np.ndarray, ...],
     nominal: np.ndarray,
-    plain_terms: tuple[float, float, float, float, bool, bool, float, float, float, float],
+    plain_terms: tuple,
     calibration: np.ndarray,
     scratch: tuple[np.ndarray, np.ndarray, np.ndarray],
     forecasts: np.ndarray,

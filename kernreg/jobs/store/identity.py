@@ -142,7 +142,7 @@ def _suggestions(
                 i, a = _marks(old, near, name, old_finished)
                 j, b = _marks(new, rows[asking], name, new_finished)
                 i, j = near[i], asking[j]
-            elif clue is _END_ALONE:
+            elif isinstance(clue, str):
                 i, j = near[old["end"][near] < np.inf], asking
                 a, b = old["end"][i], new["end"][rows[j]]
             else:

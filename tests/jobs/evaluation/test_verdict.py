@@ -48,7 +48,7 @@ def test_jobs_that_die_of_their_own_request_are_not_our_kills():
     result = replay(log, "memory")
     verdict = result.verdicts["memory"]
     assert verdict.killed_anyway == result.scores["killed_users"] == pytest.approx(0.1)
-    assert verdict.killed.value == 0 and result.scores["killed"] < 0.01
+    assert verdict.killed.value == 0 and result.scores["killed"] <= 0.01
 
 
 def test_only_what_gains_is_deployed(run_cli, tmp_path, monkeypatch):

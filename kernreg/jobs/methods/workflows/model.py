@@ -40,7 +40,7 @@ from kernreg.jobs.store.records import Records
 
 _EVENTS_PER_BATCH = 20_000  # Ctrl-C is seen between kernel calls
 # The last fields of `Terms`. Times scatter more than peaks do, and decide which tasks end first.
-_OF_PEAKS, _OF_TIMES = (0.07, 0.4, 0.2, 0.0), (0.15, 1.0, 5.0, 0.75)
+_OF_PEAKS, _OF_TIMES = (0.07, 0.4, 0.2, 0.0, 0.0), (0.15, 1.0, 1.5, 0.3, 0.5)
 # A task that needs too much time ends late, so a lack of kills so far allows no more risk.
 _LOWEST_PEAK_LEVEL, _LOWEST_TIME_LEVEL = -1.5, 0.0
 _RULES = {
@@ -265,8 +265,8 @@ class WorkflowModel:
         resource, risks = options.resource, (float(options.risk), float(options.work_risk))
         factor, is_time = (risk or options.risk) / options.risk, resource.grows_while_running
         lowest = _LOWEST_PEAK_LEVEL if resource.per_node else _LOWEST_TIME_LEVEL
-        terms = (*risks, lowest, factor, bool(options.cap), is_time)
-        terms += _OF_PEAKS if resource.per_node else _OF_TIMES
+        tails = _OF_PEAKS if resource.per_node else _OF_TIMES
+        terms = (*risks, lowest, factor, bool(options.cap), is_time, *tails)
         forecasts, bits = np.full((len(tasks) + 1, FORECAST_COLUMNS), np.nan), 0
         fixed = tasks, process_of, tuple(processes), self.nominal, terms, calibration, scratch
         for first, last in spans(len(events), _EVENTS_PER_BATCH):
