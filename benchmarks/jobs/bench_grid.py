@@ -1,8 +1,6 @@
-"""How requests, slots and forecasts fare on synthetic grids, and on real ATLAS jobs. No timings."""
+"""How requests, slots and forecasts fare on synthetic grids, and on real ATLAS and CMS jobs."""
 
-import os
-from pathlib import Path
-
+import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,6 +12,7 @@ from benchmarks.jobs import grids
 # The model was developed on the seeds 0 and 1.
 JOBS, SEEDS, DAYS = 150_000, (11, 12, 13), (15, 27)
 SCOUTS, BLOCK = 10, 100
+CMS_BLOCK, CMS_RISKS, KNOWN_GROUP = 500, {"runtime": 0.05, "memory": 0.01}, 20
 TARGETS = {"time_per_event": "time per event", "runtime": "run time", "memory": "memory"}
 
 
@@ -90,15 +89,48 @@ def atlas_scores(path):
     return {"jobs": int(scored.sum()), "rows": rows}
 
 
+def cms_scores(path):
+    names = {"category": "production", "wall_time": "runtime", "cores": "cpus"}
+    jobs = pd.read_csv(path).rename(columns=names)
+    jobs = jobs.assign(memory=jobs["memory"] * 1e6).filter(["production", "cpus", *CMS_RISKS])
+    X = jobs[["production", "cpus"]].astype({"production": "category"})
+    model, blocks = kernreg.JobPredictor(), []
+    for first in range(CMS_BLOCK, len(jobs), CMS_BLOCK):
+        past, new = jobs[:first], jobs[first : first + CMS_BLOCK]
+        ours = model.observe(past[-CMS_BLOCK:]).predict(new[X.columns])
+        groups, asked = past.groupby("production"), {}
+        for target, risk in CMS_RISKS.items():
+            peer = lightgbm.LGBMRegressor(objective="quantile", alpha=1 - risk, verbose=-1)
+            asked["kernreg", target] = ours[f"{target}_request"]
+            asked["the group-by", target] = new["production"].map(groups[target].quantile(1 - risk))
+            asked["LightGBM", target] = peer.fit(X[:first], past[target]).predict(X.loc[new.index])
+        known = new["production"].map(groups.size()) >= KNOWN_GROUP
+        blocks.append(pd.DataFrame(asked, new.index)[known])
+    asked = pd.concat(blocks)
+    used, rows = jobs.loc[asked.index], []
+    work = used["runtime"] * used["cpus"]
+    for name in asked.columns.unique(0):
+        over = {target: used[target] > asked[name, target] for target in CMS_RISKS}
+        shares = over["runtime"].mean(), np.average(over["runtime"], weights=work)
+        time, memory = (f"{asked[name, t].sum() / used[t].sum():.2f}" for t in CMS_RISKS)
+        rows.append(
+            [name, *(f"{s:.1%}" for s in shares), time, f"{over['memory'].mean():.1%}", memory]
+        )
+    return {"jobs": len(asked), "rows": rows}
+
+
 @pytest.mark.parametrize("name", grids.GRIDS)
 def test_grid(benchmark, name):
     benchmark.extra_info.update(best_of(benchmark, lambda: grid_scores(name), 1, warm=False))
 
 
-def test_atlas(benchmark):
-    path = Path(os.environ.get("KERNREG_DATA", ""), "grid", "atlas-panda-2018-production.csv.gz")
-    if not path.exists():
-        pytest.skip("KERNREG_DATA has no ATLAS jobs")
+def test_cms(benchmark, real_data):
+    path = real_data / "grid" / "cms-lobster-simulation.csv.gz"
+    benchmark.extra_info.update(best_of(benchmark, lambda: cms_scores(path), 1, warm=False))
+
+
+def test_atlas(benchmark, real_data):
+    path = real_data / "grid" / "atlas-panda-2018-production.csv.gz"
     benchmark.extra_info.update(best_of(benchmark, lambda: atlas_scores(path), 1, warm=False))
 
 
@@ -123,5 +155,14 @@ def table(results):
             "times their 95th percentile of work per event, and their 75th of memory. The records "
             "have no times, so a replay cannot wait for jobs to end; blocks stand in for that. "
             "Asked / used is the median.\n\n" + markdown_table(["", *header], atlas["rows"])
+        )
+        cms = results.info("test_cms")
+        header = ["time exceeded", "its work", "asked / used", "memory exceeded", "asked / used"]
+        text += (
+            f"\n\n{cms['jobs']:,} real CMS simulation tasks (Benjamin Tovar et al., Notre Dame), "
+            f"learnt in the file's order in blocks of {CMS_BLOCK}, at risks of 5% and 1%. The "
+            "group-by takes those quantiles of a task's category, and LightGBM fits them. A task "
+            f"counts once its category has {KNOWN_GROUP} results.\n\n"
+            + markdown_table(["", *header], cms["rows"])
         )
     return text
