@@ -38,7 +38,7 @@ def demo(
 
         say("\n3. A request for one more synthetic job, at a risk of 5%.")
         _run("fit synthetic.parquet -o synthetic.kr")
-        job = "--set job_type=DataReconstruction --set events=15000 --set file_size=900M"
+        job = "--set production=12003 --set events=15000 --set file_size=900M"
         _run(f"request synthetic.kr --format dirac {job}")
     if can_plot:
         say(f"\nOpen {folder / 'report.html'} in a browser.")
