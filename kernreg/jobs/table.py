@@ -153,7 +153,7 @@ def from_seconds(seconds: np.ndarray) -> np.ndarray:
     """Seconds since 1970 as times; NaT for NaN and for what is outside the calendar."""
     known = (seconds > -3e9) & (seconds < MAX_EPOCH_SECONDS)
     result = np.round(np.where(known, seconds, 0) * 1e6).astype(np.int64).view(_TIME)
-    result[~known] = np.datetime64("NaT")
+    result[~known] = np.datetime64("NaT", "us")
     return result
 
 
@@ -271,7 +271,7 @@ def _times(column: pd.Series[Any], name: str) -> pd.Series[Any]:
     if column.dtype.kind != "M":
         if column.dtype.kind not in "iuf" or (column.abs() >= MAX_EPOCH_SECONDS).any():
             column = _by_value(column, name, read_time, float)
-        column = pd.to_datetime((column.astype(float) * 1e6).round(), unit="us")
+        column = pd.Series(from_seconds(column.astype(float).to_numpy()), column.index)
     return (column.dt.tz_convert(None) if column.dt.tz else column).astype(_TIME)
 
 

@@ -12,7 +12,7 @@ def take_over(model: Path, journal: Path) -> None:
         return
     # Closing it moves what a killed service left in its write-ahead log into the file.
     with suppress(sqlite3.Error):
-        with closing(sqlite3.connect(old, 0)) as database:
+        with closing(sqlite3.connect(old, timeout=0)) as database:
             tables = database.execute("SELECT name FROM sqlite_master").fetchall()
         if tables == [("posts",)]:
             old.rename(journal)

@@ -49,7 +49,9 @@ class Journal:
         take_over(model.resolve(), path)
         if not path.exists():  # closing a descriptor would free this process's locks on the file
             path.touch(0o600)  # it holds users' names
-        self._database = sqlite3.connect(path, 0, isolation_level=None, check_same_thread=False)
+        self._database = sqlite3.connect(
+            path, timeout=0, isolation_level=None, check_same_thread=False
+        )
         try:
             with self._plain_errors():
                 self._database.executescript(_SCHEMA)

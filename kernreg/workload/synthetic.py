@@ -240,7 +240,7 @@ def _block(
                 "run": first_run + start // _BLOCK * (most_runs + 1) + run,
                 "trigger": _labels((f"0x{year}0a", f"0x{year}0b"), changed),
                 **features,
-                "origin": "synthetic",
+                "origin": _labels(["synthetic"], np.zeros_like(production)),
             }
         )
     )

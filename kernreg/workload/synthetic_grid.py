@@ -77,7 +77,7 @@ class Grid:
                 "site": sites.take(site),
                 "hs06": hs06,
                 "events": events,
-                "origin": "synthetic",
+                "origin": pd.array(["synthetic"], text_dtype()).repeat(len(events)),
                 "start_up": start_up,
             }
         )

@@ -41,6 +41,7 @@ def files_in(package):
     return {str(path) for path in found if "__pycache__" not in path.parts}
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("packaged", [as_wheel, as_git_url])
 def test_the_demo_runs_from_an_install(packaged, source, tmp_path):
     prefix, elsewhere, cache = (tmp_path / name for name in ("venv", "elsewhere", "cache"))

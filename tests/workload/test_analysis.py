@@ -62,7 +62,7 @@ def test_the_figures_are_those_of_scipy(year):
 
     held = np.arange(len(y)) % 5 == 4
     design = np.column_stack([(X - X[~held].mean(0)) / X[~held].std(0), np.ones(len(y))])
-    theta = np.linalg.lstsq(design[~held], y[~held])[0]
+    theta = np.linalg.lstsq(design[~held], y[~held], rcond=None)[0]
     error = np.sqrt(np.mean((y - design @ theta)[held] ** 2))
     naive = np.sqrt(np.mean((y[held] - y[~held].mean()) ** 2))
     assert table.before == pytest.approx(theta[:2])

@@ -34,7 +34,7 @@ def least_squares(X, y, weights=None):
     centred = (X - mean).filled(0)
     std = np.sqrt(np.average(centred**2, axis=0, weights=weights))
     level, root = np.average(y, weights=weights), np.sqrt(weights)
-    theta = np.linalg.lstsq(centred / std * root[:, None], (y - level) * root)[0]
+    theta = np.linalg.lstsq(centred / std * root[:, None], (y - level) * root, rcond=None)[0]
     return theta, theta / std, level - (theta / std) @ (origin + mean)
 
 
@@ -266,4 +266,7 @@ def test_a_saved_model_goes_on_as_the_original(kind, tmp_path):
 @pytest.mark.parametrize("kind", [MLEEstimator, LinearEstimator])
 def test_scikit_learn_accepts_the_estimator(kind):
     results = check_estimator(kind(), on_fail=None, on_skip=None)
-    assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
+    failed = {r["check_name"]: str(r["exception"]) for r in results if r["status"] == "failed"}
+    # Version 1.6 gives sparse rows to this check even if the tags refuse them.
+    sparse = failed.pop("check_sample_weight_equivalence_on_sparse_data", "sparse input is not")
+    assert failed == {} and sparse.startswith("sparse input is not")

@@ -84,7 +84,7 @@ def _times_and_state(cells: Cells, steps: Steps) -> dict[str, Any]:
     elapsed = seconds(cells, field) if cells.peek(field, "ElapsedRaw") else _between(cells, moments)
     state = _state(cells, steps, moments, elapsed)
     if cells.peek("START_TIME"):  # for a pending job, this is the scheduler's guess
-        moments["start"][among(state, ["pending"])] = np.datetime64("NaT")
+        moments["start"][among(state, ["pending"])] = np.datetime64("NaT", "us")
     instant = np.flatnonzero(elapsed == 0)
     never_ran = among(state.filter(elapsed == 0), ["pending", "cancelled"])
     if "start" in moments:

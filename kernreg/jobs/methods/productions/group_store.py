@@ -104,7 +104,8 @@ class GroupStore:
         families, rows["groups"]["family"] = np.unique(
             rows["groups"]["family"], return_inverse=True
         )
-        parts, rows["links"]["part"] = np.unique(rows["links"]["part"], return_inverse=True)
+        parts = np.unique(rows["links"]["part"])
+        rows["links"]["part"] = np.searchsorted(parts, rows["links"]["part"])
         rows |= {name: self.used(name)[families] for name in ("families", "factors")}
         rows["parts"] = self.used("parts")[parts]
         rows["parts"]["family"] = np.searchsorted(families, rows["parts"]["family"])
