@@ -69,15 +69,14 @@ def _points(results):
     for label in POINTS:
         ratios = [results.info(f"test_queue[{n}]")["points"][label] for n in CHOSEN_ON + HELD_OUT]
         means = _mean(ratios[:4]), _mean(ratios[4:]), _mean(ratios)
-        rows.append([label, *(f"{ratio:.2f}" for ratio in (*ratios, *means))])
+        rows.append([label, *(f"{ratio:.2f}" for ratio in means)])
     return (
         "Which point to plan with: mean bounded slowdown over that of the user's last two jobs, "
         "backfilling shortest first, with limits raised by 1, 5, 15, 30, 60 minutes and so on. The "
-        "harmonic mean was chosen on the first four logs. Halving it helps there too, but was "
+        "harmonic mean was chosen on the first four logs below. Halving it helps there too, but was "
         "adopted with the other three in view. The means are geometric. A single run is "
-        "chaotic, so only the means tell. The replays use the default weights, without the search, "
-        "and those were tuned with all these logs in view.",
-        markdown_table(["", *CHOSEN_ON, *HELD_OUT, "first four", "other three", "all"], rows),
+        "chaotic, so only the means tell. The method's constants were tuned with these logs in view.",
+        markdown_table(["", "first four", "other three", "all"], rows),
     )
 
 

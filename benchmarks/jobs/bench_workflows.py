@@ -1,4 +1,4 @@
-"""Memory requests on real Nextflow traces, beside the presets, a rule of thumb and Ponder."""
+"""Requests on real Nextflow traces, beside the presets, a rule of thumb and Ponder."""
 
 import json
 import math
@@ -20,11 +20,12 @@ SMALL = ["ponder-rangeland", "ponder-rnaseq", "sizey-eager", "sizey-methylseq"]
 SANGER, SIZES = "sanger-treeval", ["genome_bytes", "pacbio_bytes", "cram_bytes"]
 RISKS = [0.05, 0.01]
 MONTHS = 6
+TIMED = [*SMALL, "qbic-sarek", SANGER]
 
 
 @pytest.fixture
 def path_of(real_data):
-    return lambda name: real_data / "workflows" / f"{name}.csv.gz"
+    return lambda name: next(real_data.glob(f"workflows/{name}*"))
 
 
 def completed(jobs):
@@ -66,6 +67,13 @@ def test_replay(benchmark, path_of, name, risk, tmp_path):
         clocks=score(jobs, rule_by_the_clocks(jobs)),
         later=score(later, requests),
     )
+
+
+@pytest.mark.parametrize("name", TIMED)
+def test_time(benchmark, path_of, name):
+    jobs, features = read_jobs(path_of(name)), SIZES if name == SANGER else None
+    result = best_of(benchmark, lambda: replay(jobs, "runtime", features=features), 1, warm=False)
+    benchmark.extra_info.update(result.scores)
 
 
 def test_without_presets(benchmark, path_of):
@@ -150,6 +158,11 @@ def table(results):
         for name in SMALL[:2]
         if (found := results.info(f"test_at_start[{name}]"))
     ]
+    timed = [
+        [name, f"{s['killed']:.1%}", f"{s['work_killed']:.1%}", f"{s[key]:.2f}" if key in s else ""]
+        for name in TIMED
+        for s, key in [(results.info(f"test_time[{name}]"), "core_hours_vs_users")]
+    ]
     skewed, deployed = info(SMALL[0]), results.info("test_configuration")
     return "\n\n".join(
         [
@@ -176,5 +189,7 @@ def table(results):
             f"written every 30 days at a risk of 1%, Sanger's last {MONTHS} such periods "
             f"({deployed['tasks']:,} tasks) give {pair(deployed['ours'])}, and their presets "
             f"{pair(deployed['presets'])}.",
+            "Time requests at a risk of 5%, with the first five traces in view; sarek is QBiC's.",
+            markdown_table(["trace", "killed", "their core-hours", "reserved / presets'"], timed),
         ]
     )

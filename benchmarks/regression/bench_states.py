@@ -92,7 +92,6 @@ def test_boundaries(benchmark, states, method):
         "upper": [position >= 1 - edge for edge in EDGES],
     }
     benchmark.extra_info.update(
-        overall=errors.mean(),
         errors={zone: [errors[mask].mean() for mask in masks] for zone, masks in zones.items()},
         counts={zone: [int(mask.sum()) for mask in masks] for zone, masks in zones.items()},
     )
@@ -153,21 +152,12 @@ def table_3(edges):
         for zone, means in errors.items():
             rows.append([name if zone == "lower" else "", zone, *(f"{e:.1f}%" for e in means)])
     rows += [["our states" if zone == "lower" else "", zone, *counts[zone]] for zone in counts]
-    summary = []
-    for name, result in edges.items():
-        lower, centre, upper = (np.array(means) for means in result["errors"].values())
-        ratios = np.maximum(lower, upper) / centre
-        summary.append([name, f"{result['overall']:.1f}%", *(f"{r:.1f}x" for r in ratios)])
     widths = [f"{edge:.0%}" for edge in EDGES]
     return "\n\n".join(
         [
             "Few of 50 queries lie at the ends of the load range, so for table 3 every state is "
             "held out once, 50 at a time, with 230 to train on.",
             markdown_table(["error by load (table 3)", "", *(f"outer {w}" for w in widths)], rows),
-            markdown_table(
-                ["", "mean error, all states", *(f"worse end / centre, {w}" for w in widths)],
-                summary,
-            ),
         ]
     )
 
