@@ -73,9 +73,9 @@ def _points(results):
     return (
         "Which point to plan with: mean bounded slowdown over that of the user's last two jobs, "
         "backfilling shortest first, with limits raised by 1, 5, 15, 30, 60 minutes and so on. The "
-        "harmonic mean was chosen on the first four logs below. Halving it helps there too, but was "
-        "adopted with the other three in view. The means are geometric. A single run is "
-        "chaotic, so only the means tell. The method's constants were tuned with these logs in view.",
+        "harmonic mean was chosen on the first four logs below. Halving it helps there too, but "
+        "was adopted with the other three in view. The means are geometric. A single run is "
+        "chaotic, so only the means tell. The constants were tuned with these logs in view.",
         markdown_table(["", "first four", "other three", "all"], rows),
     )
 

@@ -25,8 +25,8 @@ _MIN_SIMILAR, _MIN_FOR_CEILING = 5, 20
 _OWN_NODES = 50.0  # jobs, after which a group's own mix of nodes counts as much as its family's
 # Variances of effects come from few groups, and all jobs of a new group err together.
 _INFLATION, _INFLATION_GROUPS = 1.15, 1.5
-# A new group's margin is wide, so risk saves most there. But users' tasks are new as a rule, and
-# each one's jobs exceed together, so those stay within a share of the risk that was asked for.
+# A new group's time has a wide margin, so risk saves most there. Users' tasks are new as a rule,
+# and each one's jobs exceed together, so those stay within a share of the risk asked for.
 _NEW_RISK, _NEW_TASK_SHARE = 2.0, 0.6
 _MIN_BORROWED_FACTOR = 0.3  # other groups' slopes may not reach this far
 _NEGLIGIBLE = 0.001  # a variance this far below the squared margin is not worth a logarithm
@@ -181,7 +181,8 @@ def answer(
     s, view, node, quantile, inflation = -1, 0, 1.0, 0.0, _INFLATION
     if f >= 0:
         inflation += _INFLATION_GROUPS / (m.families[f].senders + _SURE_GROUPS)
-        if terms.reads_events and m.settings.by_user and not has_results:
+        is_time = m.settings.is_wall_time or m.settings.is_per_event
+        if is_time and terms.reads_events and m.settings.by_user and not has_results:
             risk = terms.new_task_risk if m.families[f].by_user else min(_NEW_RISK * risk, 0.5)
         s, slowness, view = node_of(m, job)
         node = usual_node(m, g, f)
