@@ -18,6 +18,7 @@ FOLDER = Path(__file__).parent
 PAGE = FOLDER.parent / "docs" / "performance.md"
 README = FOLDER.parent / "README.md"
 RAW = FOLDER.parent / ".benchmarks"
+sys.path.append(str(FOLDER.parent / "tests" / "support"))  # as under pytest
 TOPICS = {path.stem.removeprefix("bench_"): path for path in sorted(FOLDER.glob("*/bench_*.py"))}
 
 

@@ -122,7 +122,8 @@ finally:
 def test_command(benchmark, millions, request, tmp_path):
     path = request.config.cache.mkdir("productions") / f"{millions}.parquet"
     if not path.exists():
-        write_chunks(kernreg.synthetic_jobs(millions * MILLION, chunk_size=100_000), path)
+        total = millions * MILLION
+        write_chunks(kernreg.synthetic_jobs(total, chunk_size=100_000), path, total)
     command = [sys.executable, "-c", _FIT, "fit", path, "-o", tmp_path / "model"]
     output = best_of(benchmark, lambda: subprocess.check_output(command), rounds=1, warm=False)
     benchmark.extra_info["peak"] = json.loads(output.splitlines()[-1])

@@ -64,10 +64,12 @@ class Kernel:
         global _patience
         if _interpreting.get():
             return self._function(*arguments)
-        if _patience <= 0 or not only_cached.get():
+        if not only_cached.get():
             dispatcher, _patience = self.dispatcher, 0.0
-            only_cached.set(False)
             return dispatcher(*arguments)
+        if _patience <= 0:
+            only_cached.set(False)
+            return self.dispatcher(*arguments)
         if self._cache and self._cache.may_hold_code:
             try:
                 return self.dispatcher(*arguments)

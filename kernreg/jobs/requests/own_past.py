@@ -79,8 +79,8 @@ def round_steps(resource: Resource) -> tuple[float, float]:
 
 
 def is_round(resource: Resource, amounts: Any) -> Any:
-    first, second = round_steps(resource)
-    return (amounts % first == 0) | (amounts % second == 0)
+    first, second = (amounts / step for step in round_steps(resource))
+    return (first == np.rint(first)) | (second == np.rint(second))  # `%` is 20 times as slow
 
 
 def at_submission(records: Records, target: str) -> np.ndarray:
@@ -117,4 +117,4 @@ def _results(records: Records, target: str, values: np.ndarray, outcomes: np.nda
     limits = records.limits(target), records.enforced_limits(target)
     odd = ~is_round(RESOURCES[target], limits[0])
     told, times = records[f"{target}_limit"] > 0, (records["submit"], records["end"])
-    return np.column_stack([kinds, *limits, values, named, odd, told, *times])
+    return np.array([kinds, *limits, values, named, odd, told, *times]).T.copy()

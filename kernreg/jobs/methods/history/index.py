@@ -1,6 +1,5 @@
 """One target's view of the job records, in the form that the history kernels read."""
 
-import math
 import zlib
 from copy import copy
 from functools import lru_cache
@@ -180,11 +179,13 @@ class HistoryIndex:
         name = name + fields["job_type"] * (name == NO_LABEL)
         group = group + fields["production"] * (group == NO_LABEL)
         rows = [fields["submit"], fields["user"], group, name, scripts, fields["queue"]]
-        others = math.prod(np.fmax(fields[limit], 1.0) for limit in self.other_limits)
+        others = 1.0
+        for limit in map(fields.__getitem__, self.other_limits):
+            others = others * (max(1.0, limit) if type(limit) is float else np.fmax(limit, 1.0))
         rows += [fields[self.resource.limit], others, fields["cpus"]]
         rows += [fields[feature] for feature in self.feature_names]
         matrix = np.array(rows, np.float64).reshape(len(rows), -1)
-        if any(self.nominal):
+        if self.feature_names:
             features = matrix[FEATURE_ROWS:]
             features[self.nominal[:, None] & (features == NO_LABEL)] = np.nan
         return matrix

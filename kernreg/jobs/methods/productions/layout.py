@@ -151,7 +151,7 @@ class Layout:
     def of_new(self, jobs: NewJobs) -> np.ndarray:
         """The same for jobs to predict. The targets share it."""
         layout, matrix = jobs.fields.get("layout and matrix", (None, None))
-        if layout == self:
+        if layout is self or layout == self:
             return matrix
         if jobs.count is not None:
             matrix = self._of_table(jobs.fields.__getitem__, jobs.text)

@@ -263,7 +263,8 @@ def _timeline(
     serial = read_only(records["serial"], np.int64)
     matrix, powers = layout.of_records(records), known_records["hs06"][-_POWERS_COMPARED:]
     # The loop would take its unit of power from an odd first job.
-    ratios = records["hs06"] / np.median(powers[powers > 0] if (powers > 0).any() else np.nan)
+    powers = np.sort(powers[powers > 0])
+    ratios = records["hs06"] / (powers[len(powers) // 2] if len(powers) else np.nan)
     odd = (ratios > ODD_POWER) | (ratios < 1 / ODD_POWER)
     matrix[np.ix_([name == "hs06" for name in layout.columns], odd)] = np.nan
     return odd, events, matrix, serial, submit, start, end
