@@ -39,19 +39,18 @@ class Ceilings(NamedTuple):
         If the `amount` is below it, this may be any number between the two.
         """
 
-        def compute() -> tuple[float, np.ndarray, np.ndarray]:
+        def compute() -> tuple[Any, np.ndarray, np.ndarray]:
             shown, own = self._shown(records), records["queue"] == job["queue"]
             site = np.array([np.fmax.reduce(column, initial=np.nan) for column in shown])
             queue = np.array([np.fmax.reduce(column[own], initial=np.nan) for column in shown])
-            return float(self._base(site, queue)[0]), site, queue
+            running = np.setdiff1d(np.flatnonzero(records["end"] == np.inf), records.replaced)
+            return self._base(site, queue), site, running
 
-        least, *most = records.shared((self, job["queue"]), compute)
-        if not amount > least:
+        base, site, running = records.shared((self, job["queue"]), compute)
+        if not amount > (least := float(base[0])):
             return least, False
-        running = np.flatnonzero(records["end"] == np.inf)
-        running = running[~np.isin(running, records.replaced)]
-        first_start = _starts(records, now)[running].min(initial=np.inf)
-        ceiling, strict = self._lifted(records, job, now - first_start, *most)
+        first_start = _starts(records, now, running).min() if len(running) else np.inf
+        ceiling, strict = self._lifted(records, job, now - first_start, site, *base)
         return float(ceiling), bool(strict)
 
     def of_jobs(self, records: Records, jobs: Any, rows: np.ndarray, times: Any) -> Any:
@@ -76,13 +75,14 @@ class Ceilings(NamedTuple):
             found = (codes[latest] == wanted) & (latest < known)
             return np.where(found & (-np.inf < so_far[latest].T), so_far[latest].T, np.nan)
 
-        starts = np.append(_starts(records, times.max()), np.inf)
+        starts = np.append(_starts(records, times.max(), slice(None)), np.inf)
         first_start = np.minimum.accumulate(starts[::-1])[::-1]
         site, queue = (
             most(np.zeros(n), np.zeros(len(rows))),
             most(records["queue"], chosen["queue"]),
         )
-        return self._lifted(records, chosen, times - first_start[known], site, queue)
+        elapsed = times - first_start[known]
+        return self._lifted(records, chosen, elapsed, site, *self._base(site, queue))
 
     def _shown(self, records: Records) -> list[np.ndarray]:
         name = self.resource.name
@@ -118,10 +118,9 @@ class Ceilings(NamedTuple):
         return ceiling, strict
 
     def _lifted(
-        self, records: Records, jobs: Any, elapsed: Any, site: np.ndarray, queue: np.ndarray
+        self, records: Records, jobs: Any, elapsed: Any, site: np.ndarray, ceiling: Any, strict: Any
     ) -> Any:
-        """`elapsed` is that of the job which has been running for longest."""
-        ceiling, strict = self._base(site, queue)
+        """The `_base` for these jobs. `elapsed` is that of the longest-running job."""
         seen = np.where(site[_INPUTS:] > 0, site[_INPUTS:], np.nan)
         growth = np.fmax(np.array(self._sizes(records, jobs)) / seen, 1)
         growth = growth[0] * growth[1:].max(axis=0)
@@ -133,7 +132,7 @@ class Ceilings(NamedTuple):
         return ceiling * self._nodes(jobs, site[_NODES]), strict
 
 
-def _starts(records: Records, now: float) -> np.ndarray:
+def _starts(records: Records, now: float, rows: np.ndarray | slice) -> np.ndarray:
     """Without those of the jobs that are no longer believed to run."""
-    start, limit = records["start"], records[RUNTIME.limit]
-    return np.where((records["end"] == np.inf) & (now - start > stale_after(limit)), np.inf, start)
+    start, end, limit = (records[name][rows] for name in ("start", "end", RUNTIME.limit))
+    return np.where((end == np.inf) & (now - start > stale_after(limit)), np.inf, start)
