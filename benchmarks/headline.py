@@ -6,14 +6,14 @@ from benchmarks.harness import markdown_table, section
 
 # In a result, {topic|row|column} is the cell of that topic's first such row and column.
 _ROWS = {
-    "[Daily operation](docs/performance.md#daily-operation) on eleven real logs, at a risk of 5%": (
+    "[Daily operation](docs/performance.md#daily-operation) on twelve real logs, at a risk of 5%": (
         "{daily|all|core-hours reserved} of the core-hours that users reserved, reruns included. "
         "On each log {daily|all|jobs killed} of jobs are killed, with "
         "{daily|all|core-hours in them} of the core-hours"
     ),
     "Estimates on those logs": (
-        "{replay|all|error / last two's} of the error of the mean of the last two jobs "
-        "(in brackets, LightGBM's)"
+        "{replay|all|error / last two's} of the error of the mean of the last two jobs. Learning "
+        "nightly on six of them, {replay|all|error / LightGBM's} of LightGBM's"
     ),
     "Fit to a million synthetic rows, search included": (
         "{scale|cold fit, search included|our time / the peer's} LightGBM's time"

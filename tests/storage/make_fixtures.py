@@ -42,7 +42,7 @@ def job_predictors():
     log = batch_jobs(560)
     queries = batch_jobs(8, seed=1, first=560).drop(columns=outcomes)
     queries.loc[0, "user"], queries.loc[1, "name"] = "unseen", "unseen"
-    # Enough jobs for a search; at `now` some still run. The update repeats ten of them.
+    # At `now` some still run. The update repeats ten of them.
     policy = kernreg.Policy(min_time="1m", exempt_users=["root"], queues={"*": {"max_time": "9d"}})
     model = kernreg.JobPredictor("history", policy=policy)
     model.observe(log[:537], now=log["submit"][536]).observe(log.iloc[537])  # one is appended
