@@ -231,7 +231,9 @@ class Smoother:
             task._replace(summarise=bool(state["summarise"]) and task.kernel not in PRUNABLE),
         )
         smoother._sorting, smoother._run_starts = sorting, starts
-        smoother.spread = state["spread"] and Spread.from_state(state["spread"], nominal)
+        smoother.spread = (
+            None if state["spread"] is None else Spread.from_state(state["spread"], nominal)
+        )
         smoother.calibrated = bool(state["calibrated"])
         return smoother
 

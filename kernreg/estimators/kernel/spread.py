@@ -99,7 +99,8 @@ class Spread:
         if not np.isfinite(np.concatenate(arrays)).all() or arrays[0].max() > 709:
             raise ValueError("the spread of the errors is not finite")
         trend = state["log_scale"]
-        return cls(trend and Trend.from_state(trend, np.append(nominal, False)), *arrays)
+        trend = None if trend is None else Trend.from_state(trend, np.append(nominal, False))
+        return cls(trend, *arrays)
 
 
 def _fit_scale(found: LeftOut, nominal: np.ndarray) -> tuple[Trend | None, np.ndarray]:

@@ -69,5 +69,5 @@ class Transforms:
         every = np.append(floors, float(state["target_floor"]))
         if floors.shape != nominal.shape or not ((every >= 0) & (every < np.inf)).all():
             raise ValueError("the log scales do not match the features")
-        trend = state["trend"] and Trend.from_state(state["trend"], nominal)
+        trend = None if state["trend"] is None else Trend.from_state(state["trend"], nominal)
         return cls(floors, float(state["target_floor"]), trend)
