@@ -103,10 +103,3 @@ class TargetModel(Protocol):
 
     @classmethod
     def from_state(cls, state: State, options: Options, records: Records) -> Self: ...
-
-
-def stored_vector(array: np.ndarray, length: int) -> np.ndarray:
-    vector = np.array(array, np.float64)
-    if vector.shape != (length,) or not (np.abs(vector) < 1e30).all():
-        raise ValueError(f"expected {length} finite numbers in the state of a target")
-    return vector
