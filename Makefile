@@ -5,7 +5,7 @@ OLDEST_PYTHON ?= /usr/bin/python3
 NEWEST_VERSION ?= 3.15
 
 .PHONY: demo test test-quick test-oldest test-newest test-numpy-alone test-dirac test-htcondor \
-	test-slurm test-slurm-own test-slurm-newer test-workflows lint bench wheel
+	test-slurm test-workflows lint bench wheel
 
 demo: .venv/has-plot
 	$(BIN)/kernreg demo
@@ -81,17 +81,12 @@ test-htcondor: .venv/has-dev .venv/htcondor/bin/condor_submit
 	micromamba create -y -q -p $(CURDIR)/.venv/htcondor -c conda-forge 'htcondor-utils>=25.2'
 
 # Needs Debian, and root or sudo. It installs this machine's Slurm and that of Debian 13, and runs
-# each in namespaces of its own. Both mostly wait, so they run side by side.
+# each in namespaces of its own; in turn, as two bursts of 400 jobs at once starve a small machine.
+LIVE := tests/slurm/run $(BIN)/python -m pytest -q -p no:cacheprovider tests/slurm/live_slurm.py
+
 test-slurm: .venv/has-dev .venv/trixie/installed .venv/snakemake/installed
-	$(MAKE) -o .venv/has-dev --jobs=2 --keep-going --output-sync test-slurm-own test-slurm-newer
-
-LIVE := tests/slurm/run $(BIN)/python -m pytest -q -p no:cacheprovider
-
-test-slurm-own:
-	$(LIVE) tests/slurm/live_slurm.py
-
-test-slurm-newer:
-	SLURM_ROOT=.venv/trixie $(LIVE) tests/slurm/live_slurm.py tests/slurm/live_condor.py
+	$(LIVE)
+	SLURM_ROOT=.venv/trixie $(LIVE) tests/slurm/live_condor.py
 
 .venv/trixie/installed: | $(BIN)/python
 	tests/slurm/install .venv/trixie

@@ -30,7 +30,6 @@ from kernreg.schedulers.slurm.commands import SlurmError, update_jobs
 from kernreg.schedulers.slurm.install import hook
 from kernreg.schedulers.slurm.queue import QueuedJob
 
-MIB = 2**20
 ODD_NAME = 'a|b"&user=root%0A]]\n$(x) é'
 # Scripts whose memory is easily misread from sacct, with generous requests.
 SCRIPTS = {
@@ -78,7 +77,7 @@ def site():
         # This also fills the cache of machine code, which the service's user can only read.
         first, *others, last = mixed_load.history(time.time())
         model = kernreg.JobPredictor().observe(others[:9]).observe(others[9:]).observe(first)
-        model.observe([last | {"memory": MIB}]).predict(first)
+        model.observe([last]).predict(first)
         model.save(site.model)
         shutil.chown(site.model, "slurm")
         run(KERNREG, "slurm", "install", site.model, "-o", name, "--socket", site.socket)
@@ -172,6 +171,7 @@ def test_scripts_are_started_under_our_memory(site):
     site.jobs |= {name: held(site, name=name) for name in MEASURED}
     site.jobs["waits"] = held(site, name="grows")
     site.jobs["killed"] = held(site, "--export=ALL,SIZE=900,TIME=40", name="grows")
+    (site.folder / f"slow-{site.jobs['killed']}").touch()  # its prolog outlasts several looks
     for name in (*MEASURED, "waits", "killed"):
         lowered(site.jobs[name], 1)
     assert limits(site.jobs["plain"])[1] == "512M"
@@ -218,8 +218,14 @@ def test_later_changes_stand(site):
     for job in jobs:
         lowered(job, 1)
 
-    def update(job, *settings, **options):
-        return run("scontrol", "update", f"JobId={job}", *settings, user=USER, **options)
+    def update(job, *settings, check=True):
+        def answered():  # Slurm defers an update while its database lags
+            done = run("scontrol", "update", f"JobId={job}", *settings, user=USER, check=False)
+            return "temporarily unavailable" not in done.stderr and done
+
+        done = until(answered)
+        assert not (check and done.returncode), done.stderr
+        return done
 
     update(off, "Comment=kernreg:off")
     update(mailed, "MailType=TIME_LIMIT_50")
@@ -298,7 +304,7 @@ def test_an_export_teaches_what_the_service_has_learnt(site, tmp_path):
     export = run("sacct", "-aDP", f"--jobs={listed}", f"--format={','.join(FIELDS)}").stdout
     (tmp_path / "export.txt").write_text(export)
     jobs = kernreg.read_jobs(tmp_path / "export.txt")
-    assert "set_time=" in export and {*jobs["requested_time"]} == {120, 6000}
+    assert "set_time=" in export and {*jobs["requested_time"]} == {120, 240, 6000}
     assert (jobs["requested_time"] == jobs["asked_time"].fillna(jobs["requested_time"])).all()
 
 

@@ -17,6 +17,7 @@ SlurmdSpoolDir={folder}/spool-%n
 SlurmctldPidFile={folder}/slurmctld.pid
 SlurmdPidFile={folder}/%n.pid
 MailProg={folder}/mail
+Prolog={folder}/prolog
 EpilogSlurmctld={folder}/kernreg-epilog.sh
 JobSubmitPlugins=lua
 SchedulerParameters=batch_sched_delay=0,sched_interval=1,bf_interval=2
@@ -120,8 +121,12 @@ def cluster(folder):
         (folder / name).write_text(text.format(folder=folder, host=socket.gethostname()))
     (folder / "slurm.conf").chmod(0o644)
     (folder / "slurmdbd.conf").chmod(0o600)
-    (folder / "mail").write_text(f'#!/bin/sh\necho "$@" >> {folder}/mail.log\n')
-    (folder / "mail").chmod(0o755)
+    for name, line in (
+        ("mail", f'echo "$@" >> {folder}/mail.log'),
+        ("prolog", f"if [ -e {folder}/slow-$SLURM_JOB_ID ]; then sleep 10; fi"),
+    ):
+        (folder / name).write_text(f"#!/bin/sh\n{line}\n")
+        (folder / name).chmod(0o755)
     for path in (folder, folder / "slurmdbd.conf"):
         shutil.chown(path, "slurm")
     run("mount", "--bind", folder, "/etc/slurm")  # Snakemake drops SLURM_CONF

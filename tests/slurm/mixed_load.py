@@ -14,7 +14,7 @@ def history(now):
     return [
         {"job_id": f"{user}{name}{n}", "user": user, "name": name, "state": "completed", "cpus": 1}
         | {"submit": (start := now - 100 * n), "start": start, "end": start + USUAL}
-        | {"runtime": USUAL, "requested_time": 6000}
+        | {"runtime": USUAL, "requested_time": 6000, "memory": 30 * 2**20}
         for user in (USER, OTHER)
         for name in NAMES
         for n in range(1, 21)
@@ -24,6 +24,7 @@ def history(now):
 def submit(site, *common):
     """The ids in a fixed order. Some start at once, and the others when they have been lowered."""
     ids = []
+    common += ("--acctg-freq=task=30",)  # hundreds of jobs that poll each second stall the machine
     for user, when in ((USER, "--begin=now"), (OTHER, "--hold")):
 
         def job(name, body, *options, user=user, when=when, **more):
@@ -47,8 +48,10 @@ def submit(site, *common):
         for option in ("--signal=B:USR1@600", "--sig=B:USR1@60"):
             job("signal", _TRAP.format(10 * USUAL), option)
             job("signal", _TRAP.format(3 * USUAL), directives=f"#SBATCH {option}")
-        job("signal", _TRAP.format(20 * USUAL), "--signal=B:USR1@60", "-t2")  # gets its signal
-        job("long", "sleep 900", "-t2")  # ends at its user's own limit
+        # It gets its signal, which Slurm would drop if it were due before a slow launch is over.
+        job("signal", _TRAP.format(20 * USUAL), "--signal=B:USR1@60", "-t4")
+        # It ends at its user's own limit. A shell would print "Terminated" on some runs only.
+        job("long", "exec sleep 900", "-t2")
     return ids
 
 

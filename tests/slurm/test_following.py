@@ -99,7 +99,7 @@ def follow(monkeypatch):
         monkeypatch.setattr(follower, "post", lambda *_: answer())
         subject = follower.Follower("unused")
         for _ in range(4):
-            subject.consult_accounting(subject.adjust())
+            subject.consult(subject.adjust())
         # Not even for a moment is a limit lowered that the job is to keep.
         assert jobs[-1].limit == min(each.limit for each in jobs) or job.limit < 36000
         return jobs[-1].limit, jobs[-1].memory, jobs[-1].note.get("kept")
@@ -139,6 +139,24 @@ def test_what_forbids_less_memory(follow):
         assert follow(job, site=Site())[1] == follow(job._replace(requeue="0"))[1] == "4000M"
         assert follow(job, line="sbatch --wait a.sh")[1] == "4000M"
         assert follow(job, failed._replace(user="bob"))[1] == "300M"
+
+
+def test_each_rerun_is_told_once_and_only_when_its_script_runs(monkeypatch):
+    rerun = JOB._replace(admin_comment=f"{PROPOSED},killed_memory=300Mc", restarts="1", number="9")
+    pids, told = iter(["", "284,283\n", "391\n"]), []
+
+    def run(command, *words):
+        return next(pids) if command == "sstat" else told.append(words)
+
+    monkeypatch.setattr(follower, "run", run)
+    monkeypatch.setattr(follower, "sacct", lambda *_: [])
+    monkeypatch.setattr(Site, "read", lambda: SITE)
+    subject, counts = follower.Follower("unused"), []
+    for job in (rerun, rerun, rerun, rerun._replace(restarts="2")):
+        subject.consult([JOB, job])
+        counts.append(len(told))
+    assert counts == [0, 1, 1, 2]
+    assert told[0][:2] == ("notify", "9") and "failed with --mem-per-cpu=300M" in told[0][2]
 
 
 def test_the_sites_settings_are_read(monkeypatch):

@@ -11,7 +11,7 @@ from typing import Any
 from kernreg.common.files import PathLike
 from kernreg.schedulers.slurm import queue
 from kernreg.schedulers.slurm.client import post
-from kernreg.schedulers.slurm.commands import run, sacct, update_jobs
+from kernreg.schedulers.slurm.commands import run, sacct
 from kernreg.schedulers.slurm.queue import QueuedJob, Settings, Steps
 from kernreg.schedulers.slurm.site import Site, require_administrator
 
@@ -30,8 +30,8 @@ _log = logging.getLogger(__name__)
 class Follower:
     """Lowers a job's limits once all that could forbid it is known, and raises its time again.
 
-    Raising needs only the controller. Whatever needs the accounting database, which may be slow
-    or down, happens on a second thread.
+    Raising needs only the controller. Whatever needs the accounting database or a node, which may
+    be slow or down, happens on a second thread.
 
     Args:
         service: The Unix socket of `kernreg serve`.
@@ -46,6 +46,7 @@ class Follower:
         self._site_due = 0.0
         self._submit_lines: dict[str, str] = {}  # by job or array
         self._reported_kills: set[str] = set()
+        self._told: set[tuple[str, str]] = set()  # running jobs, and their counts of restarts
         self._problems: dict[str, str] = {}
 
     def run(self, stop: threading.Event) -> None:
@@ -58,7 +59,7 @@ class Follower:
             while not stop.is_set():
                 jobs = self._trying("the queue", self.adjust)
                 if jobs is not None and (consulting is None or consulting.done()):
-                    consulting = side.submit(self.consult_accounting, jobs)
+                    consulting = side.submit(self.consult, jobs)
                 stop.wait(self._every if jobs is not None else 1.0)
         finally:
             side.shutdown(wait=False)
@@ -88,13 +89,18 @@ class Follower:
         if self._trying("the service", self._report, self._lease, {job.id for job in killed}):
             queue.apply(lowered, self._every / 2)
         for job in killed:
-            self._trying("rerunning", _make_up_for, job)
+            if job.state != "COMPLETING":  # whatever the epilog has missed
+                self._trying("rerunning", queue.make_up_for, job)
         return jobs
 
-    def consult_accounting(self, jobs: list[QueuedJob]) -> None:
-        """Find out what only the accounting database tells of the site and of these jobs."""
+    def consult(self, jobs: list[QueuedJob]) -> None:
+        """Do for the site and these jobs whatever needs the accounting database or a node."""
         self._trying("the site's settings", self._read_site)
         self._trying("submit lines", self._read_submit_lines, jobs)
+        reruns = [job for job in jobs if job.state == "RUNNING" and "killed_memory" in job.note]
+        self._told &= {(job.id, job.restarts) for job in reruns}
+        for job in reruns:
+            self._trying("telling owners", self._tell_owner, job)
 
     def _lowering(self, job: QueuedJob) -> Settings:
         line, site = self._submit_lines.get(job.array), self._site
@@ -150,6 +156,17 @@ class Follower:
                     known[job_id.partition("_")[0]] = line if re.match(r"\S*sbatch", line) else ""
         self._submit_lines = known
 
+    def _tell_owner(self, job: QueuedJob) -> None:
+        """A line in the output file, which each run begins anew.
+
+        A job counts as running from its prolog on, but Slurm drops a message until its script does.
+        """
+        step, attempt = f"--jobs={job.number}.batch", (job.id, job.restarts)
+        if attempt not in self._told and run("sstat", "-nP", step, "--format=Pids").strip():
+            notice = queue.rerun_notice(job.note["killed_memory"], job.note)
+            run("scontrol", "notify", job.number, notice)
+            self._told.add(attempt)
+
     def _report(self, lease: float, kills: set[str]) -> bool:
         news = kills - self._reported_kills
         report = {"lease": lease, "kills": len(news)}
@@ -171,13 +188,3 @@ class Follower:
         if self._problems.pop(subject, None) is not None:
             _log.info("%s: in order again", subject)
         return result
-
-
-def _make_up_for(job: QueuedJob) -> None:
-    """Whatever the epilog has missed; and a line in the output file, which a rerun begins anew."""
-    note = job.note
-    if job.state != "COMPLETING":
-        queue.make_up_for(job)
-    if job.state == "RUNNING" and "told" not in note:
-        update_jobs([job.id], [job.noting(told=1)])
-        run("scontrol", "notify", job.id, queue.rerun_notice(note["killed_memory"], note))
