@@ -17,6 +17,7 @@ def from_2(state: State) -> State:
     # Jobs that could not be recognised were numbered. Any other id than 0 will do for the rest.
     columns["id"] = columns["key"] * (columns["key"] > history["jobs"])
     columns.pop("flawed", None)
+    history["seen"]["ids"] = np.zeros(len(history["seen"]["keys"]), np.uint32)
     # Which starts and ends were guesses is not known.
     lacks = _LACKS_START_AND_END if history["timed"] else _LACKS_TIMES
     columns["lacks"] = np.full(len(columns["key"]), lacks, np.int8)

@@ -11,6 +11,7 @@ def from_2(state: State) -> State:
         if isinstance(encoding := part.get("encoding"), dict) and "categories" in encoding:
             encoding.setdefault("dates", [])
         if isinstance(smoother := part.get("smoother"), dict) and "transforms" in smoother:
+            part["skipped"] = []
             smoother.setdefault("summarise", False)
             smoother |= {"counts": None, "spread": None, "calibrated": False}
             if trend := smoother["transforms"]["trend"]:

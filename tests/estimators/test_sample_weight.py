@@ -114,3 +114,11 @@ def test_bad_weights_are_named(name, weights, message):
     X = pd.DataFrame(np.eye(3)).add_prefix("x").assign(site=0)
     with pytest.raises(InputError, match=message):
         clone(MODELS[name]).fit(X, [1, 2, 3], sample_weight=weights)
+
+
+def test_an_explanation_counts_the_rows_of_weight_0(tmp_path):
+    X, counts = np.arange(30.0)[:, None], np.random.default_rng(0).integers(0, 2, 30)
+    model = KernelRegressor(bandwidth=0.01, weights=[1]).fit(X[:10], X[:10, 0], counts[:10])
+    model.partial_fit(X[10:20], X[10:20, 0], counts[10:20]).save(tmp_path / "model")
+    model = load(tmp_path / "model").update(X[20:], X[20:, 0], counts[20:])
+    assert model.explain(X[counts > 0], k=1)["row"].tolist() == np.flatnonzero(counts).tolist()

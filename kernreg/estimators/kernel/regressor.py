@@ -105,8 +105,10 @@ class KernelRegressor(Regressor):
         """Add rows, and refit to all from the last optimum."""
         known = self._whole("learn more rows").examples
         encoding = self._encoding.extended(X)
-        added = _examples(encoding.encode(X), y, sample_weight, required=False)
-        return self._train(encoding, known.joined(added), warm=True)
+        added, skipped = _examples(encoding.encode(X), y, sample_weight, required=False)
+        skipped = np.append(self._skipped, self.n_ + skipped)
+        self._train(encoding, known.joined(added), warm=True)._skipped = skipped
+        return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows, keeping the ranges, trend, metric, spread and choices of the last `fit`."""
@@ -114,7 +116,8 @@ class KernelRegressor(Regressor):
             return self.fit(X, y, sample_weight)
         smoother = self._whole("learn more rows")
         encoding = self._encoding.extended(X, type(self).__name__)
-        added = _examples(encoding.encode(X), y, sample_weight, required=False)
+        added, skipped = _examples(encoding.encode(X), y, sample_weight, required=False)
+        skipped = np.append(self._skipped, self.n_ + skipped)
         if self.log_target_ and (count := int((added.targets <= 0).sum())):
             floor = smoother.transforms.target_floor
             warn(
@@ -124,6 +127,7 @@ class KernelRegressor(Regressor):
             self._encoding = encoding
             smoother.append(added, self.n_jobs)
             self.n_ = len(smoother.targets)
+        self._skipped = skipped
         return self
 
     def condense(self, loss: float = 0.005) -> Self:
@@ -179,7 +183,7 @@ class KernelRegressor(Regressor):
         table = pd.DataFrame(
             {
                 "query": queries,
-                "row": rows,
+                "row": rows + self._skipped.searchsorted(rows, side="right"),
                 "distance": distances,
                 "coefficient": np.array([b for _, near, _ in found for b in near]),
                 "target": smoother.targets.values[rows],
@@ -227,8 +231,9 @@ class KernelRegressor(Regressor):
     def _fit(self, X: Any, y: Any, sample_weight: Any, min_rows: int) -> Self:
         encoding, features = Encoding.learn_and_encode(X, self.nominal, self.n_jobs)
         require_rows(features, min_rows)
-        examples = _examples(features, y, sample_weight, required=True)
-        return self._train(encoding, examples, self.warm_start)
+        examples, skipped = _examples(features, y, sample_weight, required=True)
+        self._train(encoding, examples, self.warm_start)._skipped = skipped
+        return self
 
     def _train(self, encoding: Encoding, examples: Examples, warm: bool) -> Self:
         plan = read_plan(self.get_params(deep=False), encoding)
@@ -261,6 +266,7 @@ class KernelRegressor(Regressor):
             "encoding": self._encoding.to_state(),
             "smoother": self._smoother.to_state(),
             "findings": self._summary._asdict(),
+            "skipped": self._skipped[: 0 if self.n_cells_ else None],
         }
 
     @classmethod
@@ -270,12 +276,17 @@ class KernelRegressor(Regressor):
         kind = Condensed if "condensed" in state["smoother"] else Smoother
         smoother = kind.from_state(state["smoother"], encoding.nominal)
         summary = FitSummary(**state["findings"])
-        return cls(**state["parameters"])._adopt(encoding, smoother, summary)
+        model = cls(**state["parameters"])._adopt(encoding, smoother, summary)
+        model._skipped = np.array(state["skipped"], np.int64).ravel()
+        return model
 
 
-def _examples(features: np.ndarray, y: Any, sample_weight: Any, required: bool) -> Examples:
-    targets, counts = (
-        target_vector(y, len(features)),
-        read_sample_weight(sample_weight, len(features)),
-    )
-    return Examples(features, targets, counts).take(counted_rows(counts, required))
+def _examples(
+    features: np.ndarray, y: Any, sample_weight: Any, required: bool
+) -> tuple[Examples, np.ndarray]:
+    """The rows that count, and for each one of weight 0 how many of those precede it."""
+    targets = target_vector(y, len(features))
+    counts = read_sample_weight(sample_weight, len(features))
+    zeros = np.flatnonzero([] if counts is None else counts == 0)
+    counted = Examples(features, targets, counts).take(counted_rows(counts, required))
+    return counted, zeros - np.arange(len(zeros))

@@ -14,8 +14,8 @@ from kernreg.compute.requests.codes import NO_EVIDENCE
 from kernreg.jobs.arrays import JobArrays
 from kernreg.jobs.resources import RESOURCES
 from kernreg.jobs.states import COMPLETED, PENDING, RUNNING
-from kernreg.jobs.store.identity import differ, earlier_records, possible_keys
-from kernreg.jobs.store.keys import Hashes, has_id, hashes_of
+from kernreg.jobs.store.identity import differ, earlier_records, overlap, possible_keys
+from kernreg.jobs.store.keys import Hashes, has_id, hashes_of, with_number
 from kernreg.jobs.store.plausibility import plausible
 from kernreg.jobs.store.precedence import combined
 from kernreg.jobs.store.records import LACKS, Records, Source
@@ -170,17 +170,22 @@ class JobStore:
         """Without the records `in_order` that a mask marks, and their texts. They stay known."""
         store = self.in_order()
         records = store.records
-        keys = records["key"][unwanted & (records["end"] == np.inf) & (records["id"] != 0)]
-        seen = store.seen.including(keys, np.full(len(keys), self.clock), self.timed)
+        rows = unwanted & (records["end"] == np.inf) & (records["id"] != 0)
+        keys, ids = records["key"][rows], np.zeros(rows.sum(), np.uint64)
+        seen = store.seen.including(keys, ids, np.full(len(keys), self.clock), self.timed)
         records = records.take(np.flatnonzero(~unwanted)).without_unused_labels()
         return replace(store, records=records, seen=seen, jobs=self.jobs - int(unwanted.sum()))
 
     def settled(self) -> Self:
-        """After learning: without the jobs just observed, and within the bound on records."""
-        records = self.records
-        if len(records) <= MAX_RECORDS or records.appended:
-            return replace(self, records=records.without_source())
-        return replace(self, records=records.take(_worth_keeping(records)).without_unused_labels())
+        """After learning: without the jobs just observed, and within the bound on records.
+
+        No text stays that no record has: it may be that of a forgotten job which came again.
+        """
+        records = self.records.without_source()
+        if records.appended:
+            return replace(self, records=records)
+        kept = records.take(_worth_keeping(records)) if len(records) > MAX_RECORDS else records
+        return replace(self, records=kept.without_unused_labels())
 
     def _admit(self, jobs: JobArrays, now: float, keyed: bool = True) -> _Batch:
         hashes = hashes_of(jobs) if keyed else None
@@ -227,11 +232,18 @@ class JobStore:
             # A record that has the key and is of another job knows better than the key alone.
             for key, has_record in zip(keys, held, strict=True):
                 known[rows] |= self.seen.has(key[rows]) & ~has_record
+            # Its key is another if only one of its exports has submit times.
+            rows = rows[~known[rows] & (earlier[rows] < 0) & (new.told("end", rows) <= self.clock)]
+            if len(rows):
+                marks = with_number(old["id"], old["end"]), with_number(new["id"], new["end"])[rows]
+                ended = self.seen.has_ended(_telling_ids(new)[rows], new["end"][rows])
+                known[rows] = ended & ~overlap(*marks)[1]
         return earlier, known
 
     def _seen_with(self, records: Records) -> SeenJobs:
         final = (records["id"] != 0) & (records["end"] < np.inf)
-        return self.seen.including(records["key"][final], records["end"][final], self.timed)
+        keys, ids = records["key"][final], _telling_ids(records)[final]
+        return self.seen.including(keys, ids, records["end"][final], self.timed)
 
     def _warn(self, jobs: JobArrays, observed: Observed) -> None:
         virtual = "memory_is_virtual" in jobs.numbers
@@ -274,6 +286,11 @@ class JobStore:
             bool(state["virtual_memory"]),
             bool(state["synthetic"]),
         )
+
+
+def _telling_ids(records: Records) -> Hashes:
+    """Each job's id, or 0 unless its record has told both that and its end."""
+    return records["id"] * (records["lacks"] & (LACKS["id"] | LACKS["end"]) == 0)
 
 
 def _worth_keeping(records: Records) -> np.ndarray:

@@ -7,15 +7,20 @@ import numpy as np
 
 from kernreg.common.model_file import State
 from kernreg.common.optional import pd
+from kernreg.jobs.store.keys import Hashes, with_number
 
 MAX_KEYS = 500_000
 
 
 @dataclass(frozen=True)
 class SeenJobs:
-    """Sorted keys with their end times. Jobs that ended by `horizon` have been forgotten."""
+    """Sorted keys, with 32 bits of each job's id (or 0) and its end time.
+
+    Jobs that ended by `horizon` have been forgotten.
+    """
 
     keys: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))
+    ids: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint32))
     ends: np.ndarray = field(default_factory=lambda: np.empty(0))
     horizon: float = -np.inf
 
@@ -27,29 +32,30 @@ class SeenJobs:
         places = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
         return np.asarray(self.keys[places] == keys)
 
-    def including(self, keys: np.ndarray, ends: np.ndarray, timed: bool) -> Self:
-        old, horizon = self, self.horizon
+    def has_ended(self, ids: Hashes, ends: np.ndarray) -> np.ndarray:
+        """Whether a job of each id has ended at that moment."""
+        near = (self.ends >= ends.min()) & (self.ends <= ends.max()) & (self.ids != 0)
+        ours = with_number(self.ids[near].astype(np.uint64), self.ends[near])
+        return np.isin(with_number(ids.astype(np.uint32).astype(np.uint64), ends), ours)
+
+    def including(self, keys: Hashes, ids: Hashes, ends: np.ndarray, timed: bool) -> Self:
+        old, new, horizon = [self.keys, self.ids, self.ends], [keys, ids, ends], self.horizon
         if (count := len(self.keys) + len(keys)) > MAX_KEYS:
             share = 1 - 0.9 * MAX_KEYS / count
             newest_dropped = float(np.quantile(np.append(self.ends, ends), share, method="lower"))
-            kept = self.ends > newest_dropped
-            old = type(self)(self.keys[kept], self.ends[kept])
-            keys, ends = (a[ends > newest_dropped] for a in (keys, ends))
+            old, new = ([a[side[-1] > newest_dropped] for a in side] for side in (old, new))
             horizon = max(horizon, newest_dropped) if timed else horizon
-        order = np.argsort(keys)
-        places = np.searchsorted(old.keys, keys[order])
-        keys, ends = (
-            np.insert(old.keys, places, keys[order]),
-            np.insert(old.ends, places, ends[order]),
-        )
-        return type(self)(keys, ends, horizon)
+        order = np.argsort(new[0])
+        places = np.searchsorted(old[0], new[0][order])
+        keys, ids, ends = (np.insert(a, places, b[order]) for a, b in zip(old, new, strict=True))
+        return type(self)(keys, ids, ends, horizon)
 
     def to_state(self) -> State:
-        return {"keys": self.keys, "ends": self.ends, "horizon": self.horizon}
+        return {"keys": self.keys, "ids": self.ids, "ends": self.ends, "horizon": self.horizon}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        keys, ends = state["keys"], state["ends"]
-        if keys.dtype != np.uint64 or keys.ndim != 1 or ends.shape != keys.shape:
+        keys, ids, ends = state["keys"], state["ids"], state["ends"]
+        if keys.dtype != np.uint64 or keys.ndim != 1 or not keys.shape == ids.shape == ends.shape:
             raise ValueError("the list of jobs seen has the wrong type or length")
-        return cls(keys, ends.astype(np.float64), float(state["horizon"]))
+        return cls(keys, ids.astype(np.uint32), ends.astype(np.float64), float(state["horizon"]))

@@ -35,7 +35,10 @@ def without_labels(
         values = as_labels(jobs[column])
         # Other values are not suggested: they may be other users' names.
         for text in set(texts).difference(values[values.isin(texts)]):
-            raise InputError(f"no job has the {name} {quoted(text)}; nothing was forgotten")
+            kept_as = "" if column_key(name) == column_key(column) else f" (the model's {name})"
+            raise InputError(
+                f"no job has the {column}{kept_as} {quoted(text)}; nothing was forgotten"
+            )
         unwanted &= values.isin(texts).to_numpy()
     if not unwanted.any():
         raise InputError("no job has all of these labels together; nothing was forgotten")

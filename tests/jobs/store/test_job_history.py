@@ -195,3 +195,13 @@ def test_ragged_records_give_sane_answers_and_a_loadable_model(method, seed, tmp
     for target in predictor.targets_:
         estimate, request = answers[f"{target}_estimate"], answers[f"{target}_request"]
         assert ((estimate > 0) & (estimate <= request) & np.isfinite(request)).all()
+
+
+@pytest.mark.parametrize("dropped", [([], ["submit"]), (["submit"], [])])
+def test_jobs_beyond_the_records_are_known_with_or_without_submit_times(monkeypatch, dropped):
+    for name, value in {"MAX_RECORDS": 100, "_AFTER_TRIMMING": 80, "_NEWEST": 40}.items():
+        monkeypatch.setattr(history, name, value)
+    first, second = (busy_log(400).drop(columns=names) for names in dropped)
+    predictor = JobPredictor().observe(first).observe(second)
+    assert predictor.summary()["jobs"] == 400
+    assert predictor.observe(second.assign(job_id=second["job_id"] + 400)).summary()["jobs"] == 800

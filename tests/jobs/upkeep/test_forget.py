@@ -74,6 +74,7 @@ def test_a_model_that_has_forgotten_everything_learns_on(tmp_path):
     [
         ({}, "name the jobs"),
         ({"user": [NAME, "typo"]}, "no job has the user 'typo'"),
+        ({"account": "typo"}, r"no job has the group \(the model's account\) 'typo'"),
         ({"user": []}, "nothing was forgotten"),
         ({"colour": "red"}, "cannot forget by 'colour'; the model has 'user'"),
         ({"user": NAME, "group": "physics"}, "all of these labels together"),
@@ -97,3 +98,26 @@ def test_the_command_replaces_the_file_unless_nothing_matches(run_cli, tmp_path)
         f"Forgot {hers.sum()} records" in run_cli("forget", path, "--where", f"user={NAME}").stdout
     )
     assert NAME.encode() not in contents(path) and kernreg.load(path).notes == {}
+
+
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "auto"])
+@pytest.mark.parametrize("dropped", [[], ["submit"]])
+def test_an_overlapping_export_with_news_brings_back_no_text(method, dropped, tmp_path):
+    log, hers = log_with_a_stranger()
+    late = (log.index >= 350) & ~hers
+    model = JobPredictor(method).observe(log[~late]).forget(user=NAME)
+    assert model.observe(log.drop(columns=dropped)).last_observed_.added == late.sum()
+    model.save(path := tmp_path / "model")
+    assert NAME.encode() not in contents(path)
+
+
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "auto"])
+def test_a_label_that_has_been_corrected_leaves_no_text(method, tmp_path):
+    log, hers = log_with_a_stranger()
+    renamed = log.replace({NAME: "anonymous", f"{NAME}'s lab": "lab"})
+    model = JobPredictor(method).observe(log).observe(renamed)
+    assert model.last_observed_.corrected == hers.sum()
+    model.save(path := tmp_path / "model")
+    assert NAME.encode() not in contents(path)
+    new, fresh = renamed[::9].drop(columns="submit"), JobPredictor(method).observe(renamed)
+    pd.testing.assert_frame_equal(model.predict(new), fresh.predict(new))
