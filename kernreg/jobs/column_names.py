@@ -96,8 +96,16 @@ def suggested(names: Mapping[str, str]) -> dict[str, str]:
     return found
 
 
-def warn_of_unused(columns: Iterable[str], used: Collection[str]) -> None:
+def warn_of_unused(columns: Collection[str], used: Collection[str]) -> None:
     """For a job table that no reader has seen, whose `used` columns are features or groups."""
+    keys = {column_key(name): name for name in columns}
+    if "wnmemory" in keys and "memory" not in keys:
+        theirs = [keys[key] for key in ("wnmemory", "location") if key in keys]
+        warn(
+            f"only read_jobs converts Bookkeeping's {listed(theirs)}. Read the jobs from a file, "
+            "or give them the columns memory, in bytes, and site",
+            kind="unused_columns",
+        )
     found = suggested({name: name for name in columns if name not in used})
     if renaming := {theirs: ours for ours, theirs in found.items() if ours in MATTERING}:
         warn(

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from kernreg import InputError, JobPredictor, usage
+from kernreg import DataWarning, InputError, JobPredictor, read_jobs, usage
 from kernreg.jobs import streams
 from kernreg.jobs.batches import batches_of
 from kernreg.jobs.table import as_job_table
@@ -150,3 +151,23 @@ def test_overlapping_exports_stragglers_and_the_order_of_ends_are_in_order():
     by_end = (jobs.sort_values("end")[at : at + 100] for at in range(0, 1200, 100))
     for batches in (windows, stragglers, by_end):
         assert JobPredictor().observe(batches).last_observed_.added == 1200
+
+
+def test_ids_and_labels_in_sqls_decimals_are_those_of_whole_numbers(tmp_path):
+    jobs = grid(60).assign(production=150_000, event_type=0, version=1.5)
+    numbered = ["job_id", "production", "event_type", "version"]
+    padded = jobs.astype(dict.fromkeys(numbered, str))
+    padded = padded.astype(dict.fromkeys(numbered, pd.ArrowDtype(pa.decimal128(38, 10))))
+    pq.write_table(pa.table(padded).replace_schema_metadata(), parquet := tmp_path / "jobs.parquet")
+    padded.assign(event_type=0, version=1.5).to_csv(csv := tmp_path / "jobs.csv", index=False)
+    assert ",150000.0000000000," in csv.read_text()
+    rows = padded.to_dict("records")
+    for way in (read_jobs(parquet), read_jobs(csv), padded, pd.read_parquet(parquet), rows):
+        model = JobPredictor().observe(way)
+        assert model.records()[numbered[1:]].values[0].tolist() == ["150000", "0", "1.5"]
+        assert model.observe(jobs).observe(rows[0]).summary()["jobs"] == 60
+
+
+def test_bookkeepings_memory_is_not_dropped_in_silence():
+    with pytest.warns(DataWarning, match="read_jobs converts Bookkeeping's 'WNMEMORY', 'LOCATION'"):
+        JobPredictor().observe(grid(20).rename(columns={"site": "LOCATION"}).assign(WNMEMORY=2e6))

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 
 from kernreg.common.errors import warn
 from kernreg.common.optional import text_dtype
-from kernreg.common.text import quoted
+from kernreg.common.text import category_text, quoted
 from kernreg.formats.cells.arrays import TEXT, among, blanked, distinct, floats, mask, matches
 from kernreg.formats.cells.sheet import Column
 from kernreg.formats.cells.shortcuts import is_tidy
@@ -45,6 +46,8 @@ def as_text(values: Any, after_whole: str = "") -> Any:
         digits = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(TEXT)
         digits = pc.binary_join_element_wise(digits, *pa.array([after_whole, ""], TEXT))
         return blanked(pc.if_else(whole, digits, values.cast(TEXT)), np.isnan(numbers))
+    if pa.types.is_decimal(values.type) and values.type.scale:
+        return relabel(values.cast(TEXT), lambda word: category_text(Decimal(word)))
     try:
         return values.cast(TEXT)
     except pa.ArrowException:  # lists, structures, bytes

@@ -1,5 +1,6 @@
 """From cells to the job table: the parser for each of our columns, and the source's others."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -46,14 +47,15 @@ def job_columns(found: Mapping[str, Column]) -> dict[str, Any]:
 
 
 def plain_digits(labels: Any) -> Any:
-    """Spreadsheets show 13,332,803, and pandas writes 7.0 once a column has a blank."""
+    """Spreadsheets show 13,332,803, SQL 7.000, and pandas 7.0 once a column has a blank."""
     if matches(labels[:100], _GROUPED).any():
         digits = pc.replace_substring_regex(labels, r"\D", "")
         return pc.if_else(matches(labels, _GROUPED), digits, labels)
-    known = len(labels) - labels.null_count
-    if mask(pc.ends_with(labels, ".0")).sum() < known or not matches(labels, r"^\d+\.0$").any():
+    known = labels.drop_null()
+    padded = len(known) and re.fullmatch(r"\d+(\.0+)", known[0].as_py())
+    if not padded or not mask(pc.ends_with(known, padded[1])).all():
         return labels
-    return pc.utf8_slice_codeunits(labels, 0, -2)
+    return pc.utf8_slice_codeunits(labels, 0, -len(padded[1]))
 
 
 def _job_column(name: str, column: Column) -> Any:
