@@ -387,6 +387,8 @@ class JobPredictor(Storable):
                 # The calibration takes a pasted request for the user's own, and misses its kills.
                 real = checked * kills["recent"].get("killed", 0)
                 exceeded = real if deployed.mean() > 0.5 else max(exceeded, real)
+                if deployed[deployed.argmax() :].mean() <= 0.5:
+                    del kills["deployed"]  # in any log, some odd limits look like ours
             targets[target] = {
                 "risk": model.options.risk,
                 "work_risk": model.options.work_risk,

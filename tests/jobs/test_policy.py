@@ -190,3 +190,12 @@ def test_a_job_that_is_left_alone_is_planned_with_its_own_request():
     plans = [model.predict(job, plan=True)["runtime_plan"] for job in jobs]
     assert plans == [pytest.approx(300, rel=0.1), 7200, 7200]
     assert model.predict(jobs, plan=True)["runtime_plan"].tolist() == plans
+
+
+def test_a_few_odd_limits_are_not_taken_for_a_deployment():
+    predictor = JobPredictor().observe(series(around(1000, 40), requested_time=10 * HOUR))
+    pasted = predictor.predict(JOB)["runtime_request"]
+    predictor.observe(series(around(1000, 3), 40, requested_time=pasted))
+    assert "deployed" in predictor.summary()["targets"]["runtime"]
+    predictor.observe(series(around(1000, 40), 43, user="bob", requested_time=10 * HOUR))
+    assert "deployed" not in predictor.summary()["targets"]["runtime"]

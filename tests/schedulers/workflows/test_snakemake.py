@@ -166,7 +166,7 @@ def test_rules_with_little_history_or_no_name_are_left_alone(tmp_path, run_cli):
     profile, text = profile_of(pd.concat(log), tmp_path, run_cli, "--by", "name")
     assert profile.keys() == {"retries", "set-resources"}
     assert profile["set-resources"].keys() == {"None", long}
-    assert "name=report, no history, keeps its presets after 1 result" in text
+    assert "name=report, no history, keeps its presets after 1 result\n" in text + "\n"
 
 
 @pytest.fixture

@@ -91,7 +91,7 @@ def forecast(models: Mapping[str, Any], jobs: NewJobs, coverage: float = 0.9) ->
     return {
         "jobs": len(jobs),
         "coverage": coverage,
-        "cpu_work": _total(cost, jobs, events, coverage),
+        "cpu_work": _total(cost, jobs, np.where(events > 0, events, np.nan), coverage),
         "core_hours": _total(time, jobs, np.fmax(cores, 1) / HOUR, coverage),
     }
 

@@ -86,7 +86,8 @@ def _keeping_presets(request: Request, results: Mapping[str, int]) -> Request:
     what = f"its preset for {next(iter(results))}" if others else "its presets"
     changes: dict[str, Any] = dict.fromkeys(results)
     changes["notes"] = [f"keeps {what} after {counted(max(results.values()), 'result')}"]
-    changes["prediction"] = {**request.prediction, "basis": None if others else "none"}
+    left = {f"{target}_request": None for target in results} | {"basis": None if others else "none"}
+    changes["prediction"] = {**request.prediction, **left}
     return replace(request, **changes)
 
 

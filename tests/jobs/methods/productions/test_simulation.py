@@ -195,6 +195,7 @@ def test_what_cannot_be_planned_is_explained(grid):
         with pytest.raises(InputError, match=message):
             call()
     assert grid[0].forecast(grid[2][KNOWN][:0])["core_hours"]["high"] == 0
+    assert grid[0].forecast(grid[2][KNOWN][:9].assign(events=0))["cpu_work"] is None
 
 
 def test_the_forecast_command(grid, run_cli, tmp_path):
