@@ -127,7 +127,7 @@ class KernelRegressor(Regressor):
             self._encoding = encoding
             smoother.append(added, self.n_jobs)
             self.n_ = len(smoother.targets)
-        self._skipped = skipped
+        self._skipped: np.ndarray = skipped
         return self
 
     def condense(self, loss: float = 0.005) -> Self:
