@@ -19,7 +19,7 @@ from kernreg.compute.cache import DiskCache, NotCached, only_cached
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
 
-HAS_NUMBA = find_spec("numba") is not None
+HAS_NUMBA = bool(getattr(find_spec("numba"), "origin", None))  # a mere folder has no origin
 # Full fast-math assumes that there is no NaN, and NaN means missing here.
 _SAFE_FASTMATH = {"reassoc", "contract", "arcp", "nsz", "afn"}
 _ALWAYS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}

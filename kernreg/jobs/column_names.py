@@ -31,7 +31,7 @@ _LIKELY = {
     "gpus": "gpunum (n|num)gpus",
 }
 # Requests are much the worse without one of these.
-MATTERING = ("user", "name", "requested_time", "memory", "requested_memory", "cpus")
+MATTERING = ("user", "group", "name", "requested_time", "memory", "requested_memory", "cpus")
 
 
 def find_column(names: str | Iterable[str], header: Iterable[str]) -> str | None:

@@ -51,10 +51,11 @@ def read_records(body: bytes, extra_columns: Collection[str] = ()) -> list[Job]:
             raise InputError(f"job {number} has none of a job's columns, such as job_id or runtime")
     if not records:
         raise InputError("the list has no job")
-    return [_wanted(record, extra_columns) for record in records]
+    return [wanted(record, extra_columns) for record in records]
 
 
-def _wanted(record: Job, extra_columns: Collection[str]) -> Job:
+def wanted(record: Job, extra_columns: Collection[str] = ()) -> Job:
+    """Our columns of a record under our names, and these."""
     job = dict(zip(our_names(tuple(record)), record.values(), strict=True))
     extra = {name: job[own] for name, own in find_extra(extra_columns, job).items()}
     return {name: job[name] for name in job if name in SCHEMA or name == "origin"} | extra

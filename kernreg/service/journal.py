@@ -1,26 +1,25 @@
 """Posted records, on disk before they are learnt, and kept for a model that may yet lack them."""
 
 import json
-import os
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from kernreg.common.errors import InputError
 from kernreg.common.files import beside
 from kernreg.common.units import DAY, MIB
-from kernreg.jobs.store.forgetting import FORGOTTEN, is_forgotten
 from kernreg.migrations.journal import take_over
+from kernreg.service.bodies import Job
 
 # Of posts that a saved model holds. Each counts 1 KiB more, which bounds the time of a replay.
 KEPT_SECONDS, KEPT_BYTES = 7 * DAY, 256 * MIB
 
 _SCHEMA = """
 PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL;
-PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 4194304;
+PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 4194304; PRAGMA secure_delete = ON;
 CREATE TABLE IF NOT EXISTS posts (number INTEGER PRIMARY KEY, body BLOB NOT NULL);
 CREATE TABLE IF NOT EXISTS about AS SELECT hex(randomblob(8)) AS id, 0 AS saved, 0 AS discarded
 """
@@ -90,20 +89,22 @@ class Journal:
         self._run("UPDATE about SET saved = ?, discarded = max(discarded, ?)", number, last)
         self._run("DELETE FROM posts WHERE number <= ?", last)
 
-    def forget(self, notes: Mapping[str, Any]) -> dict[str, Any]:
-        """Remove what a model's notes say it has forgotten. Returns them without that request."""
-        if FORGOTTEN in notes:
-            for number, body in self.after(0):
-                records = posted if isinstance(posted := json.loads(body), list) else [posted]
-                kept = [job for job in records if not is_forgotten(job, number, notes)]
-                if not kept:
-                    self.remove(number)
-                elif len(kept) < len(records):
-                    body = json.dumps(kept).encode()
-                    self._run("UPDATE posts SET body = ? WHERE number = ?", body, number)
-            self._run("VACUUM")  # or the text would stay in free pages, and in the log
-            self._run("PRAGMA wal_checkpoint(TRUNCATE)")
-        return {key: note for key, note in notes.items() if key != FORGOTTEN}
+    def drop(self, unwanted: Callable[[Job, int], bool], after: int = 0) -> list[tuple[Job, int]]:
+        """Erase the `unwanted` jobs of the later posts. Each goes with the number of its post."""
+        dropped: list[tuple[Job, int]] = []
+        for number, body in self.after(after):
+            jobs = posted if isinstance(posted := json.loads(body), list) else [posted]
+            marked = [(job, unwanted(job, number)) for job in jobs]
+            dropped += [(job, number) for job, goes in marked if goes]
+            if not (kept := [job for job, goes in marked if not goes]):
+                self.remove(number)
+            elif len(kept) < len(jobs):
+                body = json.dumps(kept).encode()
+                self._run("UPDATE posts SET body = ? WHERE number = ?", body, number)
+        if not after:  # older posts may have moved, and left copies in their former pages
+            self._run("VACUUM")
+        self._run("PRAGMA wal_checkpoint(TRUNCATE)")  # or their text would stay in the log
+        return dropped
 
     def close(self) -> None:
         """Let another process have it."""
@@ -123,15 +124,3 @@ class Journal:
                     f"another kernreg serves this model, and holds {self._path}"
                 ) from None
             raise OSError(f"{self._path}: {error}") from error
-
-
-def scrub(model: Path, notes: Mapping[str, Any]) -> dict[str, Any]:
-    """`Journal.forget` for a model's journal. A running service does it when it sees the notes."""
-    path = beside(model.resolve(), "journal")
-    take_over(model.resolve(), path)
-    if not path.exists():
-        return {key: note for key, note in notes.items() if key != FORGOTTEN}
-    if os.access(path, os.W_OK):
-        with suppress(JournalInUse), closing(Journal(model)) as journal:
-            return journal.forget(notes)
-    return dict(notes)

@@ -21,6 +21,7 @@ from kernreg.jobs.store.forgetting import FORGOTTEN
 from kernreg.jobs.store.job_store import Observed
 from kernreg.loading import ModelWatcher
 from kernreg.service.bodies import Job, as_table, read_records
+from kernreg.service.forgetting import clear, drop_repeats
 from kernreg.service.journal import Journal
 
 # Notes in the model's file say what it holds, and `kernreg update` passes them on.
@@ -69,6 +70,7 @@ class LiveModel:
             raise
         self._unsaved = True
         _note(self.predictor, _LAST_POST, number)
+        drop_repeats(self._journal, self.predictor, records, number)
         return asdict(self.predictor.last_observed_) | {"warnings": [*map(escaped, warnings)]}
 
     def accounting_start(self) -> int:
@@ -133,7 +135,7 @@ class LiveModel:
             predictor.policy = self._policy
         notes, journal = predictor.notes, self._journal.about
         self._unsaved |= FORGOTTEN in notes or notes.get(_JOURNAL) != journal.id
-        predictor.notes = self._journal.forget(notes)
+        clear(self._journal, predictor)
         missed = self._replay(predictor)
         use_machine_code()
         predictor.predict({"cpus": 1})  # loads that code, which no request must wait for

@@ -20,6 +20,7 @@ from kernreg.common.errors import InputError
 from kernreg.common.files import locked
 from kernreg.jobs.store.forgetting import noted
 from kernreg.service import journal
+from kernreg.service.forgetting import scrub
 from kernreg.service.journal import Journal
 from kernreg.service.live_model import LiveModel
 
@@ -216,7 +217,8 @@ def test_what_a_model_forgets_goes_from_the_journal(model, records, serving):
             live.close()
         saved = kernreg.load(model)
         saved._fitted = saved._fitted.without((saved.records()["user"] == "mallory").to_numpy())
-        saved.notes = journal.scrub(model, noted(saved.notes, {"user": ["mallory"]}))
+        saved.notes = noted(saved.notes, {"user": ["mallory"]})
+        scrub(model, saved)
         saved.save(model)
         assert not serving or (live.refresh() and live.save())
         if serving:
@@ -226,6 +228,26 @@ def test_what_a_model_forgets_goes_from_the_journal(model, records, serving):
     kernreg.JobPredictor().save(model)
     with closing(LiveModel(model)) as live:
         assert job_count(live) == 2
+
+
+@pytest.mark.parametrize("serving", [False, True])
+def test_a_repeated_post_brings_nothing_forgotten_back(model, records, serving, run_cli):
+    saved, unsaved = records(2, 200, user="mallory"), records(2, 202, user="mallory")
+    with closing(LiveModel(model)) as live:
+        post(live, saved)
+        live.save()
+        post(live, unsaved)
+        if not serving:
+            live.close()
+        assert run_cli("forget", model, "--where", "user=mallory").exit_code == 0
+        assert not serving or (live.refresh() and live.save())
+    with closing(LiveModel(model)) as live:
+        counts = post(live, [*saved, *unsaved, *records(1, 204)])
+        assert (counts["added"], counts["known"]) == (1, 4)
+        assert all(b"mallory" not in path.read_bytes() for path in model.parent.iterdir())
+    kernreg.JobPredictor().save(model)
+    with closing(LiveModel(model)) as live:
+        assert job_count(live) == 1
 
 
 def test_a_post_with_a_key_of_its_own_in_each_record_takes_little_memory(model, records):

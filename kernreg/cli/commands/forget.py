@@ -20,7 +20,7 @@ def forget(
 ) -> None:
     """Take the jobs of a user, account, production or site out of a model."""
     from kernreg.loading import load_job_model
-    from kernreg.service.journal import scrub
+    from kernreg.service.forgetting import scrub
 
     labels = conditions(where, {})
     model.stat()  # a wrong path must not leave a lock file
@@ -28,7 +28,7 @@ def forget(
         predictor = load_job_model(model)
         before = len(predictor.records())
         left = len(predictor.forget(**labels).records())
-        predictor.notes = scrub(model, predictor.notes)
+        scrub(model, predictor)
         predictor.save(model)
     say(f"Forgot {counted(before - left, 'record')}, and learnt again from the {left:,} left.")
     say("What remains: their share in the calibration, and hashes that keep them from coming back.")

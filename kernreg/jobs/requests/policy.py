@@ -194,9 +194,11 @@ def _flag(value: Any, name: str) -> bool:
 
 
 def _flag_or_targets(value: Any, name: str) -> bool | tuple[str, ...]:
-    if isinstance(value, list | tuple) and all(target in [*RESOURCES] for target in value):
-        return tuple(target for target in RESOURCES if target in value) or False
-    return _flag(value, name)
+    if not isinstance(value, list | tuple):
+        return _flag(value, name)
+    if not all(target in [*RESOURCES] for target in value):
+        raise InputError(f"{name} may list {', '.join(RESOURCES)}, not {value!r}")
+    return tuple(target for target in RESOURCES if target in value) or False
 
 
 def _amount(value: Any, name: str) -> float:

@@ -170,11 +170,19 @@ class JobStore:
         """Without the records `in_order` that a mask marks, and their texts. They stay known."""
         store = self.in_order()
         records = store.records
-        rows = unwanted & (records["end"] == np.inf) & (records["id"] != 0)
-        keys, ids = records["key"][rows], np.zeros(rows.sum(), np.uint64)
-        seen = store.seen.including(keys, ids, np.full(len(keys), self.clock), self.timed)
+        rows = unwanted & (records["id"] != 0)
+        unfinished = rows & (records["end"] == np.inf)
+        # Without a record, only its id tells that a job has come again in another state.
+        ids = records["id"]
+        keys = np.concatenate([records["key"][unfinished], ids[unfinished], ~ids[rows]])
+        seen = store.seen.including(keys, 0 * keys, np.full(len(keys), self.clock), self.timed)
         records = records.take(np.flatnonzero(~unwanted)).without_unused_labels()
         return replace(store, records=records, seen=seen, jobs=self.jobs - int(unwanted.sum()))
+
+    def knowing(self, jobs: JobArrays) -> Self:
+        """As if it had learnt these jobs too, and forgotten them."""
+        alone = replace(self, records=Records.empty()).merged(jobs, np.nan, horizon=-np.inf)[0]
+        return replace(self, seen=alone.without(np.ones(len(alone.records), bool)).seen)
 
     def settled(self) -> Self:
         """After learning: without the jobs just observed, and within the bound on records.
@@ -232,6 +240,8 @@ class JobStore:
             # A record that has the key and is of another job knows better than the key alone.
             for key, has_record in zip(keys, held, strict=True):
                 known[rows] |= self.seen.has(key[rows]) & ~has_record
+            forgotten = self.seen.has(np.where(finished, new["id"], ~new["id"])[rows])
+            known[rows] |= forgotten & (earlier[rows] < 0)
             # Its key is another if only one of its exports has submit times.
             rows = rows[~known[rows] & (earlier[rows] < 0) & (new.told("end", rows) <= self.clock)]
             if len(rows):

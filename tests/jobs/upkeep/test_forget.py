@@ -121,3 +121,21 @@ def test_a_label_that_has_been_corrected_leaves_no_text(method, tmp_path):
     assert NAME.encode() not in contents(path)
     new, fresh = renamed[::9].drop(columns="submit"), JobPredictor(method).observe(renamed)
     pd.testing.assert_frame_equal(model.predict(new), fresh.predict(new))
+
+
+@pytest.mark.parametrize("lacking", [(None, "submit"), ("submit", None), ("job_id", "job_id")])
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_forgotten_job_stays_out_in_another_state(lacking, step):
+    *others, finished = busy_log(41).to_dict("records")
+    finished |= {"user": NAME}
+    running = finished | {"state": "running", "end": None, "runtime": None, "memory": None}
+    first, second = (
+        {name: value for name, value in job.items() if name != column}
+        for job, column in zip([running, finished][::step], lacking, strict=True)
+    )
+    model = JobPredictor().observe(others).observe(first).forget(user=NAME)
+    assert model.observe(second).last_observed_.known == 1
+    assert (
+        model.observe(finished | {"job_id": 99, "submit": first["start"] - 1}).summary()["jobs"]
+        == 41
+    )
