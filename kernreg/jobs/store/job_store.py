@@ -240,15 +240,21 @@ class JobStore:
             # A record that has the key and is of another job knows better than the key alone.
             for key, has_record in zip(keys, held, strict=True):
                 known[rows] |= self.seen.has(key[rows]) & ~has_record
-            forgotten = self.seen.has(np.where(finished, new["id"], ~new["id"])[rows])
-            known[rows] |= forgotten & (earlier[rows] < 0)
-            # Its key is another if only one of its exports has submit times.
-            rows = rows[~known[rows] & (earlier[rows] < 0) & (new.told("end", rows) <= self.clock)]
-            if len(rows):
-                marks = with_number(old["id"], old["end"]), with_number(new["id"], new["end"])[rows]
-                ended = self.seen.has_ended(_telling_ids(new)[rows], new["end"][rows])
-                known[rows] = ended & ~overlap(*marks)[1]
+            rows = rows[~known[rows] & (earlier[rows] < 0)]
+            known[rows] = self._seen_by_id(new, rows)
         return earlier, known
+
+    def _seen_by_id(self, new: Records, rows: np.ndarray) -> np.ndarray:
+        """Which of these jobs, that have neither a record nor a known key, were counted."""
+        old, ids, ends = self.records, new["id"][rows], new["end"][rows]
+        seen = self.seen.has(np.where(ends < np.inf, ids, ~ids))  # see `without`
+        # A job has two keys if only one of its exports has submit times.
+        if len(rows) and any((r["lacks"] & LACKS["submit"]).any() for r in (new, old)):
+            ended = self.seen.has_ended(_telling_ids(new)[rows], ends)
+            if ended.any():
+                ended &= ~overlap(with_number(old["id"], old["end"]), with_number(ids, ends))[1]
+            seen |= ended
+        return seen
 
     def _seen_with(self, records: Records) -> SeenJobs:
         final = (records["id"] != 0) & (records["end"] < np.inf)
