@@ -250,7 +250,9 @@ def test_users_learn_only_of_their_own_jobs(site):
             os.seteuid(0)
         return call(connection, path, body)
 
-    assert as_other("/v1/request", {"name": "slow"}) == as_other("/v1/request", {"name": "none"})
+    # In one call, as the model may learn between two.
+    status, (anothers, nobodys) = as_other("/v1/request", [{"name": "slow"}, {"name": "none"}])
+    assert status == 200 and anothers == nobodys
     assert as_other("/v1/request", {"name": "steady"})[1]["basis"] == "own"
     assert as_other("/v1/request", {"user": USER})[0] == 403
     assert as_other("/v1/jobs", {"user": OTHER, "runtime": 1})[0] == 403
