@@ -68,7 +68,8 @@ def counted(count: Any, noun: str) -> str:
 def category_text(value: object) -> str:
     """A label as text. A blank among whole numbers makes pandas store floats: 7.0 is "7"."""
     if isinstance(value, Decimal):  # SQL pads it with zeros
-        return f"{value:f}".rstrip("0").rstrip(".") if "." in f"{value:f}" else f"{value:f}"
+        digits = f"{value:f}"
+        return digits.rstrip("0").rstrip(".") if "." in digits else digits
     if isinstance(value, Real) and not isinstance(value, Rational) and float(value).is_integer():
         return str(int(float(value)))
     return str(value)

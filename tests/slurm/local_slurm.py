@@ -20,7 +20,7 @@ MailProg={folder}/mail
 Prolog={folder}/prolog
 EpilogSlurmctld={folder}/kernreg-epilog.sh
 JobSubmitPlugins=lua
-# When hundreds of jobs start on a node at once, some wait minutes for their launch.
+# When hundreds of jobs start on a node at once, the launch of some stalls.
 SchedulerParameters=sched_interval=1,sched_min_interval=1000000,sched_max_job_start=8,\
 batch_sched_delay=0,bf_interval=2,bf_max_job_start=2
 DependencyParameters=kill_invalid_depend

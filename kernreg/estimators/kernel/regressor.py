@@ -107,8 +107,7 @@ class KernelRegressor(Regressor):
         encoding = self._encoding.extended(X)
         added, skipped = _examples(encoding.encode(X), y, sample_weight, required=False)
         skipped = np.append(self._skipped, self.n_ + skipped)
-        self._train(encoding, known.joined(added), warm=True)._skipped = skipped
-        return self
+        return self._train(encoding, known.joined(added), skipped, warm=True)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows, keeping the ranges, trend, metric, spread and choices of the last `fit`."""
@@ -146,7 +145,7 @@ class KernelRegressor(Regressor):
         )
         cells.calibrated = cells.spread is not None
         summary = self._summary._replace(left_out=np.empty((2, 0)))
-        return copy.copy(self)._adopt(self._encoding, cells, summary)
+        return copy.copy(self)._adopt(self._encoding, cells, summary, self._skipped[:0])
 
     def predict(self, X: Any) -> np.ndarray:
         """The conditional means, of shape (n_rows,). A frame's columns are found by name."""
@@ -232,20 +231,24 @@ class KernelRegressor(Regressor):
         encoding, features = Encoding.learn_and_encode(X, self.nominal, self.n_jobs)
         require_rows(features, min_rows)
         examples, skipped = _examples(features, y, sample_weight, required=True)
-        self._train(encoding, examples, self.warm_start)._skipped = skipped
-        return self
+        return self._train(encoding, examples, skipped, self.warm_start)
 
-    def _train(self, encoding: Encoding, examples: Examples, warm: bool) -> Self:
+    def _train(
+        self, encoding: Encoding, examples: Examples, skipped: np.ndarray, warm: bool
+    ) -> Self:
         plan = read_plan(self.get_params(deep=False), encoding)
         previous = None
         if warm and self.__sklearn_is_fitted__() and not self.n_cells_:
             old = self._encoding
             if old.names == encoding.names and np.array_equal(old.nominal, encoding.nominal):
                 previous = self._smoother, self._summary
-        return self._adopt(encoding, *train(encoding, examples, plan, previous))
+        return self._adopt(encoding, *train(encoding, examples, plan, previous), skipped)
 
-    def _adopt(self, encoding: Encoding, smoother: Smoother, summary: FitSummary) -> Self:
+    def _adopt(
+        self, encoding: Encoding, smoother: Smoother, summary: FitSummary, skipped: np.ndarray
+    ) -> Self:
         self._set_encoding(encoding)
+        self._skipped = skipped
         self._smoother, self._summary, self.n_ = smoother, summary, len(smoother.targets)
         self.n_cells_, self.calibrate_ = None, smoother.calibrated
         if isinstance(smoother, Condensed):
@@ -266,7 +269,7 @@ class KernelRegressor(Regressor):
             "encoding": self._encoding.to_state(),
             "smoother": self._smoother.to_state(),
             "findings": self._summary._asdict(),
-            "skipped": self._skipped[: 0 if self.n_cells_ else None],
+            "skipped": self._skipped,
         }
 
     @classmethod
@@ -276,9 +279,8 @@ class KernelRegressor(Regressor):
         kind = Condensed if "condensed" in state["smoother"] else Smoother
         smoother = kind.from_state(state["smoother"], encoding.nominal)
         summary = FitSummary(**state["findings"])
-        model = cls(**state["parameters"])._adopt(encoding, smoother, summary)
-        model._skipped = np.array(state["skipped"], np.int64).ravel()
-        return model
+        skipped = np.array(state["skipped"], np.int64).ravel()
+        return cls(**state["parameters"])._adopt(encoding, smoother, summary, skipped)
 
 
 def _examples(
